@@ -1,0 +1,117 @@
+package pyenv
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar/internal/cachedir"
+)
+
+const (
+	buildTimeout = 30 * time.Minute
+	buildFormat  = "1" // changes when a build's contents do
+	stageInfix   = ".stage-"
+)
+
+// build returns a prefix that holds what the interpreter lacks to meet the requirements.
+// A build appears under its final name by one rename, so one that exists is whole.
+func build(ctx context.Context, python interpreter, requirements []string, progress io.Writer) (string, error) {
+	root, err := cachedir.Path("environments")
+	if err != nil {
+		return "", err
+	}
+	present := distributions(python.siteDirs())
+	key := append([]string{buildFormat, python.Executable, python.Version, python.Platform}, requirements...)
+	for _, d := range present {
+		key = append(key, d.name, d.version)
+	}
+	prefix := filepath.Join(root, digest(key...))
+	if exists(prefix) {
+		return prefix, nil
+	}
+
+	if progress == nil {
+		progress = io.Discard
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, buildTimeout,
+		fmt.Errorf("installing packages took over %v; install them in a venv and name it with --python", buildTimeout))
+	defer cancel()
+	removeAbandonedStages(root)
+	lock, err := waitForLock(ctx, prefix, progress)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Close() }()
+	if exists(prefix) {
+		return prefix, nil
+	}
+
+	// The name is new each time, as the installer of a killed build may still be writing to its own.
+	dir, err := os.MkdirTemp(root, filepath.Base(prefix)+stageInfix)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	s := stage{dir: dir, python: python}
+	if err := s.fill(ctx, requirements, present, progress); err != nil {
+		if ctx.Err() != nil {
+			return "", context.Cause(ctx)
+		}
+		return "", err
+	}
+	return prefix, os.Rename(s.prefix(), prefix)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// lockBuild returns the lock of a build, or nil if someone else holds it.
+func lockBuild(prefix string) (*os.File, error) {
+	file, err := os.OpenFile(prefix+".lock", os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if locked, err := tryLock(file); !locked {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func waitForLock(ctx context.Context, prefix string, progress io.Writer) (*os.File, error) {
+	for attempt := 0; ; attempt++ {
+		if lock, err := lockBuild(prefix); lock != nil || err != nil {
+			return lock, err
+		}
+		if attempt == 0 {
+			_, _ = fmt.Fprintln(progress, "Waiting for another build of the same packages")
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// removeAbandonedStages clears what killed builds left: stages whose lock nobody holds.
+func removeAbandonedStages(root string) {
+	entries, _ := os.ReadDir(root)
+	for _, entry := range entries {
+		name, _, isStage := strings.Cut(entry.Name(), stageInfix)
+		if !isStage {
+			continue
+		}
+		if lock, _ := lockBuild(filepath.Join(root, name)); lock != nil {
+			_ = os.RemoveAll(filepath.Join(root, entry.Name()))
+			_ = lock.Close()
+		}
+	}
+}
