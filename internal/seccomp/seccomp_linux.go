@@ -1,0 +1,22 @@
+package seccomp
+
+import "runtime"
+
+// Sandbox returns the allowlist for user code.
+func Sandbox() []byte { return native(sandboxPolicy()) }
+
+// Template returns Sandbox's allowlist plus the calls that build a sandbox. Sandbox is stacked on
+// it before user code runs.
+func Template() []byte { return native(templatePolicy()) }
+
+// NoSetID returns a filter that refuses to give a file the setuid or setgid bit. It is stacked on
+// Sandbox when a host folder is writable, as the host's own mount would honour those bits.
+func NoSetID() []byte { return native(noSetIDPolicy()) }
+
+func native(p policy) []byte {
+	arch, ok := architectures[runtime.GOARCH]
+	if !ok {
+		return nil
+	}
+	return compile(p, arch)
+}
