@@ -1,0 +1,185 @@
+package cellar
+
+import (
+	"context"
+	"io"
+	"slices"
+	"time"
+)
+
+// Backend is where sandboxes live. Programs pass one to [NewManager] and call
+// it no further. The manager does the queueing, deadlines, truncation, TTLs and
+// hints, and checks every argument before a back end sees it. Package
+// cellartest has the suite that a back end must pass.
+//
+// All methods of a Backend and an [Instance] may be called concurrently.
+type Backend interface {
+	// Capabilities is constant for the life of the back end.
+	Capabilities() Capabilities
+	// Create makes a sandbox. The context bounds the making, not the sandbox.
+	Create(ctx context.Context, request Request) (Instance, error)
+	// Close releases the back end. Its instances are closed or detached first.
+	Close() error
+}
+
+// Warmer is a [Backend] that can get ready for sandboxes before they are asked for.
+type Warmer interface {
+	// Warm returns when a Create with a like request will be quick.
+	Warm(ctx context.Context, request Request) error
+}
+
+// Finder is a [Backend] whose sandboxes outlive the process that made them and
+// end at their own TTL. The manager detaches from them instead of closing them
+// when it shuts down or has not used them for their TTL.
+//
+// When two processes race to Create one key, both must get the same sandbox.
+type Finder interface {
+	// Find attaches to the tenant's sandbox with the query's ID or, if that is
+	// empty, its Key. It returns ErrNotFound, or ErrExpired or ErrLost if it
+	// can tell. The query's Spec is the manager's default, for what cannot be
+	// stored, such as host functions.
+	Find(ctx context.Context, query Request) (Instance, Info, error)
+	// List describes the tenant's live sandboxes.
+	List(ctx context.Context, tenant string) ([]Info, error)
+}
+
+// Request asks a [Backend] for a sandbox.
+type Request struct {
+	// ID is a new, random id of lower-case letters and digits.
+	ID     string
+	Key    string
+	Tenant string
+	// Spec has every limit filled in.
+	Spec Spec
+	// Asked holds only the limits that the caller set.
+	Asked Limits
+	// Workspace, if set, is a host folder to use as the workspace.
+	Workspace string
+	// OneCell says that the sandbox will be closed after its first cell.
+	OneCell bool
+}
+
+// Instance is a back end's side of one sandbox. Embed [UnsupportedInstance],
+// and implement what [Capabilities] declares. Once the sandbox is gone, methods
+// return ErrLost, ErrExpired or ErrClosed.
+//
+// Paths are clean, and either relative to the workspace ("." for itself) or
+// absolute below /tmp or /home/user. No link in them may be followed.
+type Instance interface {
+	// ID is the sandbox's id if it is not the one requested, else "".
+	ID() string
+	// Err is non-nil once the sandbox is known to be gone. It does not block.
+	Err() error
+
+	// Execute runs a cell or a command. When ctx ends it stops the code, by
+	// force after a short grace, and returns StatusCancelled with no error; if
+	// that takes 15 s, the manager closes the instance. An error means that the
+	// code did not start; a sandbox that dies under it gives StatusCrashed.
+	Execute(ctx context.Context, execution Execution) (*Result, error)
+	// Control acts on a kernel.
+	Control(ctx context.Context, kernel string, action KernelAction) error
+	// Inspect does not count as use.
+	Inspect(ctx context.Context) (Runtime, error)
+
+	// WriteFile makes missing folders, and leaves an old file whole if it fails.
+	WriteFile(ctx context.Context, path string, content io.Reader) error
+	// ReadFile opens a regular file. The context covers the reading too.
+	ReadFile(ctx context.Context, path string) (io.ReadCloser, error)
+	// ListFiles describes a folder's entries down to depth levels, sorted by path.
+	ListFiles(ctx context.Context, path string, depth int) ([]FileInfo, error)
+	// RemoveFile removes a file, a link, or a folder with its contents.
+	RemoveFile(ctx context.Context, path string) error
+
+	// Renew restarts a TTL that the sandbox keeps itself, with a new length.
+	Renew(ctx context.Context, ttl time.Duration) error
+	// Reset empties the sandbox. If it is unsupported, the manager closes the
+	// instance and creates another with the same id.
+	Reset(ctx context.Context) error
+	// Detach lets go of a [Finder]'s sandbox and leaves it running.
+	Detach()
+	// Close destroys the sandbox, and makes calls in progress return.
+	Close(ctx context.Context) error
+}
+
+// Execution is a cell or a command for an [Instance] to run.
+type Execution struct {
+	// Code is Python, or a command line if Shell is set.
+	Code  string
+	Shell bool
+	// Kernel names the kernel, which is started on first use.
+	Kernel string
+	// Env holds variables for this execution alone.
+	Env map[string]string
+	// Stdin is a command's input; nil is empty.
+	Stdin io.Reader
+	// Timeout is the time left on ctx, for services that want to be told.
+	Timeout time.Duration
+	// Output takes output as it comes, in any pieces, one call at a time and
+	// never after Execute returns. A back end that cannot stream puts Stdout,
+	// Stderr, Text and Displays in its result instead.
+	Output func(Output)
+	// Live says that a caller is listening to Output.
+	Live bool
+}
+
+// KernelAction is something that [Instance.Control] does to a kernel.
+type KernelAction string
+
+// The actions on a kernel. See the methods of [Kernel].
+const (
+	KernelInterrupt  KernelAction = "interrupt"
+	KernelCheckpoint KernelAction = "checkpoint"
+	KernelRestart    KernelAction = "restart"
+	KernelClose      KernelAction = "close"
+)
+
+// Feature is something that a back end can do or enforce.
+type Feature string
+
+// The features that back ends declare.
+const (
+	FeatureIsolation      Feature = "isolation"       // code cannot reach the host's files, variables or network
+	FeatureState          Feature = "state"           // variables last between cells
+	FeatureKernels        Feature = "kernels"         // several kernels in one sandbox
+	FeatureStreaming      Feature = "streaming"       // output arrives while code runs
+	FeatureInterrupt      Feature = "interrupt"       // a timeout keeps the output and the variables
+	FeatureShell          Feature = "shell"           // shell commands
+	FeatureStdin          Feature = "stdin"           // input for shell commands
+	FeatureFiles          Feature = "files"           // files in and out
+	FeatureEnv            Feature = "env"             // Spec.Env and WithEnv
+	FeatureMounts         Feature = "mounts"          // Spec.Mounts
+	FeatureWorkspaces     Feature = "workspaces"      // Config.WorkspaceDir
+	FeatureNetwork        Feature = "network"         // Spec.Network
+	FeatureFunctions      Feature = "functions"       // Spec.Functions
+	FeatureRecovery       Feature = "recovery"        // variables survive a crash
+	FeatureMemoryRecovery Feature = "memory_recovery" // and the memory limit
+	FeatureMemoryLimit    Feature = "memory_limit"
+	FeatureDiskLimit      Feature = "disk_limit"
+	FeatureProcessLimit   Feature = "process_limit"
+	FeatureCPULimit       Feature = "cpu_limit"
+)
+
+// Capabilities says what a back end is and can do.
+type Capabilities struct {
+	Name     string    `json:"name"`
+	Features []Feature `json:"features"`
+}
+
+// Has reports whether the back end declares the feature.
+func (c Capabilities) Has(feature Feature) bool { return slices.Contains(c.Features, feature) }
+
+// require refuses, by name, the first feature that the back end lacks.
+func (c Capabilities) require(features ...Feature) error {
+	for _, feature := range features {
+		if !c.Has(feature) {
+			return errorf(ErrUnsupported, "the %s back end does not offer %q here: do without it, or see `cellar doctor` for one that does", c.Name, feature)
+		}
+	}
+	return nil
+}
+
+// unenforced lists the default limits that the back end cannot hold a sandbox to.
+func (c Capabilities) unenforced() []Feature {
+	limits := []Feature{FeatureMemoryLimit, FeatureDiskLimit, FeatureProcessLimit, FeatureCPULimit}
+	return slices.DeleteFunc(limits, c.Has)
+}

@@ -1,0 +1,113 @@
+package cellar
+
+import (
+	"encoding/json"
+
+	"github.com/cellar/cellar/internal/clip"
+)
+
+// maxDisplays bounds the number of displays in a result, however small they are.
+const maxDisplays = 10_000
+
+// collector gathers an execution's output within the limits, and passes it on to a listener.
+type collector struct {
+	limits         *Limits
+	listen         func(Output)
+	stdout, stderr stream
+	text           string
+	displays       []Display
+	displayBytes   int
+	dropped        int
+}
+
+type stream struct {
+	decoder clip.Decoder
+	kept    clip.Buffer
+}
+
+func newCollector(limits *Limits, listen func(Output)) *collector {
+	c := &collector{limits: limits, listen: listen}
+	c.stdout.kept.Limit, c.stderr.kept.Limit = limits.Output, limits.Output
+	return c
+}
+
+func (c *collector) add(output Output) {
+	switch output.Kind {
+	case OutputStdout:
+		c.addText(&c.stdout, output.Kind, c.stdout.decoder.Decode(output.Text))
+	case OutputStderr:
+		c.addText(&c.stderr, output.Kind, c.stderr.decoder.Decode(output.Text))
+	case OutputValue:
+		c.text = output.Display.Text("text/plain")
+		c.addDisplay(output)
+	case OutputDisplay:
+		c.addDisplay(output)
+	}
+}
+
+func (c *collector) addText(stream *stream, kind OutputKind, text string) {
+	if text == "" {
+		return
+	}
+	stream.kept.Add(text)
+	if c.listen != nil {
+		c.listen(Output{Kind: kind, Text: text})
+	}
+}
+
+func (c *collector) addDisplay(output Output) {
+	size := displaySize(output.Display)
+	if c.displayBytes+size > c.limits.Displays || len(c.displays) >= maxDisplays {
+		c.dropped++
+		return
+	}
+	c.displayBytes += size
+	c.displays = append(c.displays, output.Display)
+	if c.listen != nil {
+		c.listen(output)
+	}
+}
+
+func displaySize(display Display) int {
+	size := 0
+	for mimeType, form := range display {
+		size += len(mimeType)
+		if text, ok := form.(string); ok {
+			size += len(text)
+		} else if encoded, err := json.Marshal(form); err == nil {
+			size += len(encoded)
+		}
+	}
+	return size
+}
+
+// finish moves the output into result, after taking in any that the back end left there.
+func (c *collector) finish(result *Result) {
+	c.add(Output{Kind: OutputStdout, Text: result.Stdout})
+	c.add(Output{Kind: OutputStderr, Text: result.Stderr})
+	for _, display := range result.Displays {
+		kind := OutputDisplay
+		if result.Text != "" && c.text == "" && display.Text("text/plain") == result.Text {
+			kind = OutputValue
+		}
+		c.add(Output{Kind: kind, Display: display})
+	}
+	c.addText(&c.stdout, OutputStdout, c.stdout.decoder.Flush())
+	c.addText(&c.stderr, OutputStderr, c.stderr.decoder.Flush())
+	if c.text == "" {
+		c.text = result.Text
+	}
+
+	var cut [3]int64
+	result.Stdout, cut[0] = c.stdout.kept.Text()
+	result.Stderr, cut[1] = c.stderr.kept.Text()
+	result.Text, cut[2] = clip.Middle(c.text, c.limits.Output)
+	result.TruncatedBytes += cut[0] + cut[1] + cut[2]
+	result.Displays = c.displays
+	result.DroppedDisplays += c.dropped
+	if exception := result.Error; exception != nil {
+		exception.Name, _ = clip.Middle(exception.Name, 256)
+		exception.Message, _ = clip.Middle(exception.Message, c.limits.Output)
+		exception.Traceback, _ = clip.Middle(exception.Traceback, c.limits.Output)
+	}
+}

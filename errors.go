@@ -1,0 +1,47 @@
+package cellar
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Errors that callers can test for with [errors.Is]. File operations also
+// return [io/fs.ErrNotExist], [io/fs.ErrExist] and [io/fs.ErrPermission].
+var (
+	// ErrExpired means that the sandbox reached its idle TTL or maximum life.
+	ErrExpired = errors.New("sandbox expired")
+	// ErrClosed means that the sandbox or its manager was closed.
+	ErrClosed = errors.New("sandbox closed")
+	// ErrLost means that the sandbox died or stopped answering.
+	ErrLost = errors.New("sandbox lost")
+	// ErrNotFound means that no sandbox has the given id.
+	ErrNotFound = errors.New("no such sandbox")
+	// ErrFull means that a cap on sandboxes, kernels or waiting calls was reached.
+	ErrFull = errors.New("at capacity")
+	// ErrUnsupported means that the back end lacks a feature that was asked for.
+	ErrUnsupported = errors.ErrUnsupported
+	// ErrInvalid means that an argument is malformed.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrTooLarge means that a cell is over the limit on code.
+	ErrTooLarge = errors.New("too large")
+	// ErrDiskFull means that the sandbox has no room for a file.
+	ErrDiskFull = errors.New("sandbox disk full")
+)
+
+// explained is a sentinel with a whole message of its own.
+type explained struct {
+	kind    error
+	message string
+}
+
+func (e *explained) Error() string { return e.message }
+func (e *explained) Unwrap() error { return e.kind }
+
+func errorf(kind error, format string, args ...any) error {
+	return &explained{kind, fmt.Sprintf(format, args...)}
+}
+
+// isGone reports whether err says that a sandbox no longer exists.
+func isGone(err error) bool {
+	return errors.Is(err, ErrExpired) || errors.Is(err, ErrClosed) || errors.Is(err, ErrLost) || errors.Is(err, ErrNotFound)
+}

@@ -1,0 +1,179 @@
+package cellar
+
+import (
+	"context"
+	"io"
+	"path"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/cellar/cellar/internal/mimetype"
+)
+
+const (
+	workspacePath   = "/workspace"
+	maxPathSize     = 4096
+	maxListDepth    = 64
+	transferTimeout = time.Hour // for one file, in or out
+)
+
+// WriteFile streams content into a file, making its folders. If it fails, an
+// older file of that name is left whole.
+//
+// For all file methods, a path is relative to the workspace, or absolute below
+// /workspace, /tmp or /home/user. Links are never followed.
+func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader) error {
+	return s.usePath(ctx, name, transferTimeout, func(ctx context.Context, instance Instance, name string) error {
+		if isRoot(name) {
+			return errorf(ErrInvalid, "the path names a folder: give a file's name")
+		}
+		if s.request.Workspace != "" && !path.IsAbs(name) {
+			content = s.withinWorkspaceLimit(content)
+		}
+		return instance.WriteFile(ctx, name, content)
+	})
+}
+
+// ReadFile opens a regular file for streaming. The context covers the reading
+// too. The caller closes the reader.
+func (s *Sandbox) ReadFile(ctx context.Context, name string) (io.ReadCloser, error) {
+	name, err := s.cleanPath(name)
+	if err != nil {
+		return nil, err
+	}
+	instance, err := s.enter()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	leave := sync.OnceFunc(s.leave)
+	context.AfterFunc(ctx, leave) // so that a reader that is never closed cannot keep the sandbox forever
+	reader, err := instance.ReadFile(ctx, name)
+	if err != nil {
+		cancel()
+		return nil, s.explain(err)
+	}
+	return &download{reader, cancel}, nil
+}
+
+type download struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+}
+
+func (d *download) Close() error {
+	defer d.cancel()
+	return d.ReadCloser.Close()
+}
+
+// ListFiles describes what is in a folder, down to depth levels (1 is the
+// folder's own entries; 0 is all), sorted by path. For a file it describes
+// that file. More than 100,000 entries are an error.
+func (s *Sandbox) ListFiles(ctx context.Context, folder string, depth int) (entries []FileInfo, err error) {
+	if depth <= 0 || depth > maxListDepth {
+		depth = maxListDepth
+	}
+	err = s.usePath(ctx, folder, controlTimeout, func(ctx context.Context, instance Instance, folder string) error {
+		entries, err = instance.ListFiles(ctx, folder, depth)
+		return err
+	})
+	return entries, err
+}
+
+// RemoveFile removes a file, a link, or a folder with all that is in it.
+func (s *Sandbox) RemoveFile(ctx context.Context, name string) error {
+	return s.usePath(ctx, name, controlTimeout, func(ctx context.Context, instance Instance, name string) error {
+		if isRoot(name) {
+			return errorf(ErrInvalid, "that folder cannot be removed: name something in it, or reset the sandbox")
+		}
+		return instance.RemoveFile(ctx, name)
+	})
+}
+
+func (s *Sandbox) usePath(ctx context.Context, name string, limit time.Duration, call func(context.Context, Instance, string) error) error {
+	name, err := s.cleanPath(name)
+	if err != nil {
+		return err
+	}
+	return s.use(ctx, limit, func(ctx context.Context, instance Instance) error { return call(ctx, instance, name) })
+}
+
+func (s *Sandbox) cleanPath(name string) (string, error) {
+	if err := s.manager.capabilities.require(FeatureFiles); err != nil {
+		return "", err
+	}
+	return cleanPath(name)
+}
+
+// cleanPath returns name in the form that an [Instance] takes.
+func cleanPath(name string) (string, error) {
+	if len(name) > maxPathSize || !utf8.ValidString(name) || strings.ContainsRune(name, 0) {
+		return "", errorf(ErrInvalid, "path %.80q is malformed: give at most %d bytes of UTF-8, with no NUL", name, maxPathSize)
+	}
+	clean := path.Clean(name)
+	switch {
+	case isBelow(clean, workspacePath):
+		return path.Clean("." + clean[len(workspacePath):]), nil
+	case isBelow(clean, "/tmp"), isBelow(clean, "/home/user"), !path.IsAbs(clean) && !isBelow(clean, ".."):
+		return clean, nil
+	}
+	return "", errorf(ErrInvalid, "path %.80q is outside the workspace: give a relative path, or one below /workspace, /tmp or /home/user", name)
+}
+
+func isBelow(name, folder string) bool {
+	rest, ok := strings.CutPrefix(name, folder)
+	return ok && (rest == "" || rest[0] == '/')
+}
+
+func isRoot(name string) bool { return name == "." || name == "/tmp" || name == "/home/user" }
+
+// completeFiles vets and types a result's files, and fetches their contents if
+// wanted. It returns the paths whose contents were wanted but left out.
+func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *Result, contents bool) (unread []string) {
+	if len(result.Files) == 0 {
+		return nil
+	}
+	// What an interrupted cell wrote is wanted too.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), controlTimeout)
+	defer cancel()
+	room := int64(s.request.Spec.Limits.FileContents)
+	vetted := result.Files[:0]
+	for _, file := range result.Files {
+		// Callers join these paths to folders of their own, and a guest can forge them.
+		if clean, err := cleanPath(file.Path); err != nil || clean != file.Path || path.IsAbs(clean) || clean == "." || file.Size < 0 {
+			continue
+		}
+		file.MIMEType = mimetype.ByName(file.Path)
+		if contents && file.Content == nil && file.Size <= room {
+			file.Content = readAtMost(ctx, instance, file.Path, room)
+		}
+		if !contents || int64(len(file.Content)) > room {
+			file.Content = nil
+		}
+		if file.Content != nil {
+			file.Size = int64(len(file.Content))
+			room -= file.Size
+		} else if contents {
+			unread = append(unread, file.Path)
+		}
+		vetted = append(vetted, file)
+	}
+	result.Files = vetted
+	return unread
+}
+
+// readAtMost returns a file's content, or nil if it is unreadable or over limit.
+func readAtMost(ctx context.Context, instance Instance, name string, limit int64) []byte {
+	reader, err := instance.ReadFile(ctx, name)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = reader.Close() }()
+	content, err := io.ReadAll(io.LimitReader(reader, limit+1))
+	if err != nil || int64(len(content)) > limit {
+		return nil
+	}
+	return content
+}

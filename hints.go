@@ -1,0 +1,143 @@
+package cellar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/clip"
+)
+
+const maxHintSize = 4096
+
+// circumstances is what the manager knows about an execution beyond its result.
+type circumstances struct {
+	spec        *Spec
+	execution   *Execution
+	isolated    bool
+	lasting     bool     // the workspace outlives the sandbox
+	stopped     error    // why the execution was told to stop
+	ended       error    // why the sandbox has ended, if it has
+	predecessor error    // why the key's last sandbox ended
+	unread      []string // files whose contents were wanted but left out
+}
+
+// settle gives a result its final status, state and hint.
+func (c *circumstances) settle(result *Result) {
+	if result.Status == StatusCancelled || result.Status == StatusCrashed && c.ended != nil && c.stopped != nil {
+		switch {
+		case errors.Is(c.stopped, errTimeout), errors.Is(c.stopped, context.DeadlineExceeded):
+			result.Status = StatusTimeout
+		case errors.Is(c.stopped, ErrDiskFull):
+			result.Status = StatusError
+		case !errors.Is(c.stopped, ErrLost):
+			result.Status = StatusCancelled
+		}
+	}
+	if result.State == "" && !c.execution.Shell {
+		result.State = StateKept
+	}
+	hints := []string{result.Hint}
+	if result.Hint == "" { // otherwise the back end knows better
+		hints = []string{c.statusHint(result), c.causeHint(result), c.stateHint(result), c.omissionHint(result)}
+	}
+	if c.ended != nil {
+		result.State = StateLost
+	}
+	if c.predecessor != nil {
+		result.State = StateLost
+		hints = slices.Insert(hints, 0, fmt.Sprintf("This is a new sandbox, because %v. %s", c.predecessor, c.whatIsGone()))
+	}
+	hints = slices.DeleteFunc(hints, func(hint string) bool { return hint == "" })
+	result.Hint, _ = clip.Middle(strings.Join(hints, " "), maxHintSize)
+}
+
+func (c *circumstances) whatIsGone() string {
+	if c.lasting {
+		return "Variables and installed packages are gone, and the workspace's files remain: run the set-up code again."
+	}
+	return "Variables, files and installed packages are gone: run the set-up code again."
+}
+
+func (c *circumstances) statusHint(result *Result) string {
+	subject := "cell"
+	if c.execution.Shell {
+		subject = "command"
+	}
+	switch {
+	case errors.Is(c.stopped, ErrDiskFull) && result.Status != StatusOK:
+		return fmt.Sprintf("The %s was stopped because %v.", subject, c.stopped)
+	case result.Status == StatusTimeout && errors.Is(c.stopped, context.DeadlineExceeded):
+		return fmt.Sprintf("The %s was stopped at its caller's timeout. Do less in one step.", subject)
+	case result.Status == StatusTimeout:
+		return fmt.Sprintf("The %s was stopped at its timeout of %v. Do less in one step, or start long work in the background.", subject, c.execution.Timeout)
+	case result.Status == StatusOutOfMemory:
+		return fmt.Sprintf("The %s ran out of memory (the limit is %s). Work in chunks, use smaller types, or del what is no longer needed.",
+			subject, bytesize.Format(c.spec.Limits.Memory))
+	case result.Status == StatusCrashed && c.ended == nil:
+		return "The Python process " + describeExit(result.ExitCode) + ". Avoid the call that ended it."
+	}
+	return ""
+}
+
+func describeExit(code *int) string {
+	if code == nil {
+		return "died"
+	}
+	signals := map[int]string{4: "an illegal instruction", 6: "an abort", 7: "a bus error", 8: "an arithmetic fault", 9: "SIGKILL", 11: "a segmentation fault"}
+	if name, ok := signals[*code-128]; ok {
+		return "died of " + name
+	}
+	return fmt.Sprintf("exited with code %d", *code)
+}
+
+func (c *circumstances) stateHint(result *Result) string {
+	if c.ended != nil {
+		return fmt.Sprintf("The sandbox has ended: %v. %s", c.ended, c.whatIsGone())
+	}
+	if result.State == StateKept && result.Status == StatusTimeout {
+		return "Variables are kept, as the cell left them."
+	}
+	if result.State != StateRestored && result.State != StateLost {
+		return ""
+	}
+	var recovery Recovery
+	if result.Recovery != nil {
+		recovery = *result.Recovery
+	}
+	hint := ""
+	if recovery.BeforeCell {
+		hint = "The Python process had died before this cell started. "
+	}
+	if result.State == StateLost {
+		if recovery.Reason != "" {
+			hint += "Nothing could be restored: " + recovery.Reason + ". "
+		}
+		return hint + "All variables and imports are lost, and files remain: run the set-up code again."
+	}
+	hint += fmt.Sprintf("Variables were restored to how they were after cell %d; ", recovery.AfterCell)
+	if last := result.Cell - 1; last > recovery.AfterCell {
+		hint += fmt.Sprintf("what cells %d to %d did to them is lost; ", recovery.AfterCell+1, last)
+	}
+	hint += "files are not rolled back, and threads and child processes do not survive."
+	if len(recovery.Missing) > 0 {
+		hint += " Make these again: " + strings.Join(recovery.Missing, "; ") + "."
+	}
+	return hint
+}
+
+func (c *circumstances) omissionHint(result *Result) string {
+	var hints []string
+	if result.DroppedDisplays > 0 {
+		hints = append(hints, fmt.Sprintf("%d displays were dropped, being over the limit of %s or %d displays: show fewer or smaller ones.",
+			result.DroppedDisplays, bytesize.Format(int64(c.spec.Limits.Displays)), maxDisplays))
+	}
+	if len(c.unread) > 0 {
+		hints = append(hints, fmt.Sprintf("The contents of %d files, such as %.200q, are left out, being unreadable or over the limit of %s for one result.",
+			len(c.unread), c.unread[0], bytesize.Format(int64(c.spec.Limits.FileContents))))
+	}
+	return strings.Join(hints, " ")
+}

@@ -1,0 +1,99 @@
+// Package clip bounds text: it decodes a byte stream as UTF-8, and keeps the
+// head and the tail of what is too long.
+package clip
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// markerRoom is set aside for the line that marks a cut.
+const markerRoom = 48
+
+// Middle cuts the middle out of valid UTF-8 text so that it fits in limit
+// bytes, marks the place, and counts the bytes cut.
+func Middle(text string, limit int) (kept string, cut int64) {
+	if len(text) <= limit {
+		return text, 0
+	}
+	return join(text, text, int64(len(text)), limit)
+}
+
+// join keeps the start of head and the end of tail, which are the two ends of total bytes.
+func join(head, tail string, total int64, limit int) (string, int64) {
+	half := max(0, limit-markerRoom) / 2
+	end, start := half, len(tail)-half
+	for end > 0 && !utf8.RuneStart(head[end]) {
+		end--
+	}
+	for start < len(tail) && !utf8.RuneStart(tail[start]) {
+		start++
+	}
+	cut := total - int64(end+len(tail)-start)
+	return fmt.Sprintf("%s\n[... %d bytes cut ...]\n%s", head[:end], cut, tail[start:]), cut
+}
+
+// Buffer is [Middle] for text that comes in pieces. It holds at most about twice Limit.
+type Buffer struct {
+	Limit int
+	head  []byte
+	tail  []byte
+	total int64
+}
+
+// Add appends valid UTF-8 text.
+func (b *Buffer) Add(text string) {
+	b.total += int64(len(text))
+	half := b.Limit/2 + 1
+	room := min(half-len(b.head), len(text))
+	b.head = append(b.head, text[:room]...)
+	text = text[room:]
+	if len(text) >= half {
+		b.tail, text = b.tail[:0], text[len(text)-half:]
+	} else if len(b.tail) > 2*half {
+		b.tail = b.tail[:copy(b.tail, b.tail[len(b.tail)-half:])]
+	}
+	b.tail = append(b.tail, text...)
+}
+
+// Text returns what was added, within Limit, and the bytes cut.
+func (b *Buffer) Text() (kept string, cut int64) {
+	if b.total <= int64(b.Limit) {
+		return string(b.head) + string(b.tail), 0
+	}
+	return join(string(b.head), string(b.tail), b.total, b.Limit)
+}
+
+// Decoder turns pieces of a byte stream into valid UTF-8. It holds back a
+// character that a piece ends in the middle of, and marks each bad byte with U+FFFD.
+type Decoder struct{ held string }
+
+// Decode returns the text that is complete so far.
+func (d *Decoder) Decode(piece string) string {
+	text := d.held + piece
+	d.held = ""
+	for i := len(text) - 1; i >= max(0, len(text)-utf8.UTFMax+1); i-- {
+		if utf8.RuneStart(text[i]) {
+			if !utf8.FullRuneInString(text[i:]) {
+				text, d.held = text[:i], strings.Clone(text[i:])
+			}
+			break
+		}
+	}
+	return markBadBytes(text)
+}
+
+// Flush returns what is still held when the stream ends.
+func (d *Decoder) Flush() string {
+	text := d.held
+	d.held = ""
+	return markBadBytes(text)
+}
+
+func markBadBytes(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
+	return string([]rune(text))
+}

@@ -1,0 +1,117 @@
+// Package pysig derives a Python signature from a JSON Schema.
+package pysig
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const maxSchemaSize = 64 << 10
+
+// Parameter is one property of a schema.
+type Parameter struct {
+	Name     string `json:"name"`
+	Type     string `json:"type"`
+	Required bool   `json:"required"`
+}
+
+var keywords = strings.Fields(`False None True and as assert async await break class continue def del elif else
+	except finally for from global if import in is lambda nonlocal not or pass raise return try while with yield`)
+
+// CheckName reports why name cannot be a Python function or parameter.
+func CheckName(name string) error {
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
+	if name == "" || len(name) > 64 || strings.Trim(name, allowed) != "" || name[0] <= '9' || slices.Contains(keywords, name) {
+		return fmt.Errorf("%.70q is not a Python name: use up to 64 letters, digits and underscores, and no keyword", name)
+	}
+	return nil
+}
+
+// Parameters lists an object schema's properties: required ones first, otherwise as written.
+func Parameters(schema json.RawMessage) ([]Parameter, error) {
+	if len(schema) == 0 {
+		return nil, nil
+	}
+	if len(schema) > maxSchemaSize {
+		return nil, fmt.Errorf("the schema is %d bytes: keep it within %d", len(schema), maxSchemaSize)
+	}
+	var object struct {
+		Type       string
+		Properties json.RawMessage
+		Required   []string
+	}
+	errShape := errors.New(`the schema does not describe an object: write it like {"type":"object","properties":{"id":{"type":"integer"}}}`)
+	if err := json.Unmarshal(schema, &object); err != nil || object.Type != "" && object.Type != "object" {
+		return nil, errShape
+	}
+	if len(object.Properties) == 0 {
+		return nil, nil
+	}
+	// A map would lose the order.
+	decoder := json.NewDecoder(bytes.NewReader(object.Properties))
+	if opening, _ := decoder.Token(); opening != json.Delim('{') {
+		return nil, errShape
+	}
+	var required, optional []Parameter
+	for decoder.More() {
+		token, _ := decoder.Token()
+		name, _ := token.(string)
+		var property any
+		if err := errors.Join(CheckName(name), decoder.Decode(&property)); err != nil {
+			return nil, err
+		}
+		if slices.Contains(object.Required, name) {
+			required = append(required, Parameter{name, annotation(property), true})
+		} else {
+			optional = append(optional, Parameter{name, annotation(property), false})
+		}
+	}
+	return append(required, optional...), nil
+}
+
+var pythonTypes = map[string]string{
+	"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "object": "dict", "array": "list",
+}
+
+// annotation returns the Python type for a property's schema, or "" if it may be anything.
+func annotation(property any) string {
+	schema, _ := property.(map[string]any)
+	kinds, isList := schema["type"].([]any)
+	if !isList {
+		kinds = []any{schema["type"]}
+	}
+	var names []string
+	for _, kind := range kinds {
+		text, _ := kind.(string)
+		name := pythonTypes[text]
+		if name == "" {
+			return ""
+		}
+		if name == "list" {
+			if item := annotation(schema["items"]); item != "" {
+				name = "list[" + item + "]"
+			}
+		}
+		names = append(names, name)
+	}
+	return strings.Join(names, " | ")
+}
+
+// Format writes a signature such as "lookup(id: int, fields: list[str] = ...)".
+func Format(name string, parameters []Parameter) string {
+	parts := make([]string, len(parameters))
+	for i, parameter := range parameters {
+		parts[i] = parameter.Name
+		if parameter.Type != "" {
+			parts[i] += ": " + parameter.Type
+		}
+		if !parameter.Required {
+			parts[i] += " = ..."
+		}
+	}
+	return name + "(" + strings.Join(parts, ", ") + ")"
+}

@@ -1,0 +1,411 @@
+package cellar
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+)
+
+// Config sets up a [Manager]. The zero value works.
+type Config struct {
+	// Spec is the default for every sandbox.
+	Spec Spec
+	// MaxSandboxes caps the live sandboxes of all tenants together: 1,000.
+	MaxSandboxes int
+	// WorkspaceDir, if set, makes each key's workspace a plain folder below it,
+	// which is there again after a TTL or a restart. It stays until
+	// [Manager.RemoveWorkspace].
+	WorkspaceDir string
+	// Observe, if set, is called as each cell or command starts. The call goes
+	// on under the context it returns, and its function gets the outcome.
+	Observe func(context.Context, Call) (context.Context, func(*Result, error))
+}
+
+// Call describes a cell or a command to [Config.Observe].
+type Call struct {
+	Sandbox Info
+	Code    string
+	Shell   bool
+	// Kernel is empty for a command.
+	Kernel string
+}
+
+const (
+	defaultMaxSandboxes = 1000
+	maxKeySize          = 512
+)
+
+// Manager keeps one sandbox per conversation. It is safe for concurrent use.
+type Manager struct {
+	*shared
+	tenant string
+
+	// These are guarded by shared.mu.
+	quota   int
+	live    int // counts sandboxes that are being made, too
+	byID    map[string]*Sandbox
+	byKey   map[string]*Sandbox
+	pending map[string]chan struct{} // keys whose sandbox is being made or removed
+	ended   endings
+}
+
+// shared is what a manager has in common with its tenants.
+type shared struct {
+	backend      Backend
+	finder       Finder // nil unless sandboxes outlive this process
+	capabilities Capabilities
+	config       Config
+	closing      context.Context
+	beginClosing context.CancelFunc
+	closeOnce    func() error
+	work         sync.WaitGroup // one for each sandbox that is being made, live or being removed
+
+	mu      sync.Mutex
+	total   int
+	tenants map[string]*Manager
+}
+
+// NewManager returns a manager that owns backend, and closes it in [Manager.Close].
+func NewManager(backend Backend, config Config) *Manager {
+	config.MaxSandboxes = cmp.Or(config.MaxSandboxes, defaultMaxSandboxes)
+	s := &shared{backend: backend, capabilities: backend.Capabilities(), config: config, tenants: map[string]*Manager{}}
+	s.finder, _ = backend.(Finder)
+	s.closing, s.beginClosing = context.WithCancel(context.Background())
+	s.closeOnce = sync.OnceValue(s.close)
+	return (&Manager{shared: s}).Tenant("", 0)
+}
+
+// Tenant returns the manager for one tenant's sandboxes. It has keys and ids of
+// its own, shares no template with another tenant, and may have quota live
+// sandboxes (0: no cap of its own). The manager from [NewManager] is tenant "".
+func (m *Manager) Tenant(name string, quota int) *Manager {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	tenant := m.tenants[name]
+	if tenant == nil {
+		tenant = &Manager{
+			shared: m.shared, tenant: name,
+			byID: map[string]*Sandbox{}, byKey: map[string]*Sandbox{}, pending: map[string]chan struct{}{},
+		}
+		m.tenants[name] = tenant
+	}
+	tenant.quota = quota
+	return tenant
+}
+
+// Capabilities says what the back end can do.
+func (m *Manager) Capabilities() Capabilities {
+	return Capabilities{Name: m.capabilities.Name, Features: slices.Clone(m.capabilities.Features)}
+}
+
+// Spec returns the default spec, with every limit filled in.
+func (m *Manager) Spec() Spec {
+	spec := Spec{}.over(m.config.Spec)
+	spec.Limits = spec.Limits.or(DefaultLimits())
+	return spec
+}
+
+// Sandbox returns the sandbox of the conversation with this key, and makes it
+// on first use. If the key's last sandbox expired or died, the new one's first
+// result says so, with [StateLost].
+func (m *Manager) Sandbox(ctx context.Context, key string) (*Sandbox, error) {
+	if key == "" {
+		return nil, errorf(ErrInvalid, "the key is empty: give the conversation's id, or use Open for a sandbox without one")
+	}
+	sandbox, _, err := m.Open(ctx, key, Spec{})
+	return sandbox, err
+}
+
+// Open is [Manager.Sandbox] with a spec, which is laid over the default one and
+// counts only if the sandbox is made now. An empty key always makes a sandbox.
+func (m *Manager) Open(ctx context.Context, key string, spec Spec) (sandbox *Sandbox, created bool, err error) {
+	if err := m.capabilities.require(FeatureState); err != nil {
+		return nil, false, err
+	}
+	if len(key) > maxKeySize || !utf8.ValidString(key) {
+		return nil, false, errorf(ErrInvalid, "the key is malformed: give at most %d bytes of UTF-8", maxKeySize)
+	}
+	if key != "" {
+		existing, release, err := m.claim(ctx, key)
+		if existing != nil || err != nil {
+			return existing, false, err
+		}
+		defer release()
+	}
+	request, err := m.request(key, spec)
+	if err != nil {
+		return nil, false, err
+	}
+	if m.finder != nil && key != "" {
+		query := request
+		query.ID = ""
+		sandbox, err := m.attach(ctx, query)
+		if !isGone(err) {
+			return sandbox, false, err
+		}
+		if errors.Is(err, ErrExpired) || errors.Is(err, ErrLost) {
+			m.mu.Lock()
+			m.ended.add("", key, err)
+			m.mu.Unlock()
+		}
+	}
+	if sandbox, err = m.create(ctx, request); err != nil {
+		return nil, false, err
+	}
+	return sandbox, true, nil
+}
+
+// claim returns the key's live sandbox or, with release, the sole right to make it.
+func (m *Manager) claim(ctx context.Context, key string) (existing *Sandbox, release func(), err error) {
+	for {
+		m.mu.Lock()
+		sandbox, busy := m.byKey[key], m.pending[key]
+		if sandbox == nil && busy == nil {
+			done := make(chan struct{})
+			m.pending[key] = done
+			m.mu.Unlock()
+			return nil, func() {
+				m.mu.Lock()
+				delete(m.pending, key)
+				m.mu.Unlock()
+				close(done)
+			}, nil
+		}
+		m.mu.Unlock()
+		if sandbox != nil {
+			if sandbox.touch() == nil {
+				return sandbox, nil, nil
+			}
+			busy = sandbox.removed
+		}
+		select {
+		case <-busy:
+		case <-ctx.Done():
+			return nil, nil, ctx.Err()
+		}
+	}
+}
+
+// request checks a spec against the back end and fills in the defaults.
+func (m *Manager) request(key string, spec Spec) (Request, error) {
+	spec = spec.over(m.config.Spec)
+	if err := spec.normalize(); err != nil {
+		return Request{}, err
+	}
+	needs := spec.needs()
+	if m.config.WorkspaceDir != "" {
+		needs = append(needs, FeatureWorkspaces)
+	}
+	if err := m.capabilities.require(needs...); err != nil {
+		return Request{}, err
+	}
+	asked := spec.Limits
+	spec.Limits = asked.or(DefaultLimits())
+	return Request{ID: strings.ToLower(rand.Text()[:24]), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked}, nil
+}
+
+func (m *Manager) create(ctx context.Context, request Request) (*Sandbox, error) {
+	return m.admit(ctx, func(ctx context.Context) (*Sandbox, error) {
+		if m.config.WorkspaceDir != "" && request.Key != "" {
+			var err error
+			if request.Workspace, err = m.makeWorkspace(request.Key); err != nil {
+				return nil, err
+			}
+		}
+		instance, err := m.backend.Create(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		request.ID = cmp.Or(instance.ID(), request.ID)
+		return newSandbox(m, request, instance, time.Now()), nil
+	})
+}
+
+// attach finds a sandbox that another process made.
+func (m *Manager) attach(ctx context.Context, query Request) (*Sandbox, error) {
+	return m.admit(ctx, func(ctx context.Context) (*Sandbox, error) {
+		instance, info, err := m.finder.Find(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		query.ID, query.Key = info.ID, info.Key
+		query.Spec.Environment, query.Spec.Metadata = info.Environment, info.Metadata
+		query.Spec.Limits = info.Limits.or(query.Spec.Limits)
+		return newSandbox(m, query, instance, info.Created), nil
+	})
+}
+
+// admit holds a place under the caps while open runs, and then registers its sandbox.
+func (m *Manager) admit(ctx context.Context, open func(context.Context) (*Sandbox, error)) (*Sandbox, error) {
+	if err := m.reserve(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(m.closing, cancel)()
+	sandbox, err := open(ctx)
+	if err != nil {
+		m.unreserve()
+		if m.closing.Err() != nil {
+			err = errManagerClosed
+		}
+		return nil, err
+	}
+
+	m.mu.Lock()
+	if twin := m.byID[sandbox.request.ID]; twin != nil { // attached twice at once
+		m.mu.Unlock()
+		sandbox.instance.Detach()
+		m.unreserve()
+		return twin, nil
+	}
+	m.byID[sandbox.request.ID] = sandbox
+	if key := sandbox.request.Key; key != "" {
+		m.byKey[key] = sandbox
+		sandbox.predecessor = m.ended.takeKey(key)
+	}
+	closed := m.closing.Err() != nil
+	m.mu.Unlock()
+	sandbox.start()
+	if closed {
+		_ = sandbox.end(errManagerClosed, m.finder != nil)
+		return nil, errManagerClosed
+	}
+	return sandbox, nil
+}
+
+var errManagerClosed = errorf(ErrClosed, "the sandbox manager is closed")
+
+func (m *Manager) reserve() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case m.closing.Err() != nil:
+		return errManagerClosed
+	case m.total >= m.config.MaxSandboxes:
+		return errorf(ErrFull, "the cap of %d live sandboxes is reached: close one, wait for one to expire, or raise the cap", m.config.MaxSandboxes)
+	case m.quota > 0 && m.live >= m.quota:
+		return errorf(ErrFull, "the quota of %d live sandboxes is used up: close one, or wait for one to expire", m.quota)
+	}
+	m.total++
+	m.live++
+	m.work.Add(1)
+	return nil
+}
+
+func (m *Manager) unreserve() {
+	m.mu.Lock()
+	m.total--
+	m.live--
+	m.mu.Unlock()
+	m.work.Done()
+}
+
+// forget drops a sandbox that has been removed, and remembers why if that is news to its user.
+func (m *Manager) forget(sandbox *Sandbox, cause error) {
+	id, key := sandbox.request.ID, sandbox.request.Key
+	m.mu.Lock()
+	delete(m.byID, id)
+	if m.byKey[key] == sandbox {
+		delete(m.byKey, key)
+	}
+	if !errors.Is(cause, ErrClosed) {
+		m.ended.add(id, key, cause)
+	}
+	m.mu.Unlock()
+	m.unreserve()
+}
+
+// Get returns the sandbox with this id, without counting as use. It returns
+// ErrExpired or ErrLost for one that ended lately, and otherwise ErrNotFound.
+func (m *Manager) Get(ctx context.Context, id string) (*Sandbox, error) {
+	m.mu.Lock()
+	sandbox, cause := m.byID[id], m.ended.byID[id]
+	m.mu.Unlock()
+	if sandbox != nil {
+		if err := sandbox.check(); err != nil {
+			return nil, err
+		}
+		return sandbox, nil
+	}
+	if m.finder != nil && isID(id) {
+		query, err := m.request("", Spec{})
+		if err != nil {
+			return nil, err
+		}
+		query.ID = id
+		if sandbox, err = m.attach(ctx, query); !errors.Is(err, ErrNotFound) {
+			return sandbox, err
+		}
+	}
+	return nil, cmp.Or(cause, errorf(ErrNotFound, "there is no sandbox %.64q: it was closed, or never made", id))
+}
+
+func isID(id string) bool {
+	return id != "" && len(id) <= 63 && strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789") == ""
+}
+
+// List describes the live sandboxes, oldest first.
+func (m *Manager) List(ctx context.Context) ([]Info, error) {
+	infos := []Info{}
+	if m.finder != nil {
+		found, err := m.finder.List(ctx, m.tenant)
+		if err != nil {
+			return nil, err
+		}
+		for _, info := range found {
+			info.Tenant, info.Backend, info.Unenforced = m.tenant, m.capabilities.Name, m.capabilities.unenforced()
+			infos = append(infos, info)
+		}
+	} else {
+		m.mu.Lock()
+		sandboxes := slices.Collect(maps.Values(m.byID))
+		m.mu.Unlock()
+		for _, sandbox := range sandboxes {
+			if sandbox.check() == nil {
+				infos = append(infos, sandbox.Info())
+			}
+		}
+	}
+	slices.SortFunc(infos, func(a, b Info) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	return infos, nil
+}
+
+// Warm checks spec and gets the back end ready for sandboxes like it, so that
+// the first of them is as quick as the rest.
+func (m *Manager) Warm(ctx context.Context, spec Spec) error {
+	request, err := m.request("", spec)
+	if warmer, ok := m.backend.(Warmer); ok && err == nil {
+		return warmer.Warm(ctx, request)
+	}
+	return err
+}
+
+// Close closes every tenant's sandboxes and then the back end. Sandboxes that
+// can outlive this process (see [Finder]) are left running until their TTL.
+func (m *Manager) Close() error { return m.closeOnce() }
+
+func (s *shared) close() error {
+	s.mu.Lock()
+	s.beginClosing()
+	var sandboxes []*Sandbox
+	for _, tenant := range s.tenants {
+		sandboxes = slices.AppendSeq(sandboxes, maps.Values(tenant.byID))
+	}
+	s.mu.Unlock()
+	failures := make([]error, len(sandboxes))
+	var closers sync.WaitGroup
+	for i, sandbox := range sandboxes {
+		closers.Go(func() { failures[i] = sandbox.end(errManagerClosed, s.finder != nil) })
+	}
+	closers.Wait()
+	s.work.Wait()
+	return errors.Join(append(failures, s.backend.Close())...)
+}

@@ -1,0 +1,59 @@
+package cellar
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// UnsupportedInstance has every method of [Instance] but Execute and Close, and
+// refuses what it is asked. A back end that embeds it keeps compiling when the
+// contract grows.
+type UnsupportedInstance struct{}
+
+func unsupported(what string) error {
+	return errorf(ErrUnsupported, "this back end cannot %s", what)
+}
+
+// ID returns "", which stands for the requested id.
+func (UnsupportedInstance) ID() string { return "" }
+
+// Err returns nil.
+func (UnsupportedInstance) Err() error { return nil }
+
+// Control returns ErrUnsupported.
+func (UnsupportedInstance) Control(_ context.Context, _ string, action KernelAction) error {
+	return unsupported(string(action) + " a kernel")
+}
+
+// Inspect returns an empty description.
+func (UnsupportedInstance) Inspect(context.Context) (Runtime, error) { return Runtime{}, nil }
+
+// WriteFile returns ErrUnsupported.
+func (UnsupportedInstance) WriteFile(context.Context, string, io.Reader) error {
+	return unsupported("write files")
+}
+
+// ReadFile returns ErrUnsupported.
+func (UnsupportedInstance) ReadFile(context.Context, string) (io.ReadCloser, error) {
+	return nil, unsupported("read files")
+}
+
+// ListFiles returns ErrUnsupported.
+func (UnsupportedInstance) ListFiles(context.Context, string, int) ([]FileInfo, error) {
+	return nil, unsupported("list files")
+}
+
+// RemoveFile returns ErrUnsupported.
+func (UnsupportedInstance) RemoveFile(context.Context, string) error {
+	return unsupported("remove files")
+}
+
+// Renew does nothing, and leaves the TTL to the manager.
+func (UnsupportedInstance) Renew(context.Context, time.Duration) error { return nil }
+
+// Reset returns ErrUnsupported.
+func (UnsupportedInstance) Reset(context.Context) error { return unsupported("reset in place") }
+
+// Detach does nothing.
+func (UnsupportedInstance) Detach() {}

@@ -1,0 +1,131 @@
+package cellar
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/folder"
+)
+
+// How often a lasting workspace is measured, while its sandbox is in use and while it is not.
+const (
+	busyWorkspacePoll = 100 * time.Millisecond
+	idleWorkspacePoll = time.Second
+)
+
+// workspacePath names a key's folder: a readable part of the key, then a hash
+// that keeps apart all keys and tenants. Stored workspaces depend on this form.
+func (m *Manager) workspacePath(key string) (string, error) {
+	readable := strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
+			return r
+		}
+		return '_'
+	}, key)
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(m.tenant), m.tenant, key))
+	return filepath.Abs(filepath.Join(m.config.WorkspaceDir, fmt.Sprintf("%.40s-%x", readable, sum[:16])))
+}
+
+func (m *Manager) makeWorkspace(key string) (string, error) {
+	path, err := m.workspacePath(key)
+	if err == nil {
+		err = os.MkdirAll(path, 0o700)
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot make a workspace: %w; name a workspace directory that this user can write", err)
+	}
+	return path, nil
+}
+
+// RemoveWorkspace closes the key's sandbox, if it has one, and deletes its
+// folder under [Config.WorkspaceDir].
+func (m *Manager) RemoveWorkspace(ctx context.Context, key string) error {
+	if m.config.WorkspaceDir == "" || key == "" {
+		return errorf(ErrInvalid, "there is no lasting workspace to remove: that needs a workspace directory and a key")
+	}
+	path, err := m.workspacePath(key)
+	if err != nil {
+		return err
+	}
+	for {
+		sandbox, release, err := m.claim(ctx, key)
+		if err != nil {
+			return err
+		}
+		if sandbox == nil {
+			defer release()
+			return folder.Remove(path)
+		}
+		if err := sandbox.Close(); err != nil {
+			return err
+		}
+	}
+}
+
+// watchWorkspace holds a workspace on the host's disk to the disk limit, which
+// no file system does for it. Code that grows it past the limit is interrupted,
+// and a sandbox that goes on to twice the limit is destroyed. Code that only
+// reads or deletes still runs, so the user can make room.
+func (s *Sandbox) watchWorkspace() {
+	limit := s.request.Spec.Limits.Disk
+	previous := folder.Size(s.request.Workspace)
+	allowed := max(limit, previous)
+	wait, measured := busyWorkspacePoll, time.Now()
+	for {
+		select {
+		case <-s.removed:
+			return
+		case <-time.After(wait):
+		}
+		s.mu.Lock()
+		used := s.calls > 0 || s.lastUsed.After(measured)
+		s.mu.Unlock()
+		if !used && time.Since(measured) < idleWorkspacePoll {
+			continue
+		}
+		measured = time.Now()
+		size := folder.Size(s.request.Workspace)
+		wait = max(busyWorkspacePoll, 4*time.Since(measured)) // a large tree must not cost a core
+		if size > limit && size > previous {
+			s.mu.Lock()
+			idle := len(s.running) == 0
+			s.cancelRunning(s.workspaceFull())
+			s.mu.Unlock()
+			if !used && idle || previous > allowed+limit {
+				_ = s.end(errorf(ErrLost, "the sandbox was destroyed because it kept writing past its disk limit of %s", bytesize.Format(limit)), false)
+				return
+			}
+		}
+		previous = size
+	}
+}
+
+func (s *Sandbox) workspaceFull() error {
+	return errorf(ErrDiskFull, "the workspace is over its disk limit of %s: remove files to make room", bytesize.Format(s.request.Spec.Limits.Disk))
+}
+
+// withinWorkspaceLimit fails an upload that would take a lasting workspace over its limit.
+func (s *Sandbox) withinWorkspaceLimit(content io.Reader) io.Reader {
+	return &boundedReader{content, s.request.Spec.Limits.Disk - folder.Size(s.request.Workspace), s.workspaceFull()}
+}
+
+type boundedReader struct {
+	io.Reader
+	room int64
+	full error
+}
+
+func (b *boundedReader) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if b.room -= int64(n); b.room < 0 {
+		return 0, b.full
+	}
+	return n, err
+}
