@@ -1,6 +1,7 @@
 package cellar
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -163,6 +164,9 @@ const (
 type Capabilities struct {
 	Name     string    `json:"name"`
 	Features []Feature `json:"features"`
+	// Notes says, for some features, how they are enforced here, or why they
+	// are missing and how to get them.
+	Notes map[Feature]string `json:"notes,omitempty"`
 }
 
 // Has reports whether the back end declares the feature.
@@ -172,7 +176,8 @@ func (c Capabilities) Has(feature Feature) bool { return slices.Contains(c.Featu
 func (c Capabilities) require(features ...Feature) error {
 	for _, feature := range features {
 		if !c.Has(feature) {
-			return errorf(ErrUnsupported, "the %s back end does not offer %q here: do without it, or see `cellar doctor` for one that does", c.Name, feature)
+			fix := cmp.Or(c.Notes[feature], "do without it, or use another back end")
+			return errorf(ErrUnsupported, "the %s back end does not offer %q here: %s", c.Name, feature, fix)
 		}
 	}
 	return nil

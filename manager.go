@@ -102,7 +102,7 @@ func (m *Manager) Tenant(name string, quota int) *Manager {
 
 // Capabilities says what the back end can do.
 func (m *Manager) Capabilities() Capabilities {
-	return Capabilities{Name: m.capabilities.Name, Features: slices.Clone(m.capabilities.Features)}
+	return Capabilities{Name: m.capabilities.Name, Features: slices.Clone(m.capabilities.Features), Notes: maps.Clone(m.capabilities.Notes)}
 }
 
 // Spec returns the default spec, with every limit filled in.
