@@ -57,7 +57,7 @@ func build(ctx context.Context, python interpreter, requirements []string, progr
 		return "", err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	s := stage{dir: dir, python: python}
+	s := newStage(dir, python)
 	if err := s.fill(ctx, requirements, present, progress); err != nil {
 		if ctx.Err() != nil {
 			return "", context.Cause(ctx)

@@ -2,6 +2,7 @@ package pyenv
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -24,9 +25,14 @@ type installer struct {
 }
 
 func (s stage) chooseInstaller(ctx context.Context) (installer, error) {
-	if uv, err := exec.LookPath("uv"); err == nil {
-		cmd := s.command(ctx, uv, "pip", "install", "--python", s.venvPython(), "--prefix", s.prefix(),
+	if s.uv != "" {
+		found, err := s.sources(ctx)
+		if err != nil {
+			return installer{}, err
+		}
+		cmd := s.command(ctx, s.uv, "pip", "install", "--python", s.venvPython(), "--prefix", s.prefix(),
 			"--no-build", "--no-python-downloads", "--link-mode", "copy", "--color", "never", "--no-progress")
+		found.forUV(cmd)
 		return installer{"uv", cmd, s.python.sitesUnder(s.prefix())[0], s.python.Version}, nil
 	}
 	cmd, err := s.pip(ctx, "install", "--prefix", s.prefix(), "--only-binary", ":all:", "--no-user", "--no-compile", "--no-input",
@@ -68,12 +74,8 @@ func (i installer) run(requirements []string, progress io.Writer) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("cannot install %s: %s", summarize(requirements), i.explain(output.kept.String()+string(output.partial), err))
-}
-
-// explain turns an installer's output into a cause and a fix.
-func (i installer) explain(output string, err error) string {
-	return oneLine(output) + err.Error()
+	cause := explain(output.kept.String()+hideCredentials(string(output.partial)), i.version)
+	return fmt.Errorf("cannot install %s with %s: %s", summarize(requirements), i.name, cmp.Or(cause, err.Error()))
 }
 
 // summarize names the packages without their versions and markers.

@@ -23,6 +23,7 @@ func findInterpreter(ctx context.Context, name string) (interpreter, error) {
 	if err != nil {
 		return interpreter{}, err
 	}
+	path = skipPyenvShim(path)
 	// Only a base interpreter is ever cached, so a hit also shows that path is no shim.
 	f, known := cachedFacts(realPath(path))
 	if !known {

@@ -56,7 +56,7 @@ func probe(ctx context.Context, path string) (facts, error) {
 		return f, fmt.Errorf("%s is too old a Python; %s", path, pythonFix)
 	case err != nil:
 		first, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
-		return f, fmt.Errorf("%s is not a working Python (%s); %s", path, oneLine(err.Error()+" "+first), pythonFix)
+		return f, fmt.Errorf("%s is not a working Python (%s); %s", path, oneLine(fmt.Sprintf("%v: %.100s", err, first)), pythonFix)
 	case json.Unmarshal(stdout.lastLine(), &f) != nil || !filepath.IsAbs(f.Executable):
 		return f, fmt.Errorf("%s is not a Python; %s", path, pythonFix)
 	case f.Implementation != "CPython":

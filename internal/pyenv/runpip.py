@@ -10,6 +10,7 @@ import json
 import runpy
 import sys
 import traceback
+import urllib.parse
 
 # These look at the system or fetch the operator's credentials.
 MAY_START_PROGRAMS = (
@@ -26,7 +27,7 @@ def refuse_builds(event: str, _arguments: tuple[object, ...]) -> None:
     if event in STARTS_PROGRAM:
         callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
         if not any(caller.startswith(MAY_START_PROGRAMS) for caller in callers):
-            raise PermissionError("building from source is disabled")
+            raise PermissionError("Cellar builds nothing from source")
 
 
 def load_pip(location: str) -> None:
@@ -37,12 +38,22 @@ def load_pip(location: str) -> None:
     spec.loader.exec_module(sys.modules["pip"])
 
 
+def with_netrc_credentials(url: str) -> str:
+    parts = urllib.parse.urlsplit(url)
+    login = importlib.import_module("pip._vendor.requests.utils").get_netrc_auth(url)
+    if not login or "@" in parts.netloc:
+        return url
+    userinfo = ":".join(urllib.parse.quote(word or "", safe="") for word in login)
+    return parts._replace(netloc=f"{userinfo}@{parts.netloc}").geturl()
+
+
 def print_settings() -> None:
     # "pip config" shows neither the default nor which of several sources wins.
     command = importlib.import_module("pip._internal.commands").create_command("install")
     options, _ = command.parse_args([])
+    urls = [] if options.no_index else [options.index_url, *options.extra_index_urls]
     settings = {
-        "URLs": [] if options.no_index else [options.index_url, *options.extra_index_urls],
+        "URLs": [with_netrc_credentials(url) for url in urls],
         "CABundle": options.cert,
         "TrustedHosts": options.trusted_hosts,
         "FindLinks": options.find_links,

@@ -19,6 +19,15 @@ import (
 type stage struct {
 	dir    string
 	python interpreter
+	uv     string // "" when it is not on PATH
+}
+
+func newStage(dir string, python interpreter) stage {
+	s := stage{dir: dir, python: python}
+	if uv, err := exec.LookPath("uv"); err == nil {
+		s.uv = uv
+	}
+	return s
 }
 
 func (s stage) venv() string       { return filepath.Join(s.dir, "venv") }
