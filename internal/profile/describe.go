@@ -1,0 +1,100 @@
+package profile
+
+import (
+	"bytes"
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar"
+)
+
+const (
+	timeLimit = 30 * time.Second
+	maxReply  = 4 << 20
+)
+
+// command runs the first line of its input as Python. It leaves the workspace
+// first, so that no file there can be imported. A command, unlike a cell,
+// touches no kernel and uses up no notice that is meant for the user's next cell.
+const command = `set -- "$PWD"; cd / && exec python3 -B -c 'import json, sys; exec(json.loads(sys.stdin.buffer.readline()))' "$1"`
+
+//go:embed profiler/*.py
+var sources embed.FS
+
+// ErrUnreadable means that a file is empty, damaged or not data.
+var ErrUnreadable = errors.New("cannot be profiled")
+
+// Describe profiles a file in the sandbox's workspace, within 30 seconds. It
+// needs a back end with a shell that takes input. If the sandbox has no reader
+// for the format, the profile has only a note that says so.
+func Describe(ctx context.Context, sandbox *cellar.Sandbox, path string) (*Profile, error) {
+	entries, err := sandbox.ListFiles(ctx, path, 1)
+	if err != nil {
+		return nil, err
+	}
+	if len(entries) != 1 || entries[0].Type != cellar.TypeFile || !names(path, entries[0]) {
+		return nil, unreadable(path, "it is not a regular file")
+	}
+	path = entries[0].Path
+	input, err := program(path)
+	if err != nil {
+		return nil, err
+	}
+	// The result's own stdout is cut at a limit that the caller may have set low.
+	var reply []byte
+	result, err := sandbox.Shell(ctx, command, cellar.WithStdin(input), cellar.WithTimeout(timeLimit),
+		cellar.WithOutput(func(output cellar.Output) {
+			if output.Kind == cellar.OutputStdout && len(reply) <= maxReply {
+				reply = append(reply, output.Text...)
+			}
+		}))
+	switch {
+	case err != nil:
+		return nil, err
+	case result.Status == cellar.StatusOK:
+		return parseReply(path, reply)
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case result.Status == cellar.StatusTimeout:
+		return nil, unreadable(path, fmt.Sprintf("reading it took over %v: describe a part of it", timeLimit))
+	case result.Status == cellar.StatusOutOfMemory:
+		return nil, unreadable(path, "reading it ran out of memory: raise the memory limit")
+	}
+	stderr := strings.TrimSpace(result.Stderr)
+	return nil, fmt.Errorf("the profiler failed on %q (%s): %s", path, result.Status, line(stderr[strings.LastIndexByte(stderr, '\n')+1:]))
+}
+
+// names tells a file's own entry from the only entry of a folder.
+func names(name string, entry cellar.FileInfo) bool {
+	return strings.HasSuffix("/"+path.Clean(name), "/"+strings.TrimPrefix(entry.Path, "/"))
+}
+
+func unreadable(path, why string) error {
+	return fmt.Errorf("%q %w: %s", path, ErrUnreadable, line(why))
+}
+
+// program is the input of command: the loader's source, then the request.
+func program(file string) (*bytes.Buffer, error) {
+	entries, err := fs.ReadDir(sources, "profiler")
+	if err != nil {
+		return nil, err
+	}
+	modules := map[string]string{}
+	for _, entry := range entries {
+		source, err := sources.ReadFile("profiler/" + entry.Name())
+		if err != nil {
+			return nil, err
+		}
+		modules[strings.TrimSuffix(entry.Name(), ".py")] = string(source)
+	}
+	var input bytes.Buffer
+	encoder := json.NewEncoder(&input)
+	return &input, errors.Join(encoder.Encode(modules["boot"]), encoder.Encode(map[string]any{"path": file, "modules": modules}))
+}

@@ -1,0 +1,1 @@
+"""Profiles a data file inside a sandbox. Only xlsx and Parquet need a package."""
