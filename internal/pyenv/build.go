@@ -1,6 +1,7 @@
 package pyenv
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -15,13 +16,14 @@ import (
 const (
 	buildTimeout = 30 * time.Minute
 	buildFormat  = "1" // changes when a build's contents do
+	buildsFolder = "environments"
 	stageInfix   = ".stage-"
 )
 
 // build returns a prefix that holds what the interpreter lacks to meet the requirements.
 // A build appears under its final name by one rename, so one that exists is whole.
 func build(ctx context.Context, python interpreter, requirements []string, progress io.Writer) (string, error) {
-	root, err := cachedir.Path("environments")
+	root, err := cachedir.Path(buildsFolder)
 	if err != nil {
 		return "", err
 	}
@@ -41,30 +43,37 @@ func build(ctx context.Context, python interpreter, requirements []string, progr
 	ctx, cancel := context.WithTimeoutCause(ctx, buildTimeout,
 		fmt.Errorf("installing packages took over %v; install them in a venv and name it with --python", buildTimeout))
 	defer cancel()
-	removeAbandonedStages(root)
+	return prefix, withStage(ctx, prefix, python, progress, func(s stage) error {
+		if exists(prefix) { // built while this waited
+			return nil
+		}
+		if err := s.fill(ctx, requirements, present, progress); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		return os.Rename(s.prefix(), prefix)
+	})
+}
+
+// withStage does work in a new stage beside prefix, while it holds the lock of prefix.
+func withStage(ctx context.Context, prefix string, python interpreter, progress io.Writer, work func(stage) error) error {
+	removeAbandonedStages(filepath.Dir(prefix))
 	lock, err := waitForLock(ctx, prefix, progress)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer func() { _ = lock.Close() }()
-	if exists(prefix) {
-		return prefix, nil
-	}
 
 	// The name is new each time, as the installer of a killed build may still be writing to its own.
-	dir, err := os.MkdirTemp(root, filepath.Base(prefix)+stageInfix)
+	dir, err := os.MkdirTemp(filepath.Dir(prefix), filepath.Base(prefix)+stageInfix)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	s := newStage(dir, python)
-	if err := s.fill(ctx, requirements, present, progress); err != nil {
-		if ctx.Err() != nil {
-			return "", context.Cause(ctx)
-		}
-		return "", err
+	if err := s.prepare(); err != nil {
+		return err
 	}
-	return prefix, os.Rename(s.prefix(), prefix)
+	return work(s)
 }
 
 func exists(path string) bool {

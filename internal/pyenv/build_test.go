@@ -11,11 +11,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/cellar/cellar/internal/testenv"
 )
@@ -235,17 +237,28 @@ func TestRacingBuildsInstallOnce(t *testing.T) {
 	}
 }
 
-// stall holds requests to the index until the test ends. The channel closes at the first.
-func (r *rig) stall(t *testing.T) <-chan struct{} {
-	reached := make(chan struct{})
+// stall holds requests to the index until the test ends. The channels close
+// when the installer first asks, and when it hangs up.
+func (r *rig) stall(t *testing.T) (reached, left chan struct{}) {
+	t.Setenv("PIP_DEFAULT_TIMEOUT", "600")
+	reached, left = make(chan struct{}), make(chan struct{})
 	arrive := sync.OnceFunc(func() { close(reached) })
-	r.intercept(func(*http.Request) { arrive(); <-t.Context().Done(); panic(http.ErrAbortHandler) })
-	return reached
+	leave := sync.OnceFunc(func() { close(left) })
+	r.intercept(func(request *http.Request) {
+		arrive()
+		select {
+		case <-request.Context().Done():
+			leave()
+		case <-t.Context().Done():
+		}
+		panic(http.ErrAbortHandler)
+	})
+	return reached, left
 }
 
 func TestCancelledBuildLeavesNothing(t *testing.T) {
 	r := newRig(t, "pip")
-	reached := r.stall(t)
+	reached, _ := r.stall(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() { <-reached; cancel() }()
 	_, err := Resolve(ctx, Request{Python: r.python, Packages: []string{"plain"}})
@@ -260,7 +273,7 @@ func TestKilledBuildIsRedone(t *testing.T) {
 		return
 	}
 	r := newRig(t, "pip")
-	reached := r.stall(t)
+	reached, left := r.stall(t)
 	victim := exec.CommandContext(t.Context(), must(os.Executable())(t), "-test.run=^"+t.Name()+"$")
 	victim.Env = append(os.Environ(), "CELLAR_TEST_BUILD_FOR="+r.python)
 	must(0, victim.Start())(t)
@@ -276,7 +289,14 @@ func TestKilledBuildIsRedone(t *testing.T) {
 		t.Fatalf("control: the killed build left %v", leftovers(t))
 	}
 
-	// Its installer is still waiting for the index, and must not be in the way.
+	if runtime.GOOS == "linux" {
+		select {
+		case <-left:
+		case <-time.After(time.Minute):
+			t.Error("the installer outlives the killed build")
+		}
+	}
+
 	r.intercept(nil)
 	r.publish(t, module("plain", "1.0"))
 	if env := must(r.resolve(t, "plain"))(t); !env.Has("plain") || len(leftovers(t)) > 0 {

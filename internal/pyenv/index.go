@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -24,20 +26,15 @@ type Index struct {
 // Index returns the index that a build would use: pip's, except for what uv's
 // own settings say when uv is on PATH. It starts pip, so call it once.
 func (e *Env) Index(ctx context.Context) (Index, error) {
-	root, err := cachedir.Path("scratch")
+	root, err := cachedir.Path(buildsFolder)
 	if err != nil {
 		return Index{}, err
 	}
-	dir, err := os.MkdirTemp(root, "index-")
-	if err != nil {
-		return Index{}, err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	s := newStage(dir, e.python)
-	if err := s.prepare(); err != nil {
-		return Index{}, err
-	}
-	found, err := s.sources(ctx)
+	var found sources
+	err = withStage(ctx, filepath.Join(root, "index"), e.python, io.Discard, func(s stage) (err error) {
+		found, err = s.sources(ctx)
+		return err
+	})
 	if err == nil && len(found.URLs) == 0 {
 		err = errors.New("pip is set to use no package index; remove its no-index setting or PIP_NO_INDEX")
 	}
@@ -116,12 +113,15 @@ func (s stage) askUV(ctx context.Context, found *sources) error {
 func settingsFrom(ctx context.Context, tool string, cmd *exec.Cmd) (*tail, error) {
 	var stdout, stderr tail
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	err := cmd.Run()
+	err := runChild(cmd)
 	switch {
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case err != nil:
-		detail := cmp.Or(stdout.String(), string(stderr.lastLine())) // pip reports a bad file on stdout
+		detail := stdout.String() + stderr.String()
+		if strings.Contains(detail, "Traceback") {
+			detail = string(stderr.lastLine())
+		}
 		return nil, fmt.Errorf("%s cannot read its settings (%s); correct its configuration file or variables", tool, oneLine(hideCredentials(detail)))
 	}
 	return &stdout, nil

@@ -63,6 +63,7 @@ func (s stage) command(ctx context.Context, path string, args ...string) *exec.C
 		name, _, _ := strings.Cut(entry, "=")
 		return strings.HasPrefix(name, "PYTHON") || slices.Contains(overridden, name)
 	})
+	cmd.Env = append(cmd.Env, "TMPDIR="+s.dir) // so that downloads go with the stage
 	return cmd
 }
 
@@ -70,7 +71,7 @@ func (i installer) run(requirements []string, progress io.Writer) error {
 	output := &installerOutput{progress: progress}
 	i.cmd.Args = append(append(i.cmd.Args, "--"), requirements...)
 	i.cmd.Stdout, i.cmd.Stderr = output, output
-	err := i.cmd.Run()
+	err := runChild(i.cmd)
 	if err == nil {
 		return nil
 	}

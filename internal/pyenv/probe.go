@@ -44,7 +44,7 @@ func probe(ctx context.Context, path string) (facts, error) {
 	var stdout, stderr tail
 	cmd := command(limited, path, "-I", "-S", "-c", probeSource)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	err := cmd.Run()
+	err := runChild(cmd)
 
 	var f facts
 	switch {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"os/exec"
+	"runtime"
 	"strings"
 	"time"
 	"unicode"
@@ -20,6 +21,13 @@ func command(ctx context.Context, path string, args ...string) *exec.Cmd {
 	cmd.WaitDelay = 5 * time.Second
 	killAsGroup(cmd)
 	return cmd
+}
+
+// runChild holds on to its thread, whose end Linux would take for the parent's death.
+func runChild(cmd *exec.Cmd) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return cmd.Run()
 }
 
 // tail keeps the last maxOutput bytes written to it.

@@ -50,7 +50,10 @@ def with_netrc_credentials(url: str) -> str:
 def print_settings() -> None:
     # "pip config" shows neither the default nor which of several sources wins.
     command = importlib.import_module("pip._internal.commands").create_command("install")
-    options, _ = command.parse_args([])
+    try:
+        options, _ = command.parse_args([])
+    except Exception as error:
+        sys.exit(str(error))
     urls = [] if options.no_index else [options.index_url, *options.extra_index_urls]
     settings = {
         "URLs": [with_netrc_credentials(url) for url in urls],
