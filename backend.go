@@ -160,6 +160,17 @@ const (
 	FeatureCPULimit       Feature = "cpu_limit"
 )
 
+// AllFeatures lists every feature that a back end could declare.
+func AllFeatures() []Feature {
+	return []Feature{
+		FeatureIsolation, FeatureState, FeatureKernels, FeatureStreaming,
+		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureFiles, FeatureEnv,
+		FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureFunctions,
+		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureDiskLimit,
+		FeatureProcessLimit, FeatureCPULimit,
+	}
+}
+
 // Capabilities says what a back end is and can do.
 type Capabilities struct {
 	Name     string    `json:"name"`
@@ -183,8 +194,8 @@ func (c Capabilities) require(features ...Feature) error {
 	return nil
 }
 
-// unenforced lists the default limits that the back end cannot hold a sandbox to.
-func (c Capabilities) unenforced() []Feature {
+// Unenforced lists the default limits that the back end cannot hold a sandbox to.
+func (c Capabilities) Unenforced() []Feature {
 	limits := []Feature{FeatureMemoryLimit, FeatureDiskLimit, FeatureProcessLimit, FeatureCPULimit}
 	return slices.DeleteFunc(limits, c.Has)
 }

@@ -361,7 +361,7 @@ func (m *Manager) List(ctx context.Context) ([]Info, error) {
 			return nil, err
 		}
 		for _, info := range found {
-			info.Tenant, info.Backend, info.Unenforced = m.tenant, m.capabilities.Name, m.capabilities.unenforced()
+			info.Tenant, info.Backend, info.Unenforced = m.tenant, m.capabilities.Name, m.capabilities.Unenforced()
 			infos = append(infos, info)
 		}
 	} else {

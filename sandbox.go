@@ -101,7 +101,7 @@ func (s *Sandbox) Info() Info {
 	return Info{
 		ID: s.request.ID, Key: s.request.Key, Tenant: s.request.Tenant, Backend: s.manager.capabilities.Name,
 		Environment: spec.Environment, Metadata: maps.Clone(spec.Metadata), Created: s.created, Expires: s.deadline(),
-		Limits: limits, Unenforced: s.manager.capabilities.unenforced(),
+		Limits: limits, Unenforced: s.manager.capabilities.Unenforced(),
 	}
 }
 

@@ -106,6 +106,12 @@ func (s Spec) needs() []Feature {
 	return needs
 }
 
+// Validate reports what is malformed in s, whatever the back end.
+func (s Spec) Validate() error {
+	s.Mounts = slices.Clone(s.Mounts)
+	return s.normalize()
+}
+
 // normalize checks s and makes its mounts' paths absolute and clean.
 func (s *Spec) normalize() error {
 	if err := s.Limits.validate(); err != nil {

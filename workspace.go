@@ -20,9 +20,14 @@ const (
 	idleWorkspacePoll = time.Second
 )
 
-// workspacePath names a key's folder: a readable part of the key, then a hash
-// that keeps apart all keys and tenants. Stored workspaces depend on this form.
-func (m *Manager) workspacePath(key string) (string, error) {
+// WorkspacePath returns the host folder that is, or would be, the key's lasting
+// workspace. What is in it is untrusted, links included: open it with [os.OpenRoot].
+func (m *Manager) WorkspacePath(key string) (string, error) {
+	if m.config.WorkspaceDir == "" || key == "" {
+		return "", errorf(ErrInvalid, "there is no lasting workspace: that needs a workspace directory and a key")
+	}
+	// A readable part of the key, then a hash that keeps apart all keys and
+	// tenants. Stored workspaces depend on this form.
 	readable := strings.Map(func(r rune) rune {
 		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
 			return r
@@ -34,7 +39,7 @@ func (m *Manager) workspacePath(key string) (string, error) {
 }
 
 func (m *Manager) makeWorkspace(key string) (string, error) {
-	path, err := m.workspacePath(key)
+	path, err := m.WorkspacePath(key)
 	if err == nil {
 		err = os.MkdirAll(path, 0o700)
 	}
@@ -47,10 +52,7 @@ func (m *Manager) makeWorkspace(key string) (string, error) {
 // RemoveWorkspace closes the key's sandbox, if it has one, and deletes its
 // folder under [Config.WorkspaceDir].
 func (m *Manager) RemoveWorkspace(ctx context.Context, key string) error {
-	if m.config.WorkspaceDir == "" || key == "" {
-		return errorf(ErrInvalid, "there is no lasting workspace to remove: that needs a workspace directory and a key")
-	}
-	path, err := m.workspacePath(key)
+	path, err := m.WorkspacePath(key)
 	if err != nil {
 		return err
 	}

@@ -96,7 +96,7 @@ func (f *Fake) Sandboxes() []*FakeSandbox {
 // Capabilities names the back end "fake".
 func (f *Fake) Capabilities() cellar.Capabilities {
 	if f.Features == nil {
-		return cellar.Capabilities{Name: "fake", Features: allFeatures()}
+		return cellar.Capabilities{Name: "fake", Features: cellar.AllFeatures()}
 	}
 	return cellar.Capabilities{Name: "fake", Features: slices.Clone(f.Features)}
 }
@@ -135,14 +135,4 @@ func (f *Fake) record(call Call) Handler {
 		}
 	}
 	return Reply(cellar.Result{})
-}
-
-func allFeatures() []cellar.Feature {
-	return []cellar.Feature{
-		cellar.FeatureIsolation, cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureStreaming,
-		cellar.FeatureInterrupt, cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureFiles, cellar.FeatureEnv,
-		cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureFunctions,
-		cellar.FeatureRecovery, cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit,
-		cellar.FeatureProcessLimit, cellar.FeatureCPULimit,
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Escape writes control characters as visible escapes, so that text cannot move
@@ -20,9 +21,8 @@ func Line(text string) string { return escape(text, "") }
 func escape(text, keep string) string {
 	var out strings.Builder
 	for _, r := range text {
-		reorders := r >= 0x202a && r <= 0x202e || r >= 0x2066 && r <= 0x2069
 		switch {
-		case reorders:
+		case reorders(r):
 			fmt.Fprintf(&out, `\u%04x`, r)
 		case unicode.IsControl(r) && !strings.ContainsRune(keep, r):
 			fmt.Fprintf(&out, `\x%02x`, r)
@@ -32,3 +32,20 @@ func escape(text, keep string) string {
 	}
 	return out.String()
 }
+
+// JSON escapes, in encoded JSON, the characters that an encoder leaves and a
+// terminal acts on. The value stays the same.
+func JSON(encoded string) string {
+	var out strings.Builder
+	for {
+		at := strings.IndexFunc(encoded, func(r rune) bool { return r >= 0x7f && (unicode.IsControl(r) || reorders(r)) })
+		if at < 0 {
+			return out.String() + encoded
+		}
+		r, size := utf8.DecodeRuneInString(encoded[at:])
+		fmt.Fprintf(&out, `%s\u%04x`, encoded[:at], r)
+		encoded = encoded[at+size:]
+	}
+}
+
+func reorders(r rune) bool { return r >= 0x202a && r <= 0x202e || r >= 0x2066 && r <= 0x2069 }

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+)
+
+func init() { register(newRunCommand) }
+
+type runFlags struct {
+	// code holds each -c, by the number of arguments before it.
+	code      map[int][]string
+	json      bool
+	keepGoing bool
+	files     []string
+	out       string
+	key       string
+}
+
+func newRunCommand(shared *sharedFlags) *cobra.Command {
+	run := &runFlags{code: map[int][]string{}}
+	cmd := &cobra.Command{
+		Use:   "run [FILE | - | -c CODE]...",
+		Short: "Run Python cells in one sandbox, or open a prompt",
+		Long: "Run each FILE, standard input (-) and -c CODE as a cell, in order, in one sandbox.\n" +
+			"With no cell, open a prompt at a terminal, and otherwise run standard input.\n\n" +
+			"Exits 0 when every cell is ok, 1 when one is not, and 2 when nothing could be run.",
+		Example: "  cellar run -c 'x = 6' -c 'x * 7'\n  cellar run analyse.py --with pandas --file sales.csv --out out",
+		RunE:    func(cmd *cobra.Command, args []string) error { return run.execute(cmd, args, shared) },
+	}
+	flags := cmd.Flags()
+	flags.VarP(flagValue{"CODE", func(code string) error {
+		run.code[flags.NArg()] = append(run.code[flags.NArg()], code)
+		return nil
+	}}, "code", "c", "a cell to run")
+	flags.BoolVar(&run.json, "json", false, "print each result as one line of JSON")
+	flags.BoolVar(&run.keepGoing, "keep-going", false, "run the remaining cells after one fails")
+	flags.StringArrayVar(&run.files, "file", nil, "`PATH` of a file to copy into the workspace")
+	flags.StringVar(&run.out, "out", "", "`DIR` in which to save new and changed files, and charts")
+	flags.StringVar(&run.key, "key", "", "`NAME` of a lasting workspace under --workspace-dir")
+	_ = cmd.MarkFlagDirname("out")
+	return cmd
+}
+
+func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlags) error {
+	if (r.key == "") != (shared.workspaceDir == "") {
+		return errors.New("a lasting workspace needs both --workspace-dir and --key: give the other one too")
+	}
+	attachments, err := checkAttachments(r.files, shared.spec.Limits)
+	if err != nil {
+		return err
+	}
+	stdin, _ := cmd.InOrStdin().(*os.File)
+	prompting := len(args)+len(r.code) == 0 && stdin != nil && term.IsTerminal(int(stdin.Fd()))
+	var cells []cell
+	if !prompting {
+		if cells, err = r.readCells(cmd, args); err != nil {
+			return err
+		}
+	}
+	packages, err := scriptPackages(cmd.Context(), cells, shared.python)
+	if err != nil {
+		return err
+	}
+	saver, err := newSaver(r.out, cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	defer saver.close()
+	config := shared.briefBackendConfig(cmd.ErrOrStderr())
+	config.Packages = append(config.Packages, packages...)
+	manager, err := openManager(cmd, config, shared.managerConfig())
+	if err != nil {
+		return err
+	}
+	defer closeManager(cmd, manager)
+
+	session := &session{
+		cmd: cmd, manager: manager, key: cmp.Or(r.key, rand.Text()), lasting: r.key != "",
+		attachments: attachments, json: r.json, saver: saver,
+	}
+	defer session.close()
+	if err := session.open(cmd.Context()); err != nil {
+		return err
+	}
+	if prompting {
+		return session.prompt(cmd.Context(), stdin)
+	}
+	return r.runCells(cmd.Context(), session, cells)
+}
+
+// readCells reads every cell, in the command line's order.
+func (r *runFlags) readCells(cmd *cobra.Command, args []string) ([]cell, error) {
+	implied := len(args)+len(r.code) == 0
+	if implied {
+		args = []string{"-"}
+	}
+	var cells []cell
+	readStdin := false
+	for position := 0; ; position++ {
+		for _, code := range r.code[position] {
+			if !utf8.ValidString(code) {
+				return nil, errors.New("cannot run -c: the code is not valid UTF-8; set the terminal to it, or use a file")
+			}
+			if err := checkCellSize(code); err != nil {
+				return nil, fmt.Errorf("cannot run -c: %w", err)
+			}
+			cells = append(cells, cell{"-c", code})
+		}
+		if position == len(args) {
+			return cells, nil
+		}
+		if args[position] == "-" && readStdin {
+			return nil, errors.New("standard input can be read only once: give - once")
+		}
+		readStdin = readStdin || args[position] == "-"
+		cell, err := readCell(cmd.Context(), args[position], cmd.InOrStdin())
+		if err != nil {
+			return nil, err
+		}
+		if implied && strings.TrimSpace(cell.code) == "" {
+			return nil, errors.New("there is no code to run: give a FILE or -c CODE, or pipe code in")
+		}
+		cells = append(cells, cell)
+	}
+}
+
+func (r *runFlags) runCells(ctx context.Context, session *session, cells []cell) error {
+	var outcome error
+	for i, cell := range cells {
+		ok, err := session.run(ctx, cell.code, i < len(cells)-1)
+		if err != nil && session.ran == 0 {
+			return err
+		}
+		if err != nil {
+			printError(session.cmd.ErrOrStderr(), err)
+			return exitFailed
+		}
+		if !ok {
+			outcome = exitFailed
+			if !r.keepGoing || ctx.Err() != nil {
+				break
+			}
+		}
+	}
+	return outcome
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cellar/cellar"
+)
+
+// session is the sandbox of one `cellar run`, and where its results go.
+type session struct {
+	cmd         *cobra.Command
+	manager     *cellar.Manager
+	key         string
+	lasting     bool
+	attachments []attachment
+	json        bool
+	saver       *saver
+	// endLines makes each cell's output end its line, as a prompt needs.
+	endLines bool
+
+	sandbox *cellar.Sandbox
+	ran     int
+}
+
+// open makes the sandbox, or its successor if it has expired or died.
+func (s *session) open(ctx context.Context) error {
+	sandbox, created, err := s.manager.Open(ctx, s.key, cellar.Spec{})
+	if err != nil {
+		return stopCause(ctx, err)
+	}
+	first := s.sandbox == nil
+	s.sandbox = sandbox
+	if first || created && !s.lasting {
+		return attach(ctx, sandbox, s.attachments)
+	}
+	return nil
+}
+
+func (s *session) close() {
+	if s.sandbox == nil {
+		return
+	}
+	if err := s.sandbox.Close(); err != nil {
+		printError(s.cmd.ErrOrStderr(), err)
+	}
+}
+
+// run runs a cell, prints its result and saves its files. It reports whether
+// all of that went well. After an error, no further cell should be run.
+func (s *session) run(ctx context.Context, code string, checkpoint bool) (ok bool, err error) {
+	if err := s.open(ctx); err != nil {
+		return false, err
+	}
+	cellCtx, stop := context.WithCancel(ctx)
+	defer stop()
+	var unwritable error
+	printer := newPrinter(s.cmd.OutOrStdout(), s.cmd.ErrOrStderr())
+	printer.closed = func(err error) {
+		unwritable = err
+		stop()
+	}
+	var options []cellar.Option
+	if !s.json {
+		options = append(options, cellar.WithOutput(printer.output))
+	}
+	if checkpoint {
+		options = append(options, cellar.WithCheckpoint())
+	}
+	result, err := s.sandbox.Run(cellCtx, code, options...)
+	if err != nil {
+		return false, stopCause(ctx, err)
+	}
+	s.ran++
+
+	if s.endLines {
+		_ = errors.Join(printer.stdout.EndLine(), printer.stderr.EndLine())
+	}
+	if s.json {
+		unwritable = printJSON(s.cmd.OutOrStdout(), result)
+	} else if unwritable == nil {
+		printer.outcome(result)
+	}
+	// What an interrupted cell wrote is saved too.
+	unsaved := s.saver.save(context.WithoutCancel(ctx), s.sandbox, result)
+	if unsaved != nil {
+		printError(s.cmd.ErrOrStderr(), unsaved)
+	}
+	return result.Status == cellar.StatusOK && unsaved == nil, unwritable
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/backend/auto"
+)
+
+// sharedFlags holds the flags of every subcommand. A limit that was not given
+// stays zero, so that a default which cannot be enforced is not refused.
+type sharedFlags struct {
+	backend      string
+	python       string
+	packages     []string
+	preload      []string
+	env          map[string]string
+	spec         cellar.Spec
+	workspaceDir string
+}
+
+func addSharedFlags(root *cobra.Command) *sharedFlags {
+	s := &sharedFlags{env: map[string]string{}}
+	limits, network := &s.spec.Limits, &s.spec.Network
+	flags := root.PersistentFlags()
+	flags.StringVar(&s.backend, "backend", "", "`NAME` of the back end; local has no isolation (default auto)")
+	flags.StringVar(&s.python, "python", "", "`PATH` of CPython 3.10 or later (default python3)")
+	flags.StringArrayVar(&s.packages, "with", nil, "`PACKAGE` to install, such as 'pandas>=2'")
+	flags.StringArrayVar(&s.preload, "preload", nil, "`MODULE` to import before sandboxes are made; '' for none")
+	flags.Var(durationValue(&limits.Timeout), "timeout", "time limit for one cell (default 60s)")
+	flags.Var(sizeValue(&limits.Memory), "memory", "memory limit (default 2GiB)")
+	flags.Var(cpusValue(&limits.CPUs), "cpus", "CPU limit, such as 0.5 (default 2)")
+	flags.Var(sizeValue(&limits.Disk), "disk", "limit on what a sandbox writes (default 1GiB)")
+	flags.Var(countValue(&limits.Processes), "processes", "limit on processes and threads (default 256)")
+	flags.Var(durationValue(&limits.TTL), "ttl", "how long an unused sandbox lasts (default 30m)")
+	flags.Var(envValue(s.env), "env", "variable `K=V` for the sandbox; K alone passes on this process's value")
+	flags.Var(mountValue(&s.spec.Mounts), "mount", "host folder or file to show, as `HOST:GUEST[:ro]`")
+	flags.StringArrayVar(&network.Allow, "allow-net", nil, "`HOST[:PORT]`, *.example.com or * to reach by HTTP and HTTPS")
+	flags.StringArrayVar(&network.AllowPrivate, "allow-private", nil, "`HOST:PORT` to reach though its address is private or loopback")
+	flags.BoolVar(&network.PackageIndex, "allow-pip", false, "let pip install from this machine's package index")
+	flags.BoolVar(&s.spec.NoRecovery, "no-recovery", false, "do not restore variables after a crash")
+	flags.BoolVar(&s.spec.FreshInterpreter, "fresh-interpreter", false, "start each kernel anew instead of forking it")
+	flags.StringVar(&s.workspaceDir, "workspace-dir", "", "`DIR` in which each key's workspace lasts")
+
+	_ = root.RegisterFlagCompletionFunc("backend", cobra.FixedCompletions([]string{"auto", "native", "local"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = root.MarkPersistentFlagDirname("workspace-dir")
+	return s
+}
+
+// backendConfig describes the back end of a long-lived command, which keeps
+// spares and, without --preload, preloads the data libraries.
+func (s *sharedFlags) backendConfig(progress io.Writer) auto.Config {
+	return auto.Config{
+		Backend: s.backend, Python: s.python, Packages: slices.Clone(s.packages), Env: maps.Clone(s.env), Progress: progress,
+		Preload: slices.DeleteFunc(slices.Clone(s.preload), func(module string) bool { return module == "" }),
+	}
+}
+
+// briefBackendConfig is backendConfig for a command that makes one sandbox and
+// ends, and so would not get back the cost of preloading or of spares.
+func (s *sharedFlags) briefBackendConfig(progress io.Writer) auto.Config {
+	config := s.backendConfig(progress)
+	config.Preload = append([]string{}, config.Preload...)
+	config.Spares = -1
+	return config
+}
+
+func (s *sharedFlags) managerConfig() cellar.Config {
+	return cellar.Config{Spec: s.spec, WorkspaceDir: s.workspaceDir}
+}
+
+// manager is openManager with a long-lived command's configuration.
+func (s *sharedFlags) manager(cmd *cobra.Command) (*cellar.Manager, error) {
+	return openManager(cmd, s.backendConfig(cmd.ErrOrStderr()), s.managerConfig())
+}
+
+// newBackend is a variable so that tests can run commands on a fake.
+var newBackend = auto.New
+
+// openManager makes a back end and its manager, which the caller closes with closeManager.
+func openManager(cmd *cobra.Command, backendConfig auto.Config, config cellar.Config) (*cellar.Manager, error) {
+	if err := config.Spec.Validate(); err != nil { // before any package is installed
+		return nil, err
+	}
+	backend, err := newBackend(cmd.Context(), backendConfig)
+	if err != nil {
+		return nil, stopCause(cmd.Context(), err)
+	}
+	return cellar.NewManager(backend, config), nil
+}
+
+// closeManager reports a failure to clean up, which does not change the exit code.
+func closeManager(cmd *cobra.Command, manager *cellar.Manager) {
+	if err := manager.Close(); err != nil {
+		printError(cmd.ErrOrStderr(), err)
+	}
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+)
+
+var (
+	errInterrupted = errors.New("interrupted")
+	errTerminated  = errors.New("terminated")
+)
+
+var interruptHandler atomic.Pointer[func()]
+
+// onInterrupt has the next Ctrl-C call handle, instead of ending the command.
+func onInterrupt(handle func()) (restore func()) {
+	interruptHandler.Store(&handle)
+	return func() { interruptHandler.Store(nil) }
+}
+
+// watchSignals returns a context that ends at the first signal to stop, so that
+// the command can clean up. Ctrl-C after that exits at once.
+func watchSignals() context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	// With SIGPIPE caught, a closed stdout is a write error and not sudden death.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	go func() {
+		for received := range signals {
+			if received != os.Interrupt {
+				cancel(errTerminated)
+			} else if handle := interruptHandler.Swap(nil); handle != nil {
+				(*handle)()
+			} else if ctx.Err() == nil {
+				cancel(errInterrupted)
+			} else {
+				os.Exit(int(exitFailed))
+			}
+		}
+	}()
+	return ctx
+}
+
+// unlessStopped waits for a read that takes no context, and abandons it when ctx ends.
+func unlessStopped[T any](ctx context.Context, read func() (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		value, err := read()
+		done <- outcome{value, err}
+	}()
+	select {
+	case got := <-done:
+		return got.value, got.err
+	case <-ctx.Done():
+		var none T
+		return none, context.Cause(ctx)
+	}
+}
+
+// stopCause replaces an error that came of ctx ending with the reason it ended.
+func stopCause(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
