@@ -12,10 +12,10 @@ import (
 // The arguments that a profile may give, in the order in which they are written.
 var (
 	fileArguments = []string{
-		"sheet_name", "sep", "encoding", "compression", "engine", "quotechar", "escapechar", "skipinitialspace", "skiprows", "header",
-		"nrows", "index_col", "decimal", "thousands", "lines", "orient", "record_path", "max_level", "convert_axes", "precise_float",
+		"sheet_name", "sep", "encoding", "engine", "lineterminator", "quotechar", "escapechar", "skipinitialspace", "skiprows", "header",
+		"nrows", "decimal", "thousands", "lines", "orient", "record_path", "max_level", "convert_axes", "precise_float",
 	}
-	columnArguments = []string{"usecols", "names", "dtype", "na_values", "parse_dates", "date_format", "convert_dates", "keep_default_dates"}
+	columnArguments = []string{"usecols", "names", "dtype", "na_values", "parse_dates", "date_format", "convert_dates"}
 )
 
 // code writes the call with the named arguments. Only literals come from the sandbox.

@@ -1,0 +1,181 @@
+"""Finds the table among a sheet's titles, empty rows and footers."""
+
+import re
+
+from .cells import is_null, is_value
+from .report import Report, UnreadableError, listing, quote, quote_all
+
+HEADER_WITHIN = 50  # rows with content
+COMPARED_ROWS = 100
+MAX_FOOTER = 20
+MAX_GAPS = 200  # each is a number in skiprows
+
+TOTAL = re.compile(
+    r"(grand |sub)?(totals?|totale|totaal|totalt|sum|summe|gesamt|gesamtsumme|somme|suma|合計|合计|итого)"
+    r"( général| general)?\s*:?",
+    re.IGNORECASE,
+)
+REMARK = re.compile(r"[#*©(\x1a]|--|(sources?|notes?|quelle|generated|exported|end of)\b", re.I)
+YEAR = re.compile(r"(19|20)\d\d")
+
+
+def filled(row: list[str]) -> list[str]:
+    return [cell for cell in row if cell.strip()]
+
+
+def cell_at(row: list[str], position: int) -> str:
+    return row[position] if position < len(row) else ""
+
+
+class Layout:
+    """Sorts rows, by index, into those above the table, its header, body, gaps and tail."""
+
+    def __init__(self, rows: list[list[str]], whole: bool, report: Report) -> None:
+        self.rows = rows
+        self.report = report
+        used = [index for index, row in enumerate(rows) if "".join(row).strip()]
+        if not used:
+            raise UnreadableError("it holds only empty rows")
+        start = self.find_start(used[: HEADER_WITHIN + COMPARED_ROWS])
+        self.leave_out("above the table", used[:start])
+        self.first, *below = used[start:]
+        self.width = len(filled(rows[self.first]))
+        self.has_header = self.is_header(below[:COMPARED_ROWS])
+        self.body = below if self.has_header else used[start:]
+        self.skipped = list(range(self.first))
+        if whole:
+            self.drop_footer()
+        self.drop_interruptions()
+        end = self.body[-1] if self.body else self.first
+        self.tail = list(range(end + 1, len(rows))) if whole else []
+        self.gaps = sorted(set(range(self.first + 1, end)).difference(self.body))
+        self.keep_many_gaps()
+
+    def leave_out(self, where: str, indexes: list[int]) -> None:
+        if indexes:
+            rows = [f"row {i + 1} {quote(' '.join(filled(self.rows[i])))}" for i in indexes]
+            self.report.notes.append(f"Left out, {where}: {listing(rows)}.")
+
+    def find_start(self, used: list[int]) -> int:
+        rows = [self.rows[index] for index in used]
+        counts = [len(filled(row)) for row in rows]
+        usual = sorted(counts)[len(counts) * 3 // 4]
+        wide = [
+            place
+            for place, count in enumerate(counts[:HEADER_WITHIN])
+            if 2 * count > usual and not is_comment(rows[place], rows[-1])
+        ]
+        start = wide[0] if wide else 0
+        # A fuller row of names, with values below it, outranks what only looked wide enough.
+        for place in wide[1:]:
+            names = not any(is_value(cell) or is_null(cell) for cell in filled(rows[place]))
+            if names and counts[place] > max(counts[:place]):
+                longer = len(rows[place]) > max(map(len, rows[:place])) and counts[place] == usual
+                if longer or self.typed(used[place + 1 :]):
+                    start = place
+        if usual == 1 and len(used) > 2 and used[1] > used[0] + 1 and used[2] == used[1] + 1:
+            return int(counts[0] == 1 and not is_value(filled(rows[1])[0]))
+        # A sparse first row is still the header if nothing like one follows.
+        if start and counts[0] > 1 and any(map(is_value, rows[start])) and not has_years(rows[start]):
+            return next(place for place in range(start + 1) if counts[place] > 1)
+        return start
+
+    def typed(self, indexes: list[int]) -> list[int]:
+        """The positions at which these rows hold mostly numbers, dates or booleans."""
+        rows = [self.rows[index] for index in indexes[:COMPARED_ROWS]]
+        positions = []
+        for position in range(min(max(map(len, rows), default=0), 200)):
+            cells = [cell_at(row, position) for row in rows]
+            cells = [cell for cell in cells if not is_null(cell)]
+            if 2 * sum(map(is_value, cells)) > len(cells):
+                positions.append(position)
+        return positions
+
+    def is_header(self, below: list[int]) -> bool:
+        row = self.rows[self.first]
+        heads = [cell_at(row, position) for position in self.typed(below)]
+        heads = [head for head in heads if not is_null(head)]
+        values = [head for head in heads if is_value(head)]
+        where = f"row {self.first + 1}"
+        if not values:
+            if not heads and below:
+                self.report.doubts.append(
+                    f"{where} is taken as the header, but is text like the rows below it."
+                )
+            return True
+        if len(values) < len(heads) or (has_years(row) and not has_years(self.rows[below[0]])):
+            self.report.doubts.append(
+                f"{where} is taken as the header, though it holds {quote_all(values)}."
+            )
+            return True
+        self.report.doubts.append(
+            f"{where} holds values such as {quote(values[0])}, so it is taken as data,"
+            " and the columns' names are made up."
+        )
+        return False
+
+    def drop_footer(self) -> None:
+        typed = self.typed(self.body)
+        footer: list[int] = []
+        while len(self.body) > 1 and len(footer) < MAX_FOOTER and self.ends_in_footer(typed):
+            footer.insert(0, self.body.pop())
+        self.leave_out("below the table", footer)
+        totals = [i for i in self.body if TOTAL.fullmatch(self.rows[i][0].strip())]
+        if totals:
+            rows = listing([str(index + 1) for index in totals])
+            self.report.doubts.append(f"rows that may be totals are kept as data: {rows}.")
+
+    def ends_in_footer(self, typed: list[int]) -> bool:
+        row = self.rows[self.body[-1]]
+        cells = filled(row)
+        label, position = cells[0].strip(), row.index(cells[0])
+        if TOTAL.fullmatch(label) and all(is_value(c) or is_null(c) for c in cells[1:]):
+            return all(cell_at(self.rows[i], position) != cells[0] for i in self.body[:-1])
+        if self.width == 1 or len(cells) > 2 or len(cells) >= self.width or is_value(label):
+            return False
+        if REMARK.match(label) and not REMARK.match(cell_at(self.rows[self.body[0]], position)):
+            return True
+        if position in typed and not is_null(label):
+            return True
+        recent = self.body[-MAX_FOOTER:]
+        for before, index in zip(recent[-2::-1], recent[::-1], strict=False):
+            if len(filled(self.rows[index])) > len(cells):
+                break
+            if index > before + 1 and recent[0] + 1 == recent[1]:
+                return True  # an empty row sets it apart
+        return len(row) == 1 and " " in label and len(self.rows[self.body[-2]]) != 2
+
+    def drop_interruptions(self) -> None:
+        header = self.rows[self.first] if self.has_header and self.width > 1 else None
+        dropped = [
+            index
+            for index in self.body
+            if self.rows[index] == header
+            or (self.width > 1 and len(self.rows[index]) == 1 and self.rows[index][0][0] == "#")
+        ]
+        if 0 < len(dropped) <= MAX_GAPS:
+            self.leave_out("as comments or repeats of the header", dropped)
+            self.body = sorted(set(self.body).difference(dropped))
+
+    def keep_many_gaps(self) -> None:
+        empty = [i for i in self.gaps if len(self.rows[i]) > 1 and not filled(self.rows[i])]
+        if len(empty) > MAX_GAPS:
+            self.body = sorted(self.body + empty)
+            self.gaps = sorted(set(self.gaps).difference(empty))
+            self.report.notes.append(
+                f'{len(empty)} empty rows are counted: df.dropna(how="all") removes them.'
+            )
+        elif empty:
+            self.report.notes.append(f"Empty rows left out: {listing([str(i + 1) for i in empty])}.")
+
+
+def is_comment(row: list[str], last: list[str]) -> bool:
+    return row[0].startswith("# ") and len(row) != len(last)
+
+
+def has_years(row: list[str]) -> bool:
+    """Whether a row's values are a run of years, as in the header of a wide table."""
+    values = [cell.strip() for cell in row if is_value(cell)]
+    if len(values) < 2 or not all(map(YEAR.fullmatch, values)):
+        return False
+    return len(set(values)) == len(values) and values in (sorted(values), sorted(values)[::-1])
