@@ -25,10 +25,6 @@ const (
 // Long output keeps its head and tail, the hint is kept whole, and images are
 // named, never encoded. Artifacts that were saved from the result are listed.
 func FormatResult(result *cellar.Result, saved ...Artifact) string {
-	return formatResult(result, saved, maxResultText)
-}
-
-func formatResult(result *cellar.Result, saved []Artifact, limit int) string {
 	ending := joinLines(describeStatus(result), labelled("Hint: ", clipped(result.Hint, maxHintText)))
 	sections := []string{
 		result.Stdout,
@@ -40,7 +36,7 @@ func formatResult(result *cellar.Result, saved []Artifact, limit int) string {
 	for i, section := range sections {
 		sections[i] = strings.TrimRight(withoutDataURLs(strings.ToValidUTF8(section, "\ufffd")), "\n")
 	}
-	share(sections, limit-len(ending)-len(sections))
+	share(sections, maxResultText-len(ending)-len(sections))
 	text := joinLines(append(sections, ending)...)
 	if strings.TrimSpace(text) == "" {
 		return "(no output)"

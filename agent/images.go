@@ -1,0 +1,52 @@
+package agent
+
+import (
+	"bytes"
+	"image"
+	_ "image/jpeg" // with PNG, the forms that every provider takes
+	_ "image/png"
+	"slices"
+)
+
+// These stay within the limits of every provider.
+const (
+	maxImageSize       = 3 << 20
+	maxImageSide       = 4096
+	maxImagesInResult  = 4
+	maxImagesInHistory = 20
+	maxHistoryImages   = 12 << 20
+)
+
+// imagePart returns a part for data if it is a sound image. One that a provider
+// refuses would stay in the history, and fail every later turn.
+func imagePart(name string, data []byte) []Part {
+	size, format, err := image.DecodeConfig(bytes.NewReader(data))
+	if err != nil || format != "png" && format != "jpeg" || len(data) > maxImageSize || max(size.Width, size.Height) > maxImageSide {
+		return nil
+	}
+	if _, _, err := image.Decode(bytes.NewReader(data)); err != nil {
+		return nil
+	}
+	return []Part{{Image: &File{Name: name, MIMEType: "image/" + format, Data: data}}}
+}
+
+// forgetOldImages leaves only the latest images once there are too many. It
+// drops many at once, since each change to the history costs the provider's cache.
+func (c *Conversation) forgetOldImages() {
+	var images []*Part
+	size := 0
+	for _, message := range c.History {
+		for i, part := range message.Parts {
+			if part.Image != nil && part.Native == nil {
+				images = append(images, &message.Parts[i])
+				size += len(part.Image.Data)
+			}
+		}
+	}
+	if len(images) <= maxImagesInHistory && size <= maxHistoryImages {
+		return
+	}
+	for part := range slices.Values(images[:max(0, len(images)-maxImagesInResult)]) {
+		*part = Part{Text: "[An image is no longer shown here" + labelled(": ", part.Image.Name) + ".]"}
+	}
+}

@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cellar/cellar/internal/bytesize"
+)
+
+const (
+	defaultMemoryLimit = 256 << 20
+	entryCost          = 256 // so that empty artifacts are not free
+)
+
+// MemoryStore is an [ArtifactStore] in memory. The zero value works.
+type MemoryStore struct {
+	// Limit is in bytes, for all conversations: 256 MiB. Beyond it, the oldest versions are dropped.
+	Limit int64
+
+	mu       sync.Mutex
+	versions map[string]map[string][]storedVersion // by key and name, oldest first
+	order    [][2]string                           // the key and name of each version, oldest first
+	size     int64
+}
+
+type storedVersion struct {
+	Artifact
+	content []byte
+}
+
+// Save implements [ArtifactStore].
+func (s *MemoryStore) Save(_ context.Context, key, name string, content io.Reader) (Artifact, error) {
+	if err := checkArtifactName(name); err != nil {
+		return Artifact{}, err
+	}
+	limit := cmp.Or(s.Limit, defaultMemoryLimit)
+	data, err := io.ReadAll(io.LimitReader(content, limit))
+	if err != nil {
+		return Artifact{}, err
+	}
+	cost := int64(len(data)) + entryCost
+	if cost > limit {
+		return Artifact{}, fmt.Errorf("it is over the memory store's limit of %s: raise that, or use a directory store", bytesize.Format(limit))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.versions == nil {
+		s.versions = map[string]map[string][]storedVersion{}
+	}
+	if s.versions[key] == nil {
+		s.versions[key] = map[string][]storedVersion{}
+	}
+	earlier, version := s.versions[key][name], 1
+	if len(earlier) > 0 {
+		version += earlier[len(earlier)-1].Version
+	}
+	artifact := newArtifact(name, version, int64(len(data)))
+	s.versions[key][name] = append(earlier, storedVersion{artifact, data})
+	s.order = append(s.order, [2]string{key, name})
+	for s.size += cost; s.size > limit; {
+		s.dropOldest()
+	}
+	return artifact, nil
+}
+
+func (s *MemoryStore) dropOldest() {
+	key, name := s.order[0][0], s.order[0][1]
+	s.order = s.order[1:]
+	byName := s.versions[key]
+	s.size -= byName[name][0].Size + entryCost
+	if byName[name] = slices.Delete(byName[name], 0, 1); len(byName[name]) == 0 {
+		delete(byName, name)
+	}
+	if len(byName) == 0 {
+		delete(s.versions, key)
+	}
+}
+
+// Open implements [ArtifactStore].
+func (s *MemoryStore) Open(_ context.Context, key, name string, version int) (io.ReadCloser, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stored := range slices.Backward(s.versions[key][name]) {
+		if version == 0 || version == stored.Version {
+			return io.NopCloser(bytes.NewReader(stored.content)), nil
+		}
+	}
+	return nil, errNoArtifact(name, version)
+}
+
+// List implements [ArtifactStore].
+func (s *MemoryStore) List(_ context.Context, key string) ([]Artifact, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var artifacts []Artifact
+	for _, name := range slices.Sorted(maps.Keys(s.versions[key])) {
+		versions := s.versions[key][name]
+		artifacts = append(artifacts, versions[len(versions)-1].Artifact)
+	}
+	return artifacts, nil
+}
