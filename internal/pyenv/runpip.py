@@ -19,13 +19,22 @@ MAY_START_PROGRAMS = (
     "pip._vendor.packaging",
     "pip._internal.network.auth",
 )
-STARTS_PROGRAM = {"subprocess.Popen", "os.exec", "os.posix_spawn", "os.spawn", "os.system"}
+STARTS_PROGRAM = {
+    "subprocess.Popen",
+    "os.exec",
+    "os.posix_spawn",
+    "os.spawn",
+    "os.system",
+}
 
 
 def refuse_builds(event: str, _arguments: tuple[object, ...]) -> None:
     # Despite --only-binary, pip builds a source archive that a wheel requires by URL.
     if event in STARTS_PROGRAM:
-        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+        callers = (
+            frame.f_globals.get("__name__", "")
+            for frame, _ in traceback.walk_stack(sys._getframe())
+        )
         if not any(caller.startswith(MAY_START_PROGRAMS) for caller in callers):
             raise PermissionError("Cellar builds nothing from source")
 
@@ -49,10 +58,10 @@ def with_netrc_credentials(url: str) -> str:
 
 def print_settings() -> None:
     # "pip config" shows neither the default nor which of several sources wins.
-    command = importlib.import_module("pip._internal.commands").create_command("install")
+    commands = importlib.import_module("pip._internal.commands")
     try:
-        options, _ = command.parse_args([])
-    except Exception as error:
+        options, _ = commands.create_command("install").parse_args([])
+    except importlib.import_module("pip._internal.exceptions").PipError as error:
         sys.exit(str(error))
     urls = [] if options.no_index else [options.index_url, *options.extra_index_urls]
     settings = {
