@@ -39,7 +39,7 @@ func Describe(ctx context.Context, sandbox *cellar.Sandbox, path string) (*Profi
 	if err != nil {
 		return nil, err
 	}
-	if len(entries) != 1 || entries[0].Type != cellar.TypeFile || !names(path, entries[0]) {
+	if len(entries) != 1 || entries[0].Type != cellar.TypeFile || !isEntryOf(path, entries[0]) {
 		return nil, unreadable(path, "it is not a regular file")
 	}
 	path = entries[0].Path
@@ -71,9 +71,9 @@ func Describe(ctx context.Context, sandbox *cellar.Sandbox, path string) (*Profi
 	return nil, fmt.Errorf("the profiler failed on %q (%s): %s", path, result.Status, line(stderr[strings.LastIndexByte(stderr, '\n')+1:]))
 }
 
-// names tells a file's own entry from the only entry of a folder.
-func names(name string, entry cellar.FileInfo) bool {
-	return strings.HasSuffix("/"+path.Clean(name), "/"+strings.TrimPrefix(entry.Path, "/"))
+// isEntryOf tells a file's own entry from the only entry of a folder.
+func isEntryOf(name string, entry cellar.FileInfo) bool {
+	return entry.Path == strings.TrimPrefix(path.Clean(name), "/workspace/")
 }
 
 func unreadable(path, why string) error {

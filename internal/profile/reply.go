@@ -6,9 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
-
-	"github.com/cellar/cellar/internal/terminal"
 )
 
 const (
@@ -106,12 +105,18 @@ func (c *Column) vet() error {
 	return nil
 }
 
-// line bounds a message from the sandbox, and keeps it on one line.
+// line bounds a message from the sandbox, keeps it on one line, and shows what would be invisible.
 func line(text string) string {
-	return terminal.Line(lineSeparators.Replace(shorten(text, maxNoteSize)))
+	var out strings.Builder
+	for _, r := range shorten(text, maxNoteSize) {
+		if strconv.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
 }
-
-var lineSeparators = strings.NewReplacer("\u2028", `\u2028`, "\u2029", `\u2029`)
 
 func shorten(text string, characters int) string {
 	for i := range text {

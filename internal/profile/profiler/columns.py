@@ -15,7 +15,7 @@ CONVERTIBLE = re.compile(r"[-+.,'\u2019\s\deE]+|\s*[-+]?(inf|infinity|true|false
 class Field:
     """A column's distinct cells, and the ways in which they could be read."""
 
-    def __init__(self, name: str, cells: list[str]) -> None:
+    def __init__(self, name: str, cells: list[str], notations: list[Notation]) -> None:
         self.name = name
         self.counts = Counter(cells)
         self.blanks = [cell for cell in self.counts if is_null(cell)]
@@ -25,7 +25,7 @@ class Field:
         self.shapes = shapes(self.spelled)
         self.code = is_code(self.shapes, bool(self.blanks))
         numeric = self.values and not self.code and PLAIN.reads(self.native)
-        self.notations = [n for n in NOTATIONS if numeric and n.reads(self.shapes)]
+        self.notations = [n for n in notations if numeric and n.reads(self.shapes)]
         self.formats = dates.formats(self.values)
 
 
@@ -36,9 +36,7 @@ class Typist:
         self.report = report
         self.notation = self.choose_notation(fields, decimal)
         self.orders = {field.formats[0][:2] for field in fields if len(field.formats) == 1}
-        self.blanks = {
-            cell for field in fields if field.notations or field.formats for cell in field.blanks
-        }
+        self.blanks = {cell for field in fields if field.notations or field.formats for cell in field.blanks}
         self.dtype: dict[str, str] = {}
         self.na_values: dict[str, list[str]] = {}
         self.date_format: dict[str, str] = {}
@@ -93,7 +91,9 @@ class Typist:
             if not nulls and all(number.lstrip("-+").isdigit() for number in numbers):
                 return Column(name, "integer", 0, map(int, numbers))
             return Column(name, "float", nulls, map(float, numbers))
-        if values and BOOLEANS.issuperset(values):
+        # pandas's Python parser fails on booleans with nulls.
+        in_python = self.report.format == "xlsx" or not self.notation.thousands.isascii()
+        if values and BOOLEANS.issuperset(values) and not (in_python and field.blanks):
             if field.blanks:
                 self.dtype[name] = "boolean"
             truths = (cell.lower() == "true" for cell in values)
@@ -170,6 +170,6 @@ class Typist:
         elif all(map(dates.is_date, values)):
             self.remark(field, "Dates stay text in {}: no one format, zone or range fits them all.")
         elif all(map(is_number, values)):
-            self.remark(field, "Numbers stay text in {}: the file writes them in several ways.")
+            self.remark(field, "Numbers stay text in {}: no one decimal and thousands mark reads them.")
         elif all(map(AMOUNT.fullmatch, values)):
             self.remark(field, "Numbers stay text in {}: remove their symbols to convert them.")

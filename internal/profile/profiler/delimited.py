@@ -19,6 +19,8 @@ def read(path: str) -> Report:
     if dialect.sep == "\t":
         report.format = "tsv"
     rows = split(sample, dialect)
+    if stray := dialect.stray_quote(sample.text):
+        report.doubts.append(f"row {stray} has a stray quote, which may have joined fields or rows.")
     if DECLARED.match(sample.text):
         rows[0] = []
 
@@ -29,21 +31,27 @@ def read(path: str) -> Report:
     layout = Layout(rows, sample.whole, report)
     table.describe(layout, report, decimal="," if dialect.sep == ";" else ".")
 
-    # pandas passes over blank lines by itself.
-    skipped = layout.skipped + [index for index in layout.gaps if rows[index]]
-    tail = [index for index in layout.tail if rows[index]]
-    if not (dialect.sep + str(arguments.get("thousands", ""))).isascii():
-        arguments["engine"] = "python"  # whose nrows would count skipped rows
-        skipped += tail
-    else:
-        if tail:
+    if (dialect.sep + str(arguments.get("thousands", ""))).isascii():
+        # This engine passes over blank lines by itself.
+        table.skip(layout.skipped + [index for index in layout.gaps if rows[index]], report)
+        if any(rows[index] for index in layout.tail):
             arguments["nrows"] = len(layout.body)
-        if "\r" in sample.text and "\r\n" not in sample.text and len(rows) > sample.text.count("\n") + 1:
+        if ends_lines_with_cr(sample.text, rows):
             arguments["lineterminator"] = "\r"
-    table.skip(skipped, report)
+    else:
+        arguments["engine"] = "python"  # whose nrows would count skipped rows
+        table.skip(layout.skipped + layout.gaps + layout.tail, report)
+    if not sample.whole:
+        report.notes.append("Only the first 4 MiB were read: the rest may hold a footer or odd rows.")
     read_rows = len(layout.body)
     report.count(read_rows, None if sample.whole else round(read_rows / sample.share))
     return report
+
+
+def ends_lines_with_cr(text: str, rows: list[list[str]]) -> bool:
+    if "\r" not in text or text.count("\r\n") >= len(rows):
+        return False
+    return text.count("\n") == sum(cell.count("\n") for row in rows for cell in row)
 
 
 def split(sample: Sample, dialect: Dialect) -> list[list[str]]:

@@ -38,13 +38,15 @@ class Dialect(NamedTuple):
         rows = (row for row in self.rows(text[:SNIFFED_CHARACTERS]) if "".join(row).strip())
         return list(islice(rows, SNIFFED_ROWS))
 
-    def is_strict(self, text: str) -> bool:
+    def stray_quote(self, text: str) -> int | None:
+        """The number of the first row in which text follows a closing quote."""
+        sound = 0
         try:
             for _ in self.rows(text, strict=True):
-                pass
+                sound += 1
         except csv.Error as error:
-            return "end of data" in str(error)  # as a sample may well end
-        return True
+            return None if "end of data" in str(error) else sound + 1  # a sample may end in quotes
+        return None
 
     def arguments(self) -> dict[str, object]:
         given = zip(self._fields, self, Dialect(), strict=True)
@@ -76,11 +78,11 @@ def with_quoting(sep: str, text: str) -> Dialect:
         len(re.findall(rf"(?:^|{mark}) ?{q}[^{q}\r\n]{{0,999}}{q}(?={mark}|\r|$)", start, re.M))
         for q in "'\""
     )
-    if singles > doubles and dialect._replace(quotechar="'").is_strict(text):
+    if singles > doubles and not dialect._replace(quotechar="'").stray_quote(text):
         dialect = dialect._replace(quotechar="'")
-    if "\\" + dialect.quotechar in text and not dialect.is_strict(text):
+    if "\\" + dialect.quotechar in text and dialect.stray_quote(text):
         escaped = dialect._replace(escapechar="\\")
-        return escaped if escaped.is_strict(text) else dialect
+        return dialect if escaped.stray_quote(text) else escaped
     return dialect
 
 

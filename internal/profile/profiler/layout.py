@@ -3,6 +3,7 @@
 import re
 
 from .cells import is_null, is_value
+from .dates import is_date
 from .report import Report, UnreadableError, listing, quote, quote_all
 
 HEADER_WITHIN = 50  # rows with content
@@ -15,7 +16,8 @@ TOTAL = re.compile(
     r"( général| general)?\s*:?",
     re.IGNORECASE,
 )
-REMARK = re.compile(r"[#*©(\x1a]|--|(sources?|notes?|quelle|generated|exported|end of)\b", re.I)
+UNIT = re.compile(r"[(\[].{1,20}[)\]]|[-$€£¥%]|[°µ]?[A-Za-z]{1,4}[²³23]?(/[A-Za-z]{1,3}[²³23]?)?")
+REMARK = re.compile(r"[#*©(\x1a]|--|```|(sources?|notes?|quelle|generated|exported|end of)\b", re.I)
 YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -42,6 +44,8 @@ class Layout:
         self.width = len(filled(rows[self.first]))
         self.has_header = self.is_header(below[:COMPARED_ROWS])
         self.body = below if self.has_header else used[start:]
+        if self.has_header:
+            self.drop_units()
         self.skipped = list(range(self.first))
         if whole:
             self.drop_footer()
@@ -63,7 +67,7 @@ class Layout:
         wide = [
             place
             for place, count in enumerate(counts[:HEADER_WITHIN])
-            if 2 * count > usual and not is_comment(rows[place], rows[-1])
+            if 2 * count > usual and not is_comment(rows[place], rows[-1]) and not is_caption(rows[place])
         ]
         start = wide[0] if wide else 0
         # A fuller row of names, with values below it, outranks what only looked wide enough.
@@ -77,7 +81,7 @@ class Layout:
             return int(counts[0] == 1 and not is_value(filled(rows[1])[0]))
         # A sparse first row is still the header if nothing like one follows.
         if start and counts[0] > 1 and any(map(is_value, rows[start])) and not has_years(rows[start]):
-            return next(place for place in range(start + 1) if counts[place] > 1)
+            return 0 if len(rows[0]) == len(rows[start]) and not is_caption(rows[0]) else start
         return start
 
     def typed(self, indexes: list[int]) -> list[int]:
@@ -93,9 +97,9 @@ class Layout:
 
     def is_header(self, below: list[int]) -> bool:
         row = self.rows[self.first]
-        heads = [cell_at(row, position) for position in self.typed(below)]
-        heads = [head for head in heads if not is_null(head)]
-        values = [head for head in heads if is_value(head)]
+        heads = {position: cell_at(row, position).strip() for position in self.typed(below)}
+        heads = {position: head for position, head in heads.items() if not is_null(head)}
+        values = [head for head in heads.values() if is_value(head)]
         where = f"row {self.first + 1}"
         if not values:
             if not heads and below:
@@ -103,16 +107,39 @@ class Layout:
                     f"{where} is taken as the header, but is text like the rows below it."
                 )
             return True
-        if len(values) < len(heads) or (has_years(row) and not has_years(self.rows[below[0]])):
-            self.report.doubts.append(
-                f"{where} is taken as the header, though it holds {quote_all(values)}."
-            )
+        if (len(values) > 1 and has_years(row) and not has_years(self.rows[below[0]])) or any(
+            stands_out(head, [cell_at(self.rows[index], position).strip() for index in below])
+            for position, head in heads.items()
+        ):
+            self.report.doubts.append(f"{where} is taken as the header, though it holds {quote_all(values)}.")
             return True
         self.report.doubts.append(
             f"{where} holds values such as {quote(values[0])}, so it is taken as data,"
             " and the columns' names are made up."
         )
         return False
+
+    def drop_units(self) -> None:
+        """Leaves out a second header row: one with a label above every column of values."""
+        typed = self.typed(self.body[1:])
+        if not typed or len(self.body) < 3:
+            return
+        row = self.rows[self.body[0]]
+        labels = [c for c in (cell_at(row, position) for position in typed) if not is_null(c)]
+        if not labels or any(map(is_value, labels)):
+            return
+        if all(UNIT.fullmatch(cell.strip()) for cell in filled(row)) and not any(
+            cell_at(self.rows[index], position) in labels
+            for index in self.body[1:COMPARED_ROWS]
+            for position in typed
+        ):
+            verdict = "give units, so it is left out"
+            number = self.body.pop(0) + 1
+        elif len(labels) == len(typed):
+            verdict, number = "be a second header, but is kept as data", self.body[0] + 1
+        else:
+            return
+        self.report.doubts.append(f"row {number} ({quote_all(filled(row))}) may {verdict}.")
 
     def drop_footer(self) -> None:
         typed = self.typed(self.body)
@@ -131,19 +158,22 @@ class Layout:
         label, position = cells[0].strip(), row.index(cells[0])
         if TOTAL.fullmatch(label) and all(is_value(c) or is_null(c) for c in cells[1:]):
             return all(cell_at(self.rows[i], position) != cells[0] for i in self.body[:-1])
-        if self.width == 1 or len(cells) > 2 or len(cells) >= self.width or is_value(label):
+        if self.width == 1 or is_null(label) or is_value(label):
+            return False
+        margin = self.rows[self.first].index(filled(self.rows[self.first])[0])
+        if position > margin or not (len(cells) == 1 or is_caption(row)):
             return False
         if REMARK.match(label) and not REMARK.match(cell_at(self.rows[self.body[0]], position)):
             return True
-        if position in typed and not is_null(label):
+        if position in typed or (len(row) == 1 and " " in label):
             return True
         recent = self.body[-MAX_FOOTER:]
         for before, index in zip(recent[-2::-1], recent[::-1], strict=False):
-            if len(filled(self.rows[index])) > len(cells):
+            if len(filled(self.rows[index])) > 1 and not is_caption(self.rows[index]):
                 break
-            if index > before + 1 and recent[0] + 1 == recent[1]:
-                return True  # an empty row sets it apart
-        return len(row) == 1 and " " in label and len(self.rows[self.body[-2]]) != 2
+            if index > before + 1:  # an empty row sets it apart, unless they all have one
+                return recent[0] + 1 == recent[1]
+        return False
 
     def drop_interruptions(self) -> None:
         header = self.rows[self.first] if self.has_header and self.width > 1 else None
@@ -173,9 +203,23 @@ def is_comment(row: list[str], last: list[str]) -> bool:
     return row[0].startswith("# ") and len(row) != len(last)
 
 
+def is_caption(row: list[str]) -> bool:
+    """Whether a row is a label and its value, such as "Date:" and a date."""
+    return [cell.rstrip().endswith(":") for cell in filled(row)] == [True, False]
+
+
 def has_years(row: list[str]) -> bool:
     """Whether a row's values are a run of years, as in the header of a wide table."""
     values = [cell.strip() for cell in row if is_value(cell)]
-    if len(values) < 2 or not all(map(YEAR.fullmatch, values)):
+    if not values or not all(map(YEAR.fullmatch, values)):
         return False
     return len(set(values)) == len(values) and values in (sorted(values), sorted(values)[::-1])
+
+
+def stands_out(head: str, cells: list[str]) -> bool:
+    """Whether the first cell of a column of values is of another kind than all the rest."""
+    if not is_value(head):
+        return all(is_value(cell) or is_null(cell) for cell in cells)
+    if YEAR.fullmatch(head):
+        return not any(len(cell) == 4 and cell.isdigit() for cell in cells)
+    return is_date(head) and not any(is_date(cell.strip()) for cell in cells)

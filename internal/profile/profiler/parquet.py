@@ -17,7 +17,7 @@ KINDS = {
 
 
 def read(path: str) -> Report:
-    arrow, parquet = import_module("pyarrow"), import_module("pyarrow.parquet")
+    arrow, compute, parquet = (import_module(f"pyarrow{m}") for m in ("", ".compute", ".parquet"))
     try:
         file = parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
         schema, total = file.schema_arrow, file.metadata.num_rows
@@ -40,9 +40,10 @@ def read(path: str) -> Report:
         if arrow.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         kind = kind_of(arrow.types, values.type)
-        present = values.filter(import_module("pyarrow.compute").invert(values.is_null(nan_is_null=True)))
+        present = values.filter(compute.invert(values.is_null(nan_is_null=True)))
         nulls = len(values) - len(present)
-        nullable = dtypes.get(name, "").startswith(("Int", "UInt")) or "[pyarrow]" in dtypes.get(name, "")
+        dtype = dtypes.get(name, "")
+        nullable = dtype.startswith(("Int", "UInt")) or dtype.endswith("[pyarrow]")
         if kind == "integer" and nulls and not nullable:
             kind = "float"
         if kind == "other":

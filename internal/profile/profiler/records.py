@@ -1,6 +1,7 @@
 """JSON and JSON Lines, with the standard library alone."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -91,6 +92,9 @@ def read_document(document: Any, sample: Sample, report: Report) -> Report:
         describe_columns(tables[path], report)
         report.count(len(tables[path]))
         return report
+    if is_split(document):
+        rows = [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+        return describe(rows, sample, report, {"orient": "split"})
     columns = list(document.values())
     if columns and all(isinstance(c, list) and len(c) == len(columns[0]) for c in columns):
         rows = [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -99,9 +103,22 @@ def read_document(document: Any, sample: Sample, report: Report) -> Report:
         if all(key.isdigit() for key in columns[0]):  # as DataFrame.to_json writes by default
             rows = [{name: c[key] for name, c in document.items()} for key in columns[0]]
             return describe(rows, sample, report, {})
+        report.doubts.append("the object's keys are taken as the rows' index, not as columns.")
         return describe(columns, sample, report, {"orient": "index"})
     report.notes.append(f"It is a JSON object with no list of records. Keys: {quote_all(document)}.")
     return report
+
+
+def is_split(document: dict[str, Any]) -> bool:
+    names, rows = document.get("columns"), document.get("data")
+    if not (isinstance(names, list) and isinstance(rows, list)):
+        return False
+    return (
+        document.keys() <= {"columns", "index", "data"}
+        and all(isinstance(name, str) for name in names)
+        and len(set(names)) == len(names)
+        and all(isinstance(row, list) and len(row) == len(names) for row in rows)
+    )
 
 
 def find_tables(node: dict[str, Any], path: list[str]) -> list[tuple[tuple[str, ...], list[Any]]]:
@@ -122,12 +139,11 @@ def describe(records: list[Any], sample: Sample, report: Report, how: dict[str, 
     report.reader = "read_json"
     # Left to itself, pandas turns "007" into 7, and numbers into dates by their column's name.
     report.arguments = {**how, "dtype": False, "convert_dates": False, "precise_float": True}
-    if "orient" in how:
-        report.arguments["convert_axes"] = False
-        report.doubts.append("the object's keys are taken as the rows' index, not as columns.")
     if sample.encoding != "utf-8":
         report.arguments["encoding"] = sample.encoding
     describe_columns(records, report)
+    if "orient" in how or any(column.name[:1].isdigit() for column in report.columns):
+        report.arguments["convert_axes"] = False
     report.count(len(records), None if sample.whole else round(len(records) / sample.share))
     return report
 
@@ -137,7 +153,7 @@ def describe_columns(records: list[dict[str, Any]], report: Report) -> None:
     for record in records:
         for name, value in record.items():
             values = found.setdefault(name, [])
-            if value is not None and value == value:
+            if value is not None and not (isinstance(value, float) and math.isnan(value)):
                 values.append(value)
     dated, nested = [], []
     for name, values in found.items():
@@ -149,6 +165,9 @@ def describe_columns(records: list[dict[str, Any]], report: Report) -> None:
         if kind == "text" and len(report.columns) < MAX_COLUMNS and all(map(dates.is_date, values)):
             dated.append(name)
         report.columns.append(Column(name, kind, nulls, values))
+    if any(type(v) is int and abs(v) >> 63 for values in found.values() for v in values):
+        report.reader = ""
+        report.notes.append("It holds integers too large for pandas: load it with the json module.")
     if dated:
         report.notes.append(f"Dates stay text in {quote_all(dated)}: use pd.to_datetime.")
     if nested:

@@ -3,6 +3,7 @@
 from .cells import Native
 from .columns import Field, Typist
 from .layout import Layout
+from .numerals import NOTATIONS
 from .report import Report, UnreadableError, listing, quote_all
 
 MAX_CELLS = 8_000_000  # once short rows are filled up
@@ -15,28 +16,29 @@ def describe(layout: Layout, report: Report, decimal: str) -> None:
     if width * len(body) > MAX_CELLS:
         raise UnreadableError(f"a few rows have up to {width} fields, so it is not a table")
     note_uneven_rows(layout, report)
-    heads, *padded = (row if len(row) == width else (row + [""] * width)[:width] for row in [header, *body])
+    heads, *padded = (row + [""] * (width - len(row)) for row in [header, *body])
     cells = [[row[position] for row in padded] for position in range(width)]
     kept = [p for p in range(width) if heads[p].strip() or any(map(str.strip, cells[p]))]
-    names = unique_names([heads[position] for position in kept])
+    # Columns that are left out are named too: pandas muddles positions otherwise.
+    names = unique_names(heads)
 
-    arguments = report.arguments
     if len(kept) < width:
-        arguments["usecols"] = kept
+        report.arguments["usecols"] = kept
         dropped = [str(position + 1) for position in sorted(set(range(width)).difference(kept))]
         report.notes.append(f"Empty columns with no name left out: {listing(dropped)}.")
-    renamed = [(heads[p], name) for p, name in zip(kept, names, strict=True) if heads[p] != name]
+    renamed = [names[position] for position in kept if heads[position] != names[position]]
     if header and renamed:
-        report.notes.append(
-            f"Blank, repeated or padded headers became {quote_all(name for _, name in renamed)}."
-        )
+        report.notes.append(f"Blank, repeated or padded headers became {quote_all(renamed)}.")
     if len(header) < width:
-        arguments.update(header=None, names=names)
+        report.arguments.update(header=None, names=names)
         if header:
             layout.skipped.append(layout.first)
     elif renamed or any(isinstance(head, Native) for head in heads):
-        arguments.update(header=0, names=names)
-    Typist([Field(n, cells[p]) for p, n in zip(kept, names, strict=True)], decimal, report)
+        report.arguments.update(header=0, names=names)
+    # Only pandas's Python parser takes a mark beyond ASCII, and it misreads uneven rows.
+    even = all(len(row) == width for row in [header or body[0], *body])
+    notations = [notation for notation in NOTATIONS if even or notation.thousands.isascii()]
+    Typist([Field(names[p], cells[p], notations) for p in kept], decimal, report)
 
 
 def note_uneven_rows(layout: Layout, report: Report) -> None:
