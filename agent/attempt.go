@@ -39,9 +39,9 @@ func (r *run) attempt(ctx context.Context, code Code) (outcome, error) {
 		return outcome{}, err
 	}
 	r.emit(Event{Kind: EventResult, Result: result})
-	saved, images := r.saveArtifacts(ctx, result)
+	saved := r.saveArtifacts(ctx, result)
 	r.count(result.Status == cellar.StatusOK)
-	return outcome{text: FormatResult(result, saved...), images: images, failed: result.Status != cellar.StatusOK}, nil
+	return outcome{text: FormatResult(result, saved...), images: r.imagesToShow(ctx, saved), failed: result.Status != cellar.StatusOK}, nil
 }
 
 func (r *run) refuse(why error) outcome {

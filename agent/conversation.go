@@ -27,10 +27,8 @@ type Conversation struct {
 	// Files lists the attached files that have gone into the workspace.
 	Files []FileRecord `json:"files,omitempty"`
 	// Failures counts the failed attempts since the last success or user message.
-	Failures int `json:"failures,omitempty"`
-	// Figures counts the images displayed so far, which are named by number.
-	Figures int       `json:"figures,omitempty"`
-	History []Message `json:"history,omitempty"`
+	Failures int       `json:"failures,omitempty"`
+	History  []Message `json:"history,omitempty"`
 }
 
 // SandboxRecord is a sandbox as it was when it was last described to the model.

@@ -2,10 +2,12 @@ package agent
 
 import (
 	"bytes"
+	"context"
 	"image"
 	_ "image/jpeg" // with PNG, the forms that every provider takes
 	_ "image/png"
-	"slices"
+	"io"
+	"strings"
 )
 
 // These stay within the limits of every provider.
@@ -16,6 +18,24 @@ const (
 	maxImagesInHistory = 20
 	maxHistoryImages   = 12 << 20
 )
+
+// imagesToShow returns parts for the first few images among a result's artifacts.
+func (r *run) imagesToShow(ctx context.Context, saved []Artifact) (images []Part) {
+	if !r.ShowImages {
+		return nil
+	}
+	for _, artifact := range saved {
+		if !strings.HasPrefix(artifact.MIMEType, "image/") || artifact.Size > maxImageSize || len(images) == maxImagesInResult {
+			continue
+		}
+		if content, err := r.Artifacts.Open(ctx, r.conversation.Key, artifact.Name, artifact.Version); err == nil {
+			data, _ := io.ReadAll(io.LimitReader(content, maxImageSize))
+			_ = content.Close()
+			images = append(images, imagePart(artifact.Name, data)...)
+		}
+	}
+	return images
+}
 
 // imagePart returns a part for data if it is a sound image. One that a provider
 // refuses would stay in the history, and fail every later turn.
@@ -46,7 +66,7 @@ func (c *Conversation) forgetOldImages() {
 	if len(images) <= maxImagesInHistory && size <= maxHistoryImages {
 		return
 	}
-	for part := range slices.Values(images[:max(0, len(images)-maxImagesInResult)]) {
+	for _, part := range images[:max(0, len(images)-maxImagesInResult)] {
 		*part = Part{Text: "[An image is no longer shown here" + labelled(": ", part.Image.Name) + ".]"}
 	}
 }

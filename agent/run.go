@@ -20,7 +20,6 @@ type run struct {
 	loss string
 	// failedThisTurn makes failures in one reply count once: the model has had no chance to mend them.
 	failedThisTurn bool
-	savedBytes     int64
 }
 
 // Run adds a user's message to the conversation, and lets the model run code

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -16,110 +15,117 @@ import (
 
 const (
 	maxArtifactsInResult = 100
-	maxArtifactBytes     = 4 << 30 // in one run
+	maxCharts            = 10_000 // in one conversation; later ones are versions of the last
 	saveTimeout          = 5 * time.Minute
 )
 
-// figureTypes lists the forms of a display that become artifacts, best first.
-var figureTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml", "application/pdf"}
+// chartTypes lists the forms of a display that become artifacts, best first.
+var chartTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml", "application/pdf"}
 
-// saveArtifacts stores a result's images and files. It returns them, and the images that the model should see.
-func (r *run) saveArtifacts(ctx context.Context, result *cellar.Result) (saved []Artifact, images []Part) {
+// SaveArtifacts stores a result's images, as chart-1.png and so on, and its
+// files, which it reads from the sandbox unless the result has their contents.
+// Hidden files are passed over. It saves at most 100 artifacts and the sandbox's
+// disk limit, and returns those that it saved, with an error for the others.
+func SaveArtifacts(ctx context.Context, store ArtifactStore, key string, sandbox *cellar.Sandbox, result *cellar.Result) ([]Artifact, error) {
 	// What interrupted code made is wanted too.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveTimeout)
 	defer cancel()
-	show := func(name string, data []byte) {
-		if r.ShowImages && len(images) < maxImagesInResult {
-			images = append(images, imagePart(name, data)...)
-		}
-	}
-	figures := figuresOf(result)
-	files := slices.DeleteFunc(slices.Clone(result.Files), func(file cellar.File) bool { return isHidden(file.Path) })
-	if extra := len(figures) + len(files) - maxArtifactsInResult; extra > 0 {
-		r.notify("%d images and files were not saved: one result saves at most %d", extra, maxArtifactsInResult)
-		figures = figures[:min(len(figures), maxArtifactsInResult)]
-		files = files[:maxArtifactsInResult-len(figures)]
-	}
-	for _, figure := range figures {
-		if artifact, ok := r.saveFigure(ctx, figure); ok {
+	var saved []Artifact
+	var failures []error
+	note := func(name string, artifact Artifact, err error) {
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%s was not saved: %w", quoteName(name), err))
+		} else {
 			saved = append(saved, artifact)
-			show(artifact.Name, figure.Data)
 		}
+	}
+
+	charts := chartsOf(result)
+	files := slices.DeleteFunc(slices.Clone(result.Files), func(file cellar.File) bool { return isHidden(file.Path) })
+	if extra := len(charts) + len(files) - maxArtifactsInResult; extra > 0 {
+		failures = append(failures, fmt.Errorf("%d images and files were not saved, as one result saves at most %d: put them in an archive",
+			extra+result.DroppedFiles, maxArtifactsInResult))
+		charts = charts[:min(len(charts), maxArtifactsInResult)]
+		files = files[:maxArtifactsInResult-len(charts)]
+	}
+	// Sparse files and hard links cost the guest nothing, and the store their full size.
+	room := cellar.DefaultLimits().Disk
+	if sandbox != nil {
+		room = sandbox.Spec().Limits.Disk
 	}
 	for _, file := range files {
-		var head bytes.Buffer
-		artifact, ok := r.save(ctx, file.Path, file.Size, func() (io.ReadCloser, error) {
-			content, err := r.openResultFile(ctx, file)
-			if err == nil && r.ShowImages && file.Size <= maxImageSize && strings.HasPrefix(file.MIMEType, "image/") {
-				content = teeCloser{io.TeeReader(content, &head), content}
-			}
-			return content, err
-		})
-		if ok {
-			saved = append(saved, artifact)
+		if file.Size > room {
+			note(file.Path, Artifact{}, fmt.Errorf("it is larger than the %s left of the disk limit", bytesize.Format(room)))
+			continue
 		}
-		if len(figures) == 0 { // otherwise the file is most likely one of them again
-			show(file.Path, head.Bytes())
-		}
+		room -= file.Size
+		artifact, err := saveFile(ctx, store, key, sandbox, file)
+		note(file.Path, artifact, err)
 	}
-	return saved, images
+	number := 0
+	for _, chart := range charts {
+		name := nextChartName(ctx, store, key, &number, chart.MIMEType)
+		artifact, err := store.Save(ctx, key, name, bytes.NewReader(chart.Data))
+		note(name, artifact, err)
+	}
+	return saved, errors.Join(failures...)
 }
 
-type teeCloser struct {
-	io.Reader
-	io.Closer
+func saveFile(ctx context.Context, store ArtifactStore, key string, sandbox *cellar.Sandbox, file cellar.File) (Artifact, error) {
+	if file.Content != nil {
+		return store.Save(ctx, key, file.Path, bytes.NewReader(file.Content))
+	}
+	if sandbox == nil {
+		return Artifact{}, errors.New("it is over the limit on the contents of one result")
+	}
+	content, err := sandbox.ReadFile(ctx, file.Path)
+	if err != nil {
+		return Artifact{}, err
+	}
+	defer func() { _ = content.Close() }()
+	return store.Save(ctx, key, file.Path, io.LimitReader(content, file.Size))
 }
 
-func figuresOf(result *cellar.Result) (figures []File) {
+func chartsOf(result *cellar.Result) (charts []File) {
 	for _, display := range result.Displays {
-		for _, mimeType := range figureTypes {
+		for _, mimeType := range chartTypes {
 			data := display.Bytes(mimeType)
 			if mimeType == "image/svg+xml" {
 				data = []byte(display.Text(mimeType))
 			}
 			if len(data) > 0 {
-				figures = append(figures, File{MIMEType: mimeType, Data: data})
+				charts = append(charts, File{MIMEType: mimeType, Data: data})
 				break
 			}
 		}
 	}
-	return figures
+	return charts
 }
 
-func (r *run) openResultFile(ctx context.Context, file cellar.File) (io.ReadCloser, error) {
-	switch {
-	case file.Content != nil:
-		return io.NopCloser(bytes.NewReader(file.Content)), nil
-	case r.sandbox == nil:
-		return nil, errors.New("it is over the limit on the contents of one result")
+// nextChartName advances number to the first name that the store does not have.
+func nextChartName(ctx context.Context, store ArtifactStore, key string, number *int, mimeType string) string {
+	for {
+		*number = min(*number+1, maxCharts)
+		name := fmt.Sprintf("chart-%d%s", *number, extensionFor(mimeType))
+		taken, err := store.Open(ctx, key, name, 0)
+		if err == nil {
+			_ = taken.Close()
+		}
+		if err != nil || *number == maxCharts {
+			return name
+		}
 	}
-	return r.sandbox.ReadFile(ctx, file.Path)
 }
 
-func (r *run) saveFigure(ctx context.Context, figure File) (Artifact, bool) {
-	r.conversation.Figures++
-	name := fmt.Sprintf("figure-%d%s", r.conversation.Figures, extensionFor(figure.MIMEType))
-	return r.save(ctx, name, int64(len(figure.Data)), figure.open)
-}
-
-// save stores one artifact. A failure is told to the user and does not end the run: the code has run.
-func (r *run) save(ctx context.Context, name string, size int64, open func() (io.ReadCloser, error)) (Artifact, bool) {
-	if size > maxArtifactBytes-r.savedBytes {
-		r.notify("%s was not saved: one run saves at most %s", quoteName(name), bytesize.Format(maxArtifactBytes))
-		return Artifact{}, false
-	}
-	var artifact Artifact
-	content, err := open()
-	if err == nil {
-		artifact, err = r.Artifacts.Save(ctx, r.conversation.Key, name, io.LimitReader(content, size))
-		_ = content.Close()
+// saveArtifacts tells the user of a failure, and goes on: the code has run.
+func (r *run) saveArtifacts(ctx context.Context, result *cellar.Result) []Artifact {
+	saved, err := SaveArtifacts(ctx, r.Artifacts, r.conversation.Key, r.sandbox, result)
+	for _, artifact := range saved {
+		r.emit(Event{Kind: EventArtifact, Artifact: &artifact})
 	}
 	if err != nil {
-		r.notify("%s was not saved: %v", quoteName(name), err)
-		return Artifact{}, false
+		r.notify("%s", clipped(err.Error(), maxHintText))
 	}
-	r.savedBytes += size
-	r.answer.Artifacts = append(r.answer.Artifacts, artifact)
-	r.emit(Event{Kind: EventArtifact, Artifact: &artifact})
-	return artifact, true
+	r.answer.Artifacts = append(r.answer.Artifacts, saved...)
+	return saved
 }

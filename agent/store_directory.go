@@ -26,7 +26,7 @@ const versionsFolder = ".versions"
 // file that is already there counts as a version, so nothing is overwritten.
 // Only one process may write to a conversation's folder at a time.
 type DirectoryStore struct {
-	// Dir is made when it is first needed.
+	// Dir is made when it is first needed, for its owner alone.
 	Dir string
 	// Flat puts artifacts in Dir itself, for a store that serves one
 	// conversation. Otherwise each key has a folder in it.
@@ -56,7 +56,7 @@ func (s *DirectoryStore) Save(_ context.Context, key, name string, content io.Re
 	if err := checkArtifactName(name); err != nil {
 		return Artifact{}, err
 	}
-	if err := os.MkdirAll(s.Folder(key), 0o777); err != nil {
+	if err := os.MkdirAll(s.Folder(key), 0o700); err != nil {
 		return Artifact{}, err
 	}
 	root, err := os.OpenRoot(s.Folder(key))

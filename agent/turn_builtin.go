@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/bytesize"
 	"github.com/cellar/cellar/internal/mimetype"
 )
@@ -26,7 +27,9 @@ func (r *run) builtinTurn(ctx context.Context) error {
 			r.emitOutput(part.Outcome)
 			r.emit(Event{Kind: EventResult, Result: part.Outcome})
 		case part.Image != nil:
-			if artifact, ok := r.saveFigure(ctx, *part.Image); ok {
+			name := nextChartName(ctx, r.Artifacts, r.conversation.Key, new(0), part.Image.MIMEType)
+			made := cellar.File{Path: name, Size: int64(len(part.Image.Data)), Content: part.Image.Data}
+			for _, artifact := range r.saveArtifacts(ctx, &cellar.Result{Files: []cellar.File{made}}) {
 				saved[part.Image] = artifact
 			}
 		default:

@@ -1,0 +1,100 @@
+package openai
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	sdk "github.com/openai/openai-go/v3"
+
+	"github.com/cellar/cellar/agent"
+)
+
+// replyBuilder joins a stream's chunks. The SDK's accumulator goes by OpenAI's
+// own habits: other servers give all calls one index, or each chunk a new id.
+type replyBuilder struct {
+	text, refusal, reasoning strings.Builder
+	calls                    []*callBuilder
+	finish                   string
+	usage                    agent.Usage
+}
+
+type callBuilder struct {
+	index     int64
+	id, name  string
+	arguments strings.Builder
+	// extra is where Gemini's compatible endpoint puts a thought signature.
+	extra json.RawMessage
+}
+
+// add returns the chunk's text.
+func (b *replyBuilder) add(chunk sdk.ChatCompletionChunk) string {
+	if chunk.Usage.PromptTokens > 0 {
+		b.usage = agent.Usage{InputTokens: chunk.Usage.PromptTokens, OutputTokens: chunk.Usage.CompletionTokens}
+	}
+	if len(chunk.Choices) == 0 {
+		return ""
+	}
+	delta := chunk.Choices[0].Delta
+	b.finish = cmp.Or(chunk.Choices[0].FinishReason, b.finish)
+	b.text.WriteString(delta.Content)
+	b.refusal.WriteString(delta.Refusal)
+	var reasoning string
+	if json.Unmarshal([]byte(delta.JSON.ExtraFields["reasoning_content"].Raw()), &reasoning) == nil {
+		b.reasoning.WriteString(reasoning)
+	}
+	for _, piece := range delta.ToolCalls {
+		call := b.callFor(piece)
+		call.id, call.name = cmp.Or(call.id, piece.ID), cmp.Or(call.name, piece.Function.Name)
+		call.arguments.WriteString(piece.Function.Arguments)
+		if extra := piece.JSON.ExtraFields["extra_content"].Raw(); strings.HasPrefix(extra, "{") {
+			call.extra = json.RawMessage(extra)
+		}
+	}
+	return delta.Content
+}
+
+func (b *replyBuilder) callFor(piece sdk.ChatCompletionChunkChoiceDeltaToolCall) *callBuilder {
+	for _, call := range slices.Backward(b.calls) {
+		if call.index != piece.Index {
+			continue
+		}
+		startsAnother := piece.Function.Name != "" && call.name != "" &&
+			(piece.ID != "" && piece.ID != call.id || strings.HasPrefix(piece.Function.Arguments, "{") && json.Valid([]byte(call.arguments.String())))
+		if !startsAnother {
+			return call
+		}
+		break
+	}
+	b.calls = append(b.calls, &callBuilder{index: piece.Index})
+	return b.calls[len(b.calls)-1]
+}
+
+func (b *replyBuilder) build(origin string) agent.Reply {
+	text := agent.Part{Text: b.text.String()}
+	if b.reasoning.Len() > 0 && len(b.calls) > 0 { // a thinking model needs it back to go on from its calls
+		text.Native, _ = json.Marshal(map[string]string{"reasoning_content": b.reasoning.String()})
+	}
+	reply := agent.Reply{Message: agent.Message{Role: agent.RoleModel, Origin: origin}, Usage: b.usage}
+	if text.Text != "" || text.Native != nil {
+		reply.Message.Parts = []agent.Part{text}
+	}
+	for _, call := range b.calls {
+		part := agent.Part{Call: &agent.ToolCall{ID: call.id, Name: cmp.Or(call.name, "unnamed"), Arguments: call.arguments.String()}}
+		if call.extra != nil {
+			part.Native, _ = json.Marshal(map[string]json.RawMessage{"extra_content": call.extra})
+		}
+		reply.Message.Parts = append(reply.Message.Parts, part)
+	}
+	switch {
+	case b.refusal.Len() > 0, b.finish == "content_filter":
+		reply.Finish, reply.Detail = agent.FinishBlocked, cmp.Or(b.refusal.String(), b.finish)
+	case !slices.Contains(normalFinishes, b.finish):
+		reply.Finish, reply.Detail = agent.FinishCutOff, b.finish
+	}
+	return reply
+}
+
+// Any other reason, such as "length" or "abort", may have left code unfinished.
+var normalFinishes = []string{"stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn"}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/cellar/cellar/agent"
+	"github.com/cellar/cellar/internal/bytesize"
+)
+
+const maxConversationFile = 256 << 20
+
+// loadConversation reads the file of --conversation, which may be "", new or empty.
+func loadConversation(path string) (*agent.Conversation, error) {
+	conversation := &agent.Conversation{}
+	if path == "" {
+		return conversation, nil
+	}
+	data, err := readFileUpTo(path, maxConversationFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err = os.Stat(filepath.Dir(path))
+	}
+	if err != nil {
+		return nil, explainFileError("keep the conversation in", path, err)
+	}
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	// Any other JSON would be read as an empty conversation, and then overwritten.
+	if len(data) > 0 && (json.Unmarshal(data, conversation) != nil || conversation.Version == 0 || conversation.Key == "") {
+		return nil, fmt.Errorf("%s is not a saved conversation: give --conversation a new file's name", path)
+	}
+	return conversation, nil
+}
+
+// saveConversation replaces the file whole, or not at all.
+func saveConversation(path string, conversation *agent.Conversation) error {
+	if path == "" || len(conversation.History) == 0 {
+		return nil
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".cellar-*")
+	if err == nil {
+		defer func() { _ = os.Remove(file.Name()) }()
+		if err = errors.Join(json.NewEncoder(file).Encode(conversation), file.Close()); err == nil {
+			err = os.Rename(file.Name(), path)
+		}
+	}
+	if err != nil {
+		return explainFileError("save the conversation in", path, err)
+	}
+	return nil
+}
+
+func readFileUpTo(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("it is over the limit of %s", bytesize.Format(limit))
+	}
+	return data, err
+}
