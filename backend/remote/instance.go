@@ -1,0 +1,179 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+)
+
+// leastWatch spaces out the looks at a sandbox that is due to expire, whatever the two clocks say.
+const leastWatch = time.Second
+
+// instance is one sandbox on the server.
+type instance struct {
+	cellar.UnsupportedInstance
+	client *client
+	id     string
+	path   string
+	spec   cellar.Spec
+
+	mu    sync.Mutex
+	ttl   time.Duration // as the manager knows it
+	gone  error
+	watch *time.Timer
+}
+
+func newInstance(client *client, sandbox api.Sandbox, spec cellar.Spec) *instance {
+	i := &instance{client: client, id: sandbox.ID, path: sandboxPath(sandbox.ID), spec: spec, ttl: spec.Limits.TTL}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	// The server's TTL may be shorter than the manager's, which must not hand out a sandbox that has expired.
+	i.watch = time.AfterFunc(untilExpiry(sandbox), i.look)
+	return i
+}
+
+func untilExpiry(sandbox api.Sandbox) time.Duration {
+	return max(leastWatch, min(time.Until(sandbox.Expires), api.Duration(sandbox.Limits.TTLSeconds)))
+}
+
+// look asks whether the sandbox is still there, which does not count as use.
+func (i *instance) look() {
+	ctx, cancel := context.WithTimeout(context.Background(), cancelGrace)
+	defer cancel()
+	var sandbox api.Sandbox
+	next := lookupTimeout
+	if i.call(ctx, http.MethodGet, "", nil, &sandbox) == nil {
+		next = untilExpiry(sandbox)
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.gone == nil {
+		i.watch.Reset(next)
+	}
+}
+
+func (i *instance) ID() string { return i.id }
+
+func (i *instance) Err() error {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.gone
+}
+
+func (i *instance) end(cause error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.gone == nil {
+		i.gone = cause
+		i.watch.Stop()
+	}
+}
+
+// note remembers an error that says the sandbox is gone.
+func (i *instance) note(err error) error {
+	if !isGone(err) {
+		return err
+	}
+	if errors.Is(err, cellar.ErrNotFound) {
+		err = api.Lost.Errorf("the server no longer has the sandbox: it was closed there, or the server was restarted")
+	}
+	i.end(err)
+	return i.Err()
+}
+
+func (i *instance) call(ctx context.Context, method, path string, body, answer any) error {
+	if err := i.Err(); err != nil {
+		return err
+	}
+	return i.note(i.client.call(ctx, method, i.path+path, body, answer))
+}
+
+func (i *instance) Control(ctx context.Context, kernel string, action cellar.KernelAction) error {
+	path := "/kernels/" + escape(kernel)
+	if action == cellar.KernelClose {
+		return i.call(ctx, http.MethodDelete, path, nil, nil)
+	}
+	return i.call(ctx, http.MethodPost, path+"/"+string(action), nil, nil)
+}
+
+func (i *instance) Inspect(ctx context.Context) (cellar.Runtime, error) {
+	var runtime api.Runtime
+	err := i.call(ctx, http.MethodGet, "/runtime", nil, &runtime)
+	return cellar.Runtime{
+		Python: runtime.Python, Packages: runtime.Packages, Kernels: runtime.Kernels,
+		Memory: runtime.MemoryBytes, Disk: runtime.DiskBytes, CPUTime: api.Duration(runtime.CPUSeconds),
+	}, err
+}
+
+func (i *instance) WriteFile(ctx context.Context, path string, content io.Reader) error {
+	err := i.call(ctx, http.MethodPut, "/files/"+escape(path), content, nil)
+	if errors.Is(err, cellar.ErrTooLarge) {
+		return api.DiskFull.Errorf("%v", err)
+	}
+	return err
+}
+
+func (i *instance) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
+	response, err := i.client.send(ctx, http.MethodGet, i.path+"/files/"+escape(path), nil, "")
+	if err != nil {
+		return nil, i.note(err)
+	}
+	return response.Body, nil
+}
+
+func (i *instance) ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error) {
+	var list api.FileList
+	err := i.call(ctx, http.MethodGet, fmt.Sprintf("/files?path=%s&depth=%d", url.QueryEscape(path), depth), nil, &list)
+	return list.Files, err
+}
+
+func (i *instance) RemoveFile(ctx context.Context, path string) error {
+	return i.call(ctx, http.MethodDelete, "/files/"+escape(path), nil, nil)
+}
+
+func (i *instance) Renew(ctx context.Context, ttl time.Duration) error {
+	var request api.RenewRequest
+	i.mu.Lock()
+	if ttl != i.ttl { // otherwise it may be the manager's default, which the server need not allow
+		request.TTLSeconds = ttl.Seconds()
+	}
+	i.mu.Unlock()
+	var sandbox api.Sandbox
+	if err := i.call(ctx, http.MethodPost, "/renew", request, &sandbox); err != nil {
+		return err
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.ttl = ttl
+	if i.gone == nil {
+		i.watch.Reset(untilExpiry(sandbox))
+	}
+	return nil
+}
+
+func (i *instance) Reset(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, createTimeout)
+	defer cancel()
+	return i.call(ctx, http.MethodPost, "/reset", nil, nil)
+}
+
+func (i *instance) Detach() { i.end(cellar.ErrClosed) }
+
+func (i *instance) Close(ctx context.Context) error {
+	defer i.end(cellar.ErrClosed)
+	if i.Err() != nil {
+		return nil
+	}
+	if err := i.client.call(ctx, http.MethodDelete, i.path, nil, nil); !isGone(err) && !errors.Is(err, cellar.ErrClosed) {
+		return err
+	}
+	return nil
+}

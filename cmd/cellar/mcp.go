@@ -1,0 +1,35 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/cellar/cellar/server"
+)
+
+func init() { register(newMCPCommand) }
+
+func newMCPCommand(shared *sharedFlags) *cobra.Command {
+	var logs logFlags
+	cmd := &cobra.Command{
+		Use:   "mcp",
+		Short: "Offer one sandbox to an MCP host, over stdin and stdout",
+		Args:  noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			telemetry, err := logs.open(cmd)
+			if err != nil {
+				return err
+			}
+			defer telemetry.close()
+			backendConfig, config := shared.backendConfig(cmd.ErrOrStderr()), shared.managerConfig()
+			backendConfig.Spares, config.Observe = 1, telemetry.observer
+			manager, err := openManager(cmd, backendConfig, config)
+			if err != nil {
+				return err
+			}
+			defer closeManager(cmd, manager)
+			return server.ServeMCP(cmd.Context(), manager, cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
+	logs.add(cmd.Flags())
+	return cmd
+}

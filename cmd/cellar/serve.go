@@ -1,0 +1,204 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/spf13/cobra"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/agent"
+	"github.com/cellar/cellar/observe"
+	"github.com/cellar/cellar/server"
+)
+
+func init() { register(newServeCommand) }
+
+const parentPoll = 250 * time.Millisecond
+
+type serveFlags struct {
+	listen          string
+	config          string
+	hosts           []string
+	tlsCert, tlsKey string
+	artifacts       string
+	maxSandboxes    int
+	spares          int
+	shellTimeout    time.Duration
+	grace           time.Duration
+	private         bool
+	logs            logFlags
+}
+
+func newServeCommand(shared *sharedFlags) *cobra.Command {
+	f := &serveFlags{}
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Offer sandboxes over HTTP and MCP",
+		Long: "Offer sandboxes over HTTP and MCP.\n\n" +
+			"The bearer token is CELLAR_TOKEN; without one, a token is made and printed.\n" +
+			"The limits given here are the most that a request may ask for.",
+		Args: noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd, shared) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.listen, "listen", "127.0.0.1:8700", "`ADDR` to listen on; port 0 takes a free one")
+	flags.StringVar(&f.config, "config", "", "TOML `FILE` that names tenants and environments")
+	flags.StringArrayVar(&f.hosts, "allow-host", nil, "`NAME` by which clients reach this server, besides localhost and addresses")
+	flags.StringVar(&f.tlsCert, "tls-cert", "", "PEM `FILE` with the certificate chain, for HTTPS")
+	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `FILE` with the certificate's key")
+	flags.StringVar(&f.artifacts, "artifact-dir", "", "`DIR` in which artifacts last (default: the latest 256 MiB, in memory)")
+	flags.Var(countValue(&f.maxSandboxes), "max-sandboxes", "cap on live sandboxes, of all tenants together (default 1000)")
+	flags.IntVar(&f.spares, "spares", 2, "keep `N` sandboxes ready")
+	flags.Var(durationValue(&f.shellTimeout), "shell-timeout", "time limit for one shell command (default 120s)")
+	flags.Var(durationValue(&f.grace), "shutdown-grace", "how long running calls may go on after SIGTERM (default 20s)")
+	flags.BoolVar(&f.private, "private", false, "serve the parent process alone: print a URL and token as JSON, and end when stdin does")
+	f.logs.add(flags)
+	return cmd
+}
+
+func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
+	if f.private {
+		ctx, cancel := context.WithCancelCause(cmd.Context())
+		defer cancel(nil)
+		watchParent(ctx, cmd.InOrStdin(), cancel)
+		cmd.SetContext(ctx)
+		f.listen, f.tlsCert, f.tlsKey, f.grace = "127.0.0.1:0", "", "", -1
+		f.logs.level = cmp.Or(f.logs.level, "warn")
+	}
+	file, err := readServerFile(f.config)
+	if err != nil {
+		return err
+	}
+	tenants, madeToken, err := file.tenants(f.private)
+	if err != nil {
+		return err
+	}
+	telemetry, err := f.logs.open(cmd)
+	if err != nil {
+		return err
+	}
+	defer telemetry.close()
+	// Listening comes before the slow steps, so that a port in use is found at once.
+	listener, url, err := f.open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = listener.Close() }()
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	metrics, err := observe.Metrics(registry)
+	if err != nil {
+		return err
+	}
+	backendConfig, managerConfig := shared.backendConfig(cmd.ErrOrStderr()), shared.managerConfig()
+	backendConfig.Environments, backendConfig.Spares = file.environments(), cmp.Or(f.spares, -1)
+	managerConfig.MaxSandboxes, managerConfig.Spec.Limits.ShellTimeout = f.maxSandboxes, f.shellTimeout
+	managerConfig.Observe = observe.All(telemetry.observer, metrics)
+	manager, err := openManager(cmd, backendConfig, managerConfig)
+	if err != nil {
+		return err
+	}
+	defer closeManager(cmd, manager)
+	api, err := server.New(manager, server.Config{
+		Tenants: tenants, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts,
+		Artifacts: f.artifactStore(), Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,
+	})
+	if err != nil {
+		return err
+	}
+	if err := manager.Tenant(tenants[0].Name, tenants[0].Quota).Warm(cmd.Context(), cellar.Spec{}); err != nil {
+		return stopCause(cmd.Context(), err)
+	}
+
+	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && f.tlsCert == "" {
+		telemetry.logger.Warn("tokens and code cross the network unencrypted: give --tls-cert and --tls-key, or put a TLS proxy in front")
+	}
+	if err := f.announce(cmd.OutOrStdout(), url, madeToken); err != nil {
+		return err
+	}
+	telemetry.logger.Info("serving", "url", url, "backend", manager.Capabilities().Name, "tenants", len(tenants))
+	defer context.AfterFunc(cmd.Context(), func() { telemetry.logger.Info("shutting down") })()
+	return api.Serve(cmd.Context(), listener)
+}
+
+func (f *serveFlags) open() (listener net.Listener, url string, err error) {
+	if _, err := strconv.ParseUint(f.listen, 10, 16); err == nil {
+		f.listen = "127.0.0.1:" + f.listen
+	}
+	host, _, err := net.SplitHostPort(f.listen)
+	if err != nil {
+		return nil, "", fmt.Errorf("--listen cannot be %q: write it like 127.0.0.1:8700", f.listen)
+	}
+	if host != "" {
+		f.hosts = append(f.hosts, host)
+	}
+	var secure *tls.Config
+	if f.tlsCert != "" || f.tlsKey != "" {
+		if f.tlsCert == "" || f.tlsKey == "" {
+			return nil, "", errors.New("HTTPS needs a certificate and its key: give both --tls-cert and --tls-key")
+		}
+		certificate, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
+		if err != nil {
+			return nil, "", fmt.Errorf("cannot load the certificate: %w; check --tls-cert and --tls-key", err)
+		}
+		secure = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	}
+	if listener, err = net.Listen("tcp", f.listen); err != nil {
+		return nil, "", fmt.Errorf("%w; give another address with --listen", err)
+	}
+	if secure != nil {
+		return tls.NewListener(listener, secure), "https://" + listener.Addr().String(), nil
+	}
+	return listener, "http://" + listener.Addr().String(), nil
+}
+
+func (f *serveFlags) artifactStore() agent.ArtifactStore {
+	if f.artifacts != "" {
+		return &agent.DirectoryStore{Dir: f.artifacts}
+	}
+	return &agent.MemoryStore{}
+}
+
+// announce writes to stdout, so that a token stays out of the log.
+func (f *serveFlags) announce(stdout io.Writer, url, madeToken string) error {
+	if f.private {
+		return json.NewEncoder(stdout).Encode(map[string]string{"url": url, "token": madeToken})
+	}
+	text := "Listening on " + url + "\n"
+	if madeToken != "" {
+		text += "CELLAR_TOKEN=" + madeToken + "\n"
+	}
+	_, err := io.WriteString(stdout, text)
+	return err
+}
+
+// watchParent calls gone when stdin ends or the parent dies. Neither is enough
+// alone: a fork of the parent keeps stdin open, and Windows never reparents.
+func watchParent(ctx context.Context, stdin io.Reader, gone context.CancelCauseFunc) {
+	parent := os.Getppid()
+	go func() {
+		_, _ = io.Copy(io.Discard, stdin)
+		gone(errors.New("stdin has ended: keep it open for as long as a private server should run"))
+	}()
+	go func() {
+		for ctx.Err() == nil && os.Getppid() == parent {
+			time.Sleep(parentPoll)
+		}
+		gone(errors.New("the parent process has ended"))
+	}()
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/BurntSushi/toml"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/server"
+)
+
+const (
+	defaultTenant   = "default"
+	maxSettingsSize = 1 << 20
+)
+
+// serverFile is what `cellar serve --config` reads.
+type serverFile struct {
+	Tenants      map[string]tenantEntry      `toml:"tenants"`
+	Environments map[string]environmentEntry `toml:"environments"`
+	folder       string
+}
+
+type tenantEntry struct {
+	Token     string `toml:"token"`
+	TokenEnv  string `toml:"token_env"`
+	TokenFile string `toml:"token_file"`
+	Quota     int    `toml:"quota"`
+}
+
+type environmentEntry struct {
+	Python   string            `toml:"python"`
+	Packages []string          `toml:"packages"`
+	Preload  []string          `toml:"preload"`
+	Env      map[string]string `toml:"env"`
+}
+
+func readServerFile(path string) (*serverFile, error) {
+	file := &serverFile{folder: filepath.Dir(path)}
+	if path == "" {
+		return file, nil
+	}
+	text, err := readSettings(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read --config: %w", err)
+	}
+	metadata, err := toml.Decode(text, file)
+	if err != nil {
+		return nil, fmt.Errorf("%s is malformed: %w", path, err)
+	}
+	if unknown := metadata.Undecoded(); len(unknown) > 0 {
+		return nil, fmt.Errorf("%s has the unknown setting %q: [tenants.NAME] takes token, token_env, token_file and quota, "+
+			"and [environments.NAME] takes python, packages, preload and env", path, unknown[0].String())
+	}
+	return file, nil
+}
+
+func readSettings(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	content, err := io.ReadAll(io.LimitReader(file, maxSettingsSize+1))
+	if len(content) > maxSettingsSize {
+		return "", fmt.Errorf("%s is over 1 MiB: check that it is the right file", path)
+	}
+	return string(bytes.TrimPrefix(content, []byte("\ufeff"))), err
+}
+
+// tenants returns who may use the server, and the token if one had to be made.
+func (f *serverFile) tenants(private bool) (tenants []server.Tenant, madeToken string, err error) {
+	token := strings.TrimSpace(os.Getenv("CELLAR_TOKEN"))
+	if private || token == "" && len(f.Tenants) == 0 {
+		var secret [24]byte
+		_, _ = rand.Read(secret[:])
+		madeToken = hex.EncodeToString(secret[:])
+		return []server.Tenant{{Name: defaultTenant, Tokens: []string{madeToken}, Operator: private}}, madeToken, nil
+	}
+	entries := map[string]tenantEntry{}
+	maps.Copy(entries, f.Tenants)
+	if token != "" {
+		entries[defaultTenant] = entries[defaultTenant]
+	}
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		tokens, err := entries[name].tokens(f.folder)
+		if err != nil {
+			return nil, "", fmt.Errorf("tenant %q: %w", name, err)
+		}
+		if name == defaultTenant && token != "" && !slices.Contains(tokens, token) {
+			tokens = append(tokens, token)
+		}
+		tenants = append(tenants, server.Tenant{Name: name, Tokens: tokens, Quota: entries[name].Quota})
+	}
+	return tenants, "", nil
+}
+
+func (t tenantEntry) tokens(folder string) (tokens []string, err error) {
+	if t.Token != "" {
+		tokens = append(tokens, t.Token)
+	}
+	if t.TokenEnv != "" {
+		token := strings.TrimSpace(os.Getenv(t.TokenEnv))
+		if token == "" {
+			return nil, fmt.Errorf("the variable %s is empty: set it to the tenant's token", t.TokenEnv)
+		}
+		tokens = append(tokens, token)
+	}
+	if path := t.TokenFile; path != "" {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(folder, path)
+		}
+		text, err := readSettings(path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read its token_file: %w", err)
+		}
+		// By line and not by word, so that a comment is refused instead of becoming tokens.
+		for line := range strings.Lines(text) {
+			if token := strings.TrimSpace(line); token != "" {
+				tokens = append(tokens, token)
+			}
+		}
+	}
+	return tokens, nil
+}
+
+func (f *serverFile) environments() map[string]cellar.Environment {
+	environments := map[string]cellar.Environment{}
+	for name, entry := range f.Environments {
+		environments[name] = cellar.Environment{Python: entry.Python, Packages: entry.Packages, Preload: entry.Preload, Env: entry.Env}
+	}
+	return environments
+}

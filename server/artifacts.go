@@ -1,0 +1,79 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/agent"
+	"github.com/cellar/cellar/internal/api"
+)
+
+var errNoArtifacts = api.Unsupported.Errorf("this server keeps no artifacts: download files from the sandbox instead")
+
+// artifactKey keeps tenants apart in a store that they share. Stored artifacts depend on this form.
+func (a *account) artifactKey(session string) string {
+	return fmt.Sprintf("%d-%s-%s", len(a.Name), a.Name, session)
+}
+
+// saveArtifacts keeps a result's images and files. The code has run, so a failure only adds to the hint.
+func (x *exchange) saveArtifacts(sandbox *cellar.Sandbox, result *cellar.Result) []agent.Artifact {
+	key := x.account.artifactKey(cmp.Or(sandbox.Info().Key, sandbox.ID()))
+	saved, err := agent.SaveArtifacts(x.ctx, x.server.config.Artifacts, key, sandbox, result)
+	if err != nil {
+		result.Hint = strings.TrimSpace(fmt.Sprintf("%s %.1000s.", result.Hint, strings.ReplaceAll(err.Error(), "\n", "; ")))
+	}
+	return saved
+}
+
+func artifactsOf(artifacts []agent.Artifact) []api.Artifact {
+	listed := make([]api.Artifact, len(artifacts))
+	for i, artifact := range artifacts {
+		listed[i] = api.Artifact(artifact)
+	}
+	return listed
+}
+
+// session returns the store's key for the session in the query.
+func (x *exchange) session() (string, error) {
+	if x.server.config.Artifacts == nil {
+		return "", errNoArtifacts
+	}
+	session := x.query("session")
+	if session == "" {
+		return "", api.Invalid.Errorf("the query names no session: add ?session= and the sandbox's key, or its id if it had none")
+	}
+	return x.account.artifactKey(session), nil
+}
+
+func listArtifacts(x *exchange, _ nothing) (api.ArtifactList, error) {
+	key, err := x.session()
+	if err != nil {
+		return api.ArtifactList{}, err
+	}
+	artifacts, err := x.server.config.Artifacts.List(x.ctx, key)
+	return api.ArtifactList{Artifacts: artifactsOf(artifacts)}, err
+}
+
+func readArtifact(x *exchange) error {
+	key, err := x.session()
+	if err != nil {
+		return err
+	}
+	version, err := x.count("version", 0)
+	if err != nil {
+		return err
+	}
+	name := x.request.PathValue("name")
+	content, err := x.server.config.Artifacts.Open(x.ctx, key, name, version)
+	if errors.Is(err, fs.ErrNotExist) { // whose text may hold a path on the host
+		return api.FileNotFound.Errorf("the session has no artifact %.200q of that version: /v1/artifacts lists what it has", name)
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = content.Close() }()
+	return x.download(name, content)
+}

@@ -1,0 +1,107 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"path"
+	"sync"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/internal/bytesize"
+)
+
+func listFiles(x *exchange, sandbox *cellar.Sandbox, _ nothing) (api.FileList, error) {
+	depth, err := x.count("depth", 1)
+	if err != nil {
+		return api.FileList{}, err
+	}
+	files, err := sandbox.ListFiles(x.ctx, cmp.Or(x.query("path"), "."), depth)
+	return api.FileList{Files: orEmpty(files)}, err
+}
+
+func removeFile(x *exchange, sandbox *cellar.Sandbox, _ nothing) (nothing, error) {
+	return nothing{}, sandbox.RemoveFile(x.ctx, x.request.PathValue("path"))
+}
+
+func writeFile(x *exchange) error {
+	sandbox, err := x.sandbox()
+	if err != nil {
+		return err
+	}
+	limit := sandbox.Info().Limits.Disk
+	tooLarge := api.TooLarge.Errorf("the file is over the sandbox's disk limit of %s: send a smaller one", bytesize.Format(limit))
+	if x.request.ContentLength > limit {
+		return tooLarge
+	}
+	upload := &upload{body: &x.body, room: limit, tooLarge: tooLarge}
+	err = sandbox.WriteFile(x.ctx, x.request.PathValue("path"), upload)
+	if failure := upload.finish(); err != nil {
+		return cmp.Or(failure, err) // the body's own error says more than its echo from a back end
+	}
+	x.writer.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func readFile(x *exchange) error {
+	sandbox, err := x.sandbox()
+	if err != nil {
+		return err
+	}
+	name := x.request.PathValue("path")
+	file, err := sandbox.ReadFile(x.ctx, name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	return x.download(name, file)
+}
+
+// download sends a guest's bytes in a way that no browser runs as a page or a script of this origin.
+func (x *exchange) download(name string, content io.Reader) error {
+	header := x.writer.Header()
+	header.Set("Content-Type", "application/octet-stream")
+	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
+	header.Set("Content-Security-Policy", "default-src 'none'; sandbox")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	_, err := io.Copy(&x.writer, content)
+	return err
+}
+
+// upload is a request body of bounded size, lent to a back end.
+type upload struct {
+	body     *pacedBody
+	room     int64
+	tooLarge error
+
+	mu      sync.Mutex // a back end may still be reading when it gives up
+	failure error
+	done    bool
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.done {
+		return 0, io.ErrClosedPipe
+	}
+	n, err := u.body.Read(p)
+	if u.room -= int64(n); u.room < 0 {
+		n, err = 0, u.tooLarge
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		u.failure = err
+	}
+	return n, err
+}
+
+// finish takes the body back, and returns why reading it failed, if it did.
+func (u *upload) finish() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.done = true
+	return u.failure
+}

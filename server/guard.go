@@ -1,0 +1,71 @@
+package server
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar/internal/api"
+)
+
+const healthPath = "/healthz"
+
+// ServeHTTP checks where a request comes from, and routes it.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	if r.ContentLength != 0 {
+		// net/http reads on through a body that is refused, and would wait for it forever.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.patience))
+	}
+	if err := s.checkRequest(r); err != nil {
+		s.serve(w, r, &route{public: true, handle: func(*exchange) error { return err }})
+		return
+	}
+	s.mux.ServeHTTP(w, r)
+}
+
+func (s *Server) checkRequest(r *http.Request) error {
+	// Probes come by any name, and learn nothing.
+	if r.URL.Path == healthPath {
+		return nil
+	}
+	if name := (&url.URL{Host: r.Host}).Hostname(); !s.knowsHost(name) {
+		return api.Forbidden.Errorf("this server does not go by the name %.255q: use its address, or start it with --allow-host NAME", name)
+	}
+	if origin := r.Header.Get("Origin"); origin != "" {
+		if page, err := url.Parse(origin); err != nil || page.Host == "" || !strings.EqualFold(page.Host, r.Host) {
+			return api.Forbidden.Errorf("pages from %.255q may not call this server: call it from your own back end", origin)
+		}
+	}
+	// The mux would redirect to a tidied path, which names another file or route.
+	if given := r.URL.EscapedPath(); given != "/" && path.Clean(given) != strings.TrimSuffix(given, "/") {
+		return api.Invalid.Errorf(`the path has "//", "." or ".." in it: remove that; a file below /tmp is written files/%%2Ftmp/NAME`)
+	}
+	return nil
+}
+
+// knowsHost keeps out pages that have rebound a name of their own to our address.
+func (s *Server) knowsHost(name string) bool {
+	if _, err := netip.ParseAddr(name); err == nil || strings.EqualFold(name, "localhost") {
+		return true
+	}
+	return slices.ContainsFunc(s.config.Hosts, func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, name) })
+}
+
+func (s *Server) authenticate(r *http.Request) (*account, error) {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return nil, api.Unauthorized.Errorf(`the request has no token: send the header "Authorization: Bearer TOKEN"`)
+	}
+	tenant := s.directory.Lookup(strings.TrimSpace(token))
+	if tenant == nil {
+		return nil, api.Unauthorized.Errorf("the token is not one of this server's: use the one that it was started with, or printed")
+	}
+	return s.accounts[tenant], nil
+}

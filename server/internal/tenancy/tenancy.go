@@ -1,0 +1,121 @@
+// Package tenancy says who a token stands for and what that tenant may ask
+// for. Every protocol that the server speaks goes through it.
+package tenancy
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+)
+
+// Tenant is one holder of tokens.
+type Tenant struct {
+	Name  string
+	Quota int
+	// Manager holds this tenant's sandboxes and no others.
+	Manager *cellar.Manager
+	// Ceiling holds the most that a request may ask for. A zero field is no ceiling.
+	Ceiling cellar.Limits
+	// Environments names those that may be picked besides the default.
+	Environments []string
+}
+
+// Directory finds tenants by token. It is not changed once requests arrive.
+type Directory struct {
+	// Looking up a hash takes no longer for a token that is nearly right.
+	byToken map[[sha256.Size]byte]*Tenant
+	tenants []*Tenant
+}
+
+// Add makes a tenant of manager, and gives it tokens.
+func (d *Directory) Add(manager *cellar.Manager, name string, quota int, tokens, environments []string) (*Tenant, error) {
+	switch {
+	case slices.ContainsFunc(d.tenants, func(other *Tenant) bool { return other.Name == name }):
+		return nil, fmt.Errorf("tenant %q is given twice: rename one, or give one tenant both tokens", name)
+	case quota < 0:
+		return nil, fmt.Errorf("tenant %q has a negative quota: give a number of sandboxes, or 0 for no quota", name)
+	case len(tokens) == 0:
+		return nil, fmt.Errorf("tenant %q has no token: give it one", name)
+	}
+	if d.byToken == nil {
+		d.byToken = map[[sha256.Size]byte]*Tenant{}
+	}
+	tenant := &Tenant{Name: name, Quota: quota, Ceiling: manager.Spec().Limits, Environments: slices.Sorted(slices.Values(environments))}
+	for _, token := range tokens {
+		if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return nil, fmt.Errorf("a token of tenant %q is empty or malformed: use printable ASCII without spaces", name)
+		}
+		if other := d.Lookup(token); other != nil {
+			return nil, fmt.Errorf("tenants %q and %q have the same token: give each its own", other.Name, name)
+		}
+		d.byToken[sha256.Sum256([]byte(token))] = tenant
+	}
+	tenant.Manager = manager.Tenant(name, quota)
+	d.tenants = append(d.tenants, tenant)
+	return tenant, nil
+}
+
+// Lookup returns the token's tenant, or nil.
+func (d *Directory) Lookup(token string) *Tenant { return d.byToken[sha256.Sum256([]byte(token))] }
+
+// All returns the tenants in the order they were added.
+func (d *Directory) All() []*Tenant { return d.tenants }
+
+// CheckEnvironment refuses an environment that the operator has not named.
+func (t *Tenant) CheckEnvironment(name string) error {
+	switch {
+	case name == "" || slices.Contains(t.Environments, name):
+		return nil
+	case len(t.Environments) == 0:
+		return api.Invalid.Errorf("there is no environment %.64q: leave it out, as this server has only its default one", name)
+	}
+	return api.Invalid.Errorf("there is no environment %.64q: leave it out, or pick one of %s", name, strings.Join(t.Environments, ", "))
+}
+
+// CheckLimits refuses a limit that is above the operator's.
+func (t *Tenant) CheckLimits(asked cellar.Limits) error {
+	most := &t.Ceiling
+	for _, limit := range []struct {
+		name        string
+		asked, most float64
+	}{
+		{"timeout_seconds", asked.Timeout.Seconds(), most.Timeout.Seconds()},
+		{"shell_timeout_seconds", asked.ShellTimeout.Seconds(), most.ShellTimeout.Seconds()},
+		{"ttl_seconds", asked.TTL.Seconds(), most.TTL.Seconds()},
+		{"max_life_seconds", asked.MaxLife.Seconds(), most.MaxLife.Seconds()},
+		{"memory_bytes", float64(asked.Memory), float64(most.Memory)},
+		{"disk_bytes", float64(asked.Disk), float64(most.Disk)},
+		{"processes", float64(asked.Processes), float64(most.Processes)},
+		{"cpus", asked.CPUs, most.CPUs},
+		{"code_bytes", float64(asked.Code), float64(most.Code)},
+		{"output_bytes", float64(asked.Output), float64(most.Output)},
+		{"displays_bytes", float64(asked.Displays), float64(most.Displays)},
+		{"file_contents_bytes", float64(asked.FileContents), float64(most.FileContents)},
+	} {
+		if err := checkLimit(limit.name, limit.asked, limit.most); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckTimeout refuses one call's timeout if it is above the operator's.
+func (t *Tenant) CheckTimeout(timeout time.Duration, shell bool) error {
+	most := t.Ceiling.Timeout
+	if shell {
+		most = t.Ceiling.ShellTimeout
+	}
+	return checkLimit("timeout_seconds", timeout.Seconds(), most.Seconds())
+}
+
+func checkLimit(name string, asked, most float64) error {
+	if most > 0 && asked > most {
+		return api.Invalid.Errorf("%s is over this server's limit of %.15g: ask for less, or have the operator raise it", name, most)
+	}
+	return nil
+}

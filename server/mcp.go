@@ -1,0 +1,80 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+)
+
+const (
+	maxMCPSessions = 4096 // for one tenant
+	maxMCPMessage  = 32 << 20
+	sessionHeader  = "Mcp-Session-Id"
+)
+
+// ServeMCP speaks MCP on a pair of streams, such as stdin and stdout, until in
+// or ctx ends. The session has one sandbox, which is closed by then.
+func ServeMCP(ctx context.Context, manager *cellar.Manager, in io.Reader, out io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	tools := newMCPTools(ctx, newToolbox(manager))
+	defer tools.endAll()
+	// The SDK waits for its reader, and closing stdin does not end a read from it.
+	reader, writer := io.Pipe()
+	go func() {
+		_, err := io.Copy(writer, in)
+		_ = writer.CloseWithError(err)
+		cancel()
+	}()
+	err := tools.server().Run(ctx, &mcp.IOTransport{Reader: reader, Writer: unclosed{out}, MaxLineLength: maxMCPMessage})
+	if ctx.Err() != nil || errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+type unclosed struct{ io.Writer }
+
+func (unclosed) Close() error { return nil }
+
+// mcpEndpoint is /mcp for one tenant, so that a session id is worthless to any other.
+type mcpEndpoint struct {
+	tools   *mcpTools
+	server  *mcp.Server
+	handler http.Handler
+}
+
+func newMCPEndpoint(stopping context.Context, toolbox *toolbox) *mcpEndpoint {
+	e := &mcpEndpoint{tools: newMCPTools(stopping, toolbox)}
+	e.server = e.tools.server()
+	e.handler = mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return e.server }, &mcp.StreamableHTTPOptions{
+		// A session outlasts its sandbox, so that the model is told about the expiry.
+		SessionTimeout:             toolbox.manager.Spec().Limits.TTL + 2*time.Hour,
+		MaxRequestBodyBytes:        maxMCPMessage,
+		DisableLocalhostProtection: true, // checkRequest does that, and knows the operator's names
+	})
+	return e
+}
+
+func serveMCP(x *exchange) error {
+	endpoint := x.account.mcp
+	session := x.request.Header.Get(sessionHeader)
+	if session == "" && len(slices.Collect(endpoint.server.Sessions())) >= maxMCPSessions {
+		return api.Full.Errorf("there are already %d MCP sessions: end those that are done, with DELETE /mcp", maxMCPSessions)
+	}
+	if x.request.Method == http.MethodDelete {
+		endpoint.tools.end(session) // the SDK would wait for a running cell
+	}
+	request := x.request.WithContext(x.ctx)
+	request.Body = &x.body
+	endpoint.handler.ServeHTTP(&x.writer, request)
+	return nil
+}

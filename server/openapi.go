@@ -1,0 +1,158 @@
+package server
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+)
+
+var pathParameters = map[string]string{
+	"id":        "The sandbox's id.",
+	"kernel":    "The kernel's name.",
+	"path":      "Relative to the workspace, or absolute below /tmp or /home/user with its first slash encoded.",
+	"name":      "The artifact's name.",
+	"execution": "The execution_id that the call was given.",
+	"call":      "The id in the call event.",
+}
+
+const streamDescription = "Server-sent events: stdout, stderr, display and value (Output), call (Call), stdin, and last result (Result) or error (Problem)."
+
+// openAPI describes routes from the types that their handlers take and give.
+func openAPI(routes []*route) (anyJSON, error) {
+	components := &components{schemas: map[string]*jsonschema.Schema{}}
+	paths := map[string]anyJSON{}
+	for _, route := range routes {
+		if route.name == "" {
+			continue
+		}
+		path := strings.ReplaceAll(route.path, "...}", "}")
+		if paths[path] == nil {
+			paths[path] = anyJSON{}
+		}
+		paths[path][strings.ToLower(route.method)] = components.operation(route)
+	}
+	components.refer(reflect.TypeFor[api.Output](), false)
+	components.refer(reflect.TypeFor[api.Call](), false)
+	return anyJSON{
+		"openapi":  "3.1.0",
+		"info":     anyJSON{"title": "Cellar", "version": "1", "description": "Isolated, stateful Python for language models."},
+		"servers":  []anyJSON{{"url": "/"}},
+		"security": []anyJSON{{"token": []string{}}},
+		"paths":    paths,
+		"components": anyJSON{
+			"securitySchemes": anyJSON{"token": anyJSON{"type": "http", "scheme": "bearer"}},
+			"schemas":         components.schemas,
+		},
+	}, components.err
+}
+
+// components gathers the schemas that operations refer to.
+type components struct {
+	schemas map[string]*jsonschema.Schema
+	err     error
+}
+
+func (c *components) operation(route *route) anyJSON {
+	responses := anyJSON{"default": anyJSON{
+		"description": "A problem.",
+		"content":     anyJSON{api.ProblemType: anyJSON{"schema": c.refer(reflect.TypeFor[api.Problem](), false)}},
+	}}
+	operation := anyJSON{"operationId": route.name, "summary": route.summary, "responses": responses}
+	if parameters := parametersOf(route); len(parameters) > 0 {
+		operation["parameters"] = parameters
+	}
+	if route.public {
+		operation["security"] = []anyJSON{}
+	}
+	if route.takes != nil {
+		operation["requestBody"] = anyJSON{"required": route.streams, "content": c.content(route.takes, true)}
+	}
+	if route.gives == nil {
+		responses["204"] = anyJSON{"description": "Done."}
+		return operation
+	}
+	content := c.content(route.gives, false)
+	if route.streams {
+		content[api.EventStream] = anyJSON{"schema": anyJSON{"type": "string", "description": streamDescription}}
+	}
+	responses["200"] = anyJSON{"description": "The answer.", "content": content}
+	if route.creates {
+		responses["201"] = anyJSON{"description": "Made just now.", "content": content}
+	}
+	return operation
+}
+
+func parametersOf(route *route) (parameters []anyJSON) {
+	for _, match := range regexp.MustCompile(`\{(\w+)`).FindAllStringSubmatch(route.path, -1) {
+		parameters = append(parameters, anyJSON{
+			"name": match[1], "in": "path", "required": true, "description": pathParameters[match[1]], "schema": anyJSON{"type": "string"},
+		})
+	}
+	for _, query := range route.query {
+		parameters = append(parameters, anyJSON{"name": query.name, "in": "query", "description": query.description, "schema": anyJSON{"type": query.kind}})
+	}
+	return parameters
+}
+
+func (c *components) content(body reflect.Type, request bool) anyJSON {
+	switch body {
+	case reflect.TypeFor[rawBytes]():
+		return anyJSON{"application/octet-stream": anyJSON{"schema": anyJSON{"type": "string", "format": "binary"}}}
+	case reflect.TypeFor[plainText]():
+		return anyJSON{"text/plain": anyJSON{"schema": anyJSON{"type": "string"}}}
+	case reflect.TypeFor[anyJSON]():
+		return anyJSON{"application/json": anyJSON{"schema": anyJSON{"type": "object"}}}
+	case reflect.TypeFor[opened]():
+		body = reflect.TypeFor[api.Sandbox]()
+	}
+	return anyJSON{"application/json": anyJSON{"schema": c.refer(body, request)}}
+}
+
+func (c *components) refer(body reflect.Type, request bool) anyJSON {
+	if c.schemas[body.Name()] == nil && c.err == nil {
+		c.schemas[body.Name()], c.err = schemaOf(body, request)
+	}
+	return anyJSON{"$ref": "#/components/schemas/" + body.Name()}
+}
+
+// schemaOf describes a type's JSON. A request's objects are closed, and an answer's may grow.
+func schemaOf(body reflect.Type, request bool) (*jsonschema.Schema, error) {
+	schema, err := jsonschema.ForType(body, &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
+		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
+		reflect.TypeFor[json.RawMessage](): {Description: "Any JSON."},
+		reflect.TypeFor[time.Time]():       {Type: "string", Format: "date-time"},
+		reflect.TypeFor[cellar.Display]():  {Type: "object", Description: "A Jupyter MIME bundle. Binary forms are in base64."},
+		reflect.TypeFor[cellar.State]():    {Type: "string", Enum: []any{cellar.StateKept, cellar.StateRestored, cellar.StateLost}},
+		reflect.TypeFor[cellar.Status](): {Type: "string", Enum: []any{
+			cellar.StatusOK, cellar.StatusError, cellar.StatusTimeout, cellar.StatusCancelled, cellar.StatusOutOfMemory, cellar.StatusCrashed,
+		}},
+	}})
+	if err == nil {
+		tidy(schema, request)
+	}
+	return schema, err
+}
+
+// tidy drops the null that Go's pointers and slices bring, which the API never sends.
+func tidy(schema *jsonschema.Schema, closed bool) {
+	if len(schema.Types) == 2 && schema.Types[0] == "null" {
+		schema.Type, schema.Types = schema.Types[1], nil
+	}
+	if schema.Properties != nil && !closed {
+		schema.AdditionalProperties = nil
+	}
+	for _, child := range append(slices.Collect(maps.Values(schema.Properties)), schema.Items) {
+		if child != nil {
+			tidy(child, closed)
+		}
+	}
+}

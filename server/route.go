@@ -1,0 +1,136 @@
+package server
+
+import (
+	"net/http"
+	"reflect"
+	"strings"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+)
+
+// route is a handler with what the OpenAPI document says about it.
+type route struct {
+	method, path  string
+	name, summary string
+	query         []parameter
+	// takes and gives are the types of the bodies, or nil if there is none.
+	takes, gives reflect.Type
+	// creates says that the answer may be 201, and streams that it may be events.
+	creates, streams bool
+
+	public    bool // needs no token
+	finishing bool // helps running work to its end, so is served during a shutdown
+	endless   bool // a shutdown does not wait for it
+	handle    func(*exchange) error
+}
+
+type parameter struct {
+	name, kind, description string
+}
+
+// The bodies that are not JSON of a fixed shape.
+type (
+	rawBytes  struct{}
+	plainText struct{}
+	anyJSON   = map[string]any
+	// nothing is the body of a request that takes no fields, and of a 204.
+	nothing struct{}
+)
+
+const smallBody = 8 << 20
+
+func (r *route) pattern() string { return strings.TrimSpace(r.method + " " + r.path) }
+
+// newRoute makes a route from a pattern such as "GET /healthz".
+func newRoute[In, Out any](pattern, name, summary string, handle func(*exchange) error) *route {
+	r := &route{name: name, summary: summary, handle: handle}
+	r.method, r.path, _ = strings.Cut(pattern, " ")
+	if takes := reflect.TypeFor[In](); takes != reflect.TypeFor[nothing]() {
+		r.takes = takes
+	}
+	if gives := reflect.TypeFor[Out](); gives != reflect.TypeFor[nothing]() {
+		r.gives = gives
+	}
+	return r
+}
+
+// jsonRoute makes a route whose bodies are the handler's argument and result.
+func jsonRoute[In, Out any](pattern, name, summary string, handle func(*exchange, In) (Out, error)) *route {
+	return newRoute[In, Out](pattern, name, summary, func(x *exchange) error {
+		var in In
+		if err := x.decode(&in, smallBody); err != nil {
+			return err
+		}
+		out, err := handle(x, in)
+		if err != nil {
+			return err
+		}
+		switch out := any(out).(type) {
+		case nothing:
+			x.writer.WriteHeader(http.StatusNoContent)
+			return nil
+		case opened:
+			if out.created {
+				x.writer.Header().Set("Location", "/v1/sandboxes/"+out.ID)
+				return x.reply(http.StatusCreated, out)
+			}
+		}
+		return x.reply(http.StatusOK, out)
+	})
+}
+
+// sandboxRoute is a jsonRoute that acts on the sandbox in the path.
+func sandboxRoute[In, Out any](pattern, name, summary string, handle func(*exchange, *cellar.Sandbox, In) (Out, error)) *route {
+	return jsonRoute(pattern, name, summary, func(x *exchange, in In) (out Out, err error) {
+		sandbox, err := x.sandbox()
+		if err != nil {
+			return out, err
+		}
+		return handle(x, sandbox, in)
+	})
+}
+
+// codeRoute makes a route that runs code, and answers with a result or a stream.
+func codeRoute[In any](pattern, name, summary string, limit int64, handle func(*exchange, *In) error) *route {
+	r := newRoute[In, api.Result](pattern, name, summary, func(x *exchange) error {
+		var in In
+		if err := x.decode(&in, limit); err != nil {
+			return err
+		}
+		return handle(x, &in)
+	})
+	r.streams = true
+	return r
+}
+
+func (r *route) with(query ...parameter) *route {
+	r.query = query
+	return r
+}
+
+func (r *route) duringShutdown() *route {
+	r.finishing = true
+	return r
+}
+
+// register puts routes in the mux, with problem documents for what matches none.
+func (s *Server) register(routes []*route) {
+	add := func(pattern string, route *route) {
+		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, route) })
+	}
+	methods := map[string][]string{}
+	for _, route := range routes {
+		add(route.pattern(), route)
+		methods[route.path] = append(methods[route.path], route.method)
+	}
+	for path, allowed := range methods {
+		add(path, &route{handle: func(x *exchange) error {
+			x.writer.Header().Set("Allow", strings.Join(allowed, ", "))
+			return api.MethodNotAllowed.Errorf("this route does not take %.20s: use %s", x.request.Method, strings.Join(allowed, " or "))
+		}})
+	}
+	add("/", &route{handle: func(x *exchange) error {
+		return api.NoRoute.Errorf("there is no route %.200q: /openapi.json lists them", x.request.URL.Path)
+	}})
+}

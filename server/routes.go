@@ -1,0 +1,110 @@
+package server
+
+import (
+	"net/http"
+	"sync"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+)
+
+// routes is the whole API.
+func (s *Server) routes(limits cellar.Limits) []*route {
+	const (
+		sandbox = "/v1/sandboxes/{id}"
+		kernel  = sandbox + "/kernels/{kernel}"
+		file    = sandbox + "/files/{path...}"
+	)
+	session := parameter{"session", "string", "A sandbox's key, or its id if it had none."}
+
+	health := jsonRoute("GET "+healthPath, "health", "Say whether the server takes work", getHealth)
+	health.public = true
+	create := jsonRoute("POST /v1/sandboxes", "createSandbox", "Make a sandbox, or get the key's", createSandbox)
+	create.creates = true
+	listenMCP := newRoute[nothing, plainText]("GET /mcp", "", "", serveMCP)
+	listenMCP.endless = true
+
+	var routes []*route
+	document := sync.OnceValues(func() (anyJSON, error) { return openAPI(routes) })
+	routes = []*route{
+		health,
+		jsonRoute("GET /v1/info", "getInfo", "Describe the back end and the tenant's limits", getInfo),
+
+		create,
+		jsonRoute("GET /v1/sandboxes", "listSandboxes", "List the tenant's sandboxes", listSandboxes).
+			with(parameter{"key", "string", "Only the sandbox with this key."}),
+		sandboxRoute("GET "+sandbox, "getSandbox", "Describe a sandbox", getSandbox),
+		sandboxRoute("GET "+sandbox+"/runtime", "getRuntime", "Describe what is in a sandbox now", getRuntime),
+		sandboxRoute("POST "+sandbox+"/renew", "renewSandbox", "Restart the idle TTL", renewSandbox),
+		sandboxRoute("POST "+sandbox+"/reset", "resetSandbox", "Drop variables, processes and files", resetSandbox),
+		sandboxRoute("DELETE "+sandbox, "deleteSandbox", "Destroy a sandbox", deleteSandbox).duringShutdown(),
+
+		codeRoute("POST "+sandbox+"/run", "run", "Run a cell", codeBody(limits), runCell),
+		codeRoute("POST "+sandbox+"/shell", "shell", "Run a shell command", codeBody(limits), runCommand),
+		codeRoute("POST /v1/run", "runOnce", "Run a cell in a throw-away sandbox", codeBody(limits)+filesBody(limits), runOnce),
+		jsonRoute("POST /v1/executions/{execution}/cancel", "cancelExecution", "Stop a call, which still gets its result", cancelExecution).duringShutdown(),
+		newRoute[rawBytes, nothing]("PUT /v1/executions/{execution}/stdin", "sendStdin", "Send a command's input", sendStdin).duringShutdown(),
+		jsonRoute("POST /v1/calls/{call}", "answerCall", "Answer a host function", answerCall).duringShutdown(),
+
+		sandboxRoute("GET "+sandbox+"/kernels", "listKernels", "List the kernels", listKernels),
+		sandboxRoute("POST "+sandbox+"/interrupt", "interrupt", "Stop the default kernel's cell", onKernel((*cellar.Kernel).Interrupt)).duringShutdown(),
+		sandboxRoute("POST "+sandbox+"/checkpoint", "checkpoint", "Checkpoint the default kernel", onKernel((*cellar.Kernel).Checkpoint)),
+		sandboxRoute("POST "+kernel+"/interrupt", "interruptKernel", "Stop a kernel's cell", onKernel((*cellar.Kernel).Interrupt)).duringShutdown(),
+		sandboxRoute("POST "+kernel+"/checkpoint", "checkpointKernel", "Make a crash go back to the present variables", onKernel((*cellar.Kernel).Checkpoint)),
+		sandboxRoute("POST "+kernel+"/restart", "restartKernel", "Drop a kernel's variables", onKernel((*cellar.Kernel).Restart)),
+		sandboxRoute("DELETE "+kernel, "closeKernel", "End a kernel", onKernel((*cellar.Kernel).Close)),
+
+		sandboxRoute("GET "+sandbox+"/files", "listFiles", "List a folder", listFiles).with(
+			parameter{"path", "string", "The folder: the workspace by default."},
+			parameter{"depth", "integer", "How many levels: 1 by default, and 0 for all."}),
+		newRoute[rawBytes, nothing]("PUT "+file, "writeFile", "Upload a file", writeFile),
+		newRoute[nothing, rawBytes]("GET "+file, "readFile", "Download a file", readFile),
+		sandboxRoute("DELETE "+file, "removeFile", "Remove a file, or a folder with its contents", removeFile),
+
+		jsonRoute("GET /v1/tools", "listTools", "Describe the tools for a model", listTools).
+			with(parameter{"environment", "string", "One of the operator's environments."}),
+		sandboxRoute("GET "+sandbox+"/tools", "listSandboxTools", "Describe one sandbox's tools for a model", listSandboxTools),
+		jsonRoute("GET /v1/artifacts", "listArtifacts", "List a session's artifacts", listArtifacts).with(session),
+		newRoute[nothing, rawBytes]("GET /v1/artifacts/{name...}", "readArtifact", "Download an artifact", readArtifact).
+			with(session, parameter{"version", "integer", "The latest by default."}),
+
+		newRoute[nothing, plainText]("GET /metrics", "getMetrics", "Read Prometheus metrics", s.metrics.serve).duringShutdown(),
+		newRoute[nothing, anyJSON]("GET /openapi.json", "getOpenAPI", "Read this document", func(x *exchange) error {
+			document, err := document()
+			if err != nil {
+				return err
+			}
+			return x.reply(http.StatusOK, document)
+		}),
+
+		// MCP has a specification of its own, so these have no name and stay out of the document.
+		listenMCP,
+		newRoute[anyJSON, anyJSON]("POST /mcp", "", "", serveMCP),
+		newRoute[nothing, nothing]("DELETE /mcp", "", "", serveMCP).duringShutdown(),
+	}
+	return routes
+}
+
+// codeBody has room for a cell in which JSON escapes every byte, and for its options.
+func codeBody(limits cellar.Limits) int64 { return 6*int64(limits.Code) + 1<<20 }
+
+// filesBody has room for files in base64.
+func filesBody(limits cellar.Limits) int64 { return int64(limits.FileContents) / 3 * 4 }
+
+func getHealth(*exchange, nothing) (api.Health, error) { return api.Health{Status: "ok"}, nil }
+
+func getInfo(x *exchange, _ nothing) (api.Info, error) {
+	tenant := x.account
+	return api.Info{
+		Tenant: tenant.Name, Quota: tenant.Quota, Backend: tenant.Manager.Capabilities(),
+		Environments: orEmpty(tenant.Environments), Limits: api.LimitsOf(tenant.Manager.Spec().Limits),
+	}, nil
+}
+
+// orEmpty makes a list encode as [] rather than null.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}

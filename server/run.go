@@ -1,0 +1,160 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/agent"
+	"github.com/cellar/cellar/internal/api"
+)
+
+// job is a request to run code, whichever route it came by.
+type job struct {
+	api.CallOptions
+	api.FileOptions
+	shell       bool
+	streamStdin bool
+	options     []cellar.Option
+	sandbox     *cellar.Sandbox // nil for a throw-away one
+	run         func(context.Context, ...cellar.Option) (*cellar.Result, error)
+}
+
+func missing(field, example string) error {
+	return api.Invalid.Errorf(`the body has no %q: send it like {%[1]q: %q}`, field, example)
+}
+
+func runCell(x *exchange, request *api.RunRequest) error {
+	sandbox, err := x.sandbox()
+	if err != nil {
+		return err
+	}
+	if request.Code == nil {
+		return missing("code", "1 + 1")
+	}
+	job := &job{CallOptions: request.CallOptions, FileOptions: request.FileOptions, sandbox: sandbox}
+	if request.Checkpoint {
+		job.options = append(job.options, cellar.WithCheckpoint())
+	}
+	job.run = func(ctx context.Context, options ...cellar.Option) (*cellar.Result, error) {
+		return sandbox.Kernel(request.Kernel).Run(ctx, *request.Code, options...)
+	}
+	return x.execute(job)
+}
+
+func runCommand(x *exchange, request *api.ShellRequest) error {
+	sandbox, err := x.sandbox()
+	switch {
+	case err != nil:
+		return err
+	case request.Command == nil:
+		return missing("command", "ls")
+	case request.StreamStdin && (request.Stdin != "" || request.ExecutionID == "" || !x.wantsStream()):
+		return api.Invalid.Errorf("stream_stdin needs an execution_id and Accept: %s, and no stdin", api.EventStream)
+	}
+	job := &job{CallOptions: request.CallOptions, FileOptions: request.FileOptions, sandbox: sandbox, shell: true, streamStdin: request.StreamStdin}
+	if request.Stdin != "" {
+		job.options = append(job.options, cellar.WithStdin(strings.NewReader(request.Stdin)))
+	}
+	job.run = func(ctx context.Context, options ...cellar.Option) (*cellar.Result, error) {
+		return sandbox.Shell(ctx, *request.Command, options...)
+	}
+	return x.execute(job)
+}
+
+func runOnce(x *exchange, request *api.RunOnceRequest) error {
+	if request.Code == nil {
+		return missing("code", "1 + 1")
+	}
+	spec, err := x.account.spec(&request.Sandbox)
+	if err != nil {
+		return err
+	}
+	once := cellar.Job{Code: *request.Code, Spec: spec}
+	for _, file := range request.Files {
+		once.Files = append(once.Files, cellar.File{Path: file.Path, Content: file.Content})
+	}
+	return x.execute(&job{CallOptions: request.CallOptions, run: func(ctx context.Context, options ...cellar.Option) (*cellar.Result, error) {
+		return x.account.Manager.RunOnce(ctx, once, options...)
+	}})
+}
+
+func (x *exchange) wantsStream() bool {
+	return strings.Contains(x.request.Header.Get("Accept"), api.EventStream)
+}
+
+// execute runs a job under the request's context, so that a hang-up interrupts it.
+func (x *exchange) execute(job *job) error {
+	options, err := x.options(job)
+	if err != nil {
+		return err
+	}
+	ctx := x.ctx
+	var events *stream
+	if x.wantsStream() {
+		ctx, events = x.openStream(ctx)
+		defer events.close()
+		options = append(options, cellar.WithOutput(events.output))
+	}
+	if job.ExecutionID != "" {
+		var execution *execution
+		if ctx, execution, err = x.account.track(ctx, job.ExecutionID, job.streamStdin); err != nil {
+			return err
+		}
+		defer execution.end()
+		if job.streamStdin {
+			options = append(options, cellar.WithStdin(execution.stdin(events)))
+		}
+	}
+
+	ran, err := job.run(ctx, options...)
+	if err != nil {
+		if events != nil && events.close() {
+			return events.last(api.EventError, x.problem(err))
+		}
+		return err
+	}
+	result := x.complete(job, ran)
+	if events == nil {
+		return x.reply(http.StatusOK, result)
+	}
+	if job.OmitStreamed {
+		result.Stdout, result.Stderr, result.Displays, result.TruncatedBytes = "", "", nil, 0
+	}
+	return events.last(api.EventResult, result)
+}
+
+func (x *exchange) options(job *job) ([]cellar.Option, error) {
+	options := job.options
+	if job.TimeoutSeconds != 0 {
+		timeout := api.Duration(job.TimeoutSeconds)
+		if err := x.account.CheckTimeout(timeout, job.shell); err != nil {
+			return nil, err
+		}
+		options = append(options, cellar.WithTimeout(timeout))
+	}
+	if len(job.Env) > 0 {
+		options = append(options, cellar.WithEnv(job.Env))
+	}
+	if job.SaveArtifacts && x.server.config.Artifacts == nil {
+		return nil, errNoArtifacts
+	}
+	if job.FileContents {
+		options = append(options, cellar.WithFileContents())
+	}
+	return options, nil
+}
+
+// complete adds to a result what the request asked for besides.
+func (x *exchange) complete(job *job, ran *cellar.Result) *api.Result {
+	var saved []agent.Artifact
+	if job.SaveArtifacts {
+		saved = x.saveArtifacts(job.sandbox, ran)
+	}
+	result := &api.Result{Result: *ran, Artifacts: artifactsOf(saved)}
+	if job.ForModel {
+		result.ModelText = agent.FormatResult(ran, saved...)
+	}
+	return result
+}

@@ -1,0 +1,170 @@
+// Package server offers a [cellar.Manager] over HTTP and MCP. docs/server.md
+// describes the routes.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/agent"
+	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/tenancy"
+)
+
+// Config sets up a [Server]. Only Tenants is required.
+type Config struct {
+	Tenants []Tenant
+	// Environments names the back end's environments that a request may pick.
+	Environments []string
+	// Hosts holds the names by which clients reach the server, besides
+	// localhost and IP addresses. "*" allows any.
+	Hosts []string
+	// Artifacts keeps the files of calls that ask for it. Nil refuses those calls.
+	Artifacts agent.ArtifactStore
+	// Registry gets the server's metrics, and is served at /metrics. Pass the
+	// one that package observe was given.
+	Registry *prometheus.Registry
+	// Logger is told about failures: [slog.Default] by default. Audit records
+	// come from package observe.
+	Logger *slog.Logger
+	// ShutdownGrace is how long [Server.Serve] lets running calls finish
+	// before it interrupts them: 20 s by default, no time if negative.
+	ShutdownGrace time.Duration
+}
+
+// Tenant is a client that sees only its own sandboxes, keys and artifacts.
+type Tenant struct {
+	Name string
+	// Tokens holds its bearer tokens. There may be several, to replace one without a gap.
+	Tokens []string
+	// Quota caps its live sandboxes; 0 is no cap of its own.
+	Quota int
+	// Operator lets its requests raise limits as well as lower them.
+	Operator bool
+}
+
+const (
+	defaultShutdownGrace = 20 * time.Second
+	// interruptGrace is the time for interrupted calls to send their results.
+	interruptGrace    = 5 * time.Second
+	headerTimeout     = 10 * time.Second
+	idleTimeout       = 2 * time.Minute
+	maxHeaderSize     = 64 << 10
+	maxConnections    = 8192
+	drainPollInterval = 10 * time.Millisecond
+)
+
+// Server is an [http.Handler] for the whole API. The limits in the manager's
+// default spec are the most that a request may ask for.
+type Server struct {
+	config    Config
+	directory tenancy.Directory
+	accounts  map[*tenancy.Tenant]*account
+	mux       *http.ServeMux
+	metrics   *metrics
+	// patience is how long a client may take over one piece of a body.
+	patience time.Duration
+
+	working   atomic.Int64 // requests that a shutdown waits for
+	draining  atomic.Bool
+	stopping  context.Context
+	interrupt context.CancelFunc
+}
+
+// account is what the server holds for one tenant.
+type account struct {
+	*tenancy.Tenant
+	executions registry[*execution]
+	calls      registry[chan<- api.Answer]
+	toolbox    *toolbox
+	mcp        *mcpEndpoint
+}
+
+// New returns a server for manager, which stays the caller's to close.
+func New(manager *cellar.Manager, config Config) (*Server, error) {
+	if len(config.Tenants) == 0 {
+		return nil, errors.New("the server has no tenant: give at least one, with a token")
+	}
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	config.Registry = cmp.Or(config.Registry, prometheus.NewRegistry())
+	config.ShutdownGrace = cmp.Or(config.ShutdownGrace, defaultShutdownGrace)
+	s := &Server{config: config, accounts: map[*tenancy.Tenant]*account{}, mux: http.NewServeMux(), patience: defaultPatience}
+	s.stopping, s.interrupt = context.WithCancel(context.Background())
+	for _, given := range config.Tenants {
+		tenant, err := s.directory.Add(manager, given.Name, given.Quota, given.Tokens, config.Environments)
+		if err != nil {
+			return nil, err
+		}
+		if given.Operator {
+			tenant.Ceiling = cellar.Limits{}
+		}
+		toolbox := newToolbox(tenant.Manager)
+		s.accounts[tenant] = &account{Tenant: tenant, toolbox: toolbox, mcp: newMCPEndpoint(s.stopping, toolbox)}
+	}
+	var err error
+	if s.metrics, err = newMetrics(config.Registry, s.directory.All()); err != nil {
+		return nil, err
+	}
+	s.register(s.routes(manager.Spec().Limits))
+	return s, nil
+}
+
+// Serve answers on listener until ctx ends. Then it refuses new work, lets
+// running calls finish within the grace, interrupts the rest, and returns nil.
+// For TLS, pass a listener from [crypto/tls.NewListener].
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	var connections atomic.Int64
+	server := &http.Server{
+		Handler:           s,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderSize,
+		ErrorLog:          slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelWarn),
+		BaseContext:       func(net.Listener) context.Context { return s.stopping },
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateClosed || state == http.StateHijacked {
+				connections.Add(-1)
+			} else if state == http.StateNew && connections.Add(1) > maxConnections {
+				_ = conn.Close()
+			}
+		},
+	}
+	defer func() { _ = server.Close() }()
+	defer s.interrupt()
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+
+	// The listener stays open for now, as running cells need their host functions answered.
+	s.draining.Store(true)
+	s.awaitIdle(s.config.ShutdownGrace)
+	s.interrupt()
+	s.awaitIdle(interruptGrace)
+	// A handler that has returned may still have the end of its answer to send.
+	flushing, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = server.Shutdown(flushing)
+	for _, account := range s.accounts {
+		account.mcp.tools.endAll()
+	}
+	return nil
+}
+
+func (s *Server) awaitIdle(limit time.Duration) {
+	for deadline := time.Now().Add(limit); s.working.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(drainPollInterval)
+	}
+}

@@ -1,0 +1,113 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+)
+
+const (
+	// heartbeat keeps proxies from closing a quiet stream.
+	heartbeat = 15 * time.Second
+	// streamPatience is less than the manager's wait for a stopped cell, which a blocked listener holds up.
+	streamPatience = 10 * time.Second
+)
+
+// stream sends server-sent events. It writes no header before its first one,
+// so that a call that cannot start still gets an error status.
+type stream struct {
+	hangUp context.CancelFunc
+
+	mu     sync.Mutex
+	writer *pacedWriter
+	beat   *time.Timer
+	closed bool
+	err    error
+}
+
+type streamKey struct{}
+
+// openStream returns a context that carries the stream, and ends if the stream breaks.
+func (x *exchange) openStream(ctx context.Context) (context.Context, *stream) {
+	s := &stream{writer: &x.writer}
+	s.writer.patience = min(s.writer.patience, streamPatience)
+	ctx, s.hangUp = context.WithCancel(context.WithValue(ctx, streamKey{}, s))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.beat = time.AfterFunc(heartbeat, func() { _ = s.flush([]byte(":\n\n")) })
+	return ctx, s
+}
+
+func (s *stream) output(output cellar.Output) {
+	_ = s.send(string(output.Kind), api.Output{Text: output.Text, Display: output.Display})
+}
+
+// send is safe for concurrent use, also after the handler has returned.
+func (s *stream) send(name string, data any) error {
+	event, err := formatEvent(name, data)
+	if err != nil {
+		return err
+	}
+	return s.flush(event)
+}
+
+func (s *stream) flush(event []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return context.Canceled
+	}
+	if s.write(event) == nil {
+		s.err = s.writer.FlushError()
+	}
+	if s.err != nil {
+		s.hangUp()
+		return s.err
+	}
+	s.beat.Reset(heartbeat)
+	return nil
+}
+
+func (s *stream) write(event []byte) error {
+	if s.writer.status == 0 {
+		s.writer.Header().Set("Content-Type", api.EventStream)
+		s.writer.Header().Set("X-Accel-Buffering", "no")
+		s.writer.WriteHeader(http.StatusOK)
+	}
+	if s.err == nil {
+		_, s.err = s.writer.Write(event)
+	}
+	return s.err
+}
+
+// close leaves the response to the handler alone, and reports whether it has begun.
+func (s *stream) close() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.beat.Stop()
+	s.hangUp()
+	return s.writer.status != 0
+}
+
+// last sends the final event. It is not flushed, so that it leaves together with the end of the body.
+func (s *stream) last(name string, data any) error {
+	s.close()
+	event, err := formatEvent(name, data)
+	if err != nil {
+		return err
+	}
+	return s.write(event)
+}
+
+func formatEvent(name string, data any) ([]byte, error) {
+	event := bytes.NewBufferString("event: " + name + "\ndata: ")
+	err := encode(event, data)
+	event.WriteByte('\n')
+	return event.Bytes(), err
+}
