@@ -1,0 +1,49 @@
+# make test   the client, the adapters, the examples and MCP, against a real server
+# make lint   ruff and mypy
+# make pin    resolves requirements/*.in again; needs uv
+#
+# PYTHON is the interpreter to test on. CELLAR_BIN is the binary to test against; without it, one is built.
+
+PYTHON ?= python3
+UV ?= $(shell command -v uv 2>/dev/null)
+ROOT := $(abspath ../..)
+TOOLS ?= $(ROOT)/.tools
+ENVS := $(TOOLS)/python-client-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+
+PYTEST = CELLAR_BIN="$(abspath $(or $(CELLAR_BIN),$(ENVS)/cellar))" CELLAR_PYTHON="$(ENVS)/guest/bin/python" \
+	"$(ENVS)/$(1)/bin/python" -m pytest -q $(PYTEST_FLAGS)
+MYPY = "$(ENVS)/lint/bin/mypy" --strict --cache-dir "$(ENVS)/mypy-$(1)" --python-executable "$(ENVS)/$(1)/bin/python"
+
+.PHONY: test lint pin binary
+
+test: binary $(ENVS)/guest/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready
+	$(call PYTEST,frameworks) --ignore tests/test_crewai.py
+	$(call PYTEST,crewai) tests/test_crewai.py
+
+lint: $(ENVS)/lint/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready
+	"$(ENVS)/lint/bin/ruff" check .
+	"$(ENVS)/lint/bin/ruff" format --check .
+	$(call MYPY,frameworks) --exclude crewai src examples
+	$(call MYPY,crewai) src/cellar/crewai.py examples/with_crewai.py examples/scripted/for_crewai.py
+
+binary:
+ifeq ($(CELLAR_BIN),)
+	cd "$(ROOT)" && CGO_ENABLED=0 go build -o "$(ENVS)/cellar" ./cmd/cellar
+endif
+
+$(ENVS)/%/ready: requirements/%.txt
+	rm -rf "$(@D)"
+ifneq ($(UV),)
+	"$(UV)" venv -q --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" "$(@D)"
+	"$(UV)" pip install -q --no-deps --python "$(@D)/bin/python" -r $<
+else
+	$(PYTHON) -m venv "$(@D)"
+	"$(@D)/bin/python" -m pip install -q --no-deps --no-compile --disable-pip-version-check -r $<
+endif
+	touch "$@"
+
+pin:
+	for name in frameworks crewai guest lint; do \
+		uv pip compile -q --upgrade --universal --python-version 3.10 --no-header --no-annotate \
+			requirements/$$name.in -o requirements/$$name.txt || exit; \
+	done

@@ -1,0 +1,34 @@
+"""Run the Python that a language model writes, in a Cellar sandbox.
+
+with Sandbox() as sandbox:
+    print(sandbox.run_code("6 * 7").text)
+"""
+
+from ._blocking import Kernel, Sandbox
+from ._errors import CapacityError, CellarError, InvalidRequestError, SandboxGoneError, UnreachableError
+from ._options import Limits, Options, RunOptions, ServerOptions
+from ._results import Display, ExecutionError, File, FileInfo, Recovery, Result, SandboxInfo
+from ._sandbox import AsyncKernel, AsyncSandbox
+
+__all__ = [
+    "AsyncKernel",
+    "AsyncSandbox",
+    "CapacityError",
+    "CellarError",
+    "Display",
+    "ExecutionError",
+    "File",
+    "FileInfo",
+    "InvalidRequestError",
+    "Kernel",
+    "Limits",
+    "Options",
+    "Recovery",
+    "Result",
+    "RunOptions",
+    "Sandbox",
+    "SandboxGoneError",
+    "SandboxInfo",
+    "ServerOptions",
+    "UnreachableError",
+]

@@ -1,0 +1,106 @@
+"""The blocking client: the async one's methods, over a transport that blocks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from typing_extensions import Self, Unpack
+
+from ._options import Options, ServerOptions
+from ._results import SandboxInfo
+from ._sandbox import AsyncKernel, AsyncSandbox
+from ._transport import BLOCKING, finish
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class BlockingCore(AsyncSandbox):
+    """A sandbox whose coroutines never suspend."""
+
+    _transport = BLOCKING
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._core, *args, **kwargs))
+
+    return call
+
+
+class Sandbox:
+    """An isolated Python with a workspace and a shell. Threads may share it.
+
+    It lasts until the end of its `with` block, `kill` or its TTL. With a `key`, such as a
+    conversation's id, it is the key's live sandbox if there is one.
+    """
+
+    def __init__(self, key: str | None = None, **options: Unpack[Options]) -> None:
+        self._core = finish(BlockingCore.create(key, **options))
+
+    @classmethod
+    def connect(cls, id: str, **options: Unpack[Options]) -> Self:
+        """Returns the live sandbox with this id. Only the server's options and `functions` count."""
+        return cls._around(finish(BlockingCore.connect(id, **options)))
+
+    @classmethod
+    def _around(cls, core: BlockingCore) -> Self:
+        sandbox = cls.__new__(cls)
+        sandbox._core = core
+        return sandbox
+
+    @staticmethod
+    def list_all(key: str | None = None, **options: Unpack[ServerOptions]) -> list[SandboxInfo]:
+        """Describes the live sandboxes, oldest first, or only the one with this key."""
+        return finish(BlockingCore.list_all(key, **options))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        finish(self._core.__aexit__(kind))
+
+    def __repr__(self) -> str:
+        return f"<Sandbox {self.id}>"
+
+    @property
+    def id(self) -> str:
+        return self._core.id
+
+    def kernel(self, name: str = "default") -> Kernel:
+        """Returns the kernel with this name, which starts with its first cell."""
+        return Kernel(self._core.kernel(name))
+
+    run_code = _blocking(AsyncSandbox.run_code)
+    exec = _blocking(AsyncSandbox.exec)
+    list_kernels = _blocking(AsyncSandbox.list_kernels)
+    interrupt = _blocking(AsyncSandbox.interrupt)
+    write_file = _blocking(AsyncSandbox.write_file)
+    read_file = _blocking(AsyncSandbox.read_file)
+    upload = _blocking(AsyncSandbox.upload)
+    download = _blocking(AsyncSandbox.download)
+    list_files = _blocking(AsyncSandbox.list_files)
+    remove_file = _blocking(AsyncSandbox.remove_file)
+    info = _blocking(AsyncSandbox.info)
+    renew = _blocking(AsyncSandbox.renew)
+    reset = _blocking(AsyncSandbox.reset)
+    kill = _blocking(AsyncSandbox.kill)
+
+
+class Kernel:
+    """A Python interpreter whose variables last. Kernels share their sandbox's files, and run at once."""
+
+    def __init__(self, core: AsyncKernel) -> None:
+        self.name = core.name
+        self._core = core
+
+    run_code = _blocking(AsyncKernel.run_code)
+    interrupt = _blocking(AsyncKernel.interrupt)
+    checkpoint = _blocking(AsyncKernel.checkpoint)
+    restart = _blocking(AsyncKernel.restart)
+    close = _blocking(AsyncKernel.close)

@@ -1,0 +1,120 @@
+"""The keyword arguments that sandboxes and adapters share."""
+
+from __future__ import annotations
+
+import math
+import ssl
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from ._results import Display
+
+
+class ServerOptions(TypedDict, total=False):
+    """Which server to use. Without a URL, it is a private one that ends with this process."""
+
+    url: str | None
+    """Defaults to $CELLAR_URL."""
+    token: str | None
+    """Defaults to $CELLAR_TOKEN."""
+    ssl_context: ssl.SSLContext | None
+    """For a server whose certificate is not signed by a public authority."""
+    packages: Sequence[str]
+    """Requirements that a private server installs, such as "pandas"."""
+    flags: Sequence[str]
+    """More flags for a private server, such as ["--allow-net", "example.com"]."""
+
+
+class Limits(TypedDict, total=False):
+    """A sandbox's limits. On a shared server they can only be lowered."""
+
+    timeout_seconds: float
+    shell_timeout_seconds: float
+    ttl_seconds: float
+    max_life_seconds: float
+    memory_bytes: int
+    disk_bytes: int
+    processes: int
+    cpus: float
+    code_bytes: int
+    output_bytes: int
+    displays_bytes: int
+    file_contents_bytes: int
+
+
+class Options(ServerOptions, total=False):
+    """The server, and the sandbox to make on it."""
+
+    ttl: float | None
+    """How many seconds the sandbox may stay unused."""
+    timeout: float | None
+    """How many seconds a cell may run."""
+    limits: Limits
+    environment: str | None
+    """One of the environments that the server's operator has named."""
+    env: Mapping[str, str]
+    metadata: Mapping[str, str]
+    functions: Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
+    """Functions that sandboxed code can call. They run in this process."""
+    no_recovery: bool
+    fresh_interpreter: bool
+
+
+class RunOptions(TypedDict, total=False):
+    """How one cell or command runs. A callback may be a coroutine function."""
+
+    timeout: float | None
+    """In seconds."""
+    env: Mapping[str, str]
+    """Variables for this call alone."""
+    file_contents: bool
+    """Gives each of `Result.files` its content."""
+    for_model: bool
+    """Fills in `Result.model_text`."""
+    on_stdout: Callable[[str], object] | None
+    on_stderr: Callable[[str], object] | None
+    on_result: Callable[[Display], object] | None
+
+
+def check_names(options: Mapping[str, Any], kind: Any) -> None:
+    """Refuses a misspelt option, as Python does a misspelt parameter."""
+    if unknown := sorted(options.keys() - kind.__optional_keys__):
+        known = ", ".join(sorted(kind.__optional_keys__))
+        raise TypeError(f"there is no option {unknown[0]!r}: the options are {known}")
+
+
+def seconds(name: str, value: float | None) -> float | None:
+    if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+        raise ValueError(f"{name} is {value!r}: give a number of seconds above 0")
+    return value
+
+
+def sandbox_body(options: Options) -> dict[str, Any]:
+    """Returns the options as `POST /v1/sandboxes` takes them, without the key and the functions."""
+    limits: dict[str, Any] = dict(options.get("limits") or {})
+    if ttl := seconds("ttl", options.get("ttl")):
+        limits["ttl_seconds"] = ttl
+    if timeout := seconds("timeout", options.get("timeout")):
+        limits["timeout_seconds"] = timeout
+    return _filled(
+        limits=limits,
+        environment=options.get("environment"),
+        env=dict(options.get("env") or {}),
+        metadata=dict(options.get("metadata") or {}),
+        no_recovery=options.get("no_recovery"),
+        fresh_interpreter=options.get("fresh_interpreter"),
+    )
+
+
+def run_body(options: RunOptions) -> dict[str, Any]:
+    check_names(options, RunOptions)
+    return _filled(
+        timeout_seconds=seconds("timeout", options.get("timeout")),
+        env=dict(options.get("env") or {}),
+        file_contents=options.get("file_contents"),
+        for_model=options.get("for_model"),
+    )
+
+
+def _filled(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value}

@@ -1,0 +1,204 @@
+"""What the server answers with."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any, Literal
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+@dataclass(frozen=True, repr=False)
+class Display:
+    """One displayed value in several forms. A form that it lacks is None.
+
+    Sandboxed code wrote it: do not put `html` or `svg` in a page unsanitised.
+    """
+
+    data: Mapping[str, Any]
+    """The Jupyter MIME bundle, with binary forms in base64."""
+
+    @property
+    def text(self) -> str | None:
+        return self._string("text/plain")
+
+    @property
+    def html(self) -> str | None:
+        return self._string("text/html")
+
+    @property
+    def markdown(self) -> str | None:
+        return self._string("text/markdown")
+
+    @property
+    def svg(self) -> str | None:
+        return self._string("image/svg+xml")
+
+    @property
+    def json(self) -> Any:
+        return self.data.get("application/json")
+
+    @property
+    def png(self) -> bytes | None:
+        return self._bytes("image/png")
+
+    @property
+    def jpeg(self) -> bytes | None:
+        return self._bytes("image/jpeg")
+
+    def _string(self, mime_type: str) -> str | None:
+        form = self.data.get(mime_type)
+        return form if isinstance(form, str) else None
+
+    def _bytes(self, mime_type: str) -> bytes | None:
+        try:
+            return base64.b64decode(self._string(mime_type) or "") or None
+        except ValueError:
+            return None
+
+    def __repr__(self) -> str:
+        return f"<Display {list(self.data)}>"
+
+
+@dataclass(frozen=True)
+class ExecutionError:
+    """The Python exception that ended a cell."""
+
+    name: str = ""
+    message: str = ""
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """What came back after a kernel died."""
+
+    after_cell: int = 0
+    missing: list[str] = field(default_factory=list)
+    reason: str = ""
+    before_cell: bool = False
+
+
+@dataclass(frozen=True)
+class File:
+    """A file that a cell or command made or changed. It has `content` on request."""
+
+    path: str
+    size: int = 0
+    mime_type: str = ""
+    content: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The outcome of a cell or a shell command."""
+
+    status: Literal["ok", "error", "timeout", "cancelled", "out_of_memory", "crashed"]
+    state: Literal["kept", "restored", "lost"] = "kept"
+    """What became of the kernel's variables."""
+    stdout: str = ""
+    stderr: str = ""
+    text: str | None = None
+    """The plain form of the cell's last expression."""
+    results: list[Display] = field(default_factory=list)
+    """All that the cell displayed, its last expression included."""
+    files: list[File] = field(default_factory=list)
+    error: ExecutionError | None = None
+    exit_code: int | None = None
+    hint: str = ""
+    """What to do next, in words for a model."""
+    model_text: str = ""
+    """With `for_model`: the whole result as text of at most 16 KiB."""
+    cell: int = 0
+    recovery: Recovery | None = None
+    refused_hosts: list[str] = field(default_factory=list)
+    truncated_bytes: int = 0
+    dropped_displays: int = 0
+    dropped_files: int = 0
+    duration_ms: float = 0.0
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """An entry in one of a sandbox's folders."""
+
+    path: str
+    type: Literal["file", "directory", "symlink", "other"]
+    modified: datetime
+    size: int = 0
+    mode: int = 0
+
+
+@dataclass(frozen=True)
+class SandboxInfo:
+    """A live sandbox."""
+
+    id: str
+    created: datetime
+    expires: datetime
+    key: str | None = None
+    backend: str = ""
+    environment: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+    limits: dict[str, float] = field(default_factory=dict)
+    unenforced: list[str] = field(default_factory=list)
+    """The default limits that this back end cannot enforce."""
+
+
+def images(result: Result) -> list[tuple[str, bytes]]:
+    """Returns the MIME type and content of each display that a model could look at."""
+    found = []
+    for display in result.results:
+        for mime_type in _IMAGE_TYPES:
+            if content := display._bytes(mime_type):
+                found.append((mime_type, content))
+                break
+    return found
+
+
+def parse_result(data: Mapping[str, Any]) -> Result:
+    error, recovery = data.get("error"), data.get("recovery")
+    return Result(
+        **_known(
+            Result,
+            data,
+            results=[Display(bundle or {}) for bundle in data.get("displays") or ()],
+            files=[_parse_file(file) for file in data.get("files") or ()],
+            error=ExecutionError(**_known(ExecutionError, error)) if error else None,
+            recovery=Recovery(**_known(Recovery, recovery)) if recovery else None,
+        )
+    )
+
+
+def _parse_file(data: Mapping[str, Any]) -> File:
+    content = data.get("content")
+    return File(**_known(File, data, content=None if content is None else base64.b64decode(content)))
+
+
+def parse_file_info(data: Mapping[str, Any]) -> FileInfo:
+    return FileInfo(**_known(FileInfo, data, modified=_time(data["modified"])))
+
+
+def parse_sandbox_info(data: Mapping[str, Any]) -> SandboxInfo:
+    created, expires = _time(data["created"]), _time(data["expires"])
+    key = data.get("key") or None
+    return SandboxInfo(**_known(SandboxInfo, data, created=created, expires=expires, key=key))
+
+
+def _known(kind: Any, data: Mapping[str, Any], **parsed: Any) -> dict[str, Any]:
+    """Leaves out the fields that a newer server may add."""
+    return {f.name: data[f.name] for f in fields(kind) if data.get(f.name) is not None} | parsed
+
+
+def _time(text: str) -> datetime:
+    # Python 3.10 reads neither "Z" nor a fraction of any length.
+    text = re.sub(r"\.(\d+)", lambda match: "." + match[1][:6].ljust(6, "0"), text)
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))

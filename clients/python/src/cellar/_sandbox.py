@@ -1,0 +1,235 @@
+"""The async client. The blocking one runs these same methods."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+from typing_extensions import Self, Unpack
+
+from ._errors import CellarError, SandboxGoneError
+from ._execution import execute
+from ._functions import HostFunctions
+from ._options import Options, RunOptions, ServerOptions, check_names, sandbox_body, seconds
+from ._results import FileInfo, Result, SandboxInfo, parse_file_info, parse_sandbox_info
+from ._server import Server, file_route, segment
+from ._transport import ASYNC, Transport
+
+StrPath = str | os.PathLike[str]
+
+
+class AsyncSandbox:
+    """An isolated Python with a workspace and a shell, for asyncio.
+
+    `async with AsyncSandbox() as sandbox` makes it and kills it; `await AsyncSandbox.create()` only
+    makes it. With a `key`, such as a conversation's id, it is the key's live sandbox if there is one.
+    """
+
+    _transport: Transport = ASYNC
+
+    def __init__(self, key: str | None = None, **options: Unpack[Options]) -> None:
+        check_names(options, Options)
+        if key is not None and not (isinstance(key, str) and key):
+            raise ValueError(
+                f"the key is {key!r}: give a string that names the conversation, or leave it out"
+            )
+        self._options = options
+        self._functions = HostFunctions(options.get("functions") or ())
+        self._body = sandbox_body(options)
+        if key:
+            self._body["key"] = key
+        if self._functions.declarations:
+            self._body["functions"] = self._functions.declarations
+        self._opened: tuple[Server, SandboxInfo] | None = None
+
+    @classmethod
+    async def create(cls, key: str | None = None, **options: Unpack[Options]) -> Self:
+        """Makes a sandbox that lasts until `kill` or its TTL."""
+        return await cls(key, **options)._open("POST", "/v1/sandboxes")
+
+    @classmethod
+    async def connect(cls, id: str, **options: Unpack[Options]) -> Self:
+        """Returns the live sandbox with this id. Only the server's options and `functions` count."""
+        return await cls(**options)._open("GET", "/v1/sandboxes/" + segment(id))
+
+    @classmethod
+    async def list_all(cls, key: str | None = None, **options: Unpack[ServerOptions]) -> list[SandboxInfo]:
+        """Describes the live sandboxes, oldest first, or only the one with this key."""
+        check_names(options, ServerOptions)
+        server = await Server.find(cls._transport, options)
+        answer = await server.json("GET", "/v1/sandboxes", query={"key": key} if key else None)
+        infos = [parse_sandbox_info(info) for info in answer.get("sandboxes") or ()]
+        return [info for info in infos if key is None or info.key == key]
+
+    async def _open(self, method: str, path: str) -> Self:
+        server = await Server.find(self._transport, self._options)
+        answer = await server.json(method, path, self._body if method == "POST" else None)
+        self._opened = server, parse_sandbox_info(answer)
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self if self._opened else await self._open("POST", "/v1/sandboxes")
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            await self.kill()
+        except CellarError:
+            if kind is None:  # otherwise it would hide the first failure
+                raise
+
+    def __repr__(self) -> str:
+        return f"<AsyncSandbox {self.id if self._opened else '(not made yet)'}>"
+
+    @property
+    def id(self) -> str:
+        return self._live[1].id
+
+    @property
+    def _live(self) -> tuple[Server, SandboxInfo]:
+        if self._opened is None:
+            raise CellarError(
+                "the sandbox is not made yet: use `async with`, or `await AsyncSandbox.create()`"
+            )
+        return self._opened
+
+    @property
+    def _server(self) -> Server:
+        return self._live[0]
+
+    @property
+    def _path(self) -> str:
+        return "/v1/sandboxes/" + segment(self.id)
+
+    async def _request(self, method: str, route: str, body: Mapping[str, Any] | None = None) -> Any:
+        return await self._server.json(method, self._path + route, body)
+
+    async def _execute(self, route: str, body: Mapping[str, Any], options: RunOptions, limit: str) -> Result:
+        server, info = self._live
+        return await execute(
+            server, self._path + route, body, options, self._functions, info.limits.get(limit, 0)
+        )
+
+    async def run_code(self, code: str, *, checkpoint: bool = False, **options: Unpack[RunOptions]) -> Result:
+        """Runs a cell in the default kernel. An exception in the code is a result, and is not raised.
+
+        With `checkpoint`, a crash in the next cell goes back to this one, however soon it follows.
+        """
+        return await self.kernel().run_code(code, checkpoint=checkpoint, **options)
+
+    async def exec(self, command: str, *, stdin: str | None = None, **options: Unpack[RunOptions]) -> Result:
+        """Runs a shell command in the workspace."""
+        body = {"command": command} if stdin is None else {"command": command, "stdin": stdin}
+        return await self._execute("/shell", body, options, "shell_timeout_seconds")
+
+    def kernel(self, name: str = "default") -> AsyncKernel:
+        """Returns the kernel with this name, which starts with its first cell."""
+        return AsyncKernel(self, name)
+
+    async def list_kernels(self) -> list[str]:
+        """Names the kernels that have started."""
+        return list((await self._request("GET", "/kernels")).get("kernels") or ())
+
+    async def interrupt(self) -> None:
+        """Stops the default kernel's running cell, which ends as "cancelled"."""
+        await self.kernel().interrupt()
+
+    async def write_file(self, path: StrPath, content: str | bytes | BinaryIO) -> None:
+        """Writes text, bytes or the rest of a binary file to a path in the sandbox, making its folders."""
+        if isinstance(content, str):
+            content = content.encode()
+        if isinstance(content, bytes | bytearray | memoryview):
+            content = io.BytesIO(content)
+        if isinstance(content, io.TextIOBase) or not hasattr(content, "read"):
+            raise TypeError('content must be text, bytes or a file opened with "rb"; for a path, use upload')
+        await self._server.bytes("PUT", self._path + file_route(path), upload=content)
+
+    async def read_file(self, path: StrPath) -> bytes:
+        """Returns the content of a file in the sandbox."""
+        return bytes(await self._server.bytes("GET", self._path + file_route(path)))
+
+    async def upload(self, local: StrPath, path: StrPath | None = None) -> None:
+        """Copies a file into the sandbox, by default into the workspace under its own name."""
+        with open(local, "rb") as file:
+            await self.write_file(Path(local).name if path is None else path, file)
+
+    async def download(self, path: StrPath, local: StrPath = ".") -> Path:
+        """Copies a file out, to a file or into a folder. If that fails, an older file is left whole."""
+        target = Path(local)
+        if target.is_dir() or os.fspath(local).endswith(("/", os.sep)):
+            target /= Path(PurePosixPath(path).name).name  # twice, as a backslash separates on Windows
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.parent / f".cellar-{secrets.token_hex(8)}"
+        try:
+            with open(partial, "xb") as file:
+
+                async def write(chunk: bytes) -> None:
+                    file.write(chunk)
+
+                await self._server.stream("GET", self._path + file_route(path), write)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+        return target
+
+    async def list_files(self, path: StrPath = ".", *, depth: int = 1) -> list[FileInfo]:
+        """Describes what is in a folder, down to `depth` levels; 0 is all."""
+        query: dict[str, str | int] = {"path": os.fspath(path), "depth": depth}
+        answer = await self._server.json("GET", self._path + "/files", query=query)
+        return [parse_file_info(entry) for entry in answer.get("files") or ()]
+
+    async def remove_file(self, path: StrPath) -> None:
+        """Removes a file, or a folder with all that is in it."""
+        await self._request("DELETE", file_route(path))
+
+    async def info(self) -> SandboxInfo:
+        """Describes the sandbox, without counting as use."""
+        return parse_sandbox_info(await self._request("GET", ""))
+
+    async def renew(self, ttl: float | None = None) -> SandboxInfo:
+        """Restarts the idle TTL, as any use does, and changes it to `ttl` seconds if that is given."""
+        body = {"ttl_seconds": ttl} if seconds("ttl", ttl) else {}
+        return parse_sandbox_info(await self._request("POST", "/renew", body))
+
+    async def reset(self) -> None:
+        """Drops all variables, processes and files. The id stays."""
+        await self._request("POST", "/reset")
+
+    async def kill(self) -> None:
+        """Destroys the sandbox, unless it has gone already."""
+        with contextlib.suppress(SandboxGoneError):
+            await self._request("DELETE", "")
+
+
+class AsyncKernel:
+    """A Python interpreter whose variables last. Kernels share their sandbox's files, and run at once."""
+
+    def __init__(self, sandbox: AsyncSandbox, name: str) -> None:
+        self.name = name
+        self._sandbox = sandbox
+        self._route = "/kernels/" + segment(name)
+
+    async def run_code(self, code: str, *, checkpoint: bool = False, **options: Unpack[RunOptions]) -> Result:
+        """Runs a cell, after those that this kernel was given before it."""
+        body = {"code": code, "kernel": self.name, "checkpoint": checkpoint}
+        return await self._sandbox._execute("/run", body, options, "timeout_seconds")
+
+    async def interrupt(self) -> None:
+        """Stops the running cell, which ends as "cancelled"."""
+        await self._sandbox._request("POST", self._route + "/interrupt")
+
+    async def checkpoint(self) -> None:
+        """Makes the present variables the ones that a crash goes back to."""
+        await self._sandbox._request("POST", self._route + "/checkpoint")
+
+    async def restart(self) -> None:
+        """Drops the kernel's variables. Files stay."""
+        await self._sandbox._request("POST", self._route + "/restart")
+
+    async def close(self) -> None:
+        """Ends the kernel."""
+        await self._sandbox._request("DELETE", self._route)

@@ -1,0 +1,126 @@
+"""A code executor for Google ADK, with one sandbox per app, user and session."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from google.adk.agents.invocation_context import InvocationContext
+from google.adk.code_executors import BaseCodeExecutor
+from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult, File
+from google.adk.sessions import Session
+from pydantic import Field, PrivateAttr
+from typing_extensions import Unpack
+
+from ._blocking import Sandbox
+from ._conversations import Adapter, Conversations, run_for_model
+from ._options import Options, seconds
+from ._results import Result, images
+from ._transport import finish
+
+__all__ = ["CellarCodeExecutor"]
+
+# Holds an empty file for each input that has been written. It is in the sandbox so that it ends
+# with the sandbox, and so that every process that serves the session sees it.
+_RECEIPTS = "/tmp/.adk-inputs"
+
+
+class _ExecutorOptions(Options, total=False):
+    optimize_data_file: bool
+    error_retry_attempts: int
+    code_block_delimiters: list[tuple[str, str]]
+    execution_result_delimiters: tuple[str, str]
+    timeout_seconds: int | None
+
+
+class CellarCodeExecutor(Adapter, BaseCodeExecutor):
+    """Runs a model's code blocks. It takes ADK's settings and Cellar's options.
+
+    Applications that share a server, a token and an app name each need a `namespace` of their own.
+    """
+
+    stateful: bool = Field(default=True, frozen=True)
+    # ADK tells the model how to fence its code, and hands over CSV files, only in this mode.
+    optimize_data_file: bool = True
+
+    _conversations: Conversations = PrivateAttr()
+
+    def __init__(self, *, namespace: str = "", **options: Unpack[_ExecutorOptions]) -> None:
+        ours: Any = dict(options)
+        super().__init__(**{name: ours.pop(name) for name in BaseCodeExecutor.model_fields if name in ours})
+        if not self.stateful:
+            raise ValueError("this executor always keeps a session's variables: leave out stateful=False")
+        if seconds("timeout_seconds", self.timeout_seconds):
+            ours["timeout"] = self.timeout_seconds
+        self._conversations = Conversations("adk", namespace, ours)
+
+    def sandbox(self, app_name: str, user_id: str, session_id: str) -> Sandbox:
+        """Returns a session's sandbox, to move files or to kill it."""
+        return self._conversations.sandbox(self._conversations.key(app_name, user_id, session_id))
+
+    def execute_code(
+        self, invocation_context: InvocationContext, code_execution_input: CodeExecutionInput
+    ) -> CodeExecutionResult:
+        session = invocation_context.session
+        sandbox = self.sandbox(session.app_name, session.user_id, session.id)
+        _write_new(sandbox, [*code_execution_input.input_files, *_attachments(session)])
+        saving = invocation_context.artifact_service is not None  # without one, ADK raises on any file
+        code = code_execution_input.code
+        result = finish(run_for_model(sandbox._core, code, options={"file_contents": saving}))
+        # ADK puts this between fences as it is.
+        text = re.sub("`(?=``)", "`\N{ZERO WIDTH SPACE}", result.model_text)
+        # Any stderr counts as a failure and hides stdout, so a warning must not go there.
+        return CodeExecutionResult(
+            stdout=text if result.ok else "",
+            stderr="" if result.ok else text,
+            output_files=list(_artifacts(result)) if saving else [],
+            exit_code=result.exit_code,
+        )
+
+
+def _attachments(session: Session) -> Iterator[File]:
+    """Yields the named files that the user has attached. ADK itself passes only CSV files."""
+    for event in session.events:
+        if event.author != "user" or event.content is None:
+            continue
+        for part in event.content.parts or ():
+            blob = part.inline_data
+            if blob and blob.data is not None:
+                name = PurePosixPath((blob.display_name or "").replace("\\", "/").replace("\0", "")).name
+                if name not in ("", "..") and len(name.encode(errors="replace")) <= 255:
+                    yield File(name=name, content=blob.data)
+
+
+def _write_new(sandbox: Sandbox, files: list[File]) -> None:
+    """Writes each file once. All of them come with every call, and the code may have changed some."""
+    if not files:
+        return
+    written: set[str] = set()
+    with contextlib.suppress(FileNotFoundError):
+        written = {entry.path for entry in sandbox.list_files(_RECEIPTS)}
+    for file in files:
+        content = file.content if isinstance(file.content, bytes) else base64.b64decode(file.content)
+        digest = hashlib.sha256(file.name.encode(errors="replace") + b"\0")
+        digest.update(content)
+        receipt = f"{_RECEIPTS}/{digest.hexdigest()}"
+        if receipt not in written:
+            sandbox.write_file(file.name, content)
+            sandbox.write_file(receipt, b"")
+
+
+def _artifacts(result: Result) -> Iterator[File]:
+    for file in result.files:
+        if file.content is not None:
+            # A name that starts with "user:" would reach all of the user's sessions.
+            name = re.sub(r"[:\\`\x00-\x1f]", "_", file.path)
+            yield File(
+                name=name, content=file.content, mime_type=file.mime_type or "application/octet-stream"
+            )
+    for number, (mime_type, content) in enumerate(images(result), 1):
+        name = f"image_{result.cell}_{number}.{mime_type.removeprefix('image/')}"
+        yield File(name=name, content=content, mime_type=mime_type)

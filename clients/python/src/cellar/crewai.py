@@ -1,0 +1,112 @@
+"""Tools for CrewAI, with one sandbox per crew in each kickoff."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from crewai.events import crewai_event_bus
+from crewai.events.base_events import BaseEvent
+from crewai.events.types.agent_events import LiteAgentExecutionCompletedEvent, LiteAgentExecutionErrorEvent
+from crewai.events.types.crew_events import CrewKickoffCompletedEvent, CrewKickoffFailedEvent
+from crewai.events.types.flow_events import FlowFinishedEvent
+from crewai.execution import get_execution_uuid
+from crewai.tools import BaseTool
+from crewai.utilities.crew.crew_context import get_crew_context
+from pydantic import Field, PrivateAttr, create_model
+from typing_extensions import Unpack
+
+from ._blocking import Sandbox
+from ._conversations import Adapter, ConversationID, Conversations, Tool
+from ._errors import CellarError
+from ._options import Options
+from ._transport import finish
+
+__all__ = ["CellarTools"]
+
+# The sandboxes of each kickoff that is under way, by id.
+_by_kickoff: dict[str, dict[str, Sandbox]] = {}
+
+
+class CellarTools(Adapter):
+    """`tools` holds `run_python` and `run_shell`. A kickoff's sandbox is killed when the kickoff ends.
+
+    To keep one across kickoffs, `conversation` returns the id of the conversation that is being
+    served. Applications that share a server and a token then each need a `namespace` of their own.
+    """
+
+    def __init__(
+        self,
+        *,
+        conversation: Callable[[], ConversationID] | None = None,
+        namespace: str = "",
+        **options: Unpack[Options],
+    ) -> None:
+        if conversation is not None and not callable(conversation):
+            raise TypeError("conversation must be a function, such as lambda: chat_id")
+        self._conversation = conversation
+        self._conversations = Conversations("crewai", namespace, options)
+        self.tools: list[BaseTool] = [self._adapt(tool) for tool in self._conversations.tools()]
+
+    def sandbox(self, conversation_id: ConversationID | None = None) -> Sandbox:
+        """Returns a conversation's sandbox; by default the present one, as in a kickoff's callbacks."""
+        if conversation_id is not None:
+            return self._conversations.sandbox(self._conversations.key(conversation_id))
+        if self._conversation:
+            return self._conversations.sandbox(self._conversations.key(self._conversation()))
+        kickoff, crew = get_execution_uuid(), get_crew_context()
+        if kickoff is None:
+            raise ValueError(
+                "there is one sandbox per kickoff, and none is under way: "
+                "call this inside a kickoff, or pass conversation= to CellarTools"
+            )
+        sandbox = self._conversations.sandbox(self._conversations.key(kickoff, crew.id if crew else "agent"))
+        _by_kickoff.setdefault(kickoff, {})[sandbox.id] = sandbox
+        return sandbox
+
+    def _adapt(self, tool: Tool) -> BaseTool:
+        fields: dict[str, Any] = {tool.parameter: (str, Field(description=tool.parameter_description))}
+        adapted = _CellarTool(
+            name=tool.name,
+            description=tool.description,
+            args_schema=create_model(tool.name, **fields),
+            cache_function=_never,
+        )
+        adapted._call = lambda source: finish(tool.run(self.sandbox()._core, source)).model_text
+        return adapted
+
+
+def _never(*_: object) -> bool:
+    """A cached answer would be stale, or another conversation's."""
+    return False
+
+
+class _CellarTool(BaseTool):
+    _call: Callable[[object], str] = PrivateAttr()
+
+    def _run(self, source: object = None, **named: object) -> str:
+        (parameter,) = self.args_schema.model_fields
+        return self._call(named.get(parameter, source))
+
+    async def _arun(self, source: object = None, **named: object) -> str:
+        return await asyncio.to_thread(self._run, source, **named)
+
+
+def _end_kickoff(_source: object, event: BaseEvent) -> None:
+    if event.parent_event_id is not None:  # a nested kickoff shares the outermost one's id
+        return
+    for sandbox in _by_kickoff.pop(get_execution_uuid() or "", {}).values():
+        with contextlib.suppress(CellarError):  # its TTL will end it
+            sandbox.kill()
+
+
+for _ending in (
+    CrewKickoffCompletedEvent,
+    CrewKickoffFailedEvent,
+    FlowFinishedEvent,
+    LiteAgentExecutionCompletedEvent,
+    LiteAgentExecutionErrorEvent,
+):
+    crewai_event_bus.on(_ending)(_end_kickoff)

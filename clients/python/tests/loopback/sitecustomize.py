@@ -1,0 +1,3 @@
+"""Puts the guard in the Python processes that tests start."""
+
+import loopback_only  # noqa: F401

@@ -1,0 +1,110 @@
+import asyncio
+import contextvars
+
+import pytest
+from crewai import Agent, Crew, Task
+from crewai.events import crewai_event_bus
+from crewai.flow.flow import Flow, start
+
+from cellar.crewai import CellarTools
+from scripted import ANSWER, Script
+from scripted.for_crewai import ScriptedModel
+from support import check_example, live_keys, wait_for
+
+COUNT = "n = globals().get('n', 0) + 1\nn"
+
+
+@pytest.fixture
+def cellar():
+    with CellarTools() as cellar:
+        yield cellar
+
+
+def agent(cellar, *steps, native=True):
+    model = ScriptedModel(model="scripted", script=Script(*steps), native=native)
+    return Agent(
+        role="Analyst", goal="Count", backstory="Exact.", llm=model, tools=cellar.tools, max_retry_limit=0
+    )
+
+
+def crew(analyst, tasks=1, **settings):
+    tasks = [Task(description=f"Task {n}.", expected_output="Text", agent=analyst) for n in range(tasks)]
+    return Crew(agents=[analyst], tasks=tasks, **settings)
+
+
+def wait_until_cleaned_up():
+    wait_for(lambda: not live_keys("crewai/"))
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_tasks_share_a_sandbox_that_ends_with_the_kickoff(cellar, native):
+    shell = ("run_shell", {"command": "echo 41 > n.txt"})
+    analyst = agent(cellar, shell, "x = int(open('n.txt').read())", ANSWER, "x + 1", native=native)
+    assert crew(analyst, tasks=2).kickoff().raw == "42"
+    wait_until_cleaned_up()
+
+
+def test_each_kickoff_starts_afresh_and_nothing_is_cached(cellar):
+    team = crew(agent(cellar, COUNT, COUNT, ANSWER, COUNT, ANSWER, COUNT, ANSWER, COUNT), cache=True)
+    assert [team.kickoff().raw, team.kickoff().raw] == ["2", "1"]
+    assert [output.raw for output in team.kickoff_for_each([{}, {}])] == ["1", "1"]
+
+
+def test_crews_run_at_once(cellar):
+    async def main():
+        return await asyncio.gather(*(crew(agent(cellar, f"me = {n}", "me")).akickoff() for n in range(3)))
+
+    assert [output.raw for output in asyncio.run(main())] == ["0", "1", "2"]
+    wait_until_cleaned_up()
+
+
+def test_an_agent_alone(cellar):
+    assert agent(cellar, COUNT, COUNT).kickoff("Count.").raw == "2"
+    wait_until_cleaned_up()
+
+
+def test_crews_in_a_flow_are_apart_and_end_with_it(cellar):
+    class Both(Flow):
+        @start()
+        def run(self):
+            answers = [crew(agent(cellar, COUNT)).kickoff().raw for _ in range(2)]
+            crewai_event_bus.flush()
+            return answers, len(live_keys("crewai/"))
+
+    assert Both().kickoff() == (["1", "1"], 2)
+    wait_until_cleaned_up()
+
+
+def test_callbacks_move_files_and_a_failed_kickoff_cleans_up(cellar):
+    def before(inputs):
+        cellar.sandbox().write_file("in.txt", "given")
+        return inputs
+
+    def after(output):
+        raise LookupError(cellar.sandbox().read_file("out.txt"))
+
+    analyst = agent(cellar, ("run_shell", {"command": "cp in.txt out.txt"}))
+    with pytest.raises(LookupError, match="given"):
+        crew(analyst, before_kickoff_callbacks=[before], after_kickoff_callbacks=[after]).kickoff()
+    wait_until_cleaned_up()
+
+
+def test_a_conversation_outlasts_kickoffs():
+    user = contextvars.ContextVar("user")
+    with CellarTools(conversation=user.get) as cellar:
+        answers = []
+        for name in ["ada", "bob", "ada"]:
+            user.set(name)
+            answers.append(crew(agent(cellar, COUNT)).kickoff().raw)
+        assert answers == ["1", "1", "2"]
+        assert cellar.sandbox("bob").run_code("n").text == "1"
+    assert live_keys("crewai/") == []
+
+
+def test_a_call_outside_a_kickoff_is_refused(cellar):
+    with pytest.raises(ValueError, match="none is under way"):
+        cellar.tools[0].run(code="1")
+
+
+def test_example():
+    check_example("with_crewai.py")

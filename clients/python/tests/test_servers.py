@@ -1,0 +1,185 @@
+import os
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import trustme
+
+from cellar import CapacityError, CellarError, InvalidRequestError, Sandbox, UnreachableError
+from support import free_port, output_of, python, serve, wait_for
+
+START = """
+import os, signal, threading, time
+from cellar import Sandbox, UnreachableError, _private
+sandbox = Sandbox(flags=FLAGS)
+server = _private.find(tuple(FLAGS))
+""".replace("FLAGS", "['--preload', 'json']")
+
+
+def listening(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", httpx.URL(url).port)) == 0
+
+
+def test_a_shared_server_by_argument_or_variable(shared, make, monkeypatch):
+    sandbox = make(**shared)
+    assert sandbox.id not in [info.id for info in Sandbox.list_all()]
+    monkeypatch.setenv("CELLAR_URL", shared["url"] + "/")
+    monkeypatch.setenv("CELLAR_TOKEN", shared["token"] + "\n")
+    assert Sandbox.connect(sandbox.id).run_code("1 + 1").text == "2"
+
+
+def test_only_a_private_server_lets_limits_be_raised(shared, make):
+    with pytest.raises(InvalidRequestError, match="ttl"):
+        make(ttl=7200, **shared)
+    sandbox = make(ttl=7200, timeout=100)
+    assert sandbox.info().limits["ttl_seconds"] == 7200
+    assert sandbox.run_code("1", timeout=300).ok
+
+
+def test_a_full_server_says_when_to_try_again():
+    with serve("--max-sandboxes", "1", "--preload", "json") as server, Sandbox(**server):
+        with pytest.raises(CapacityError) as caught:
+            Sandbox(**server)
+        assert caught.value.code == "full" and caught.value.retry_after > 0
+
+
+def test_mistakes_about_the_server_are_named(shared, make):
+    with pytest.raises(CellarError) as caught:
+        make(url=shared["url"], token="wrong")
+    assert caught.value.code == "unauthorized"
+    with pytest.raises(UnreachableError, match="check that the server is running"):
+        make(url=f"http://127.0.0.1:{free_port()}", token="t")
+    for options, message in [
+        ({"url": shared["url"]}, "CELLAR_TOKEN"),
+        ({"url": "localhost:8700", "token": "t"}, "http://"),
+        ({"url": "", "token": "t"}, "http://"),
+        ({**shared, "packages": ["pandas"]}, "environment="),
+        ({"packages": "pandas"}, "give a list"),
+        ({"tll": 5}, "no option 'tll'"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            make(**options)
+
+
+def test_a_private_server_that_cannot_start_says_why(make, monkeypatch, tmp_path):
+    with pytest.raises(UnreachableError, match="no-such-flag"):
+        make(flags=["--no-such-flag"])
+    with pytest.raises(UnreachableError, match=r"missing\.whl"):
+        make(packages=[str(tmp_path / "missing.whl")])
+    monkeypatch.delenv("CELLAR_BIN")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UnreachableError, match="go install"):
+        make(flags=["--ttl", "1m"])
+
+
+def test_threads_share_one_private_server_that_outlives_them():
+    flags = ["--preload", "csv"]
+    with ThreadPoolExecutor(4) as threads:
+        sandboxes = list(threads.map(lambda _: Sandbox(flags=flags), range(4)))
+    assert {info.id for info in Sandbox.list_all(flags=flags)} == {sandbox.id for sandbox in sandboxes}
+    assert all(sandbox.run_code("1").ok for sandbox in sandboxes)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_private_server_ends_with_the_process(killed):
+    with python("-c", START + "print(server.url, flush=True); input()", stdin=subprocess.PIPE) as process:
+        url = process.stdout.readline().strip()
+        assert listening(url)
+        if killed:
+            process.kill()
+        else:
+            process.communicate("\n")
+    wait_for(lambda: not listening(url))
+
+
+def test_ctrl_c_stops_the_cell_and_spares_the_server():
+    script = """
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    sandbox.run_code("x = 1; print(flush=True)\\nwhile True: pass", on_stdout=lambda _: print(flush=True))
+except KeyboardInterrupt:
+    print(sandbox.run_code("x").text)
+"""
+    with python("-c", START + script, start_new_session=True) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stdout.read() == "1\n"
+
+
+def test_a_private_server_that_dies_is_replaced():
+    script = """
+server._process.kill()
+server._process.wait()
+try:
+    sandbox.run_code("1")
+except UnreachableError:
+    print(Sandbox(flags=["--preload", "json"]).run_code("2").text)
+"""
+    assert output_of("-c", START + script) == "2\n"
+
+
+def test_a_forked_child_leaves_the_parents_server_alone():
+    script = """
+if os.fork() == 0:
+    raise SystemExit(sandbox.run_code("x = 3").error)
+os.wait()
+print(sandbox.run_code("x").text)
+"""
+    assert output_of("-W", "ignore", "-c", START + script) == "3\n"
+
+
+def test_a_proxy_never_sees_a_local_server():
+    script = f"""
+import os
+os.environ["HTTP_PROXY"] = "http://127.0.0.1:{free_port()}"
+{START}
+import httpx
+try:
+    httpx.get(server.url + "/healthz")
+except httpx.ConnectError:
+    print(sandbox.run_code("1").text)
+"""
+    assert output_of("-c", script) == "1\n"
+
+
+def test_the_tests_own_guard_reports_other_hosts(network_log):
+    # This raises the event alone: nothing is looked up.
+    sys.audit("socket.getaddrinfo", "localhost", 80, 0, 0, 0)
+    assert not network_log.exists()
+    script = (
+        "import sys\ntry: sys.audit('socket.getaddrinfo', 'x.invalid', 80, 0, 0, 0)\nexcept OSError: pass"
+    )
+    output_of("-c", script)
+    assert "x.invalid" in network_log.read_text()
+    network_log.unlink()
+
+
+def test_a_private_server_installs_packages(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    wheel = tmp_path / "answer-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("answer.py", "VALUE = 42")
+        archive.writestr("answer-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: answer\nVersion: 1\n")
+        archive.writestr("answer-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("answer-1.dist-info/RECORD", "")
+    with Sandbox(packages=[str(wheel)]) as sandbox, Sandbox() as plain:
+        assert sandbox.run_code("import answer; answer.VALUE").text == "42"
+        assert plain.run_code("import answer").error.name == "ModuleNotFoundError"
+
+
+def test_https_checks_the_certificate(tmp_path):
+    authority = trustme.CA()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "pem")
+    trusting = ssl.create_default_context()
+    authority.configure_trust(trusting)
+    with serve("--tls-cert", pem, "--tls-key", pem, "--preload", "json") as server:
+        with pytest.raises(UnreachableError, match="CERTIFICATE_VERIFY_FAILED"):
+            Sandbox(**server)
+        assert Sandbox(**server, ssl_context=trusting).run_code("1").ok
