@@ -85,18 +85,24 @@ func displaySize(display Display) int {
 func (c *collector) finish(result *Result) {
 	c.add(Output{Kind: OutputStdout, Text: result.Stdout})
 	c.add(Output{Kind: OutputStderr, Text: result.Stderr})
-	for _, display := range result.Displays {
+	value := -1
+	for i, display := range result.Displays {
+		if result.Text != "" && display.Text("text/plain") == result.Text {
+			value = i
+		}
+	}
+	for i, display := range result.Displays {
 		kind := OutputDisplay
-		if result.Text != "" && c.text == "" && display.Text("text/plain") == result.Text {
+		if i == value {
 			kind = OutputValue
 		}
 		c.add(Output{Kind: kind, Display: display})
 	}
+	if c.text == "" && result.Text != "" {
+		c.add(Output{Kind: OutputValue, Display: Display{"text/plain": result.Text}})
+	}
 	c.addText(&c.stdout, OutputStdout, c.stdout.decoder.Flush())
 	c.addText(&c.stderr, OutputStderr, c.stderr.decoder.Flush())
-	if c.text == "" {
-		c.text = result.Text
-	}
 
 	var cut [3]int64
 	result.Stdout, cut[0] = c.stdout.kept.Text()

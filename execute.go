@@ -13,7 +13,7 @@ import (
 )
 
 // finalKillDelay is how long a back end has to stop code before its sandbox is destroyed.
-var finalKillDelay = 15 * time.Second
+const finalKillDelay = 15 * time.Second
 
 var (
 	errTimeout      = errors.New("timeout")
@@ -151,12 +151,13 @@ func (s *Sandbox) execute(ctx context.Context, execution Execution, options []Op
 	collector.finish(result)
 	facts := circumstances{
 		spec: &s.request.Spec, execution: &execution, isolated: s.manager.capabilities.Has(FeatureIsolation),
-		stopped: stopped, lasting: s.request.Workspace != "", predecessor: s.takePredecessor(execution.Shell),
-	}
-	if result.Status != StatusOK {
-		facts.ended = s.check()
+		stopped: stopped, lasting: s.request.Workspace != "", oneCell: s.request.OneCell, predecessor: s.takePredecessor(execution.Shell),
 	}
 	facts.unread = s.completeFiles(ctx, instance, result, settings.fileContents)
+	facts.overfull = s.overfilledBy(result)
+	if result.Status != StatusOK || facts.overfull != nil {
+		facts.ended = s.check()
+	}
 	facts.settle(result)
 	if settings.checkpoint && !execution.Shell && !s.request.Spec.NoRecovery && s.manager.capabilities.Has(FeatureRecovery) {
 		// The cell has run, so its result stands; a later restore names the cell it goes back to.
@@ -176,6 +177,10 @@ func (s *Sandbox) supervise(ctx context.Context, instance Instance, execution Ex
 
 	call := &running{execution.Kernel, cancel}
 	s.mu.Lock()
+	if cause := s.cause; cause != nil {
+		s.mu.Unlock()
+		return nil, nil, cause
+	}
 	s.running[call] = struct{}{}
 	s.mu.Unlock()
 	returned := make(chan struct{})

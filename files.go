@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"path"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -16,6 +17,7 @@ const (
 	workspacePath   = "/workspace"
 	maxPathSize     = 4096
 	maxListDepth    = 64
+	maxResultFiles  = 1000
 	transferTimeout = time.Hour // for one file, in or out
 )
 
@@ -25,8 +27,9 @@ const (
 // For all file methods, a path is relative to the workspace, or absolute below
 // /workspace, /tmp or /home/user. Links are never followed.
 func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader) error {
+	slashed := strings.HasSuffix(name, "/")
 	return s.usePath(ctx, name, transferTimeout, func(ctx context.Context, instance Instance, name string) error {
-		if isRoot(name) {
+		if slashed || isRoot(name) {
 			return errorf(ErrInvalid, "the path names a folder: give a file's name")
 		}
 		if s.request.Workspace != "" && !path.IsAbs(name) {
@@ -129,6 +132,12 @@ func isBelow(name, folder string) bool {
 
 func isRoot(name string) bool { return name == "." || name == "/tmp" || name == "/home/user" }
 
+// isWorkspaceFile reports whether name is clean and, by this host's rules too, stays below a folder.
+func isWorkspaceFile(name string) bool {
+	clean, err := cleanPath(name)
+	return err == nil && clean == name && name != "." && filepath.IsLocal(name)
+}
+
 // completeFiles vets and types a result's files, and fetches their contents if
 // wanted. It returns the paths whose contents were wanted but left out.
 func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *Result, contents bool) (unread []string) {
@@ -142,7 +151,8 @@ func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *
 	vetted := result.Files[:0]
 	for _, file := range result.Files {
 		// Callers join these paths to folders of their own, and a guest can forge them.
-		if clean, err := cleanPath(file.Path); err != nil || clean != file.Path || path.IsAbs(clean) || clean == "." || file.Size < 0 {
+		if !isWorkspaceFile(file.Path) || file.Size < 0 || len(vetted) == maxResultFiles {
+			result.DroppedFiles++
 			continue
 		}
 		file.MIMEType = mimetype.ByName(file.Path)

@@ -19,6 +19,8 @@ type circumstances struct {
 	execution   *Execution
 	isolated    bool
 	lasting     bool     // the workspace outlives the sandbox
+	oneCell     bool     // no cell will follow, so the variables do not matter
+	overfull    error    // set if the execution took a lasting workspace over its limit
 	stopped     error    // why the execution was told to stop
 	ended       error    // why the sandbox has ended, if it has
 	predecessor error    // why the key's last sandbox ended
@@ -27,6 +29,9 @@ type circumstances struct {
 
 // settle gives a result its final status, state and hint.
 func (c *circumstances) settle(result *Result) {
+	if errors.Is(c.stopped, errReset) {
+		c.ended = errReset
+	}
 	if result.Status == StatusCancelled || result.Status == StatusCrashed && c.ended != nil && c.stopped != nil {
 		switch {
 		case errors.Is(c.stopped, errTimeout), errors.Is(c.stopped, context.DeadlineExceeded):
@@ -70,6 +75,8 @@ func (c *circumstances) statusHint(result *Result) string {
 	switch {
 	case errors.Is(c.stopped, ErrDiskFull) && result.Status != StatusOK:
 		return fmt.Sprintf("The %s was stopped because %v.", subject, c.stopped)
+	case c.overfull != nil:
+		return fmt.Sprintf("After this %s, %v.", subject, c.overfull)
 	case result.Status == StatusTimeout && errors.Is(c.stopped, context.DeadlineExceeded):
 		return fmt.Sprintf("The %s was stopped at its caller's timeout. Do less in one step.", subject)
 	case result.Status == StatusTimeout:
@@ -95,8 +102,13 @@ func describeExit(code *int) string {
 }
 
 func (c *circumstances) stateHint(result *Result) string {
-	if c.ended != nil {
+	switch {
+	case errors.Is(c.ended, errReset):
+		return "The sandbox was reset. " + c.whatIsGone()
+	case c.ended != nil:
 		return fmt.Sprintf("The sandbox has ended: %v. %s", c.ended, c.whatIsGone())
+	case c.oneCell:
+		return ""
 	}
 	if result.State == StateKept && result.Status == StatusTimeout {
 		return "Variables are kept, as the cell left them."
@@ -119,7 +131,9 @@ func (c *circumstances) stateHint(result *Result) string {
 		return hint + "All variables and imports are lost, and files remain: run the set-up code again."
 	}
 	hint += fmt.Sprintf("Variables were restored to how they were after cell %d; ", recovery.AfterCell)
-	if last := result.Cell - 1; last > recovery.AfterCell {
+	if last := result.Cell - 1; last == recovery.AfterCell+1 {
+		hint += fmt.Sprintf("what cell %d did to them is lost; ", last)
+	} else if last > recovery.AfterCell {
 		hint += fmt.Sprintf("what cells %d to %d did to them is lost; ", recovery.AfterCell+1, last)
 	}
 	hint += "files are not rolled back, and threads and child processes do not survive."

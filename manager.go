@@ -3,13 +3,11 @@ package cellar
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 	"unicode/utf8"
 )
 
@@ -162,167 +160,6 @@ func (m *Manager) Open(ctx context.Context, key string, spec Spec) (sandbox *San
 	return sandbox, true, nil
 }
 
-// claim returns the key's live sandbox or, with release, the sole right to make it.
-func (m *Manager) claim(ctx context.Context, key string) (existing *Sandbox, release func(), err error) {
-	for {
-		m.mu.Lock()
-		sandbox, busy := m.byKey[key], m.pending[key]
-		if sandbox == nil && busy == nil {
-			done := make(chan struct{})
-			m.pending[key] = done
-			m.mu.Unlock()
-			return nil, func() {
-				m.mu.Lock()
-				delete(m.pending, key)
-				m.mu.Unlock()
-				close(done)
-			}, nil
-		}
-		m.mu.Unlock()
-		if sandbox != nil {
-			if sandbox.touch() == nil {
-				return sandbox, nil, nil
-			}
-			busy = sandbox.removed
-		}
-		select {
-		case <-busy:
-		case <-ctx.Done():
-			return nil, nil, ctx.Err()
-		}
-	}
-}
-
-// request checks a spec against the back end and fills in the defaults.
-func (m *Manager) request(key string, spec Spec) (Request, error) {
-	spec = spec.over(m.config.Spec)
-	if err := spec.normalize(); err != nil {
-		return Request{}, err
-	}
-	needs := spec.needs()
-	if m.config.WorkspaceDir != "" {
-		needs = append(needs, FeatureWorkspaces)
-	}
-	if err := m.capabilities.require(needs...); err != nil {
-		return Request{}, err
-	}
-	asked := spec.Limits
-	spec.Limits = asked.or(DefaultLimits())
-	return Request{ID: strings.ToLower(rand.Text()[:24]), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked}, nil
-}
-
-func (m *Manager) create(ctx context.Context, request Request) (*Sandbox, error) {
-	return m.admit(ctx, func(ctx context.Context) (*Sandbox, error) {
-		if m.config.WorkspaceDir != "" && request.Key != "" {
-			var err error
-			if request.Workspace, err = m.makeWorkspace(request.Key); err != nil {
-				return nil, err
-			}
-		}
-		instance, err := m.backend.Create(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		request.ID = cmp.Or(instance.ID(), request.ID)
-		return newSandbox(m, request, instance, time.Now()), nil
-	})
-}
-
-// attach finds a sandbox that another process made.
-func (m *Manager) attach(ctx context.Context, query Request) (*Sandbox, error) {
-	return m.admit(ctx, func(ctx context.Context) (*Sandbox, error) {
-		instance, info, err := m.finder.Find(ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		query.ID, query.Key = info.ID, info.Key
-		query.Spec.Environment, query.Spec.Metadata = info.Environment, info.Metadata
-		query.Spec.Limits = info.Limits.or(query.Spec.Limits)
-		return newSandbox(m, query, instance, info.Created), nil
-	})
-}
-
-// admit holds a place under the caps while open runs, and then registers its sandbox.
-func (m *Manager) admit(ctx context.Context, open func(context.Context) (*Sandbox, error)) (*Sandbox, error) {
-	if err := m.reserve(); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(m.closing, cancel)()
-	sandbox, err := open(ctx)
-	if err != nil {
-		m.unreserve()
-		if m.closing.Err() != nil {
-			err = errManagerClosed
-		}
-		return nil, err
-	}
-
-	m.mu.Lock()
-	if twin := m.byID[sandbox.request.ID]; twin != nil { // attached twice at once
-		m.mu.Unlock()
-		sandbox.instance.Detach()
-		m.unreserve()
-		return twin, nil
-	}
-	m.byID[sandbox.request.ID] = sandbox
-	if key := sandbox.request.Key; key != "" {
-		m.byKey[key] = sandbox
-		sandbox.predecessor = m.ended.takeKey(key)
-	}
-	closed := m.closing.Err() != nil
-	m.mu.Unlock()
-	sandbox.start()
-	if closed {
-		_ = sandbox.end(errManagerClosed, m.finder != nil)
-		return nil, errManagerClosed
-	}
-	return sandbox, nil
-}
-
-var errManagerClosed = errorf(ErrClosed, "the sandbox manager is closed")
-
-func (m *Manager) reserve() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch {
-	case m.closing.Err() != nil:
-		return errManagerClosed
-	case m.total >= m.config.MaxSandboxes:
-		return errorf(ErrFull, "the cap of %d live sandboxes is reached: close one, wait for one to expire, or raise the cap", m.config.MaxSandboxes)
-	case m.quota > 0 && m.live >= m.quota:
-		return errorf(ErrFull, "the quota of %d live sandboxes is used up: close one, or wait for one to expire", m.quota)
-	}
-	m.total++
-	m.live++
-	m.work.Add(1)
-	return nil
-}
-
-func (m *Manager) unreserve() {
-	m.mu.Lock()
-	m.total--
-	m.live--
-	m.mu.Unlock()
-	m.work.Done()
-}
-
-// forget drops a sandbox that has been removed, and remembers why if that is news to its user.
-func (m *Manager) forget(sandbox *Sandbox, cause error) {
-	id, key := sandbox.request.ID, sandbox.request.Key
-	m.mu.Lock()
-	delete(m.byID, id)
-	if m.byKey[key] == sandbox {
-		delete(m.byKey, key)
-	}
-	if !errors.Is(cause, ErrClosed) {
-		m.ended.add(id, key, cause)
-	}
-	m.mu.Unlock()
-	m.unreserve()
-}
-
 // Get returns the sandbox with this id, without counting as use. It returns
 // ErrExpired or ErrLost for one that ended lately, and otherwise ErrNotFound.
 func (m *Manager) Get(ctx context.Context, id string) (*Sandbox, error) {
@@ -382,10 +219,18 @@ func (m *Manager) List(ctx context.Context) ([]Info, error) {
 // the first of them is as quick as the rest.
 func (m *Manager) Warm(ctx context.Context, spec Spec) error {
 	request, err := m.request("", spec)
-	if warmer, ok := m.backend.(Warmer); ok && err == nil {
+	if err != nil {
+		return err
+	}
+	ctx, release, err := m.hold(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if warmer, ok := m.backend.(Warmer); ok {
 		return warmer.Warm(ctx, request)
 	}
-	return err
+	return nil
 }
 
 // Close closes every tenant's sandboxes and then the back end. Sandboxes that

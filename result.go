@@ -45,7 +45,7 @@ type Result struct {
 	DroppedDisplays int `json:"dropped_displays,omitempty"`
 	// Files lists the regular files in the workspace that were made or changed.
 	Files []File `json:"files,omitempty"`
-	// DroppedFiles counts changed files past the first 1,000.
+	// DroppedFiles counts changed files past the first 1,000, or with a malformed path.
 	DroppedFiles int        `json:"dropped_files,omitempty"`
 	Error        *Exception `json:"error,omitempty"`
 	// ExitCode is set for a command, by sys.exit and by a crash. Death by

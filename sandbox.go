@@ -22,6 +22,7 @@ type Sandbox struct {
 	created   time.Time
 	removed   chan struct{} // closed when the back end is done with it
 	resetting sync.RWMutex  // held by Reset while it swaps the instance
+	meter     workspaceMeter
 
 	mu          sync.Mutex
 	instance    Instance
@@ -139,10 +140,17 @@ func (s *Sandbox) Renew(ctx context.Context, ttl time.Duration) error {
 // packages and files go, and running calls are cancelled. Mounts and a
 // workspace under [Config.WorkspaceDir] keep their files.
 func (s *Sandbox) Reset(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	if _, err := s.enter(); err != nil {
 		return err
 	}
 	defer s.leave()
+	return s.explain(s.reset(ctx))
+}
+
+func (s *Sandbox) reset(ctx context.Context) error {
 	s.resetting.Lock()
 	defer s.resetting.Unlock()
 	s.mu.Lock()
@@ -151,11 +159,16 @@ func (s *Sandbox) Reset(ctx context.Context) error {
 	s.cancelRunning(errReset)
 	s.mu.Unlock()
 	if err := old.Reset(ctx); !errors.Is(err, ErrUnsupported) {
-		return s.explain(err)
+		return err
 	}
+	// The back end must stay open until the new instance is the sandbox's, or closed.
+	ctx, release, err := s.manager.hold(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
 	var instance Instance
-	err := closeInstance(old)
-	if err == nil {
+	if err = closeInstance(old); err == nil {
 		instance, err = s.manager.backend.Create(ctx, s.request)
 	}
 	if err != nil {
@@ -188,6 +201,11 @@ func closeInstance(instance Instance) error {
 // end removes the sandbox for the given cause, and returns when it is gone.
 func (s *Sandbox) end(cause error, detach bool) error {
 	s.mu.Lock()
+	return s.unlockAndEnd(cause, detach)
+}
+
+// unlockAndEnd is end for a caller that holds mu, so that no call slips in after its decision.
+func (s *Sandbox) unlockAndEnd(cause error, detach bool) error {
 	if s.cause != nil {
 		s.mu.Unlock()
 		<-s.removed
@@ -233,14 +251,12 @@ func (s *Sandbox) expireIfDue() {
 		s.mu.Unlock()
 		return
 	}
-	ttl := s.ttl
-	s.mu.Unlock()
 	if life := s.request.Spec.Limits.MaxLife; life > 0 && time.Since(s.created) >= life {
-		_ = s.end(errorf(ErrExpired, "the sandbox expired at its maximum life of %v", life), false)
+		_ = s.unlockAndEnd(errorf(ErrExpired, "the sandbox expired at its maximum life of %v", life), false)
 		return
 	}
 	// Another process may be using a sandbox that keeps its own TTL.
-	_ = s.end(errorf(ErrExpired, "the sandbox expired after %v without use", ttl), s.manager.finder != nil)
+	_ = s.unlockAndEnd(errorf(ErrExpired, "the sandbox expired after %v without use", s.ttl), s.manager.finder != nil)
 }
 
 // current returns the instance, once any reset has finished.
@@ -278,11 +294,10 @@ func (s *Sandbox) explain(err error) error {
 }
 
 func (s *Sandbox) touch() error {
-	err := s.check()
 	s.mu.Lock()
-	s.lastUsed = time.Now()
+	s.lastUsed = time.Now() // first, so that it cannot expire just after the check
 	s.mu.Unlock()
-	return err
+	return s.check()
 }
 
 // enter begins a call, which keeps the sandbox from going idle until leave.
@@ -292,6 +307,9 @@ func (s *Sandbox) enter() (Instance, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.cause != nil {
+		return nil, s.cause
+	}
 	if s.calls >= maxCalls {
 		return nil, errorf(ErrFull, "the sandbox already has %d calls running or waiting: wait for one to end", maxCalls)
 	}

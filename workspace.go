@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cellar/cellar/internal/bytesize"
@@ -76,9 +77,6 @@ func (m *Manager) RemoveWorkspace(ctx context.Context, key string) error {
 // and a sandbox that goes on to twice the limit is destroyed. Code that only
 // reads or deletes still runs, so the user can make room.
 func (s *Sandbox) watchWorkspace() {
-	limit := s.request.Spec.Limits.Disk
-	previous := folder.Size(s.request.Workspace)
-	allowed := max(limit, previous)
 	wait, measured := busyWorkspacePoll, time.Now()
 	for {
 		select {
@@ -93,20 +91,62 @@ func (s *Sandbox) watchWorkspace() {
 			continue
 		}
 		measured = time.Now()
-		size := folder.Size(s.request.Workspace)
+		s.measureWorkspace(!used)
 		wait = max(busyWorkspacePoll, 4*time.Since(measured)) // a large tree must not cost a core
-		if size > limit && size > previous {
-			s.mu.Lock()
-			idle := len(s.running) == 0
-			s.cancelRunning(s.workspaceFull())
-			s.mu.Unlock()
-			if !used && idle || previous > allowed+limit {
-				_ = s.end(errorf(ErrLost, "the sandbox was destroyed because it kept writing past its disk limit of %s", bytesize.Format(limit)), false)
-				return
-			}
-		}
-		previous = size
 	}
+}
+
+// workspaceMeter is what is known of a lasting workspace's size.
+type workspaceMeter struct {
+	mu      sync.Mutex
+	size    int64
+	ceiling int64 // growth from above this ends the sandbox
+}
+
+func (m *workspaceMeter) begin(path string, limit int64) {
+	m.size = folder.Size(path)
+	m.ceiling = max(limit, m.size) + limit
+}
+
+// measureWorkspace reports whether the workspace has grown past its limit, and
+// if so stops the code. Growth while it is unused has no code to stop but the sandbox.
+func (s *Sandbox) measureWorkspace(unused bool) bool {
+	limit := s.request.Spec.Limits.Disk
+	s.meter.mu.Lock()
+	previous, size := s.meter.size, folder.Size(s.request.Workspace)
+	s.meter.size = size
+	runaway := previous > s.meter.ceiling
+	s.meter.mu.Unlock()
+	if size <= limit || size <= previous {
+		return false
+	}
+	s.mu.Lock()
+	if runaway || unused && s.calls == 0 {
+		_ = s.unlockAndEnd(errorf(ErrLost, "the sandbox was destroyed because it kept writing past its disk limit of %s", bytesize.Format(limit)), false)
+		return true
+	}
+	s.cancelRunning(s.workspaceFull())
+	s.mu.Unlock()
+	return true
+}
+
+// overfilledBy checks on a result whose files may have taken a lasting workspace
+// over its limit, so that its own code is told and not the next.
+func (s *Sandbox) overfilledBy(result *Result) error {
+	if s.request.Workspace == "" || len(result.Files) == 0 {
+		return nil
+	}
+	limit := s.request.Spec.Limits.Disk
+	s.meter.mu.Lock()
+	room := limit - s.meter.size
+	s.meter.mu.Unlock()
+	for _, file := range result.Files {
+		room -= min(file.Size, limit) + folder.EntryCost
+	}
+	if (room < 0 || result.DroppedFiles > 0) && s.measureWorkspace(false) {
+		return s.workspaceFull()
+	}
+	return nil
 }
 
 func (s *Sandbox) workspaceFull() error {

@@ -84,9 +84,6 @@ func (i fakeInstance) Execute(ctx context.Context, execution cellar.Execution) (
 			result.Files[n].Size = int64(len(file.Content))
 		}
 	}
-	if result.Text != "" && result.Displays == nil {
-		result.Displays = []cellar.Display{{"text/plain": result.Text}}
-	}
 	if result.Status == "" {
 		result.Status = i.status(ctx, &result)
 	}

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// entryCost is charged for each entry, so that empty files are not free.
-	entryCost = 512
+	// EntryCost is charged for each entry, so that empty files are not free.
+	EntryCost = 512
 	maxDepth  = 256
 	// Unmeasurable is the size of a tree that is too deep to walk.
 	Unmeasurable = 1 << 60
@@ -18,13 +18,13 @@ const (
 
 // Size adds up the lengths of the files below path.
 func Size(path string) int64 {
+	// The guest owns the folder's mode, but cannot replace the folder itself.
+	if info, err := os.Lstat(path); err == nil && info.IsDir() && info.Mode()&0o700 != 0o700 {
+		_ = os.Chmod(path, info.Mode().Perm()|0o700)
+	}
 	root, err := os.OpenRoot(path)
 	if err != nil {
-		// The guest owns the folder's mode, but cannot replace the folder itself.
-		_ = os.Chmod(path, 0o700)
-		if root, err = os.OpenRoot(path); err != nil {
-			return 0
-		}
+		return 0
 	}
 	defer func() { _ = root.Close() }()
 	return size(root, 0)
@@ -41,7 +41,7 @@ func size(root *os.Root, depth int) int64 {
 		if err != nil {
 			continue // removed since the listing
 		}
-		total += entryCost
+		total += EntryCost
 		if !info.IsDir() {
 			total += min(info.Size(), Unmeasurable)
 		} else if child, err := open(root, entry.Name(), info.Mode()); err == nil {
@@ -57,7 +57,8 @@ func open(parent *os.Root, name string, mode fs.FileMode) (*os.Root, error) {
 	if mode&0o700 != 0o700 {
 		_ = parent.Chmod(name, mode.Perm()|0o700)
 	}
-	return parent.OpenRoot(name)
+	// The dot makes the open fail, and not wait, if the guest has just put a pipe there.
+	return parent.OpenRoot(name + "/.")
 }
 
 // Remove deletes path and all below it. No guest may be using it.

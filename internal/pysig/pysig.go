@@ -48,8 +48,8 @@ func Parameters(schema json.RawMessage) ([]Parameter, error) {
 	if err := json.Unmarshal(schema, &object); err != nil || object.Type != "" && object.Type != "object" {
 		return nil, errShape
 	}
-	if len(object.Properties) == 0 {
-		return nil, nil
+	if len(object.Properties) == 0 || string(object.Properties) == "null" {
+		object.Properties = json.RawMessage("{}")
 	}
 	// A map would lose the order.
 	decoder := json.NewDecoder(bytes.NewReader(object.Properties))
@@ -57,6 +57,7 @@ func Parameters(schema json.RawMessage) ([]Parameter, error) {
 		return nil, errShape
 	}
 	var required, optional []Parameter
+	seen := map[string]bool{}
 	for decoder.More() {
 		token, _ := decoder.Token()
 		name, _ := token.(string)
@@ -64,10 +65,19 @@ func Parameters(schema json.RawMessage) ([]Parameter, error) {
 		if err := errors.Join(CheckName(name), decoder.Decode(&property)); err != nil {
 			return nil, err
 		}
+		if seen[name] {
+			return nil, fmt.Errorf("the schema has the property %q twice: remove one", name)
+		}
+		seen[name] = true
 		if slices.Contains(object.Required, name) {
 			required = append(required, Parameter{name, annotation(property), true})
 		} else {
 			optional = append(optional, Parameter{name, annotation(property), false})
+		}
+	}
+	for _, name := range object.Required {
+		if !seen[name] {
+			return nil, fmt.Errorf("the schema requires %.70q, which is not among its properties: add it there", name)
 		}
 	}
 	return append(required, optional...), nil

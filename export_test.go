@@ -1,0 +1,3 @@
+package cellar
+
+var CleanPath = cleanPath
