@@ -1,0 +1,135 @@
+package remote_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/backend/remote"
+	"github.com/cellar/cellar/cellartest"
+	"github.com/cellar/cellar/server"
+)
+
+const token = "test-token"
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func serve(t *testing.T, backend cellar.Backend, limits cellar.Limits) *httptest.Server {
+	manager := cellar.NewManager(backend, cellar.Config{Spec: cellar.Spec{Limits: limits}})
+	t.Cleanup(func() { must(t, manager.Close()) })
+	handler, err := server.New(manager, server.Config{
+		Tenants: []server.Tenant{{Name: "test", Tokens: []string{token}}}, Logger: slog.New(slog.DiscardHandler),
+	})
+	must(t, err)
+	listening := httptest.NewServer(handler)
+	t.Cleanup(listening.Close)
+	return listening
+}
+
+func dial(t *testing.T, listening *httptest.Server) cellar.Backend {
+	backend, err := remote.New(t.Context(), remote.Config{URL: listening.URL + "/", Token: token})
+	must(t, err)
+	return backend
+}
+
+func manage(t *testing.T, listening *httptest.Server) *cellar.Manager {
+	manager := cellar.NewManager(dial(t, listening), cellar.Config{})
+	t.Cleanup(func() { must(t, manager.Close()) })
+	return manager
+}
+
+func open(t *testing.T, manager *cellar.Manager, key string) *cellar.Sandbox {
+	t.Helper()
+	sandbox, err := manager.Sandbox(t.Context(), key)
+	must(t, err)
+	return sandbox
+}
+
+func TestNewSaysWhatIsWrong(t *testing.T) {
+	listening := serve(t, &cellartest.Fake{}, cellar.Limits{})
+	redirecting := httptest.NewServer(http.RedirectHandler(listening.URL+"/v1/info", http.StatusTemporaryRedirect))
+	defer redirecting.Close()
+	for want, config := range map[string]remote.Config{
+		"write it like":            {URL: strings.TrimPrefix(listening.URL, "http://"), Token: token},
+		"no token":                 {URL: listening.URL},
+		"not one of this server's": {URL: listening.URL, Token: "wrong"},
+		"answered 307":             {URL: redirecting.URL, Token: token},
+		"keeps no sandboxes":       {URL: serve(t, &cellartest.Fake{Features: []cellar.Feature{}}, cellar.Limits{}).URL, Token: token},
+	} {
+		if _, err := remote.New(t.Context(), config); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
+func TestAStricterServerRefusesOnlyWhatWasAskedFor(t *testing.T) {
+	manager := manage(t, serve(t, &cellartest.Fake{}, cellar.Limits{Timeout: 5 * time.Second, TTL: time.Minute, Memory: 64 << 20}))
+	sandbox := open(t, manager, "k")
+	_, err := sandbox.Run(t.Context(), "1")
+	must(t, errors.Join(err, sandbox.Renew(t.Context(), 0)))
+
+	_, longCell := sandbox.Run(t.Context(), "1", cellar.WithTimeout(6*time.Second))
+	_, _, large := manager.Open(t.Context(), "", cellar.Spec{Limits: cellar.Limits{Memory: 65 << 20}})
+	for _, err := range []error{longCell, large, sandbox.Renew(t.Context(), time.Hour)} {
+		if !errors.Is(err, cellar.ErrInvalid) || !strings.Contains(err.Error(), "this server's limit") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestAKeyGetsANewSandboxAfterTheServersShorterTTL(t *testing.T) {
+	manager := manage(t, serve(t, &cellartest.Fake{}, cellar.Limits{TTL: 500 * time.Millisecond}))
+	first := open(t, manager, "k")
+	for deadline := time.Now().Add(time.Minute); open(t, manager, "k") == first; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the manager still hands out the sandbox that expired")
+		}
+	}
+}
+
+func TestABrokenConnectionIsAResultAndRunsNothingAgain(t *testing.T) {
+	for name, options := range map[string][]cellar.Option{"plain": nil, "streamed": {cellar.WithOutput(func(cellar.Output) {})}} {
+		t.Run(name, func(t *testing.T) {
+			fake := &cellartest.Fake{}
+			listening := serve(t, fake, cellar.Limits{})
+			fake.Handle("cut", func(ctx context.Context, call cellartest.Call) (cellar.Result, error) {
+				call.Output(cellar.Output{Kind: cellar.OutputStdout, Text: "begun"})
+				go listening.CloseClientConnections()
+				return cellartest.Hang(ctx, call)
+			})
+			sandbox := open(t, manage(t, listening), "k")
+			result, err := sandbox.Run(t.Context(), "cut", options...)
+			must(t, err)
+			if result.Status != cellar.StatusCrashed || !strings.Contains(result.Hint, "may have run") || len(fake.Calls()) != 1 {
+				t.Errorf("got %+v after %d calls", result, len(fake.Calls()))
+			}
+		})
+	}
+}
+
+func TestTenantsOfOneTokenStayApart(t *testing.T) {
+	listening := serve(t, &cellartest.Fake{}, cellar.Limits{})
+	made := open(t, manage(t, listening).Tenant("ann", 0), "k")
+	manager := manage(t, listening)
+	_, _, err := manager.Open(t.Context(), "k", cellar.Spec{Metadata: map[string]string{"cellar.tenant": "ann"}})
+	must(t, err)
+	if _, err := manager.Get(t.Context(), made.ID()); !errors.Is(err, cellar.ErrNotFound) {
+		t.Errorf("another tenant's id gave %v", err)
+	}
+	listed, err := manager.Tenant("ann", 0).List(t.Context())
+	must(t, err)
+	if len(listed) != 1 || listed[0].Key != "k" || len(listed[0].Metadata) != 0 || open(t, manager.Tenant("ann", 0), "k").ID() != made.ID() {
+		t.Errorf("the tenant has %+v, want only %s", listed, made.ID())
+	}
+}
