@@ -1,0 +1,255 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/cgroup"
+	"github.com/cellar/cellar/internal/guest"
+)
+
+const (
+	defaultSpares = 2
+	maxSpares     = 1000
+	// forkTimeout bounds the making of one sandbox from a running template.
+	forkTimeout = time.Minute
+)
+
+// templateLife is how long sandboxes go on sharing one address layout and hash seed.
+var templateLife = time.Hour
+
+type backend struct {
+	environments guest.Environments
+	guestFolder  string
+	cgroups      *cgroup.Tree
+	users        *users
+	spares       int
+	// editPlan lets tests take a guard away, to show that it is what stops an access.
+	editPlan func([]step) []step
+
+	life       context.Context
+	end        context.CancelFunc
+	background sync.WaitGroup
+
+	mu    sync.Mutex
+	lines map[lineKey]*line
+}
+
+// lineKey tells apart sandboxes that may not share a template.
+type lineKey struct {
+	tenant      string
+	environment *guest.Environment
+	threads     int // libraries size their pools at import
+}
+
+// line is a succession of templates. backend.mu guards it.
+type line struct {
+	current  *template
+	starting *attempt
+}
+
+type attempt struct {
+	done chan struct{}
+	err  error
+}
+
+func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
+	if config.Spares > maxSpares {
+		return nil, fmt.Errorf("%w: %d spares are too many: keep at most %d", cellar.ErrInvalid, config.Spares, maxSpares)
+	}
+	if err := checkKernel(); err != nil {
+		return nil, err
+	}
+	users, err := findUsers()
+	if err != nil {
+		return nil, err
+	}
+	// Before any child starts: on cgroup v2 this process has to be alone to move.
+	b := &backend{cgroups: cgroup.Open(), users: users, spares: max(0, cmp.Or(config.Spares, defaultSpares)), lines: map[lineKey]*line{}}
+	b.life, b.end = context.WithCancel(context.Background())
+	b.environments, err = guest.Resolve(ctx, config.Environment, config.Environments, config.Progress)
+	if err == nil {
+		b.guestFolder, err = guest.Install()
+	}
+	if err == nil {
+		var first *template
+		if first, err = b.template(ctx, cellar.Request{Spec: cellar.Spec{Limits: cellar.DefaultLimits()}}); err == nil {
+			first.release()
+			return b, nil
+		}
+	}
+	return nil, errors.Join(err, b.Close())
+}
+
+func (b *backend) Capabilities() cellar.Capabilities {
+	controllers := b.cgroups.Controllers()
+	cgroups := fmt.Sprintf("cgroup v%d", controllers.Version)
+	capabilities := cellar.Capabilities{
+		Name: "native",
+		Features: append(guest.Features(),
+			cellar.FeatureIsolation, cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureRecovery,
+			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureProcessLimit),
+		Notes: map[cellar.Feature]string{
+			cellar.FeatureIsolation:    "namespaces, a read-only root, no capabilities and seccomp, on the host's kernel; " + b.users.describe(),
+			cellar.FeatureMemoryLimit:  "by the supervisor and an rlimit on each process, with no hard cap on the total: " + controllers.Reason,
+			cellar.FeatureDiskLimit:    "by the size of a tmpfs",
+			cellar.FeatureProcessLimit: "by an rlimit",
+			cellar.FeatureCPULimit:     controllers.Reason,
+		},
+	}
+	if controllers.Memory {
+		capabilities.Notes[cellar.FeatureMemoryLimit] = "by the supervisor, under a hard cap from " + cgroups
+	}
+	if controllers.Processes {
+		capabilities.Notes[cellar.FeatureProcessLimit] = "by an rlimit and " + cgroups
+	}
+	if controllers.CPU {
+		capabilities.Features = append(capabilities.Features, cellar.FeatureCPULimit)
+		capabilities.Notes[cellar.FeatureCPULimit] = "by " + cgroups
+	}
+	return capabilities
+}
+
+func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
+	instance, err := b.create(ctx, request)
+	if errors.Is(err, errStale) { // no code has run, so another try is safe
+		instance, err = b.create(ctx, request)
+	}
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	return instance, nil
+}
+
+// errStale marks a failure that a template or a spare caused by dying.
+var errStale = errors.New("cannot make a sandbox")
+
+func (b *backend) create(ctx context.Context, request cellar.Request) (*sandbox, error) {
+	t, err := b.template(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	defer t.release()
+	ctx, cancel := context.WithTimeout(ctx, forkTimeout)
+	defer cancel()
+	index, err := t.environment.PackageIndex(ctx, request.Spec.Network)
+	if err != nil {
+		return nil, err
+	}
+	s := t.spares.take(request)
+	if s == nil {
+		if s, err = t.fork(ctx, request); err != nil {
+			return nil, err
+		}
+	}
+	err = s.Configure(ctx, request.Spec, guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index})
+	if err != nil {
+		if errors.Is(err, cellar.ErrLost) {
+			err = fmt.Errorf("%w: %v", errStale, err) //nolint:errorlint // there is no sandbox to be lost
+		}
+		return nil, errors.Join(err, s.Close(ctx))
+	}
+	return s, nil
+}
+
+func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
+	t, err := b.template(ctx, request)
+	if err != nil {
+		return err
+	}
+	defer t.release()
+	if _, err := t.environment.PackageIndex(ctx, request.Spec.Network); err != nil {
+		return err
+	}
+	return t.spares.fill(ctx, request)
+}
+
+// template returns the request's template, which the caller releases, and starts one if need be.
+func (b *backend) template(ctx context.Context, request cellar.Request) (*template, error) {
+	environment, err := b.environments.Get(request.Spec.Environment)
+	if err != nil {
+		return nil, err
+	}
+	threads := min(runtime.NumCPU(), max(2, int(math.Ceil(request.Spec.Limits.CPUs))))
+	key := lineKey{request.Tenant, environment, threads}
+	for {
+		b.mu.Lock()
+		if b.life.Err() != nil {
+			b.mu.Unlock()
+			return nil, fmt.Errorf("%w: the back end is closed", cellar.ErrClosed)
+		}
+		l := b.lines[key]
+		if l == nil {
+			l = &line{}
+			b.lines[key] = l
+		}
+		current := l.current
+		usable := current != nil && current.alive()
+		if l.starting == nil && (!usable || time.Since(current.started) > templateLife) {
+			b.startTemplate(key, l)
+		}
+		starting := l.starting
+		if usable { // an old one serves until its successor is ready
+			current.hold()
+		}
+		b.mu.Unlock()
+		if usable {
+			return current, nil
+		}
+		select {
+		case <-starting.done:
+			if starting.err != nil {
+				return nil, starting.err
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// startTemplate runs apart from any caller, since others may come to wait for it. The caller holds mu.
+func (b *backend) startTemplate(key lineKey, l *line) {
+	try := &attempt{done: make(chan struct{})}
+	l.starting = try
+	b.background.Go(func() {
+		defer close(try.done)
+		var retired *template
+		started, err := newTemplate(b, key)
+		b.mu.Lock()
+		try.err, l.starting = err, nil
+		if err == nil && b.life.Err() == nil {
+			retired, l.current = l.current, started
+		} else if err == nil {
+			retired = started
+		}
+		b.mu.Unlock()
+		if retired != nil {
+			retired.retire()
+		}
+	})
+}
+
+func (b *backend) Close() error {
+	b.mu.Lock()
+	b.end()
+	var templates []*template
+	for _, l := range b.lines {
+		if l.current != nil {
+			templates = append(templates, l.current)
+			l.current = nil
+		}
+	}
+	b.mu.Unlock()
+	for _, t := range templates {
+		t.retire()
+	}
+	b.background.Wait()
+	return b.cgroups.Close()
+}

@@ -1,0 +1,53 @@
+package native
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cellar/cellar"
+)
+
+// checkKernel asks for mount_setattr (5.12) and for RLIMIT_NPROC to count by user namespace (5.14).
+func checkKernel() error {
+	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" {
+		return fmt.Errorf("%w: the native back end runs on amd64 and arm64, not %s: use --backend remote", cellar.ErrUnsupported, runtime.GOARCH)
+	}
+	var name unix.Utsname
+	if err := unix.Uname(&name); err != nil {
+		return err
+	}
+	release := unix.ByteSliceToString(name.Release[:])
+	var major, minor int
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil || major < 5 || major == 5 && minor < 14 {
+		return fmt.Errorf("%w: the native back end needs Linux 5.14 or later, and this is %s: upgrade it, or use --backend remote", cellar.ErrUnsupported, release)
+	}
+	return nil
+}
+
+// explainNamespaces adds the likeliest fix to a failure to make or use namespaces.
+func explainNamespaces(failure string) error {
+	setting := func(name string) string {
+		value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
+		return strings.TrimSpace(string(value))
+	}
+	exists := func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	}
+	fix := "check that this system lets a process make user namespaces and mount in them"
+	switch {
+	case setting("user.max_user_namespaces") == "0":
+		fix = "user namespaces are off: run `sudo sysctl user.max_user_namespaces=15000`"
+	case setting("kernel.unprivileged_userns_clone") == "0" && os.Geteuid() != 0:
+		fix = "user namespaces are for root only: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+	case exists("/.dockerenv") || exists("/run/.containerenv"):
+		fix = "a container's default seccomp and AppArmor profiles and its masked /proc refuse this: see docs/security.md"
+	case setting("kernel.apparmor_restrict_unprivileged_userns") == "1" && os.Geteuid() != 0:
+		fix = "AppArmor restricts user namespaces: give this binary a profile with the `userns` rule, as docs/security.md shows"
+	}
+	return fmt.Errorf("cannot make a sandbox (%s): %s", failure, fix)
+}

@@ -1,0 +1,123 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cellar/cellar"
+)
+
+// mountsOf returns a request's mounts, a lasting workspace included, outer ones first.
+func mountsOf(request cellar.Request) ([]cellar.Mount, error) {
+	mounts := slices.Clone(request.Spec.Mounts)
+	if request.Workspace != "" {
+		mounts = append(mounts, cellar.Mount{Host: request.Workspace, Guest: workspacePath})
+	}
+	slices.SortStableFunc(mounts, func(a, b cellar.Mount) int { return cmp.Compare(a.Guest, b.Guest) })
+	for i, mount := range mounts {
+		if i > 0 && mounts[i-1].Guest == mount.Guest {
+			return nil, fmt.Errorf("%w: two mounts are at %s: move one", cellar.ErrInvalid, mount.Guest)
+		}
+		for _, reserved := range []string{"/proc", "/dev", ourPath} {
+			if within(mount.Guest, reserved) || within(reserved, mount.Guest) {
+				return nil, fmt.Errorf("%w: cannot mount at %s, since the sandbox needs %s: choose a path such as /data", cellar.ErrInvalid, mount.Guest, reserved)
+			}
+		}
+	}
+	return mounts, nil
+}
+
+// cloneFolder returns a detached mount of a host folder, for a sandbox that runs as user.
+func (t *template) cloneFolder(ctx context.Context, mount cellar.Mount, user int) (*os.File, error) {
+	attributes := unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	if mount.ReadOnly {
+		attributes |= unix.MOUNT_ATTR_RDONLY
+	}
+	tree, err := t.askLauncher(mount.Host, attributes)
+	if err != nil {
+		return nil, err
+	}
+	if users := t.backend.users; users.foreign() {
+		if err := t.lendOwnership(ctx, tree, mount, users.first+user); err != nil {
+			return nil, errors.Join(err, tree.Close())
+		}
+	}
+	return tree, nil
+}
+
+func (t *template) askLauncher(path string, attributes int) (*os.File, error) {
+	request, err := json.Marshal([]any{path, attributes})
+	if err != nil {
+		return nil, err
+	}
+	t.cloning.Lock()
+	defer t.cloning.Unlock()
+	reply, control := make([]byte, 1024), make([]byte, unix.CmsgSpace(4))
+	var n, size int
+	_ = t.clones.SetDeadline(time.Now().Add(forkTimeout))
+	if _, err = t.clones.Write(request); err == nil {
+		n, size, _, _, err = t.clones.ReadMsgUnix(reply, control)
+	}
+	if err != nil || n == 0 {
+		_ = t.clones.Close() // a late answer must not be taken for the next one's
+		return nil, fmt.Errorf("%w: the launcher did not answer for %s", errStale, path)
+	}
+	if messages, err := unix.ParseSocketControlMessage(control[:size]); err == nil && len(messages) == 1 {
+		if fds, err := unix.ParseUnixRights(&messages[0]); err == nil && len(fds) == 1 {
+			return os.NewFile(uintptr(fds[0]), path), nil
+		}
+	}
+	return nil, fmt.Errorf("%w: cannot mount %s: %s; check that this user can reach it", cellar.ErrInvalid, path, reply[:n])
+}
+
+// lendOwnership maps the folder's owner to the sandbox's user, so that the
+// sandbox can do there what the owner can, and what it writes is the owner's.
+func (t *template) lendOwnership(ctx context.Context, tree *os.File, mount cellar.Mount, hostID int) error {
+	var info unix.Stat_t
+	if err := unix.Fstat(int(tree.Fd()), &info); err != nil {
+		return err
+	}
+	// The map is given as a user namespace, and only a process can make one.
+	holder := exec.CommandContext(ctx, t.environment.Executable, "-I", "-S", "-c", "input()")
+	holder.Env, holder.Dir = []string{}, "/"
+	holder.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: int(info.Uid), HostID: hostID, Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: int(info.Gid), HostID: hostID, Size: 1}},
+	}
+	if _, err := holder.StdinPipe(); err != nil {
+		return err
+	}
+	if err := holder.Start(); err != nil {
+		return fmt.Errorf("cannot mount %s: %w", mount.Host, err)
+	}
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Process.Pid))
+	_ = holder.Process.Kill()
+	_ = holder.Wait()
+	if err == nil {
+		defer func() { _ = namespace.Close() }()
+		mapping := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace.Fd())}
+		if err = unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, mapping); err != nil {
+			err = unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH, mapping) // a file system below it cannot
+		}
+	}
+	needed := uint32(unix.S_IROTH)
+	if !mount.ReadOnly {
+		needed |= unix.S_IWOTH
+	}
+	if err != nil && info.Mode&needed != needed {
+		return fmt.Errorf("%w: cannot lend %s to the sandbox's user (an id-mapped mount: %w): open it to all users, put it on ext4, xfs or btrfs, or run Cellar as its owner rather than root",
+			cellar.ErrUnsupported, mount.Host, err)
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+const (
+	// No distribution hands out ids from here up to 0x7ffe0000.
+	spareIDsStart = 0x70000000
+	spareIDBlocks = 4000
+	idBlockSize   = 1 << 16
+	nobody        = 65534
+)
+
+// users decides which host ids sandboxes run as. Root lends each sandbox an id
+// of its own, and never its own. Any other user has only one id to give.
+type users struct {
+	// The launcher's maps. They are nil when only this process's ids can be mapped.
+	uids, gids []syscall.SysProcIDMap
+	// A template's id 0 is the launcher's id first, and it has count of them.
+	first, count int
+
+	mu    sync.Mutex
+	next  int
+	taken map[int]bool
+}
+
+func findUsers() (*users, error) {
+	u := &users{count: 1, taken: map[int]bool{}}
+	if os.Geteuid() != 0 {
+		return u, nil
+	}
+	uids, hostRoot, err := readIDMap("/proc/self/uid_map")
+	gids, _, gidErr := readIDMap("/proc/self/gid_map")
+	if err = errors.Join(err, gidErr); err != nil {
+		return nil, fmt.Errorf("cannot read this process's id maps: %w; mount /proc", err)
+	}
+	block := spareIDsStart + rand.IntN(spareIDBlocks)*idBlockSize
+	switch {
+	case covers(uids, block, idBlockSize) && covers(gids, block, idBlockSize):
+		u.uids, u.gids, u.first, u.count = uids, gids, block, idBlockSize
+	case covers(uids, nobody, 1) && covers(gids, nobody, 1):
+		u.uids, u.gids, u.first = uids, gids, nobody
+	case hostRoot:
+		return nil, errors.New("root has no other user id to run sandboxes as: run Cellar as an ordinary user")
+	}
+	return u, nil
+}
+
+// readIDMap returns the ids that exist here, each mapped to itself, and whether 0 is root outside too.
+func readIDMap(path string) (extents []syscall.SysProcIDMap, hostRoot bool, err error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, false, err
+	}
+	for line := range strings.Lines(string(text)) {
+		var inside, outside, size int
+		if _, err := fmt.Sscan(line, &inside, &outside, &size); err != nil {
+			return nil, false, err
+		}
+		hostRoot = hostRoot || inside == 0 && outside == 0
+		extents = append(extents, syscall.SysProcIDMap{ContainerID: inside, HostID: inside, Size: size})
+	}
+	return extents, hostRoot, nil
+}
+
+func covers(extents []syscall.SysProcIDMap, first, count int) bool {
+	return slices.ContainsFunc(extents, func(e syscall.SysProcIDMap) bool { return e.HostID <= first && first+count <= e.HostID+e.Size })
+}
+
+// foreign reports whether sandboxes run as a user other than this process's.
+func (u *users) foreign() bool { return u.uids != nil }
+
+func (u *users) describe() string {
+	switch {
+	case u.count > 1:
+		return "each sandbox has an unprivileged user id of its own"
+	case u.foreign():
+		return "sandboxes run as nobody"
+	}
+	return "sandboxes run under this user's id"
+}
+
+// mapLauncher makes the launcher root in its namespace, with the reach over files that this process has.
+func (u *users) mapLauncher(attributes *syscall.SysProcAttr) {
+	attributes.UidMappings, attributes.GidMappings, attributes.GidMappingsEnableSetgroups = u.uids, u.gids, u.foreign()
+	if !u.foreign() {
+		attributes.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		attributes.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+}
+
+// take returns a template's id for a sandbox. Ids are shared only if there are too few.
+func (u *users) take() int {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for range u.count - 1 {
+		u.next = u.next%(u.count-1) + 1
+		if !u.taken[u.next] {
+			u.taken[u.next] = true
+			return u.next
+		}
+	}
+	return 0
+}
+
+func (u *users) giveBack(id int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	delete(u.taken, id)
+}

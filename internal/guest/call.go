@@ -1,0 +1,147 @@
+package guest
+
+import (
+	"encoding/binary"
+	"errors"
+	"sync"
+)
+
+// streamBacklog is the most that a guest which keeps to its credit can leave
+// waiting on a file or a tunnel.
+const streamBacklog = 2 * window
+
+var (
+	errAborted = errors.New("the wait was given up")
+	errDone    = errors.New("the guest has ended the call")
+)
+
+// call is one request or tunnel. One goroutine may receive while another sends.
+type call struct {
+	conn     *conn
+	id       uint32
+	backlog  int
+	arrived  chan struct{}
+	credited chan struct{}
+	owed     int // credit that the receiver has yet to give back
+
+	mu     sync.Mutex
+	queue  []frame
+	queued int
+	credit int
+	done   bool // nothing more will be sent or taken
+}
+
+func wake(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
+
+// deliver takes a frame from the connection's reader, which must never wait.
+func (c *call) deliver(f frame) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case f.kind == kindCredit && len(f.payload) == 4:
+		c.credit = int(min(int64(c.credit)+int64(binary.BigEndian.Uint32(f.payload)), window))
+		wake(c.credited)
+		return nil
+	case c.queued > c.backlog || c.backlog == streamBacklog && len(f.payload) > chunkSize:
+		return errors.New("it sent more than it had credit for")
+	case f.kind == kindDone:
+		c.done = true
+		wake(c.credited)
+	}
+	c.queue = append(c.queue, f)
+	c.queued += f.cost()
+	wake(c.arrived)
+	return nil
+}
+
+// next returns the call's next frame, errAborted if abort closes first, or why the connection ended.
+func (c *call) next(abort <-chan struct{}) (frame, error) {
+	for ended := false; ; {
+		c.mu.Lock()
+		if len(c.queue) > 0 {
+			f := c.queue[0]
+			c.queue[0] = frame{}
+			c.queue = c.queue[1:]
+			c.queued -= f.cost()
+			c.mu.Unlock()
+			if c.owed += f.cost(); c.owed >= window/4 && f.kind != kindDone {
+				_ = c.send(kindCredit, binary.BigEndian.AppendUint32(nil, uint32(c.owed))) // a failure shows in the next wait
+				c.owed = 0
+			}
+			return f, nil
+		}
+		done := c.done
+		c.mu.Unlock()
+		if ended {
+			return frame{}, c.conn.err()
+		}
+		if done {
+			return frame{}, errDone
+		}
+		select {
+		case <-c.arrived:
+		case <-abort:
+			return frame{}, errAborted
+		case <-c.conn.life.Done():
+			ended = true // after what had already arrived
+		}
+	}
+}
+
+func (c *call) send(kind kind, payload []byte) error {
+	return c.conn.write(frame{kind, c.id, payload})
+}
+
+// sendData sends bytes as the guest gives credit for them, and counts those sent.
+func (c *call) sendData(abort <-chan struct{}, data []byte) (sent int, err error) {
+	for sent < len(data) {
+		chunk := data[sent:min(len(data), sent+chunkSize)]
+		c.mu.Lock()
+		done, allowed := c.done, c.credit > 0
+		if allowed {
+			c.credit -= len(chunk) + frameCost
+		}
+		c.mu.Unlock()
+		if done {
+			return sent, errDone
+		}
+		if allowed {
+			if err := c.send(kindData, chunk); err != nil {
+				return sent, err
+			}
+			sent += len(chunk)
+			continue
+		}
+		select {
+		case <-c.credited:
+		case <-abort:
+			return sent, errAborted
+		case <-c.conn.life.Done():
+			return sent, c.conn.err()
+		}
+	}
+	return sent, nil
+}
+
+// release forgets the call, and cancels it if the guest has not ended it.
+func (c *call) release() {
+	c.conn.mu.Lock()
+	if c.conn.calls[c.id] == c {
+		delete(c.conn.calls, c.id)
+	}
+	c.conn.mu.Unlock()
+	c.mu.Lock()
+	done := c.done
+	c.done = true
+	c.mu.Unlock()
+	wake(c.credited)
+	wake(c.arrived)
+	if !done {
+		_ = c.send(kindCancel, nil)
+	}
+}

@@ -1,0 +1,1 @@
+"""The process that runs cells, as a notebook does."""

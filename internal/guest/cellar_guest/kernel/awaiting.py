@@ -1,0 +1,63 @@
+"""Top-level await. The loop runs only while a cell awaits or the kernel is idle, so asyncio.run works too."""
+
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ..recovery.descriptors import open_descriptors
+from .channel import channel
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Awaiter:
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._descriptors: set[int] = set()
+        self._abandoned: list[object] = []
+
+    def descriptors(self) -> set[int]:
+        """Returns the loop's own descriptors, whose loss a user need not hear of."""
+        return self._descriptors
+
+    def run(self, coroutine: Coroutine[Any, Any, object]) -> object:
+        import asyncio
+
+        if self._loop is None or self._loop.is_closed():
+            before = set(open_descriptors())
+            self._loop = asyncio.new_event_loop()
+            self._descriptors = set(open_descriptors()) - before
+        asyncio.set_event_loop(self._loop)
+        task = self._loop.create_task(coroutine)
+        try:
+            return self._loop.run_until_complete(task)
+        finally:
+            if not task.done():  # interrupted while it waited: let its clean-up run
+                task.cancel()
+                with suppress(asyncio.CancelledError, Exception):
+                    self._loop.run_until_complete(task)
+
+    def run_while_idle(self) -> None:
+        """Lets tasks and servers that cells started go on, until the supervisor has something for us."""
+        loop = self._loop
+        if loop is None or loop.is_closed() or channel.has_input:
+            return
+        fd = channel.socket.fileno()
+        loop.add_reader(fd, loop.stop)
+        try:
+            loop.run_forever()
+        finally:
+            loop.remove_reader(fd)
+
+    def abandon(self) -> list[str]:
+        """Gives up a loop whose descriptors went with the dead kernel, and names what is lost with it."""
+        loop, self._loop, self._descriptors = self._loop, None, set()
+        if loop is None:
+            return []
+        import asyncio
+
+        asyncio.set_event_loop(None)
+        tasks = asyncio.all_tasks(loop)
+        self._abandoned += [loop, tasks]  # finalizing them would only print warnings
+        return [f"{len(tasks)} asyncio tasks"] if tasks else []

@@ -1,0 +1,85 @@
+"""The kernel's connection to its supervisor, and the interrupts that must not tear a frame."""
+
+import _thread
+import fcntl
+import os
+import socket
+import sys
+from contextlib import suppress
+from types import FrameType
+
+from .. import wire
+
+_FD_SPACE = socket.CMSG_SPACE(4)
+
+
+def copy_high(fd: int) -> int:
+    """Duplicates a descriptor to where code that closes low ones by number will not hit it."""
+    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 200)
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.pid = 0
+        # Whether SIGINT raises KeyboardInterrupt now, and whether one came while it did not.
+        self.armed = False
+        self.missed = False
+        self.passed_fd = -1
+        self._buffer = bytearray()
+
+    def open(self, fd: int) -> None:
+        """Takes over the descriptor."""
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, copy_high(fd))
+        os.close(fd)
+        self.socket.setblocking(True)  # whatever setdefaulttimeout says
+        self.pid = os.getpid()
+        self._thread = _thread.get_ident()
+        self._lock = _thread.RLock()
+        self._buffer.clear()
+
+    @property
+    def has_input(self) -> bool:
+        return bool(self._buffer)
+
+    def on_interrupt(self, _number: int, _frame: FrameType | None) -> None:
+        if self.armed:
+            raise KeyboardInterrupt
+        self.missed = True
+
+    def receive(self) -> tuple[int, int, bytes]:
+        while (frame := wire.take_frame(self._buffer)) is None:
+            try:
+                data, passed, _, _ = self.socket.recvmsg(wire.CHUNK, _FD_SPACE)
+            except OSError as error:
+                if error.errno is None:  # raised by a signal handler that a cell left behind
+                    raise
+                data, passed = b"", []
+            if not data:
+                os._exit(1)
+            if passed:
+                self.passed_fd = int.from_bytes(passed[0][2][:4], sys.byteorder)
+            self._buffer += data
+        return frame
+
+    def is_cancelled(self) -> bool:
+        """Says whether a signal that came before the cell began was meant for it."""
+        with suppress(BlockingIOError):
+            self._buffer += self.socket.recv(wire.HEADER.size, socket.MSG_DONTWAIT)
+        return len(self._buffer) >= wire.HEADER.size and wire.HEADER.unpack_from(self._buffer)[1] == wire.CANCEL
+
+    def send(self, frames: bytes) -> None:
+        armed = self.armed and _thread.get_ident() == self._thread
+        if armed:
+            self.armed = self.missed = False
+        try:
+            with self._lock:
+                self.socket.sendall(frames)
+        finally:
+            if armed:
+                self.armed = True
+        if armed and self.missed:
+            raise KeyboardInterrupt
+
+
+# A process is at most one kernel.
+channel = Channel()

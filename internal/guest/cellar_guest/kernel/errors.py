@@ -1,0 +1,53 @@
+"""Describes an exception with the user's frames and none of ours."""
+
+import errno
+import os
+import traceback
+from contextlib import suppress
+
+from ..wire import Json
+from .source import UsageError
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LONGEST = 1 << 20
+
+
+def describe(error: BaseException) -> Json:
+    outcome: Json = {}
+    if isinstance(error, SystemExit):
+        code = error.code or 0
+        outcome["exit_code"] = int(code) if isinstance(code, int) and abs(code) < 2**31 else 1
+        if code == 0:
+            return outcome
+    if isinstance(error, MemoryError) or isinstance(error, OSError) and error.errno == errno.ENOMEM:
+        outcome["out_of_memory"] = True
+        traceback.clear_frames(error.__traceback__)  # makes room for the rest of this
+    name, message = type(error).__name__, "<the exception cannot be printed>"
+    with suppress(BaseException):
+        message = str(error)
+    text = f"{name}: {message}\n"
+    if isinstance(error, UsageError):
+        outcome["hint"] = message
+    else:
+        with suppress(BaseException):
+            text = _format(error)
+    outcome["error"] = {"name": name[:200], "message": _shorten(message), "traceback": _shorten(text)}
+    return outcome
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}\n[...]\n{text[-_LONGEST // 2 :]}"
+
+
+def _format(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    # Before the first cell's frame there is only what ran it, asyncio included.
+    first = next((i for i, frame in enumerate(report.stack) if frame.filename.startswith("<cell ")), 0)
+    del report.stack[:first]
+    pending = [report]
+    while pending:
+        part = pending.pop()
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OURS)]
+        related = [part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or ())]
+        pending += [other for other in related if other is not None]
+    return "".join(report.format())

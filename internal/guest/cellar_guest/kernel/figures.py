@@ -1,0 +1,74 @@
+"""Shows each matplotlib figure once, as a PNG."""
+
+import io
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+_CJK_FAMILIES = (
+    "Noto Sans CJK",
+    "Source Han Sans",
+    "Noto Sans SC",
+    "Noto Sans JP",
+    "WenQuanYi",
+    "Droid Sans Fallback",
+    "PingFang",
+    "Hiragino Sans",
+    "IPAexGothic",
+    "IPAGothic",
+    "IPAPGothic",
+    "VL Gothic",
+    "NanumGothic",
+    "AR PL",
+    "Noto Serif CJK",
+)
+_rendered: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def _registry() -> Any:
+    return getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
+
+
+def any_open() -> bool:
+    registry = _registry()
+    return registry is not None and bool(registry.figs)
+
+
+def is_figure(value: object) -> bool:
+    figure = getattr(sys.modules.get("matplotlib.figure"), "Figure", None)
+    return figure is not None and isinstance(value, figure)
+
+
+def render(figure: Any) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", bbox_inches="tight")
+    figure.stale = False
+    _rendered.add(figure)
+    return png.getvalue()
+
+
+def show(figure: Any, display: Callable[[object], None]) -> None:
+    """Displays a figure unless it is blank or was displayed as it is now, and closes it."""
+    _registry().destroy_fig(figure)
+    blank = len(figure.get_children()) <= 1  # its background
+    if not blank and (figure.stale or figure not in _rendered):
+        display(figure)
+
+
+def show_open(display: Callable[[object], None]) -> None:
+    for manager in sorted(_registry().get_all_fig_managers(), key=lambda manager: manager.num):
+        show(manager.canvas.figure, display)
+
+
+def close_all() -> None:
+    _registry().destroy_all()
+
+
+def add_cjk_fallback(font_manager: Any) -> None:
+    """Puts a CJK font behind whichever fonts are asked for, so that it outlasts a change of style."""
+    fonts = sorted(font_manager.fontManager.ttflist, key=lambda font: (font.weight not in (400, "normal"), font.fname))
+    path = next((font.fname for family in _CJK_FAMILIES for font in fonts if font.name.startswith(family)), None)
+    find = getattr(font_manager.FontManager, "_find_fonts_by_props", None)
+    if path is not None and find is not None:
+        font_manager.FontManager._find_fonts_by_props = lambda *args, **options: [*find(*args, **options), path]

@@ -1,0 +1,206 @@
+"""Takes cells from the supervisor and runs them in __main__."""
+
+import builtins
+import ctypes
+import io
+import json
+import os
+import signal
+import sys
+import time
+import types
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from .. import wire
+from ..recovery import standby
+from . import display, errors, figures, functions, libraries, packages, source
+from .awaiting import Awaiter
+from .channel import channel, copy_high
+from .shell import Shell
+
+_PR_SET_DUMPABLE = 4
+_IONBF = 2
+_libc = ctypes.CDLL(None)
+# signal.signal converts to and from enums, which takes a tenth of a trivial cell.
+_set_handler: Any = sys.modules["_signal"].signal
+
+
+def set_oom_score(score: int, pid: int | str = "self") -> None:
+    """Tells Linux whom to kill first when memory runs out. 1000 is first."""
+    with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as file:
+        file.write(b"%d" % score)
+
+
+class Kernel:
+    def __init__(self) -> None:
+        module = types.ModuleType("__main__")
+        module.__dict__["__builtins__"] = builtins
+        self._previous_main = sys.modules["__main__"]  # the frames below us still use its globals
+        sys.modules["__main__"] = module
+        self._namespace = module.__dict__
+        self._compiler = source.Compiler()
+        self._awaiter = Awaiter()
+        self._packages = packages.Watcher()
+        self._streams = (copy_high(1), copy_high(2))
+        # exit() and quit() would close stdin on their way out.
+        vars(builtins).update(display=display.display, exit=sys.exit, quit=sys.exit)
+        vars(builtins)[source.SHELL] = Shell()
+
+    def serve(self) -> NoReturn:
+        while True:
+            try:
+                self._awaiter.run_while_idle()
+                kind, number, payload = channel.receive()
+            except BaseException as error:  # from a signal handler that a cell left behind
+                with suppress(OSError):
+                    os.write(2, errors.describe(error)["error"]["traceback"].encode(errors="replace"))
+                continue
+            if kind == wire.CELL:
+                channel.send(self._run(number, payload))
+            elif kind == wire.CONFIGURE:
+                self._configure(json.loads(payload))
+            elif kind == wire.STANDBY:
+                self._stand_by()
+
+    def _configure(self, settings: wire.Json) -> None:
+        if env := settings.get("env"):
+            os.environ.update(env)
+            time.tzset()
+        display.limits.update(text=settings["output"], bundle=settings["displays"])
+        if settings.get("functions"):
+            self._namespace.update(functions.install(settings))
+
+    def _stand_by(self) -> None:
+        ours = {channel.socket.fileno(), *self._streams}
+        report = standby.fork(channel.passed_fd, ours, self._awaiter.descriptors(), set_oom_score)
+        if "missing" in report:  # this is the copy, and the kernel has died
+            channel.socket.close()
+            channel.open(channel.passed_fd)
+            report["missing"] += self._awaiter.abandon()
+            channel.send(wire.frame(wire.RESTORE, 0, wire.encode(report)))
+        else:
+            os.close(channel.passed_fd)
+            channel.send(wire.frame(wire.STANDBY, 0, wire.encode(report)))
+
+    def _run(self, number: int, payload: bytes) -> bytes:
+        """Runs a cell, and returns the frames that end it."""
+        options, _, code = payload.partition(b"\n")
+        shadowed = _set_env(json.loads(options)) if options else None
+        outcome: wire.Json = {}
+        frames = b""
+        try:
+            try:
+                _set_handler(signal.SIGINT, channel.on_interrupt)
+                channel.armed = True
+                if channel.missed:
+                    channel.missed = False
+                    if channel.is_cancelled():
+                        raise KeyboardInterrupt
+                self._prepare()
+                frames = self._execute(number, code.decode())
+            finally:
+                channel.armed = False
+        except BaseException as error:
+            outcome = errors.describe(error)
+        if os.getpid() != channel.pid:  # a child of os.fork() reached the end of the cell
+            _flush()
+            os.write(2, outcome.get("error", {}).get("traceback", "").encode(errors="replace"))
+            os._exit(outcome.get("exit_code", 1 if outcome else 0))
+        if figures.any_open():
+            channel.send(frames)
+            frames = b""
+            outcome = self._show_figures(outcome)
+        _flush()
+        if shadowed:
+            _set_env(shadowed)
+        display.report(outcome)
+        self._packages.report(outcome)
+        return frames + wire.frame(wire.DONE, 0, wire.encode(outcome) if outcome else b"")
+
+    def _execute(self, number: int, code: str) -> bytes:
+        # Cell 0 is a spare's rehearsal, which leaves no trace.
+        namespace = self._namespace if number else {}
+        value = None
+        for part in self._compiler.compile(code, number):
+            value = eval(part, namespace)
+            if part.co_flags & source.AWAITS:
+                value = self._awaiter.run(value)
+        if value is None:
+            return b""
+        namespace["_"] = value
+        return display.frame(wire.VALUE, value)
+
+    def _show_figures(self, outcome: wire.Json) -> wire.Json:
+        """Shows the figures that a cell left open, as a notebook does even after an error."""
+        try:
+            try:
+                channel.armed = True
+                if outcome.get("error", {}).get("name") != "KeyboardInterrupt":
+                    figures.show_open(display.display)
+            finally:
+                channel.armed = False
+                figures.close_all()
+        except BaseException as error:
+            return outcome if "error" in outcome else errors.describe(error)
+        return outcome
+
+    def _prepare(self) -> None:
+        """Mends the standard streams, which an earlier cell may have closed."""
+        for fd, copy in enumerate(self._streams, 1):
+            try:
+                os.get_inheritable(fd)
+            except OSError:
+                os.dup2(copy, fd)
+        if getattr(sys.stdout, "closed", False) is True:
+            sys.stdout = _unbuffered(1)
+        if getattr(sys.stderr, "closed", False) is True:
+            sys.stderr = _unbuffered(2)
+
+
+def _unbuffered(fd: int) -> io.TextIOWrapper:
+    """Nothing waits in a buffer, so output stays in order with a child's and survives a crash."""
+    raw = io.FileIO(fd, "w", closefd=False)
+    raw.name = "<stdout>" if fd == 1 else "<stderr>"
+    return io.TextIOWrapper(raw, encoding="utf-8", errors="backslashreplace", write_through=True)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except Exception:
+            continue  # the cell replaced or closed it
+
+
+def _set_env(values: dict[str, str | None]) -> dict[str, str | None]:
+    """Sets and unsets variables, and returns what undoes that."""
+    previous = {name: os.environ.get(name) for name in values}
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    return previous
+
+
+def serve(fd: int) -> NoReturn:
+    channel.open(fd)
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+        set_oom_score(1000)
+    c_stdout = ctypes.c_void_p.in_dll(_libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
+    _libc.setvbuf(c_stdout, None, _IONBF, 0)
+    sys.stdout, sys.stderr = _unbuffered(1), _unbuffered(2)
+    vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr, argv=[""])
+    libraries.install()
+    libraries.reseed()
+    kernel = Kernel()
+    signal.signal(signal.SIGINT, channel.on_interrupt)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    kernel.serve()
+
+
+def main() -> None:
+    """Starts a kernel in a fresh interpreter."""
+    serve(int(sys.argv[1]))

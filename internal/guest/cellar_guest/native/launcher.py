@@ -1,0 +1,105 @@
+"""Builds a template's confinement and starts it there, then clones host folders on request.
+
+This is the one process that sees the host's files, so it runs under -I -S and
+imports only the standard library. It is PID 1 above the template and all its
+sandboxes, and ends, taking them along, when the host hangs up.
+"""
+
+import json
+import os
+import signal
+import socket
+import struct
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from .. import layer
+from ..wire import Json
+from . import linux
+from .steps import Steps, write_setting
+
+_REQUESTS_FD = 3
+_TEMPLATE_FD = 4
+_OPEN_TREE_CLONE = 1
+_MS_PRIVATE = 1 << 18
+
+
+def main() -> None:
+    os.umask(0o022)
+    os.closerange(_TEMPLATE_FD + 1, os.sysconf("SC_OPEN_MAX"))  # whatever the host itself inherited
+    plan = json.load(sys.stdin.buffer)
+    _compile_guest()
+    try:
+        Steps([]).run(plan["launcher"])
+        _start_template(plan)
+    except OSError as error:
+        sys.exit(error.strerror)
+    os.close(_TEMPLATE_FD)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    _clone_folders(socket.socket(fileno=_REQUESTS_FD))
+    os._exit(0)
+
+
+def _compile_guest() -> None:
+    """The template sees our files read-only, so their bytecode has to be written now."""
+    package = os.path.dirname(os.path.dirname(__file__))
+    marker = f"{package}/__pycache__/{sys.implementation.cache_tag}.done"
+    if not os.path.exists(marker):
+        import compileall
+
+        compileall.compile_dir(package, quiet=2)
+        with suppress(OSError), open(marker, "w"):
+            pass
+
+
+def _start_template(plan: Json) -> None:
+    ours, theirs = socket.socketpair()
+    pid = os.fork()
+    if pid == 0:
+        ours.close()
+        _confine(plan, theirs)
+    theirs.close()
+    # Only a process outside a user namespace can map a range of ids into it.
+    with ours:
+        if not ours.recv(1):
+            os._exit(1)  # the child has said why
+        write_setting(f"/proc/{pid}/uid_map", plan["id_map"])
+        write_setting(f"/proc/{pid}/gid_map", plan["id_map"])
+        ours.send(b"!")
+
+
+def _confine(plan: Json, launcher: socket.socket) -> NoReturn:
+    try:
+        os.close(_REQUESTS_FD)
+        steps = Steps([])
+        steps.run(plan["root"])
+        launcher.send(b"?")
+        if launcher.recv(1):
+            launcher.close()
+            steps.run(plan["namespaces"])
+            if os.fork() == 0:  # PID 1 of the new namespace
+                steps.run(plan["template"])
+                command = layer.command(plan["layer"], "native.template", str(_TEMPLATE_FD), *plan["preload"])
+                os.execve(command[0], command, plan["env"])
+    except OSError as error:
+        print(error.strerror, file=sys.stderr, flush=True)
+    finally:
+        os._exit(0)
+
+
+def _clone_folders(host: socket.socket) -> None:
+    """Answers each path with a detached mount of it, which a sandbox can attach without seeing its origin."""
+    while request := host.recv(1 << 16):
+        path, attributes = json.loads(request)
+        try:
+            tree = linux.call("open_tree", linux.AT_FDCWD, path, _OPEN_TREE_CLONE | linux.AT_RECURSIVE | os.O_CLOEXEC)
+            try:
+                settings = struct.pack("4Q", attributes, 0, _MS_PRIVATE, 0)
+                linux.call("mount_setattr", tree, "", linux.AT_EMPTY_PATH | linux.AT_RECURSIVE, settings, 32)
+                socket.send_fds(host, [b"ok"], [tree])
+            finally:
+                os.close(tree)
+        except OSError as error:
+            host.send(str(error.strerror).encode())

@@ -1,0 +1,94 @@
+"""Imports an environment's modules once, and forks a supervisor for each sandbox.
+
+A request is nothing but descriptors. The child reads its plan from the first,
+so no sandbox's details pass through memory that later ones inherit.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+import warnings
+from contextlib import suppress
+from typing import NoReturn
+
+from .. import preload, wire
+from ..recovery import descriptors, threads
+from ..recovery.standby import shared_memory
+from ..supervisor import spawn
+from ..supervisor.main import supervise
+from . import linux
+from .steps import Steps
+
+_MAX_FDS = 128
+
+
+def main() -> None:
+    host = socket.socket(fileno=int(sys.argv[1]))
+    modules = sys.argv[2:]
+    preload.load(modules)
+    if modules:
+        _check_forkable(modules)
+    own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
+    inherited = descriptors.survey({host.fileno(), own_pids})
+    spawn.inherited.update(descriptor.fd for descriptor in inherited)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    sys.stdout.flush()
+    host.send(b"ready")
+    while True:
+        request, fds, _, _ = socket.recv_fds(host, 1, _MAX_FDS)
+        if not request:
+            os._exit(0)
+        try:
+            # The child is born PID 1 of a namespace of its own, which saves a fork.
+            linux.call("unshare", linux.CLONE_NEWPID)
+            try:
+                if os.fork() == 0:
+                    _become_sandbox(fds[0], [*fds[1:], own_pids, host.detach()], inherited)
+            finally:
+                linux.call("setns", own_pids, linux.CLONE_NEWPID)
+        except OSError as error:
+            _report(fds[0], error)
+        for fd in fds:
+            os.close(fd)
+
+
+def _check_forkable(modules: list[str]) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if (pid := os.fork()) == 0:  # BLAS ends its threads now
+            os._exit(0)
+    os.waitpid(pid, 0)
+    reason = threads.obstacle(after_fork=True)
+    if not reason and threads.python_threads():
+        reason = "a module started a thread, which a copy would lack"
+    if not reason and shared_memory():
+        reason = "a module mapped shared memory, which would link all sandboxes"
+    if reason:
+        sys.exit(f"cannot preload {', '.join(modules)}: {reason}; leave that module out, and import it in a cell")
+
+
+def _become_sandbox(connection: int, fds: list[int], inherited: list[descriptors.Descriptor]) -> NoReturn:
+    try:
+        buffer = bytearray()
+        while (frame := wire.take_frame(buffer)) is None:
+            if not (data := os.read(connection, wire.CHUNK)):
+                os._exit(1)
+            buffer += data
+        plan = json.loads(frame[2])
+        Steps(fds).run(plan["steps"])
+        # Siblings would otherwise share the positions of files that modules left open.
+        descriptors.release(inherited)
+        for descriptor in inherited:
+            descriptor.restore()
+        supervise(connection, connection, plan["supervisor"])
+    except OSError as error:
+        _report(connection, error)
+    finally:
+        os._exit(1)
+
+
+def _report(connection: int, error: OSError) -> None:
+    with suppress(OSError):
+        os.write(connection, wire.frame(wire.DONE, 0, wire.encode({"error": error.strerror})))

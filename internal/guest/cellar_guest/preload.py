@@ -1,0 +1,58 @@
+"""Imports and exercises modules once, so that forked kernels find the work done."""
+
+import gc
+import importlib
+import io
+import sys
+from typing import Any
+
+from .kernel import display, libraries
+
+
+def load(modules: list[str]) -> None:
+    libraries.install()
+    for name in modules:
+        try:
+            importlib.import_module(name)
+            if name == "matplotlib":
+                importlib.import_module("matplotlib.pyplot")
+        except Exception as error:
+            raise SystemExit(
+                f"cannot preload {name}: {type(error).__name__}: {error}; install it with --with, or leave it out"
+            ) from None
+    if modules:
+        try:
+            for _ in range(3):  # the interpreter specialises code that has run a few times
+                display.bundle(exercise())
+            _draw()
+        except Exception:
+            pass  # only speed depends on it, and a version may lack what is exercised
+    # A collection would write to every object, and so copy every page, in every fork.
+    gc.collect()
+    gc.freeze()
+
+
+def exercise() -> object:
+    """Does what a first cell typically does. A spare does it again, to take the page faults in advance."""
+    pandas: Any = sys.modules.get("pandas")
+    if pandas is None:
+        return 0
+    table = pandas.read_csv(io.StringIO("name,count,price\nx,1,2.5\ny,2,4.0\nx,3,0.5\n"))
+    table.groupby("name")["price"].mean()
+    table = pandas.DataFrame({"name": ["x", "y", "x"], "count": [1, 2, 3]})
+    str(table.groupby("name")["count"].sum())
+    return table.groupby("name").sum()
+
+
+def _draw() -> None:
+    pyplot: Any = sys.modules.get("matplotlib.pyplot")
+    if pyplot is None:
+        return
+    pandas: Any = sys.modules.get("pandas")
+    figure, axes = pyplot.subplots()
+    axes.plot([0, 1], label="line")
+    if pandas is not None:
+        pandas.Series([1, 2]).plot.bar(ax=axes)
+    axes.legend()
+    display.bundle(figure)
+    pyplot.close(figure)

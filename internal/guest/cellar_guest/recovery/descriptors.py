@@ -1,0 +1,106 @@
+"""Lets a forked copy give up what it shares with its parent through descriptors.
+
+Files are opened again later, at the position that they had. Pipes, sockets and
+locked files cannot be: their numbers stay taken by a handle on which every
+operation fails, so that no other file can come to stand in for them.
+"""
+
+import fcntl
+import os
+import stat
+import sys
+from contextlib import suppress
+
+_KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | getattr(os, "O_PATH", 0)
+
+
+def open_descriptors() -> list[int]:
+    found = []
+    for name in os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"):
+        with suppress(OSError):  # the listing's own is closed by now
+            os.get_inheritable(int(name))
+            found.append(int(name))
+    return found
+
+
+class Descriptor:
+    """One open descriptor, as it was before the fork."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._info = os.fstat(fd)
+        self._inheritable = os.get_inheritable(fd)
+        self._flags = fcntl.fcntl(fd, fcntl.F_GETFL) & _KEPT_FLAGS
+        self._path = os.readlink(f"/proc/self/fd/{fd}")
+        self._position = 0
+        self._released = False
+        self._loss = ""
+        mode = self._info.st_mode
+        if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
+            with suppress(OSError):
+                self._position = os.lseek(fd, 0, os.SEEK_CUR)
+            with suppress(OSError), open(f"/proc/self/fdinfo/{fd}", "rb") as info:
+                if b"\nlock:" in info.read():
+                    self._loss = f"the lock and the open file {self._path}"
+        elif stat.S_ISSOCK(mode):
+            self._loss = f"the socket on descriptor {fd}"
+        elif stat.S_ISFIFO(mode):
+            self._loss = f"the pipe on descriptor {fd}"
+        elif self._path not in ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"):
+            self._loss = f"{self._path} on descriptor {fd}"
+
+    def _is_same(self, fd: int) -> bool:
+        info = os.fstat(fd)
+        return (info.st_dev, info.st_ino) == (self._info.st_dev, self._info.st_ino)
+
+    def release(self, dead: int) -> None:
+        """Runs in the copy, straight after the fork."""
+        try:
+            if not self._is_same(self.fd):
+                return  # a library's fork handler has dealt with it
+        except OSError:
+            return
+        # A file with no name cannot be found again, so it stays open, with a position of its own.
+        if not self._loss and self._info.st_nlink == 0 and self._reopen(f"/proc/self/fd/{self.fd}"):
+            return
+        os.dup2(dead, self.fd, inheritable=False)
+        self._released = True
+
+    def restore(self) -> str:
+        """Opens the file again, or names what is lost."""
+        if not self._released or not self._loss and self._reopen(self._path):
+            return ""
+        return self._loss or f"the open file {self._path}, which has been removed or replaced"
+
+    def _reopen(self, path: str) -> bool:
+        try:
+            fd = os.open(path, self._flags | os.O_NONBLOCK)
+        except OSError:
+            return False
+        try:
+            if not self._is_same(fd):
+                return False
+            with suppress(OSError):
+                fcntl.fcntl(fd, fcntl.F_SETFL, self._flags)
+                os.lseek(fd, self._position, os.SEEK_SET)
+            os.dup2(fd, self.fd, inheritable=self._inheritable)
+            return True
+        finally:
+            os.close(fd)
+
+
+def survey(skipped: set[int]) -> list[Descriptor]:
+    descriptors = []
+    for fd in open_descriptors():
+        if fd > 2 and fd not in skipped:
+            with suppress(OSError):  # another thread closed it
+                descriptors.append(Descriptor(fd))
+    return descriptors
+
+
+def release(descriptors: list[Descriptor]) -> None:
+    if descriptors and sys.platform == "linux":
+        dead = os.open("/", os.O_PATH)
+        for descriptor in descriptors:
+            descriptor.release(dead)
+        os.close(dead)

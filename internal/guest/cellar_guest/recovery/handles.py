@@ -1,0 +1,111 @@
+"""After a restore, mends or breaks the objects that stand for threads and child processes.
+
+Left alone they would wait forever, or report success for a child that is not ours.
+"""
+
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+_LOST = "it was lost when the kernel was restored"
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def thread_names() -> list[str]:
+    threading = sys.modules.get("threading")
+    others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()] if threading else []
+    # Pools are named as a whole, or mended.
+    pooled = ("ThreadPoolExecutor", "asyncio_", "QueueFeeder")
+    return [f"the thread {each.name}" for each in others if not each.name.startswith(pooled) and "_handle_" not in each.name]
+
+
+def _popen(process: Any) -> str:
+    if process.returncode is not None:
+        return ""
+    with suppress(OSError), open(f"/proc/{process.pid}/stat", "rb") as file:
+        if int(file.read().rpartition(b")")[2].split()[1]) == os.getppid():  # an orphan of the dead kernel
+            os.kill(process.pid, signal.SIGKILL)
+    process.returncode = -signal.SIGKILL
+    return f"the child process {process.args!r:.80}"
+
+
+def _process(process: Any) -> str:
+    if process._popen is None or process._popen.returncode is not None:
+        return ""
+    process._parent_pid, process._popen.returncode = os.getpid(), -signal.SIGKILL
+    return "" if "Worker" in process.name else f"the process {process.name}"
+
+
+def _pool(pool: Any) -> str:
+    if pool._state == "TERMINATE":
+        return ""
+    pool._state = "TERMINATE"
+    pool._terminate = lambda: None
+    for job in list(pool._cache.values()):
+        with suppress(Exception):
+            job._success, job._value = False, RuntimeError(_LOST)
+            job._event.set()
+    return "a multiprocessing pool"
+
+
+def _process_executor(executor: Any) -> str:
+    if executor._shutdown_thread:
+        return ""
+    executor._broken, executor._executor_manager_thread, executor._executor_manager_thread_wakeup = _LOST, None, None
+    return "a ProcessPoolExecutor"
+
+
+def _thread_executor(executor: Any) -> str:
+    # With no record of workers, it starts new ones.
+    executor._threads.clear()
+    executor._idle_semaphore = type(executor._idle_semaphore)(0)
+    executor._work_queue = type(executor._work_queue)()
+    return ""
+
+
+def _future(future: Any) -> str:
+    if future.done():
+        return ""
+    future._condition = type(future._condition)()
+    future.set_exception(RuntimeError(_LOST))
+    return "unfinished futures"
+
+
+def _queue(queue: Any) -> str:
+    return "a multiprocessing queue" if not queue._closed and not queue.close() else ""
+
+
+_MENDERS = (
+    ("subprocess", "Popen", _popen),
+    ("multiprocessing.process", "BaseProcess", _process),
+    ("multiprocessing.pool", "Pool", _pool),
+    ("multiprocessing.queues", "Queue", _queue),
+    ("concurrent.futures.process", "ProcessPoolExecutor", _process_executor),
+    ("concurrent.futures.thread", "ThreadPoolExecutor", _thread_executor),
+    ("concurrent.futures._base", "Future", _future),
+)
+
+
+def mend() -> list[str]:
+    """Returns the names of what the user has to make again."""
+    menders = {getattr(sys.modules[module], name): mender for module, name, mender in _MENDERS if module in sys.modules}
+    kinds = tuple(menders)
+    lost = []
+    for value in gc.get_objects():
+        if issubclass(type(value), kinds):
+            mender = next(menders[kind] for kind in kinds if isinstance(value, kind))
+            with suppress(AttributeError):  # half made, or never started
+                lost.append(mender(value))
+    if tracker := getattr(sys.modules.get("multiprocessing.resource_tracker"), "_resource_tracker", None):
+        tracker._fd = tracker._pid = None
+    return lost

@@ -1,0 +1,105 @@
+"""Decides whether a forked copy can do without the threads that fork leaves behind."""
+
+import bisect
+import os
+import sys
+import time
+from collections import Counter
+from types import FrameType
+
+# These start their threads again in a forked child.
+_FORK_SAFE = ("libarrow", "libparquet", "libopenblas", "libscipy_openblas", "libjemalloc")
+_SYSTEM = ("libc.", "libc-", "libm.", "libpthread", "libstdc++", "libc++", "libgcc", "ld-", "[")
+_STACK_BYTES = 8192
+# What each native thread was found to belong to.
+_owners: dict[int, str] = {}
+
+
+def python_threads() -> dict[int, list[str]]:
+    """Returns, for each other Python thread, the files on its stack from the outermost in."""
+    stacks = {}
+    own = sys.modules["_thread"].get_ident()
+    for ident, innermost in sys._current_frames().items():
+        if ident != own:
+            files = []
+            frame: FrameType | None = innermost
+            while frame is not None:
+                files.append(frame.f_code.co_filename)
+                frame = frame.f_back
+            stacks[ident] = [file for file in reversed(files) if not file.endswith("/threading.py")]
+    return stacks
+
+
+def _native_threads() -> list[int]:
+    known = {os.getpid()}
+    if threading := sys.modules.get("threading"):
+        known.update(thread.native_id for thread in threading.enumerate())
+    return [tid for name in os.listdir("/proc/self/task") if (tid := int(name)) not in known]
+
+
+def obstacle(after_fork: bool) -> str:
+    """Says why a copy would not work, or returns "".
+
+    BLAS ends its threads as a fork begins, and until then they may spin and hide
+    their owner. So an unknown thread counts only after the fork.
+    """
+    native = _native_threads()
+    for tid in _owners.keys() - native:
+        del _owners[tid]
+    for files in python_threads().values():
+        package = _package(files[0]) if files else ""
+        if package and package != "tqdm":
+            return f"{package} runs threads of its own, which a copy would lack"
+        idle_worker = len(files) == 1 and files[0].endswith("/concurrent/futures/thread.py")
+        if native and not after_fork and not idle_worker and package != "tqdm" and _may_use_blas(files, native):
+            return "a background thread may be inside BLAS, which a fork would disturb"
+    for tid in native:
+        owner = _owner(tid, patient=after_fork)
+        if owner is not None and not owner.startswith(_FORK_SAFE) and (owner or after_fork):
+            return f"{owner.partition('.')[0].lstrip('_') or 'a library'} runs threads of its own, which a copy would lack"
+    return ""
+
+
+def _may_use_blas(files: list[str], native: list[int]) -> bool:
+    runs_user_code = any(file.startswith("<cell ") or _package(file) for file in files)
+    return runs_user_code and any(not (owner := _owner(tid, patient=False)) or "blas" in owner for tid in native)
+
+
+def _package(file: str) -> str:
+    return file.replace("/dist-packages/", "/site-packages/").partition("/site-packages/")[2].partition("/")[0]
+
+
+def _owner(tid: int, patient: bool) -> str | None:
+    """Names the library whose code a thread sleeps in: "" if that is unknown, None if the thread is gone."""
+    for _ in range(20 if patient else 1):
+        if tid in _owners:
+            break
+        try:
+            with open(f"/proc/self/task/{tid}/syscall") as file:
+                fields = file.read().split()
+            if len(fields) > 2:
+                _owners[tid] = _library_on_stack(int(fields[-2], 16))
+            elif patient:
+                time.sleep(0.001)  # it is running
+        except OSError:
+            return "" if os.path.exists(f"/proc/self/task/{tid}") else None
+    return _owners.get(tid, "")
+
+
+def _library_on_stack(pointer: int) -> str:
+    """Returns the library that most of a stack's return addresses lie in. Threads have no other label."""
+    code = []
+    with open("/proc/self/maps") as maps:
+        for line in maps:
+            fields = line.split(maxsplit=5)
+            if len(fields) == 6 and "x" in fields[1]:
+                start, end = (int(address, 16) for address in fields[0].split("-"))
+                code.append((start, end, os.path.basename(fields[5].strip())))
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+        stack = os.pread(memory.fileno(), _STACK_BYTES, pointer & ~7)
+    votes: Counter[str] = Counter()
+    for word in memoryview(stack).cast("Q"):
+        start, end, name = code[bisect.bisect(code, (word,)) - 1]
+        if start <= word < end and not name.startswith(_SYSTEM):
+            votes[name] += 1
+    return votes.most_common(1)[0][0] if votes else ""

@@ -1,0 +1,43 @@
+"""Starts a supervisor where something else provides the isolation, or nothing does.
+
+The protocol runs over standard input and output.
+"""
+
+import json
+import os
+import sys
+
+from . import layer
+
+
+def prepare() -> None:
+    """Makes the package layer and starts again on its interpreter. This runs under -I -S."""
+    plan = json.loads(sys.argv[1])
+    folder = plan["layer"]
+    layer.create(folder, folder, plan["executable"], plan["site_dirs"], plan["plain_paths"])
+    command = layer.command(folder, "standalone", sys.argv[1])
+    os.execv(command[0], command)
+
+
+def main() -> None:
+    from . import preload
+    from .recovery.descriptors import open_descriptors
+    from .supervisor import spawn
+    from .supervisor.main import supervise
+
+    plan = json.loads(sys.argv[1])
+    # Whatever a module prints must stay out of the protocol.
+    reader, writer = os.dup(0), os.dup(1)
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    os.dup2(2, 1)
+    os.close(null)
+    preload.load(plan["preload"])
+    spawn.inherited.update(set(open_descriptors()) - {0, 1, 2, reader, writer})
+    if sys.platform == "linux":
+        from .native import linux
+
+        # Orphans, standbys among them, must come to us, and user code must not reach into us.
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    supervise(reader, writer, plan["supervisor"])

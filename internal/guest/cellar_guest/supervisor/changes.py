@@ -1,0 +1,84 @@
+"""Finds the files in the workspace that a cell made or changed."""
+
+import os
+import sys
+import time
+
+from ..wire import Json
+
+UPLOAD_PREFIX = ".cellar-upload-"
+_MAX_REPORTED = 1000
+_MAX_SCANNED = 200_000
+_MAX_DEPTH = 64
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# The clock that Linux stamps files with. It moves only every few milliseconds.
+_CLOCK_REALTIME_COARSE = 5
+
+# Change time, size and inode: unlike the modification time, no program can set these back.
+Stamp = tuple[int, int, int]
+
+
+class Changes:
+    def __init__(self, workspace: str, mounts: list[str]) -> None:
+        self._workspace = workspace
+        self._mounts = {path[len(workspace) + 1 :] for path in mounts if path.startswith(workspace + "/")}
+        self._known: dict[str, Stamp] = {}
+        self._newest = 0
+
+    def note(self, path: str, info: os.stat_result) -> None:
+        """Takes in a file that the host wrote, which is no cell's doing."""
+        self._known[path] = (info.st_ctime_ns, info.st_size, info.st_ino)
+        self._newest = max(self._newest, info.st_ctime_ns)
+
+    def await_tick(self) -> None:
+        """Waits, if need be, until a write would give every known file a new stamp."""
+        if self._newest and sys.platform == "linux":
+            for _ in range(20):
+                if time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > self._newest:
+                    break
+                time.sleep(0.0005)
+            self._newest = 0
+
+    def report(self, reply: Json) -> None:
+        """Adds to the reply what has changed since the last report."""
+        known = self._known
+        found: dict[str, Stamp] = {}
+        self._scan(self._workspace, None, "", found)
+        if found == known:
+            return
+        self._known = found
+        changed = sorted(
+            path
+            for path, stamp in found.items()
+            if known.get(path) != stamp and path not in self._mounts and UPLOAD_PREFIX not in path
+        )
+        if changed:
+            self._newest = max(found[path][0] for path in changed)
+            reply["files"] = [{"path": path, "size": found[path][1]} for path in changed[:_MAX_REPORTED]]
+            reply["dropped_files"] = max(0, len(changed) - _MAX_REPORTED)
+
+    def _scan(self, name: str, parent: int | None, prefix: str, found: dict[str, Stamp]) -> None:
+        try:
+            fd = os.open(name, _FOLDER, dir_fd=parent)
+        except OSError:
+            return
+        try:
+            with os.scandir(fd) as entries:
+                for entry in entries:
+                    if len(found) >= _MAX_SCANNED:
+                        break
+                    if entry.is_file(follow_symlinks=False):
+                        try:
+                            info = entry.stat(follow_symlinks=False)
+                        except OSError:
+                            continue
+                        found[prefix + entry.name] = (info.st_ctime_ns, info.st_size, info.st_ino)
+                    elif entry.is_dir(follow_symlinks=False) and self._is_wanted(prefix, entry.name):
+                        self._scan(entry.name, fd, f"{prefix}{entry.name}/", found)
+        except OSError:
+            pass  # the folder went away
+        finally:
+            os.close(fd)
+
+    def _is_wanted(self, prefix: str, folder: str) -> bool:
+        return folder != "__pycache__" and prefix + folder not in self._mounts and prefix.count("/") < _MAX_DEPTH

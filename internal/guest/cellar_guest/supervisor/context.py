@@ -1,0 +1,56 @@
+"""What the parts of a supervisor share."""
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..wire import Json
+from .changes import Changes
+from .loop import Loop
+from .memory import Watchdog
+
+# Between an interrupt and the kill.
+GRACE_SECONDS = 2.0
+
+
+class Context:
+    def __init__(self, plan: Json) -> None:
+        self.loop = Loop()
+        self.layer: str = plan["layer"]
+        # Where the host's three roots (the workspace, /tmp and /home/user) really are.
+        self.roots: dict[str, str] = plan["roots"]
+        self.workspace = self.roots["."]
+        self.mounts: list[str] = plan.get("mounts") or []
+        self.changes = Changes(self.workspace, self.mounts)
+        self.watchdog = Watchdog(self.loop, self.roots["/tmp"])
+        self.settings: Json = {}
+        # Called with a child's exit code, which is 128+N for signal N.
+        self.on_exit: dict[int, Callable[[int], None]] = {}
+
+    def reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if pid == 0:
+                return
+            code = os.waitstatus_to_exitcode(status)
+            if callback := self.on_exit.pop(pid, None):
+                callback(code if code >= 0 else 128 - code)
+
+
+def signal_group(leader: int, number: signal.Signals) -> None:
+    """Signals a live child of ours with all that it started."""
+    try:
+        os.killpg(leader, number)
+    except OSError:  # it has not made its group yet
+        with suppress(OSError):
+            os.kill(leader, number)
+
+
+def kill_remains(leader: int) -> None:
+    """Kills what is left in the group of a child that has been reaped."""
+    with suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)

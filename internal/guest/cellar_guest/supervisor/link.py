@@ -1,0 +1,125 @@
+"""Framed connections that never block, and the calls that share one."""
+
+import errno
+import os
+from collections.abc import Callable
+
+from .. import wire
+from .loop import Callback, Loop
+
+
+class Link:
+    """Frames in both directions, to a host or to a kernel."""
+
+    def __init__(
+        self, loop: Loop, reader: int, writer: int, on_frame: Callable[[int, int, bytes], None], on_close: Callback
+    ) -> None:
+        self.closed = False
+        self.writer = writer
+        self.on_frame = on_frame
+        self.on_close = on_close
+        self._loop = loop
+        self._reader = reader
+        self._incoming = bytearray()
+        self._outgoing = bytearray()
+        os.set_blocking(reader, False)
+        os.set_blocking(writer, False)
+        self.resume()
+
+    def pause(self) -> None:
+        if not self.closed:
+            self._loop.on_readable(self._reader, None)
+
+    def resume(self) -> None:
+        if not self.closed:
+            self._loop.on_readable(self._reader, self.read)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._outgoing)
+
+    def send(self, kind: int, call: int, payload: bytes = b"") -> None:
+        if not self._outgoing:
+            self._loop.before_waiting.append(self.flush)
+        self._outgoing += wire.frame(kind, call, payload)
+
+    def flush(self) -> None:
+        if self.closed:
+            self._outgoing.clear()
+            return
+        try:
+            del self._outgoing[: os.write(self.writer, self._outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()  # the reading side will see the end, after any last frames
+        self._loop.on_writable(self.writer, self.flush if self._outgoing else None)
+
+    def read(self) -> None:
+        if self.closed:
+            return
+        try:
+            data = os.read(self._reader, wire.CHUNK)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        incoming = self._incoming
+        incoming += data
+        while incoming and not self.closed:
+            try:
+                frame = wire.take_frame(incoming)
+            except ValueError:
+                data = b""
+                break
+            if frame is None:
+                break
+            self.on_frame(*frame)
+        if not data and not self.closed:
+            self.close()
+            self.on_close()
+
+    def close(self) -> None:
+        if not self.closed:
+            self._loop.on_readable(self._reader, None)
+            self._loop.on_writable(self.writer, None)
+            self.closed = True
+            for fd in {self._reader, self.writer}:
+                os.close(fd)
+
+
+def _ignore(*_: bytes) -> None:
+    pass
+
+
+class Call:
+    """One request or tunnel on a host's link. Whoever serves it sets the handlers."""
+
+    def __init__(self, link: Link, calls: dict[int, "Call"], number: int) -> None:
+        self.credit = wire.WINDOW
+        self.on_data: Callable[[bytes], None] = _ignore
+        self.on_end: Callback = _ignore
+        self.on_credit: Callback = _ignore
+        self.on_cancel: Callback = _ignore
+        self.link = link
+        self._calls = calls
+        self._number = number
+        calls[number] = self
+
+    def emit(self, kind: int, payload: bytes = b"") -> None:
+        if not self.link.closed:  # otherwise no credit would ever come back
+            self.credit -= len(payload) + wire.FRAME_COST
+            self.link.send(kind, self._number, payload)
+
+    def give_credit(self, amount: int) -> None:
+        self.link.send(wire.CREDIT, self._number, wire.COUNT.pack(amount))
+
+    def finish(self, reply: wire.Json | bytes = b"{}") -> None:
+        if self._calls.pop(self._number, None) is not None:
+            self.link.send(wire.DONE, self._number, reply if isinstance(reply, bytes) else wire.encode(reply))
+        # The handlers refer back to this call, and the collector seldom runs here.
+        self.on_data = self.on_end = self.on_credit = self.on_cancel = _ignore
+
+    def fail(self, error: OSError) -> None:
+        name = errno.errorcode.get(error.errno or 0, "EIO")
+        self.finish({"errno": name, "error": error.strerror or str(error)})

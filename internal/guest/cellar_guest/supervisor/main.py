@@ -1,0 +1,247 @@
+"""Takes requests from any number of hosts, and ends the sandbox when it is no longer wanted."""
+
+import errno
+import json
+import os
+import signal
+import socket
+import time
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from .. import wire
+from . import files, inventory
+from .context import Context, signal_group
+from .kernels import Cell, Kernel
+from .link import Call, Link
+from .shell import Command
+from .tunnels import Tunnels
+
+DEFAULT_KERNEL = "default"
+_MAX_KERNELS = 32
+_MAX_HOSTS = 256
+# Calls that the guest starts have this bit in their id.
+_GUEST_CALL = 1 << 31
+_FILE_OPERATIONS = {"read": files.read, "write": files.write, "list": files.list_entries, "remove": files.remove}
+
+
+class Host:
+    """One connection from a host, with its calls."""
+
+    def __init__(self, supervisor: "Supervisor", reader: int, writer: int) -> None:
+        self.calls: dict[int, Call] = {}
+        self._supervisor = supervisor
+        self._opened = 0
+        self.link = Link(supervisor.context.loop, reader, writer, self._on_frame, self._on_close)
+        self.link.send(wire.DONE, 0, b"{}")  # the greeting
+
+    def new_call(self) -> Call:
+        self._opened = (self._opened + 1) % _GUEST_CALL
+        return Call(self.link, self.calls, _GUEST_CALL | self._opened)
+
+    def _on_frame(self, kind: int, number: int, payload: bytes) -> None:
+        if kind == wire.CELL or kind == wire.REQUEST:
+            if number not in self.calls:  # a request that is sent twice still runs once
+                self._supervisor.serve(self, Call(self.link, self.calls, number), kind, payload)
+        elif (call := self.calls.get(number)) is None:
+            pass  # it ended while this frame was on its way
+        elif kind == wire.DATA:
+            call.on_data(payload)
+        elif kind == wire.CREDIT:
+            call.credit += wire.COUNT.unpack(payload)[0]
+            call.on_credit()
+        elif kind == wire.END:
+            call.on_end()
+        elif kind == wire.CANCEL:
+            call.on_cancel()
+
+    def _on_close(self) -> None:
+        for call in list(self.calls.values()):
+            call.credit = wire.WINDOW
+            call.on_credit()
+            call.on_cancel()
+        self._supervisor.on_hangup(self)
+
+
+class Supervisor:
+    def __init__(self, plan: wire.Json) -> None:
+        self.context = Context(plan)
+        self._plan = plan
+        self._hosts: list[Host] = []
+        self._latest: Host | None = None
+        self._kernels: dict[str, Kernel] = {}
+        self._ttl = float(plan.get("ttl", 0))
+        self._last_used = time.monotonic()
+
+    def run(self, reader: int, writer: int) -> None:
+        context = self.context
+        os.chdir(context.workspace)
+        wakeups, wake = os.pipe()
+        os.set_blocking(wakeups, False)
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # A PID 1 gets no signal from its own namespace unless it has a handler.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        context.loop.on_readable(wakeups, lambda: self._on_wakeup(wakeups))
+        self._hosts.append(Host(self, reader, writer))
+        if address := self._plan.get("listen"):
+            listener = socket.socket(socket.AF_UNIX)
+            listener.bind(address)
+            listener.listen()
+            context.loop.on_readable(listener.fileno(), lambda: self._accept(listener))
+        self._hosts[0].link.flush()
+        if self._plan.get("start_kernel"):
+            self._kernel(DEFAULT_KERNEL).start()
+        context.changes.report({})
+        self._expire_if_due()
+        context.loop.run()
+
+    def _on_wakeup(self, wakeups: int) -> None:
+        with suppress(BlockingIOError):
+            os.read(wakeups, 4096)
+        self.context.reap()
+
+    def _accept(self, listener: socket.socket) -> None:
+        with suppress(OSError):
+            fd = listener.accept()[0].detach()
+            if len(self._hosts) < _MAX_HOSTS:
+                self._hosts.append(Host(self, fd, fd))
+            else:
+                os.close(fd)
+
+    def on_hangup(self, host: Host) -> None:
+        self._hosts.remove(host)
+        if self._latest is host:
+            self._latest = None
+        if not self._plan.get("listen"):
+            raise SystemExit
+
+    def _expire_if_due(self) -> None:
+        if self._ttl:
+            now = time.monotonic()
+            if self.context.watchdog.busy:
+                self._last_used = now
+            if now >= self._last_used + self._ttl:
+                raise SystemExit
+            self.context.loop.after(min(self._last_used + self._ttl - now, self._ttl / 10), self._expire_if_due)
+
+    def _kernel(self, name: str) -> Kernel:
+        if name not in self._kernels:
+            if len(self._kernels) >= _MAX_KERNELS:
+                raise OSError(errno.EAGAIN, f"the sandbox already has {_MAX_KERNELS} kernels")
+            self._kernels[name] = Kernel(self.context, name)
+        return self._kernels[name]
+
+    def serve(self, host: Host, call: Call, kind: int, payload: bytes) -> None:
+        head, _, body = payload.partition(b"\n")
+        try:
+            if kind == wire.CELL:
+                self._kernel(head.decode()).submit(Cell(call, body, rehearsal=False))
+            else:
+                request = json.loads(head)
+                self._serve_request(call, request, body)
+                if request["op"] == "inspect":
+                    return
+        except OSError as error:
+            call.fail(error)
+        self._latest, self._last_used = host, time.monotonic()
+
+    def _serve_request(self, call: Call, request: wire.Json, body: bytes) -> None:
+        operation = request["op"]
+        if operation in _FILE_OPERATIONS:
+            _FILE_OPERATIONS[operation](self.context, call, request)
+        elif operation == "shell":
+            Command(self.context, call, request, body)
+        elif operation == "rehearse":
+            self._kernel(DEFAULT_KERNEL).submit(Cell(call, body, rehearsal=True))
+        elif operation == "configure":
+            self._configure(request["settings"])
+            call.finish()
+        elif operation == "renew":
+            self._ttl, self._last_used = request["ttl"], time.monotonic()
+            self._expire_if_due()
+            call.finish()
+        elif operation == "inspect":
+            call.finish({**inventory.describe(self.context), "kernels": list(self._kernels)})
+        else:
+            self._control(call, operation, request["kernel"])
+
+    def _control(self, call: Call, action: str, name: str) -> None:
+        kernel = self._kernels.get(name)
+        if kernel is not None and action == "checkpoint":
+            kernel.checkpoint(call)
+            return
+        if kernel is not None and action == "interrupt":
+            kernel.interrupt()
+        elif kernel is not None and action == "close":
+            self._kernels.pop(name).close()
+        elif action == "restart":
+            if kernel is not None:
+                kernel.close()
+                self._kernels[name] = Kernel(self.context, name)
+            self._kernel(name).start()
+        call.finish()
+
+    def _configure(self, settings: wire.Json) -> None:
+        context = self.context
+        os.environ.update(settings.get("env") or {})
+        context.watchdog.limit = settings.get("memory", 0)
+        if port := settings.get("proxy_port"):
+            Tunnels(context.loop, socket.create_server(("127.0.0.1", port)), "proxy", self._new_call)
+        if settings.get("functions"):
+            settings["functions_socket"] = f"{context.layer}/functions"
+            listener = socket.socket(socket.AF_UNIX)
+            listener.bind(settings["functions_socket"])
+            Tunnels(context.loop, listener, "functions", self._new_call)
+        context.settings = settings
+        for kernel in self._kernels.values():
+            kernel.configure()
+
+    def _new_call(self) -> Call | None:
+        host = self._latest or (self._hosts[-1] if self._hosts else None)
+        return host.new_call() if host else None
+
+    def clean_up(self) -> None:
+        """Does by hand what the end of a PID and a mount namespace would."""
+        for pid in (*self.context.on_exit, *_children()):
+            signal_group(pid, signal.SIGKILL)
+        for _ in range(100):  # the children of those come to us next
+            with suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
+            if not (children := _children()):
+                break
+            for pid in children:
+                signal_group(pid, signal.SIGKILL)
+            time.sleep(0.005)
+        if folder := self._plan.get("remove"):
+            import shutil
+
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _children() -> list[int]:
+    children = []
+    with suppress(OSError):
+        for name in os.listdir("/proc"):
+            with suppress(OSError, ValueError), open(f"/proc/{int(name)}/stat", "rb") as file:
+                if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                    children.append(int(name))
+    return children
+
+
+def supervise(reader: int, writer: int, plan: wire.Json) -> NoReturn:
+    supervisor = None
+    try:
+        supervisor = Supervisor(plan)
+        supervisor.run(reader, writer)
+    except Exception:
+        os.write(writer, wire.frame(wire.DONE, 0, wire.encode({"error": traceback.format_exc(-3)})))
+    finally:
+        try:
+            if supervisor is not None and os.getpid() != 1:
+                supervisor.clean_up()
+        finally:
+            os._exit(0)

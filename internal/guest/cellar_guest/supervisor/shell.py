@@ -1,0 +1,93 @@
+"""Runs one shell command."""
+
+import os
+import signal
+from contextlib import ExitStack
+
+from .. import wire
+from ..kernel.shell import find_shell
+from .context import GRACE_SECONDS, Context, kill_remains, signal_group
+from .link import Call
+from .spawn import spawn
+from .streams import Output, Sink
+
+# Linux takes no single argument over 128 KiB.
+_LONGEST_ARGUMENT = 100_000
+
+
+class Command:
+    def __init__(self, context: Context, call: Call, request: wire.Json, line: bytes) -> None:
+        self._context = context
+        self._call = call
+        self._reply: wire.Json = {}
+        self._script = ""
+        self._stdin = -1
+        self._kills = context.watchdog.kills
+        context.changes.await_tick()
+        with ExitStack() as theirs:
+            self._outputs = (Output(context.loop, wire.STDOUT), Output(context.loop, wire.STDERR))
+            for output in self._outputs:
+                theirs.callback(os.close, output.writer)
+            stdin = 0
+            if request.get("stdin"):
+                stdin, self._stdin = os.pipe()
+                theirs.callback(os.close, stdin)
+                os.set_blocking(self._stdin, False)
+                self._sink = Sink(context.loop, self._stdin, call, self._close_stdin, lambda _: self._close_stdin())
+            try:
+                env = {**os.environ, **(request.get("env") or {})}
+                self._pid = spawn(self._arguments(line), env, [stdin, *(output.writer for output in self._outputs)])
+            except OSError:
+                self._release()
+                raise
+        for output in self._outputs:
+            output.attach(call)
+        call.on_credit, call.on_cancel = self._resume, self._interrupt
+        context.on_exit[self._pid] = self._on_exit
+        context.watchdog.begin()
+
+    def _arguments(self, line: bytes) -> list[str]:
+        if len(line) <= _LONGEST_ARGUMENT:
+            return [find_shell(), "-c", "--", os.fsdecode(line)]
+        path = f"{self._context.layer}/command-{os.urandom(8).hex()}"
+        with open(path, "xb") as script:
+            self._script = path
+            script.write(line)
+        return [find_shell(), path]
+
+    def _resume(self) -> None:
+        for output in self._outputs:
+            output.resume()
+
+    def _interrupt(self) -> None:
+        if "interrupted" not in self._reply:
+            self._reply["interrupted"] = True
+            signal_group(self._pid, signal.SIGINT)
+            self._context.loop.after(GRACE_SECONDS, self._kill)
+
+    def _kill(self) -> None:
+        signal_group(self._pid, signal.SIGKILL)
+
+    def _close_stdin(self) -> None:
+        if self._stdin >= 0:
+            self._sink.stop()
+            os.close(self._stdin)
+            self._stdin = -1
+
+    def _release(self) -> None:
+        self._close_stdin()
+        if self._script and os.path.isfile(self._script):
+            os.unlink(self._script)
+
+    def _on_exit(self, exit_code: int) -> None:
+        context, reply = self._context, self._reply
+        context.loop.timers.pop(self._kill, None)
+        if "interrupted" in reply:
+            kill_remains(self._pid)
+        self._release()
+        # The pipes stay open and are read away for as long as a background process holds them.
+        for output in self._outputs:
+            output.detach()
+        context.changes.report(reply)
+        context.watchdog.busy -= 1
+        self._call.finish({**reply, "exit_code": exit_code, "out_of_memory": context.watchdog.kills != self._kills})

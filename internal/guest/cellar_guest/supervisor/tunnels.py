@@ -1,0 +1,79 @@
+"""Carries connections made inside the sandbox to a service on the host, without reading them."""
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from .. import wire
+from .link import Call
+from .loop import Loop
+from .streams import Sink, Source
+
+# For each service. Further clients wait in the listener's backlog.
+_MAX_TUNNELS = 64
+
+
+class Tunnels:
+    def __init__(self, loop: Loop, listener: socket.socket, service: str, new_call: Callable[[], Call | None]) -> None:
+        self._loop, self._listener, self._service, self._new_call = loop, listener, service, new_call
+        self._count = 0
+        listener.listen(1024)
+        listener.setblocking(False)
+        self._recount(0)
+
+    def _recount(self, change: int) -> None:
+        self._count += change
+        self._loop.on_readable(self._listener.fileno(), self._accept if self._count < _MAX_TUNNELS else None)
+
+    def _accept(self) -> None:
+        try:
+            client, _ = self._listener.accept()
+        except OSError:
+            return
+        call = self._new_call()
+        if call is None:
+            client.close()
+            return
+        client.setblocking(False)
+        if client.family == socket.AF_INET:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._recount(1)
+        call.emit(wire.OPEN, self._service.encode())
+        _Tunnel(self._loop, client, call, lambda: self._recount(-1))
+
+
+class _Tunnel:
+    def __init__(self, loop: Loop, client: socket.socket, call: Call, on_close: Callable[[], None]) -> None:
+        self._client, self._call, self._on_close = client, call, on_close
+        self._open_halves = 2
+        self._source = Source(loop, client.fileno(), call, self._client_ended, self._close)
+        self._sink = Sink(loop, client.fileno(), call, self._host_ended, self._close)
+        call.on_cancel = self._host_closed
+
+    def _client_ended(self) -> None:
+        self._call.emit(wire.END)
+        self._half_closed()
+
+    def _host_ended(self) -> None:
+        with suppress(OSError):
+            self._client.shutdown(socket.SHUT_WR)
+        self._half_closed()
+
+    def _host_closed(self) -> None:
+        # What the host sent last still has to reach the client.
+        if not self._source.stopped:
+            self._source.stop()
+            self._half_closed()
+        self._call.on_end()
+
+    def _half_closed(self) -> None:
+        self._open_halves -= 1
+        if not self._open_halves:
+            self._close()
+
+    def _close(self, _: OSError | None = None) -> None:
+        self._source.stop()
+        self._sink.stop()
+        self._client.close()
+        self._call.finish()
+        self._on_close()

@@ -1,0 +1,61 @@
+"""The frames between host and supervisor, and between supervisor and kernel.
+
+A frame is a header (payload length, kind, call id) and a payload. The host's
+frame.go says what each kind carries.
+"""
+
+import json
+import struct
+from typing import Any
+
+HEADER = struct.Struct("!IBI")
+COUNT = struct.Struct("!I")
+
+REQUEST = 1
+CELL = 2
+DATA = 3
+END = 4
+CREDIT = 5
+CANCEL = 6
+DONE = 7
+STDOUT = 8
+STDERR = 9
+DISPLAY = 10
+VALUE = 11
+OUTCOME = 12
+OPEN = 13
+# Between supervisor and kernel only.
+CONFIGURE = 14
+STANDBY = 15
+RESTORE = 16
+
+MAX_PAYLOAD = 192 << 20
+# A call may send this many bytes before the other end gives credit back.
+WINDOW = 256 << 10
+FRAME_COST = 64
+CHUNK = 64 << 10
+
+Json = dict[str, Any]
+
+
+def frame(kind: int, call: int, payload: bytes = b"") -> bytes:
+    return HEADER.pack(len(payload), kind, call) + payload
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+
+
+def take_frame(buffer: bytearray) -> tuple[int, int, bytes] | None:
+    """Removes the first frame from the buffer, if it is whole."""
+    if len(buffer) < HEADER.size:
+        return None
+    length, kind, call = HEADER.unpack_from(buffer)
+    if length > MAX_PAYLOAD:
+        raise ValueError(f"a frame of {length} bytes is over the limit")
+    end = HEADER.size + length
+    if len(buffer) < end:
+        return None
+    payload = bytes(buffer[HEADER.size : end])
+    del buffer[:end]
+    return kind, call, payload

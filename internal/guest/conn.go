@@ -1,0 +1,168 @@
+package guest
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/clip"
+	"github.com/cellar/cellar/internal/terminal"
+)
+
+const (
+	// writeTimeout is how long a supervisor may leave the connection unread.
+	writeTimeout = 30 * time.Second
+	// baseFrameLimit covers listings and tracebacks. A spec's limits add to it.
+	baseFrameLimit = 32 << 20
+	maxTunnels     = 256
+)
+
+// conn runs many calls over one byte stream.
+type conn struct {
+	stream     io.ReadWriteCloser
+	frameLimit atomic.Int64
+	greeted    chan struct{}
+	// life ends, with the reason as its cause, when the connection does.
+	life context.Context
+	end  context.CancelCauseFunc
+
+	writing sync.Mutex
+	stalled *time.Timer
+
+	mu      sync.Mutex
+	calls   map[uint32]*call
+	lastID  uint32
+	tunnels int
+	// services serves the tunnels that the guest opens, by name.
+	services map[string]func(*tunnel)
+}
+
+func newConn(stream io.ReadWriteCloser) *conn {
+	c := &conn{stream: stream, greeted: make(chan struct{}), calls: map[uint32]*call{}}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.frameLimit.Store(baseFrameLimit)
+	c.stalled = time.AfterFunc(writeTimeout, func() { c.fail(errors.New("it stopped reading")) })
+	c.stalled.Stop()
+	go func() { c.fail(c.read()) }()
+	return c
+}
+
+func (c *conn) err() error { return context.Cause(c.life) }
+
+func (c *conn) close(cause error) {
+	c.end(cause)
+	_ = c.stream.Close()
+}
+
+func (c *conn) fail(reason error) {
+	if errors.Is(reason, io.EOF) || errors.Is(reason, io.ErrUnexpectedEOF) {
+		reason = errors.New("its supervisor ended")
+	}
+	c.close(fmt.Errorf("%w: %v", cellar.ErrLost, reason)) //nolint:errorlint // callers must not take it for the end of a file
+}
+
+func (c *conn) read() error {
+	reader := bufio.NewReaderSize(c.stream, 4096)
+	greeted := false
+	for {
+		// The limit may be raised while this waits.
+		if _, err := reader.Peek(1); err != nil {
+			return err
+		}
+		f, err := readFrame(reader, int(c.frameLimit.Load()))
+		if err != nil {
+			return err
+		}
+		if f.call != 0 {
+			if err := c.route(f); err != nil {
+				return err
+			}
+			continue
+		}
+		var word struct{ Error string }
+		if err := json.Unmarshal(f.payload, &word); err != nil || word.Error != "" || greeted {
+			return errors.New(printable(word.Error))
+		}
+		greeted = true
+		close(c.greeted)
+	}
+}
+
+// printable makes a guest's words fit for an error message.
+func printable(text string) string {
+	text, _ = clip.Middle(text, 1000)
+	return terminal.Line(text)
+}
+
+func (c *conn) route(f frame) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	target := c.calls[f.call]
+	if f.kind != kindOpen {
+		if target == nil {
+			return nil // its caller has gone
+		}
+		return target.deliver(f)
+	}
+	serve := c.services[string(f.payload)]
+	if serve == nil || target != nil || f.call < guestCall || c.tunnels >= maxTunnels {
+		return errors.New("it opened a tunnel that it may not have")
+	}
+	c.tunnels++
+	t := newTunnel(c.register(f.call, streamBacklog))
+	go func() {
+		serve(t)
+		_ = t.Close()
+		c.mu.Lock()
+		c.tunnels--
+		c.mu.Unlock()
+	}()
+	return nil
+}
+
+// register adds a call. The caller holds mu.
+func (c *conn) register(id uint32, backlog int) *call {
+	added := &call{conn: c, id: id, backlog: backlog, credit: window, arrived: make(chan struct{}, 1), credited: make(chan struct{}, 1)}
+	c.calls[id] = added
+	return added
+}
+
+// start sends the frame that begins a call. The caller releases the call.
+func (c *conn) start(kind kind, payload []byte, backlog int) (*call, error) {
+	c.mu.Lock()
+	for {
+		if c.lastID = c.lastID%(guestCall-1) + 1; c.calls[c.lastID] == nil {
+			break
+		}
+	}
+	started := c.register(c.lastID, backlog)
+	c.mu.Unlock()
+	if err := started.send(kind, payload); err != nil {
+		started.release()
+		return nil, err
+	}
+	return started, nil
+}
+
+func (c *conn) write(f frame) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if err := c.err(); err != nil {
+		return err
+	}
+	c.stalled.Reset(writeTimeout)
+	_, err := c.stream.Write(f.encode())
+	c.stalled.Stop()
+	if err != nil {
+		c.fail(io.EOF)
+		return c.err()
+	}
+	return nil
+}

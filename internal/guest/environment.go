@@ -1,0 +1,110 @@
+package guest
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/egress"
+	"github.com/cellar/cellar/internal/pyenv"
+)
+
+// Environment is a [cellar.Environment] whose interpreter and packages are on this host.
+type Environment struct {
+	*pyenv.Env
+	Preload []string
+	env     map[string]string
+
+	mu    sync.Mutex
+	index *egress.Index
+}
+
+// Environments holds a back end's environments by name. The default's is "".
+type Environments map[string]*Environment
+
+// Resolve finds each environment's interpreter, and installs its packages.
+func Resolve(ctx context.Context, standard cellar.Environment, named map[string]cellar.Environment, progress io.Writer) (Environments, error) {
+	all := map[string]cellar.Environment{"": standard}
+	maps.Copy(all, named)
+	environments := Environments{}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		environment, err := resolve(ctx, all[name], progress)
+		if err != nil && name != "" {
+			err = fmt.Errorf("environment %q: %w", name, err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		environments[name] = environment
+	}
+	return environments, nil
+}
+
+func resolve(ctx context.Context, wanted cellar.Environment, progress io.Writer) (*Environment, error) {
+	foreign := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '.' }
+	for _, module := range wanted.Preload {
+		if module == "" || strings.ContainsFunc(module, foreign) {
+			return nil, fmt.Errorf("%w: cannot preload %q: give a module's name as in an import, such as scipy.stats", cellar.ErrInvalid, module)
+		}
+	}
+	for name, value := range wanted.Env {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
+			return nil, fmt.Errorf("%w: variable %q is malformed: a name has no = and neither name nor value has a NUL", cellar.ErrInvalid, name)
+		}
+	}
+	python, err := pyenv.Resolve(ctx, pyenv.Request{Python: wanted.Python, Packages: wanted.Packages, Progress: progress})
+	if err != nil {
+		return nil, err
+	}
+	preload := wanted.Preload
+	if preload == nil {
+		preload = slices.DeleteFunc([]string{"numpy", "pandas", "matplotlib"}, func(module string) bool { return !python.Has(module) })
+	}
+	return &Environment{Env: python, Preload: append([]string{}, preload...), env: maps.Clone(wanted.Env)}, nil
+}
+
+// Get returns the environment that a spec names.
+func (e Environments) Get(name string) (*Environment, error) {
+	if environment := e[name]; environment != nil {
+		return environment, nil
+	}
+	return nil, fmt.Errorf("%w: there is no environment %.64q: name one of %q, or none", cellar.ErrInvalid, name, slices.Sorted(maps.Keys(e))[1:])
+}
+
+// Variables returns all that a guest starts with: ours, then the back end's, then the operator's. None is the host's.
+func (e *Environment) Variables(backend map[string]string) map[string]string {
+	variables := map[string]string{
+		"LANG": "C.UTF-8", "PYTHONUTF8": "1", "TERM": "dumb", "PAGER": "cat", "MPLBACKEND": "Agg",
+		// A child's output is kept at a timeout, and no cache lands among the user's files.
+		"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1",
+		"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_CACHE_DIR": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off",
+		// A thread started at import would be missing from every fork.
+		"JE_ARROW_MALLOC_CONF": "background_thread:false",
+	}
+	maps.Copy(variables, backend)
+	maps.Copy(variables, e.env)
+	return variables
+}
+
+// PackageIndex returns the host's index if the network allows it, and otherwise nil.
+func (e *Environment) PackageIndex(ctx context.Context, network cellar.Network) (*egress.Index, error) {
+	if !network.PackageIndex {
+		return nil, nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.index == nil {
+		index, err := e.Index(ctx)
+		if err != nil {
+			return nil, err
+		}
+		e.index = (*egress.Index)(&index)
+	}
+	return e.index, nil
+}

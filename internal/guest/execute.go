@@ -1,0 +1,200 @@
+package guest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/cellar/cellar"
+)
+
+const (
+	maxChangedFiles = 1000
+	maxForms        = 64 // in one display
+	killed          = 128 + 9
+)
+
+// report is the supervisor's account of an execution.
+type report struct {
+	refusal
+	Cell           int              `json:"cell"`
+	ExitCode       *int             `json:"exit_code"` // a command's
+	Died           *int             `json:"died"`      // the kernel's exit code
+	Interrupted    bool             `json:"interrupted"`
+	OutOfMemory    bool             `json:"out_of_memory"` // a process was killed for it
+	State          cellar.State     `json:"state"`
+	Recovery       *cellar.Recovery `json:"recovery"`
+	TruncatedBytes int64            `json:"truncated_bytes"`
+	Files          []cellar.File    `json:"files"`
+	DroppedFiles   int              `json:"dropped_files"`
+}
+
+// outcome is the kernel's account of a cell, which the cell can forge.
+type outcome struct {
+	Error           *cellar.Exception `json:"error"`
+	ExitCode        *int              `json:"exit_code"`
+	OutOfMemory     bool              `json:"out_of_memory"`
+	Hint            string            `json:"hint"`
+	Notice          string            `json:"notice"`
+	TruncatedBytes  int64             `json:"truncated_bytes"`
+	DroppedDisplays int               `json:"dropped_displays"`
+}
+
+// Execute implements [cellar.Instance].
+func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
+	endCalls := func() {}
+	if i.functions != nil && !execution.Shell {
+		endCalls = i.functions.during(ctx, execution.Kernel)
+		defer endCalls()
+	}
+	call, err := i.beginExecution(execution)
+	if err != nil {
+		return nil, err
+	}
+	defer call.release()
+	if execution.Stdin != nil {
+		go func() {
+			_ = sendAll(nil, call, execution.Stdin) // a command need not read its input
+			_ = call.send(kindEnd, nil)
+		}()
+	}
+	// The interrupt must not wait for a slow listener. Host functions end after
+	// it, so that the cell sees the interrupt rather than their failure.
+	defer context.AfterFunc(ctx, func() {
+		_ = call.send(kindCancel, nil)
+		endCalls()
+	})()
+
+	var kernel outcome
+	for {
+		f, err := call.next(nil)
+		if err != nil {
+			status := cellar.StatusCrashed
+			if errors.Is(err, cellar.ErrClosed) {
+				status = cellar.StatusCancelled
+			}
+			return &cellar.Result{Status: status, State: cellar.StateLost}, nil
+		}
+		switch f.kind {
+		case kindStdout:
+			execution.Output(cellar.Output{Kind: cellar.OutputStdout, Text: string(f.payload)})
+		case kindStderr:
+			execution.Output(cellar.Output{Kind: cellar.OutputStderr, Text: string(f.payload)})
+		case kindDisplay:
+			passDisplay(execution, cellar.OutputDisplay, f.payload)
+		case kindValue:
+			passDisplay(execution, cellar.OutputValue, f.payload)
+		case kindOutcome:
+			if json.Unmarshal(f.payload, &kernel) != nil {
+				kernel = outcome{Error: &cellar.Exception{Name: "RuntimeError", Message: "the kernel sent a malformed outcome"}}
+			}
+		case kindDone:
+			return i.conclude(ctx, f.payload, kernel)
+		}
+	}
+}
+
+func (i *Instance) beginExecution(execution cellar.Execution) (*call, error) {
+	if execution.Shell {
+		request := object{"op": "shell", "env": execution.Env, "stdin": execution.Stdin != nil}
+		return i.begin(request, execution.Code, i.replyBacklog())
+	}
+	// A cell is the hot path, so the supervisor passes it on without parsing JSON.
+	var env []byte
+	if len(execution.Env) > 0 {
+		env, _ = json.Marshal(execution.Env) // strings always encode
+	}
+	payload := make([]byte, 0, len(execution.Kernel)+len(env)+len(execution.Code)+2)
+	payload = append(append(payload, execution.Kernel...), '\n')
+	payload = append(append(append(payload, env...), '\n'), execution.Code...)
+	return i.conn.start(kindCell, payload, i.replyBacklog())
+}
+
+// passDisplay decodes a bundle. JSON forms stay as they were written, which
+// keeps large numbers exact and takes no more memory than they did on the wire.
+func passDisplay(execution cellar.Execution, kind cellar.OutputKind, payload []byte) {
+	var forms map[string]json.RawMessage
+	if json.Unmarshal(payload, &forms) != nil || len(forms) == 0 || len(forms) > maxForms {
+		return
+	}
+	display := make(cellar.Display, len(forms))
+	for mimeType, form := range forms {
+		var text string
+		if form[0] == '"' && json.Unmarshal(form, &text) == nil {
+			display[mimeType] = text
+		} else {
+			display[mimeType] = form
+		}
+	}
+	execution.Output(cellar.Output{Kind: kind, Display: display})
+}
+
+func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome) (*cellar.Result, error) {
+	var r report
+	if err := json.Unmarshal(payload, &r); err != nil {
+		i.conn.fail(errors.New("it sent a malformed result"))
+		return &cellar.Result{Status: cellar.StatusCrashed, State: cellar.StateLost}, nil //nolint:nilerr // the code has run
+	}
+	if r.Errno == "ECANCELED" && ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if r.Errno != "" {
+		return nil, fmt.Errorf("the sandbox could not start the code: %w; end some of its processes, or reset it", &r.refusal)
+	}
+	result := &cellar.Result{
+		Status: cellar.StatusOK, Cell: r.Cell, Error: kernel.Error, ExitCode: cmp.Or(r.ExitCode, r.Died, kernel.ExitCode),
+		TruncatedBytes:  max(0, r.TruncatedBytes) + min(max(0, kernel.TruncatedBytes), 1<<50),
+		DroppedDisplays: min(max(0, kernel.DroppedDisplays), 1<<30), DroppedFiles: max(0, r.DroppedFiles),
+		RefusedHosts: i.takeRefusals(),
+	}
+	for _, file := range r.Files[:min(len(r.Files), maxChangedFiles)] {
+		result.Files = append(result.Files, cellar.File{Path: file.Path, Size: file.Size})
+	}
+	if r.State == cellar.StateRestored || r.State == cellar.StateLost {
+		result.State, result.Recovery = r.State, r.Recovery
+	}
+	failed := kernel.Error != nil || r.Died != nil || r.ExitCode != nil && *r.ExitCode != 0
+	switch {
+	case r.Interrupted:
+		result.Status = cellar.StatusCancelled
+	case kernel.OutOfMemory || failed && r.OutOfMemory:
+		result.Status = cellar.StatusOutOfMemory
+	case r.Died != nil:
+		result.Status = cellar.StatusCrashed
+	case failed:
+		result.Status = cellar.StatusError
+	case r.OutOfMemory:
+		kernel.Notice = "A process that this code started was killed because the sandbox ran out of memory."
+	}
+	// A hint from here replaces the manager's, which matter more when anything else went wrong.
+	if result.State == "" && result.Status == cellar.StatusOK {
+		result.Hint = kernel.Notice
+	} else if result.State == "" && result.Status == cellar.StatusError {
+		result.Hint = kernel.Hint
+	}
+	return result, nil
+}
+
+// WasKilled reports whether a result could be the work of the out-of-memory killer.
+func WasKilled(result *cellar.Result) bool {
+	failed := result.Status == cellar.StatusCrashed || result.Status == cellar.StatusError
+	return failed && (result.ExitCode == nil || *result.ExitCode == killed)
+}
+
+// sendAll sends what content yields. It returns errDone if the guest ends the call first.
+func sendAll(abort <-chan struct{}, call *call, content io.Reader) error {
+	buffer := make([]byte, chunkSize)
+	for {
+		n, readErr := content.Read(buffer)
+		if _, err := call.sendData(abort, buffer[:n]); err != nil {
+			return err
+		}
+		if readErr == io.EOF {
+			return nil
+		} else if readErr != nil {
+			return readErr
+		}
+	}
+}

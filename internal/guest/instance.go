@@ -1,0 +1,260 @@
+package guest
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/egress"
+)
+
+const (
+	// proxyPort is where the supervisor listens on the sandbox's own loopback.
+	proxyPort       = 61080
+	maxRefusedHosts = 10
+)
+
+var errClosed = fmt.Errorf("%w", cellar.ErrClosed)
+
+// Features lists what every sandbox with a guest can do.
+func Features() []cellar.Feature {
+	return []cellar.Feature{
+		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureStreaming, cellar.FeatureInterrupt, cellar.FeatureShell,
+		cellar.FeatureStdin, cellar.FeatureFiles, cellar.FeatureEnv, cellar.FeatureFunctions,
+	}
+}
+
+// Instance is a sandbox as seen through its guest. A back end embeds it, and
+// adds a Close that destroys what it made.
+type Instance struct {
+	cellar.UnsupportedInstance
+	conn      *conn
+	functions *functions // nil without host functions
+
+	mu      sync.Mutex
+	refused []string
+}
+
+// Connect takes over a stream to a supervisor and waits for its greeting.
+func Connect(ctx context.Context, stream io.ReadWriteCloser) (*Instance, error) {
+	c := newConn(stream)
+	select {
+	case <-c.greeted:
+		return &Instance{conn: c}, nil
+	case <-c.life.Done():
+	case <-ctx.Done():
+		c.close(ctx.Err())
+	}
+	return nil, c.err()
+}
+
+// Options holds what a back end adds to a sandbox's spec.
+type Options struct {
+	// WatchMemory has the supervisor enforce the memory limit. It needs a PID namespace of its own.
+	WatchMemory bool
+	// Recovery needs Linux.
+	Recovery bool
+	// Isolated says that the sandbox has no network of its own.
+	Isolated bool
+	// Index is served when the spec allows a package index.
+	Index *egress.Index
+}
+
+// Configure gives a new sandbox its spec.
+func (i *Instance) Configure(ctx context.Context, spec cellar.Spec, options Options) error {
+	settings, err := i.Serve(spec, options)
+	if err != nil {
+		return err
+	}
+	return i.request(ctx, object{"op": "configure", "settings": settings}, nil)
+}
+
+// Serve sets up the host's side of a spec, and returns the guest's settings for
+// it. It is all that a host which attaches to a running sandbox needs.
+func (i *Instance) Serve(spec cellar.Spec, options Options) (map[string]any, error) {
+	limits := spec.Limits
+	env := map[string]string{}
+	settings := object{
+		"env": env, "output": limits.Output, "displays": limits.Displays,
+		"recovery": options.Recovery && !spec.NoRecovery, "fresh": spec.FreshInterpreter,
+	}
+	if options.WatchMemory {
+		settings["memory"] = limits.Memory
+	}
+	services := map[string]func(*tunnel){}
+	if spec.Network.Enabled() {
+		proxy, err := egress.New(egress.Config{
+			Allow: spec.Network.Allow, AllowPrivate: spec.Network.AllowPrivate, Index: options.Index, Refused: i.noteRefusal,
+		})
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", cellar.ErrInvalid, err)
+		}
+		context.AfterFunc(i.conn.life, proxy.Close)
+		services["proxy"] = func(t *tunnel) { proxy.Serve(i.conn.life, t) }
+		settings["proxy_port"] = proxyPort
+		maps.Copy(env, proxy.Env(fmt.Sprintf("http://127.0.0.1:%d", proxyPort)))
+	}
+	if options.Isolated && !spec.Network.PackageIndex {
+		env["PIP_RETRIES"] = "0" // so that the failure and its hint come at once
+	}
+	maps.Copy(env, spec.Env)
+	if len(spec.Functions) > 0 {
+		var err error
+		if i.functions, err = newFunctions(i.conn.life, spec.Functions, limits.Timeout); err != nil {
+			return nil, err
+		}
+		services["functions"] = i.functions.serve
+		settings["functions"] = i.functions.declarations
+	}
+	// JSON may spell one byte of text with six.
+	i.conn.frameLimit.Store(int64(max(baseFrameLimit, limits.Displays, 6*limits.Output+1024)))
+	i.conn.mu.Lock()
+	i.conn.services = services
+	i.conn.mu.Unlock()
+	return settings, nil
+}
+
+func (i *Instance) noteRefusal(host, _ string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if len(i.refused) < maxRefusedHosts && !slices.Contains(i.refused, host) {
+		i.refused = append(i.refused, host)
+	}
+}
+
+func (i *Instance) takeRefusals() []string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	refused := i.refused
+	i.refused = nil
+	return refused
+}
+
+// Rehearse runs a typical cell and leaves no trace of it, so that the first
+// real one finds its pages already copied.
+func (i *Instance) Rehearse(ctx context.Context) error {
+	const cell = "\nimport cellar_guest.preload as preload\nprint(end='')\npreload.exercise()"
+	call, err := i.begin(object{"op": "rehearse"}, cell, i.replyBacklog())
+	if err != nil {
+		return err
+	}
+	defer call.release()
+	return awaitReply(ctx, call, nil)
+}
+
+// Err implements [cellar.Instance].
+func (i *Instance) Err() error { return i.conn.err() }
+
+// Ended is closed when the connection to the guest is.
+func (i *Instance) Ended() <-chan struct{} { return i.conn.life.Done() }
+
+// Detach hangs up. A supervisor that does not listen for other hosts then ends its sandbox.
+func (i *Instance) Detach() { i.conn.close(errClosed) }
+
+// Control implements [cellar.Instance].
+func (i *Instance) Control(ctx context.Context, kernel string, action cellar.KernelAction) error {
+	return i.request(ctx, object{"op": action, "kernel": kernel}, nil)
+}
+
+// KeepTTL has the supervisor end the sandbox by itself once it has been idle for ttl.
+func (i *Instance) KeepTTL(ctx context.Context, ttl time.Duration) error {
+	return i.request(ctx, object{"op": "renew", "ttl": ttl.Seconds()}, nil)
+}
+
+// Inspect implements [cellar.Instance].
+func (i *Instance) Inspect(ctx context.Context) (cellar.Runtime, error) {
+	var reply struct {
+		cellar.Runtime
+		CPUSeconds float64 `json:"cpu_seconds"`
+	}
+	err := i.request(ctx, object{"op": "inspect"}, &reply)
+	reply.CPUTime = time.Duration(reply.CPUSeconds * float64(time.Second))
+	return reply.Runtime, err
+}
+
+type object = map[string]any
+
+// replyBacklog is the most that a guest which keeps to its credit can leave
+// waiting on a cell: the window, full pipes, a display and the final reports.
+func (i *Instance) replyBacklog() int { return 2*int(i.conn.frameLimit.Load()) + 8<<20 }
+
+func (i *Instance) begin(request object, body string, backlog int) (*call, error) {
+	head, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	return i.conn.start(kindRequest, append(append(head, '\n'), body...), backlog)
+}
+
+// request makes a call that has only a reply.
+func (i *Instance) request(ctx context.Context, request object, reply any) error {
+	call, err := i.begin(request, "", window)
+	if err != nil {
+		return err
+	}
+	defer call.release()
+	return awaitReply(ctx, call, reply)
+}
+
+func awaitReply(ctx context.Context, call *call, reply any) error {
+	for {
+		f, err := call.next(ctx.Done())
+		if errors.Is(err, errAborted) {
+			return ctx.Err()
+		} else if err != nil {
+			return err
+		}
+		if f.kind == kindDone {
+			return decodeReply(f.payload, reply)
+		}
+	}
+}
+
+// refusal is a guest's account of why it did not do what it was asked.
+type refusal struct {
+	Errno   string `json:"errno"`
+	Message string `json:"error"`
+}
+
+func (r *refusal) Error() string { return printable(r.Message) }
+
+func (r *refusal) Unwrap() error {
+	switch r.Errno {
+	case "ENOENT":
+		return fs.ErrNotExist
+	case "EEXIST":
+		return fs.ErrExist
+	case "EACCES", "EPERM", "EROFS":
+		return fs.ErrPermission
+	case "ENOSPC", "EDQUOT", "EFBIG":
+		return cellar.ErrDiskFull
+	case "EAGAIN", "EMFILE", "ENOMEM":
+		return cellar.ErrFull
+	case "ELOOP", "EINVAL", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ENXIO", "E2BIG", "EBUSY":
+		return cellar.ErrInvalid
+	}
+	return nil
+}
+
+func decodeReply(payload []byte, reply any) error {
+	var refused refusal
+	err := json.Unmarshal(payload, &refused)
+	if err == nil && refused.Errno != "" {
+		return &refused
+	}
+	if err == nil && reply != nil {
+		err = json.Unmarshal(payload, reply)
+	}
+	if err != nil {
+		return errors.New("the sandbox sent a malformed reply")
+	}
+	return nil
+}

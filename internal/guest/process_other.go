@@ -1,0 +1,7 @@
+//go:build !unix
+
+package guest
+
+import "os/exec"
+
+func detachFromTerminal(*exec.Cmd) {}
