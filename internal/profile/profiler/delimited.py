@@ -1,7 +1,7 @@
 """CSV and TSV, with the standard library alone."""
 
 from . import table
-from .dialect import DECLARED, Dialect, sniff
+from .dialect import DECLARED, SEPARATORS, Dialect, sniff
 from .layout import Layout
 from .report import Report, UnreadableError
 from .sample import Sample, read_sample
@@ -13,6 +13,8 @@ def read(path: str) -> Report:
     sample = read_sample(path)
     if sample.text.lstrip()[:9].lower().startswith(("<!doctype", "<html", "<?xml", "<table")):
         raise UnreadableError("it is HTML or XML, not delimited text: save it as CSV")
+    if not sample.text.strip(SEPARATORS + ' "\r\n'):
+        raise UnreadableError("it holds only empty rows")
     report = Report("csv")
     report.doubts += sample.doubts()
     dialect = sniff(sample.text, report)

@@ -57,7 +57,7 @@ class Layout:
 
     def leave_out(self, where: str, indexes: list[int]) -> None:
         if indexes:
-            rows = [f"row {i + 1} {quote(' '.join(filled(self.rows[i])))}" for i in indexes]
+            rows = [f"row {i + 1} {quote(' '.join(' '.join(self.rows[i]).split()))}" for i in indexes]
             self.report.notes.append(f"Left out, {where}: {listing(rows)}.")
 
     def find_start(self, used: list[int]) -> int:
