@@ -38,10 +38,13 @@ func (c *circumstances) settle(result *Result) {
 			result.Status = StatusTimeout
 		case errors.Is(c.stopped, ErrDiskFull):
 			result.Status = StatusError
-		case !errors.Is(c.stopped, ErrLost):
+		case errors.Is(c.stopped, ErrLost):
+			result.Status = StatusCrashed
+		default:
 			result.Status = StatusCancelled
 		}
 	}
+	explainsLoss := result.State == StateLost && result.Hint != ""
 	if result.State == "" && !c.execution.Shell {
 		result.State = StateKept
 	}
@@ -52,7 +55,7 @@ func (c *circumstances) settle(result *Result) {
 	if c.ended != nil {
 		result.State = StateLost
 	}
-	if c.predecessor != nil {
+	if c.predecessor != nil && !explainsLoss {
 		result.State = StateLost
 		hints = slices.Insert(hints, 0, fmt.Sprintf("This is a new sandbox, because %v. %s", c.predecessor, c.whatIsGone()))
 	}

@@ -65,6 +65,9 @@ func TestTheNextSandboxSaysOnceWhyTheLastEnded(t *testing.T) {
 		r.fake.Sandboxes()[1].Kill()
 		wantOutcome(t, r.run("key", ""), cellar.StatusOK, cellar.StateLost, "died")
 
+		pass(30 * time.Minute)
+		wantEqual(t, "a back end's own account", r.answer(cellar.Result{State: cellar.StateLost, Hint: "own"}).Hint, "own")
+
 		closed := r.sandbox("key")
 		must(t, errors.Join(closed.Close(), closed.Close()))
 		wantError(t, second(r.Get(t.Context(), closed.ID())), cellar.ErrNotFound)

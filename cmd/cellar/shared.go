@@ -46,7 +46,7 @@ func addSharedFlags(root *cobra.Command) *sharedFlags {
 	flags.BoolVar(&s.spec.FreshInterpreter, "fresh-interpreter", false, "start each kernel anew instead of forking it")
 	flags.StringVar(&s.workspaceDir, "workspace-dir", "", "`DIR` in which each key's workspace lasts")
 
-	_ = root.RegisterFlagCompletionFunc("backend", cobra.FixedCompletions([]string{"auto", "native", "local"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = root.RegisterFlagCompletionFunc("backend", cobra.FixedCompletions(addBackendFlags(flags), cobra.ShellCompDirectiveNoFileComp))
 	_ = root.MarkPersistentFlagDirname("workspace-dir")
 	return s
 }
@@ -77,9 +77,6 @@ func (s *sharedFlags) managerConfig() cellar.Config {
 func (s *sharedFlags) manager(cmd *cobra.Command) (*cellar.Manager, error) {
 	return openManager(cmd, s.backendConfig(cmd.ErrOrStderr()), s.managerConfig())
 }
-
-// newBackend is a variable so that tests can run commands on a fake.
-var newBackend = auto.New
 
 // openManager makes a back end and its manager, which the caller closes with closeManager.
 func openManager(cmd *cobra.Command, backendConfig auto.Config, config cellar.Config) (*cellar.Manager, error) {

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/backend/auto"
+)
+
+type backendOpener = func(context.Context, auto.Config) (cellar.Backend, error)
+
+var (
+	backendFlags   = map[string]func(*pflag.FlagSet) backendOpener{}
+	backendOpeners = map[string]backendOpener{"auto": auto.New, "native": auto.New, "local": auto.New}
+)
+
+// registerBackend adds a value of --backend that package auto does not make.
+// Its file calls this from init. addFlags adds its own flags to the shared ones.
+func registerBackend(name string, addFlags func(*pflag.FlagSet) backendOpener) {
+	backendFlags[name] = addFlags
+}
+
+// addBackendFlags returns the names of all back ends.
+func addBackendFlags(flags *pflag.FlagSet) []string {
+	for name, addFlags := range backendFlags {
+		backendOpeners[name] = addFlags(flags)
+	}
+	return backendNames()
+}
+
+func backendNames() []string { return slices.Sorted(maps.Keys(backendOpeners)) }
+
+// newBackend is a variable so that tests can run commands on a fake.
+var newBackend = func(ctx context.Context, config auto.Config) (cellar.Backend, error) {
+	open := backendOpeners[config.Backend]
+	if config.Backend == "" {
+		open = auto.New
+	} else if open == nil {
+		return nil, fmt.Errorf("unknown back end %q: give --backend one of %s", config.Backend, strings.Join(backendNames(), ", "))
+	}
+	return open(ctx, config)
+}
