@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/bytesize"
@@ -143,10 +144,10 @@ func describeFiles(result *cellar.Result, saved []Artifact) string {
 	return joinLines(labelled("Files written: ", list(files, result.DroppedFiles)), labelled("Saved for the user: ", list(artifacts, 0)))
 }
 
-var dataURL = regexp.MustCompile(`;base64,[A-Za-z0-9+/]{128,}=*`)
+var dataURL = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`;base64,[A-Za-z0-9+/]{128,}=*`) })
 
 func withoutDataURLs(text string) string {
-	return dataURL.ReplaceAllLiteralString(text, ";base64,[data left out]")
+	return dataURL().ReplaceAllLiteralString(text, ";base64,[data left out]")
 }
 
 func nameAndSize(name string, size int64) string {

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	sdk "github.com/anthropics/anthropic-sdk-go/v2"
@@ -63,9 +62,10 @@ func (m *Model) message(message agent.Message, prefix string) sdk.MessageParam {
 		case strings.TrimSpace(part.Text) != "":
 			blocks = append(blocks, sdk.NewTextBlock(part.Text))
 		case part.Call != nil:
-			blocks = append(blocks, sdk.NewToolUseBlock(callID(part.Call.ID), json.RawMessage(service.Arguments(part.Call)), part.Call.Name))
+			blocks = append(blocks, sdk.NewToolUseBlock(service.Identifier(part.Call.ID), json.RawMessage(service.Arguments(part.Call)),
+				service.Identifier(part.Call.Name)))
 		case part.Result != nil:
-			blocks = append(blocks, sdk.NewToolResultBlock(callID(part.Result.CallID), part.Result.Text, part.Result.Failed))
+			blocks = append(blocks, sdk.NewToolResultBlock(service.Identifier(part.Result.CallID), part.Result.Text, part.Result.Failed))
 		case part.Image != nil:
 			blocks = append(blocks, sdk.NewImageBlockBase64(part.Image.MIMEType, base64.StdEncoding.EncodeToString(part.Image.Data)))
 		case message.Origin != m.origin() || json.Unmarshal(part.Native, &thought) != nil || thought.Prefix != prefix:
@@ -84,8 +84,3 @@ func (m *Model) message(message agent.Message, prefix string) sdk.MessageParam {
 	}
 	return sdk.NewAssistantMessage(blocks...)
 }
-
-var notInID = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
-
-// callID makes another provider's id acceptable.
-func callID(id string) string { return notInID.ReplaceAllString(id, "_") }

@@ -63,6 +63,8 @@ func New(ctx context.Context, name string, config Config) (*Model, error) {
 		}
 	} else if key == "" {
 		return nil, errors.New("gemini: there is no API key: set GEMINI_API_KEY, or use Vertex AI with GOOGLE_GENAI_USE_VERTEXAI=true and GOOGLE_CLOUD_PROJECT")
+	} else if os.Getenv("GOOGLE_GENAI_API_VERSION") == "" {
+		settings.HTTPOptions.APIVersion = "v1beta" // v1 lacks the -latest aliases and many previews
 	}
 	settings.HTTPOptions.BaseURL = cmp.Or(config.BaseURL, os.Getenv(provider.URL))
 	if err := provider.CheckURL(settings.HTTPOptions.BaseURL); err != nil {

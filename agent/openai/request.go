@@ -65,7 +65,7 @@ func (m *Model) assistantMessage(message agent.Message) sdk.ChatCompletionMessag
 			continue
 		}
 		call := &sdk.ChatCompletionMessageFunctionToolCallParam{ID: part.Call.ID}
-		call.Function.Name, call.Function.Arguments = part.Call.Name, service.Arguments(part.Call)
+		call.Function.Name, call.Function.Arguments = service.Identifier(part.Call.Name), service.Arguments(part.Call)
 		if len(extra) > 0 {
 			call.SetExtraFields(extra)
 		}
