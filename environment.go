@@ -1,10 +1,15 @@
 package cellar
 
-// Environment is a Python for sandboxes to run: an interpreter with packages,
-// preloaded modules and start-up variables. An operator gives a back end one
-// or more, and a [Spec] picks among them by name.
+// Environment is a Python for sandboxes to run: an interpreter or image, with
+// packages, preloaded modules and start-up variables. An operator gives a back
+// end one or more, and a [Spec] picks among them by name.
 type Environment struct {
-	// Python is the path or name of a CPython 3.10 or later: python3 by default.
+	// Image names a container image, for the back ends that run containers.
+	Image string
+	// Dockerfile is a folder with a Dockerfile, or the file itself, to build instead.
+	Dockerfile string
+	// Python is the path or name of a CPython 3.10 or later, in the image if
+	// there is one: python3 by default.
 	Python string
 	// Packages holds requirement specifiers such as "pandas>=2", which are
 	// installed once, from wheels, and cached.

@@ -46,17 +46,28 @@ func Resolve(ctx context.Context, standard cellar.Environment, named map[string]
 	return environments, nil
 }
 
-func resolve(ctx context.Context, wanted cellar.Environment, progress io.Writer) (*Environment, error) {
+// CheckEnvironment refuses malformed modules and variables.
+func CheckEnvironment(wanted cellar.Environment) error {
 	foreign := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '.' }
 	for _, module := range wanted.Preload {
 		if module == "" || strings.ContainsFunc(module, foreign) {
-			return nil, fmt.Errorf("%w: cannot preload %q: give a module's name as in an import, such as scipy.stats", cellar.ErrInvalid, module)
+			return fmt.Errorf("%w: cannot preload %q: give a module's name as in an import, such as scipy.stats", cellar.ErrInvalid, module)
 		}
 	}
 	for name, value := range wanted.Env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
-			return nil, fmt.Errorf("%w: variable %q is malformed: a name has no = and neither name nor value has a NUL", cellar.ErrInvalid, name)
+			return fmt.Errorf("%w: variable %q is malformed: a name has no = and neither name nor value has a NUL", cellar.ErrInvalid, name)
 		}
+	}
+	return nil
+}
+
+func resolve(ctx context.Context, wanted cellar.Environment, progress io.Writer) (*Environment, error) {
+	if wanted.Image != "" || wanted.Dockerfile != "" {
+		return nil, fmt.Errorf("%w: this back end runs the host's Python, not an image: use --backend docker", cellar.ErrUnsupported)
+	}
+	if err := CheckEnvironment(wanted); err != nil {
+		return nil, err
 	}
 	python, err := pyenv.Resolve(ctx, pyenv.Request{Python: wanted.Python, Packages: wanted.Packages, Progress: progress})
 	if err != nil {

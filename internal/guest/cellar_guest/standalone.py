@@ -1,8 +1,9 @@
 """Starts a supervisor where something else provides the isolation, or nothing does.
 
-The protocol runs over standard input and output.
+The protocol runs over standard input and output, unless the guest starts detached.
 """
 
+import importlib.util
 import json
 import os
 import sys
@@ -32,7 +33,16 @@ def main() -> None:
     os.dup2(null, 0)
     os.dup2(2, 1)
     os.close(null)
-    preload.load(plan["preload"])
+    if plan.get("detached"):  # as if the first host had come and gone
+        os.close(reader)
+        os.close(writer)
+        reader, writer = os.pipe()
+        os.close(writer)
+        writer = os.dup(reader)
+    modules = plan["preload"]
+    if modules is None:
+        modules = [name for name in ("numpy", "pandas", "matplotlib") if importlib.util.find_spec(name)]
+    preload.load(modules)
     spawn.inherited.update(set(open_descriptors()) - {0, 1, 2, reader, writer})
     if sys.platform == "linux":
         from .native import linux

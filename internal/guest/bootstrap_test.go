@@ -1,0 +1,137 @@
+//go:build unix
+
+package guest_test
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/testenv"
+)
+
+func newBootstrap(t *testing.T) guest.Bootstrap {
+	root, err := os.MkdirTemp("", "boot") // a socket's path must be short
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(root) })
+	return guest.Bootstrap{Root: root, Environment: cellar.Environment{Python: testenv.Python(t), Preload: []string{}}}
+}
+
+// stopsAfterExit ends a stream only once the command's standard error has been copied.
+type stopsAfterExit struct {
+	io.ReadWriteCloser
+	exited chan struct{}
+}
+
+func (s stopsAfterExit) Read(p []byte) (int, error) {
+	n, err := s.ReadWriteCloser.Read(p)
+	if err != nil {
+		<-s.exited
+	}
+	return n, err
+}
+
+func launch(t *testing.T, arguments []string, env ...string) (stopsAfterExit, *guest.Log) {
+	command := exec.CommandContext(t.Context(), arguments[0], arguments[1:]...)
+	log := &guest.Log{}
+	command.Env, command.Stderr, command.WaitDelay = append(os.Environ(), env...), log, time.Second
+	stream, err := guest.StartPiped(command)
+	if err != nil {
+		t.Fatal(err)
+	}
+	exited := make(chan struct{})
+	go func() {
+		_ = command.Wait()
+		close(exited)
+	}()
+	t.Cleanup(func() {
+		_ = stream.Close()
+		<-exited
+	})
+	return stopsAfterExit{stream, exited}, log
+}
+
+func printed(t *testing.T, instance *guest.Instance, code string) string {
+	t.Helper()
+	var stdout strings.Builder
+	result, err := instance.Execute(t.Context(), cellar.Execution{Code: code, Kernel: "default", Output: func(o cellar.Output) { stdout.WriteString(o.Text) }})
+	if err != nil || result.Status != cellar.StatusOK {
+		t.Fatalf("%s: %+v, %v", code, result, err)
+	}
+	return strings.TrimSpace(stdout.String())
+}
+
+func TestBootstrapOverStandardInput(t *testing.T) {
+	b := newBootstrap(t)
+	b.Environment.Env = map[string]string{"SEASON": "spring"}
+	b.SiteDirs = []string{t.TempDir()}
+	if err := os.WriteFile(filepath.Join(b.SiteDirs[0], "added.py"), []byte("value = 7"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	stream, log := launch(t, b.Command())
+	instance, err := b.Connect(t.Context(), stream, log)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := instance.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, guest.Options{}); err != nil {
+		t.Fatal(err)
+	}
+	got := printed(t, instance, "import added, os, sys; print(added.value, os.environ['SEASON'], sys.prefix)")
+	if want := "7 spring " + b.Root + "/opt/cellar/venv"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	instance.Detach()
+	<-stream.exited
+}
+
+func TestDetachedGuestServesHostsUntilItsTTL(t *testing.T) {
+	b := newBootstrap(t)
+	b.Detached, b.TTL = true, time.Hour
+	supervisor, _ := launch(t, b.Command(), guest.BootstrapVariable+"="+b.Packed())
+	attach := func() *guest.Instance {
+		stream, log := launch(t, b.AttachCommand())
+		instance, err := guest.Connect(t.Context(), stream)
+		if err != nil {
+			t.Fatal(err, log.LastLine())
+		}
+		return instance
+	}
+	first := attach()
+	if err := first.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, guest.Options{}); err != nil {
+		t.Fatal(err)
+	}
+	printed(t, first, "x = 41")
+	first.Detach()
+	second := attach()
+	if got := printed(t, second, "import os; print(x + 1, 'CELLAR_BOOTSTRAP' in os.environ)"); got != "42 False" {
+		t.Errorf("got %q", got)
+	}
+	_ = second.KeepTTL(t.Context(), time.Millisecond)
+	<-supervisor.exited
+}
+
+func TestBootstrapSaysWhyItFailed(t *testing.T) {
+	for want, spoil := range map[string]func(b *guest.Bootstrap) (prefix string){
+		"has Python 3.9.2": func(*guest.Bootstrap) string {
+			return "import sys; sys.version_info = (3, 9, 2); sys.version = '3.9.2 (default)'\n"
+		},
+		"cannot set the sandbox up": func(b *guest.Bootstrap) string { b.Root = os.DevNull; return "" },
+		"cannot preload absent":     func(b *guest.Bootstrap) string { b.Environment.Preload = []string{"absent"}; return "" },
+	} {
+		b := newBootstrap(t)
+		prefix, command := spoil(&b), b.Command()
+		command[len(command)-1] = prefix + command[len(command)-1]
+		stream, log := launch(t, command)
+		if _, err := b.Connect(t.Context(), stream, log); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

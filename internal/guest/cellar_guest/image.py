@@ -1,0 +1,46 @@
+"""Sets a sandbox up inside an image, once the bootstrap has unpacked the guest there."""
+
+import glob
+import importlib.util
+import json
+import os
+import site
+import sys
+import sysconfig
+
+from . import layer
+from .wire import Json
+
+
+def main(plan: Json) -> None:
+    """Builds the package layer over this interpreter's packages, and starts again on the layer's."""
+    supervisor = plan["supervisor"]
+    for root in supervisor["roots"].values():
+        os.makedirs(root, exist_ok=True)
+        if not os.access(root, os.W_OK):
+            raise PermissionError(f"user {os.getuid()} cannot write to {root}")
+    folder = supervisor["layer"]
+    site_dirs = [path for path in (*plan["site_dirs"], *site.getsitepackages(), site.USER_SITE) if path and os.path.isdir(path)]
+    layer.create(folder, folder, _base_executable(), site_dirs, [plan["guest"], *_pip_wheel()])
+
+    for name in ("PYTHONSAFEPATH", "PIP_USER", "PIP_TARGET", "PIP_PREFIX"):  # these would go round the layer
+        os.environ.pop(name, None)
+    scripts = [f"{path}/bin" for path in plan["site_dirs"]]
+    os.environ["PATH"] = ":".join([f"{folder}/bin", *scripts, os.environ.get("PATH", os.defpath)])
+    os.environ.update(plan.pop("env"))
+    command = layer.command(folder, "standalone", json.dumps(plan))
+    os.execv(command[0], command)
+
+
+def _base_executable() -> str:
+    executable = os.path.realpath(sys.executable)
+    if sys.prefix != sys.base_prefix and executable.startswith(sys.prefix + "/"):  # a venv made with --copies
+        return f"{sys.base_prefix}/bin/python3.{sys.version_info[1]}"
+    return executable
+
+
+def _pip_wheel() -> list[str]:
+    if importlib.util.find_spec("pip"):
+        return []
+    folders = (f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled", "/usr/share/python-wheels")
+    return [wheel for folder in folders for wheel in glob.glob(f"{folder}/pip-*.whl")][:1]
