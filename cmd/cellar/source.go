@@ -104,7 +104,7 @@ func decodeSource(data []byte) (string, error) {
 // lookUpEncoding takes Python's spellings, such as latin-1 and euc_jp. It returns nil for an unknown one.
 func lookUpEncoding(name string) encoding.Encoding {
 	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
-	if strings.HasPrefix(name, "utf-8") || name == "utf8" {
+	if strings.HasPrefix(name, "utf-8") || name == "utf8" || name == "ascii" { // the web reads "ascii" as cp1252
 		return encoding.Nop
 	}
 	for _, spelling := range []string{name, strings.ReplaceAll(name, "-", ""), strings.Replace(name, "cp", "windows-", 1), strings.Replace(name, "cp", "ms", 1)} {
