@@ -71,7 +71,7 @@ def names_used(tree: ast.Module) -> Iterator[tuple[int, str]]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Name | ast.Attribute | ast.Call):
             root, dot, rest = dotted_name(node).partition(".")
-            for origin in aliases.get(root, {root}):
+            for origin in aliases.get(root, set()) | {root}:
                 yield node.lineno, (origin + dot + rest).removeprefix("builtins.")
 
 

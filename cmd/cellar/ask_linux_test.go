@@ -1,0 +1,24 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cellar/cellar/internal/standin"
+)
+
+func TestTheChatAtATerminal(t *testing.T) {
+	needSandbox(t)
+	server := scriptModel(t, callsPython("import time; x = 6; print('wait' + 'ing', flush=True); time.sleep(600)"),
+		callsPython("import socket"), callsPython("x * 7"), standin.Turn{Text: "That is all."})
+	c := openConsole(t, "ask", "--confirm", "--deny", "socket", "--preload", "")
+	c.press("", "> ")
+	c.press("Set x.\r", "Run this?")
+	c.press("y\r", "waiting")
+	c.press("\x03", "interrupted", "\n> ")
+	c.press("Times seven?\r", "line 1 uses socket", "x * 7", "Run this?")
+	c.press("y\r", "42", "That is all.", "> ")
+	c.press("\x04")
+	c.ends(0)
+	hasParts(t, strings.Join(server.Requests()[3].Results, "\n"), "cancelled", "42")
+}
