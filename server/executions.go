@@ -34,11 +34,13 @@ func (a *account) track(ctx context.Context, id string, streamStdin bool) (conte
 	e.ctx, e.cancel = context.WithCancel(ctx)
 	if streamStdin {
 		e.input, e.feed = io.Pipe()
-		context.AfterFunc(e.ctx, func() { _ = e.input.Close() })
 	}
 	e.end = func() {
 		a.executions.take(id)
 		e.cancel()
+		if streamStdin {
+			_ = e.input.Close()
+		}
 	}
 	if !a.executions.add(id, e) {
 		e.cancel()

@@ -9,7 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
+	"runtime/debug"
 	"slices"
 
 	"github.com/cellar/cellar"
@@ -79,7 +81,7 @@ func (s *stream) handle(ctx context.Context, name string, data []byte) error {
 	switch kind := cellar.OutputKind(name); kind {
 	case cellar.OutputStdout, cellar.OutputStderr, cellar.OutputDisplay, cellar.OutputValue:
 		var output api.Output
-		if err := json.Unmarshal(data, &output); err != nil {
+		if err := decode(bytes.NewReader(data), &output); err != nil {
 			return err
 		}
 		s.execution.Output(cellar.Output{Kind: kind, Text: output.Text, Display: output.Display})
@@ -114,8 +116,9 @@ func (s *stream) invoke(ctx context.Context, call api.Call) (encoded json.RawMes
 		return nil, fmt.Errorf("this process has no host function %.64q", call.Name)
 	}
 	defer func() {
-		if recover() != nil { // its value may hold secrets
-			err = errors.New("the host function panicked")
+		if problem := recover(); problem != nil { // which is not for the sandbox's eyes
+			slog.ErrorContext(ctx, "a host function panicked", "function", call.Name, "panic", problem, "stack", string(debug.Stack()))
+			err = errors.New("it failed with a panic on the host")
 		}
 	}()
 	value, err := s.spec.Functions[i].Call(ctx, call.Arguments)

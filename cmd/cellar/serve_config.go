@@ -99,6 +99,9 @@ func (f *serverFile) tenants(private bool) (tenants []server.Tenant, madeToken s
 		if name == defaultTenant && token != "" && !slices.Contains(tokens, token) {
 			tokens = append(tokens, token)
 		}
+		if len(tokens) == 0 { // the server would say so too, but only after packages are installed
+			return nil, "", fmt.Errorf("tenant %q has no token: give it token, token_env or token_file", name)
+		}
 		tenants = append(tenants, server.Tenant{Name: name, Tokens: tokens, Quota: entries[name].Quota})
 	}
 	return tenants, "", nil

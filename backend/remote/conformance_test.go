@@ -1,0 +1,25 @@
+package remote_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/backend/auto"
+	"github.com/cellar/cellar/cellartest"
+	"github.com/cellar/cellar/internal/testenv"
+)
+
+func TestConformance(t *testing.T) {
+	config := auto.Config{Python: testenv.Python(t), Preload: []string{}}
+	backend, err := auto.New(t.Context(), config)
+	if err != nil { // the wire is the same without isolation, which the suite then leaves out
+		t.Logf("serving the local back end, because %v", err)
+		config.Backend = "local"
+		backend, err = auto.New(t.Context(), config)
+	}
+	must(t, err)
+	// The suite asks for more time than the defaults.
+	listening := serve(t, backend, cellar.Limits{TTL: time.Hour})
+	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend { return dial(t, listening) })
+}
