@@ -67,6 +67,9 @@ func (x *exchange) download(name string, content io.Reader) error {
 	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
 	header.Set("Content-Security-Policy", "default-src 'none'; sandbox")
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	if x.request.Method == http.MethodHead {
+		return nil
+	}
 	_, err := io.Copy(&x.writer, content)
 	return err
 }

@@ -149,13 +149,18 @@ func TestBodiesAreBounded(t *testing.T) {
 	}
 }
 
-// begin sends a request whose body has the stated length, but for now only its start.
-func (r *rig) begin(request string, length int64, start string) net.Conn {
+func (r *rig) dial() net.Conn {
 	conn, err := net.Dial("tcp", r.address)
 	must(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
 	must(r.t, conn.SetDeadline(time.Now().Add(time.Minute)))
-	_, err = fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: localhost\r\nAccept: text/event-stream\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s",
+	return conn
+}
+
+// begin sends a request whose body has the stated length, but for now only its start.
+func (r *rig) begin(request string, length int64, start string) net.Conn {
+	conn := r.dial()
+	_, err := fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: localhost\r\nAccept: text/event-stream\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s",
 		request, r.token, length, start)
 	must(r.t, err)
 	return conn
@@ -169,8 +174,8 @@ func answerOf(t *testing.T, conn net.Conn) string {
 }
 
 func TestSlowClientsAreDropped(t *testing.T) {
-	const patience = 500 * time.Millisecond
-	r := newRig(t, func(s *setup) { s.patience = patience })
+	const patience = time.Second
+	r := newRig(t, func(s *setup) { s.patience, s.headerTimeout = patience, patience })
 	sandbox := r.sandbox("")
 	dropped := make(chan struct{})
 	r.fake.Handle("flood", func(ctx context.Context, call cellartest.Call) (cellar.Result, error) {
@@ -190,6 +195,7 @@ func TestSlowClientsAreDropped(t *testing.T) {
 		r.begin("PUT "+sandbox+"/files/part", 100, "a"): "408",
 		r.as("wrong").begin("POST /v1/run", 100, "{"):   "401",
 	}
+	mute := r.dial()
 	// Slow code is not a slow client.
 	r.do("POST "+sandbox+"/run", `{"code":"sleep"}`).is(200, `"ok"`)
 	for conn, status := range stalled {
@@ -197,12 +203,24 @@ func TestSlowClientsAreDropped(t *testing.T) {
 			t.Errorf("got %q, want %s and the end of the connection", answer, status)
 		}
 	}
+	answerOf(t, mute)
 	select {
 	case <-dropped:
 	case <-time.After(time.Minute):
 		t.Error("a client that reads nothing still holds its command")
 	}
 	r.do("GET "+sandbox+"/files/part", "").fails(404, api.FileNotFound)
+}
+
+func TestConnectionsAreCapped(t *testing.T) {
+	r := newRig(t, func(s *setup) { s.maxConnections, s.headerTimeout = 1, time.Hour })
+	first := r.dial()
+	answerOf(t, r.dial())
+	must(t, first.Close())
+	eventually(t, "the place is free again", func() bool {
+		response, err := r.client.Get("http://" + r.address + "/healthz")
+		return err == nil && response.Body.Close() == nil
+	})
 }
 
 func TestDownloadsCannotRunAsPages(t *testing.T) {

@@ -15,9 +15,8 @@ import (
 )
 
 const (
-	maxMCPSessions = 4096 // for one tenant
-	maxMCPMessage  = 32 << 20
-	sessionHeader  = "Mcp-Session-Id"
+	maxMCPMessage = 32 << 20
+	sessionHeader = "Mcp-Session-Id"
 )
 
 // ServeMCP speaks MCP on a pair of streams, such as stdin and stdout, until in
@@ -67,8 +66,8 @@ func newMCPEndpoint(stopping context.Context, toolbox *toolbox) *mcpEndpoint {
 func serveMCP(x *exchange) error {
 	endpoint := x.account.mcp
 	session := x.request.Header.Get(sessionHeader)
-	if session == "" && len(slices.Collect(endpoint.server.Sessions())) >= maxMCPSessions {
-		return api.Full.Errorf("there are already %d MCP sessions: end those that are done, with DELETE /mcp", maxMCPSessions)
+	if session == "" && len(slices.Collect(endpoint.server.Sessions())) >= x.server.maxMCPSessions {
+		return api.Full.Errorf("there are already %d MCP sessions: end those that are done, with DELETE /mcp", x.server.maxMCPSessions)
 	}
 	if x.request.Method == http.MethodDelete {
 		endpoint.tools.end(session) // the SDK would wait for a running cell

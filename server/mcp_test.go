@@ -196,6 +196,20 @@ func TestMCPSessionsAreApart(t *testing.T) {
 	list("ann-token").is(200, "a (1 B)")
 }
 
+func TestMCPSessionsAreCapped(t *testing.T) {
+	r := newRig(t, func(s *setup) { s.maxMCPSessions = 1 })
+	initialize := func(token string) reply {
+		return r.as(token).do("POST /mcp",
+			`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"test","version":"1"}}}`,
+			"Content-Type", "application/json", "Accept", "application/json, text/event-stream")
+	}
+	session := initialize("ann-token").is(200).header.Get("Mcp-Session-Id")
+	initialize("ann-token").is(429)
+	initialize("bob-token").is(200)
+	r.do("DELETE /mcp", "", "Mcp-Session-Id", session).is(204)
+	initialize("ann-token").is(200)
+}
+
 func TestMCPWithoutStateOffersOneTool(t *testing.T) {
 	fake := &cellartest.Fake{Features: []cellar.Feature{cellar.FeatureIsolation}}
 	fake.On("", cellar.Result{Stdout: "once"})

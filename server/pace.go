@@ -12,10 +12,7 @@ import (
 
 // A client must send or take each piece of a body within the server's patience.
 // Time that the server spends on something else is not counted.
-const (
-	pieceSize       = 64 << 10
-	defaultPatience = 30 * time.Second
-)
+const pieceSize = 64 << 10
 
 // pacedBody is a request body that fails if it trickles.
 type pacedBody struct {

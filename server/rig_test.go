@@ -31,16 +31,16 @@ type rig struct {
 }
 
 type setup struct {
-	backend  cellar.Backend
-	manager  cellar.Config
-	config   Config
-	patience time.Duration
+	backend cellar.Backend
+	manager cellar.Config
+	config  Config
+	bounds
 }
 
 func newRig(t testing.TB, changes ...func(*setup)) *rig {
 	t.Helper()
 	fake := &cellartest.Fake{}
-	s := setup{backend: fake, patience: defaultPatience, config: Config{
+	s := setup{backend: fake, bounds: defaultBounds, config: Config{
 		Tenants:   []Tenant{{Name: "ann", Tokens: []string{"ann-token"}}, {Name: "bob", Tokens: []string{"bob-token"}, Quota: 1}},
 		Artifacts: &agent.MemoryStore{}, Logger: slog.New(slog.DiscardHandler), ShutdownGrace: -1,
 	}}
@@ -51,7 +51,7 @@ func newRig(t testing.TB, changes ...func(*setup)) *rig {
 	t.Cleanup(func() { _ = manager.Close() })
 	server, err := New(manager, s.config)
 	must(t, err)
-	server.patience = s.patience
+	server.bounds = s.bounds
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())

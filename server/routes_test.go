@@ -183,6 +183,16 @@ func TestOutputStreamsWhileTheCellRuns(t *testing.T) {
 	events.next("error", `"code":"full"`)
 }
 
+func TestAQuietStreamHasAHeartbeat(t *testing.T) {
+	r := newRig(t, func(s *setup) { s.heartbeat = time.Millisecond })
+	r.fake.Handle("", cellartest.Hang)
+	events := r.stream(r.sandbox("")+"/run", `{"code":""}`)
+	beats := make([]byte, 6)
+	if _, err := io.ReadFull(events.lines, beats); err != nil || string(beats) != ":\n\n:\n\n" {
+		t.Errorf("got %q, %v", beats, err)
+	}
+}
+
 func TestAHangUpInterruptsTheCellAndKeepsTheKernel(t *testing.T) {
 	r := newRig(t)
 	sandbox := r.sandbox("")

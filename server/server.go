@@ -56,12 +56,26 @@ const (
 	defaultShutdownGrace = 20 * time.Second
 	// interruptGrace is the time for interrupted calls to send their results.
 	interruptGrace    = 5 * time.Second
-	headerTimeout     = 10 * time.Second
 	idleTimeout       = 2 * time.Minute
 	maxHeaderSize     = 64 << 10
-	maxConnections    = 8192
 	drainPollInterval = 10 * time.Millisecond
 )
+
+// bounds holds the fixed limits that tests need smaller.
+type bounds struct {
+	headerTimeout time.Duration
+	// patience is how long a client may take over one piece of a body.
+	patience time.Duration
+	// heartbeat keeps proxies from closing a quiet stream.
+	heartbeat      time.Duration
+	maxConnections int64
+	maxMCPSessions int // for one tenant
+}
+
+var defaultBounds = bounds{
+	headerTimeout: 10 * time.Second, patience: 30 * time.Second, heartbeat: 15 * time.Second,
+	maxConnections: 8192, maxMCPSessions: 4096,
+}
 
 // Server is an [http.Handler] for the whole API. The limits in the manager's
 // default spec are the most that a request may ask for.
@@ -71,8 +85,7 @@ type Server struct {
 	accounts  map[*tenancy.Tenant]*account
 	mux       *http.ServeMux
 	metrics   *metrics
-	// patience is how long a client may take over one piece of a body.
-	patience time.Duration
+	bounds
 
 	working   atomic.Int64 // requests that a shutdown waits for
 	draining  atomic.Bool
@@ -97,7 +110,7 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	config.Registry = cmp.Or(config.Registry, prometheus.NewRegistry())
 	config.ShutdownGrace = cmp.Or(config.ShutdownGrace, defaultShutdownGrace)
-	s := &Server{config: config, accounts: map[*tenancy.Tenant]*account{}, mux: http.NewServeMux(), patience: defaultPatience}
+	s := &Server{config: config, accounts: map[*tenancy.Tenant]*account{}, mux: http.NewServeMux(), bounds: defaultBounds}
 	s.stopping, s.interrupt = context.WithCancel(context.Background())
 	for _, given := range config.Tenants {
 		tenant, err := s.directory.Add(manager, given.Name, given.Quota, given.Tokens, config.Environments)
@@ -125,7 +138,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	var connections atomic.Int64
 	server := &http.Server{
 		Handler:           s,
-		ReadHeaderTimeout: headerTimeout,
+		ReadHeaderTimeout: s.headerTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderSize,
 		ErrorLog:          slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelWarn),
@@ -133,7 +146,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			if state == http.StateClosed || state == http.StateHijacked {
 				connections.Add(-1)
-			} else if state == http.StateNew && connections.Add(1) > maxConnections {
+			} else if state == http.StateNew && connections.Add(1) > s.maxConnections {
 				_ = conn.Close()
 			}
 		},

@@ -11,17 +11,14 @@ import (
 	"github.com/cellar/cellar/internal/api"
 )
 
-const (
-	// heartbeat keeps proxies from closing a quiet stream.
-	heartbeat = 15 * time.Second
-	// streamPatience is less than the manager's wait for a stopped cell, which a blocked listener holds up.
-	streamPatience = 10 * time.Second
-)
+// streamPatience is less than the manager's wait for a stopped cell, which a blocked listener holds up.
+const streamPatience = 10 * time.Second
 
 // stream sends server-sent events. It writes no header before its first one,
 // so that a call that cannot start still gets an error status.
 type stream struct {
-	hangUp context.CancelFunc
+	hangUp    context.CancelFunc
+	heartbeat time.Duration
 
 	mu     sync.Mutex
 	writer *pacedWriter
@@ -34,12 +31,12 @@ type streamKey struct{}
 
 // openStream returns a context that carries the stream, and ends if the stream breaks.
 func (x *exchange) openStream(ctx context.Context) (context.Context, *stream) {
-	s := &stream{writer: &x.writer}
+	s := &stream{writer: &x.writer, heartbeat: x.server.heartbeat}
 	s.writer.patience = min(s.writer.patience, streamPatience)
 	ctx, s.hangUp = context.WithCancel(context.WithValue(ctx, streamKey{}, s))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.beat = time.AfterFunc(heartbeat, func() { _ = s.flush([]byte(":\n\n")) })
+	s.beat = time.AfterFunc(s.heartbeat, func() { _ = s.flush([]byte(":\n\n")) })
 	return ctx, s
 }
 
@@ -69,7 +66,7 @@ func (s *stream) flush(event []byte) error {
 		s.hangUp()
 		return s.err
 	}
-	s.beat.Reset(heartbeat)
+	s.beat.Reset(s.heartbeat)
 	return nil
 }
 
