@@ -58,6 +58,7 @@ func TestOneTableSavedInManyWaysHasOneProfile(t *testing.T) {
 		{"empty-columns.csv", "," + strings.TrimSuffix(swap(orders, "\n", ",\n,"), ","), want, "no name left out: 1, 6."},
 		{"trailing-commas.csv", header + swap(body, "\n", ",\n"), want, ""},
 		{"footer.csv", orders + "Total,,,1229.25\n\nSource: the shop\n", want, `below the table: row 5 "Total 1229.25"`},
+		{"total-inside.csv", orders + ",Total,,1229.25\n", want, "below the table"},
 		{"repeated-header.csv", swap(orders, "Ann", header+"Ann"), want, "repeats of the header: row 4"},
 		{"padded-header.csv", " name ,zip ,day,\"amount\n\"\n" + body, want, "padded headers"},
 		{"quoted-newline.csv", swap(orders, "Bo", "\"Bo,\n\n\"\"B\"\"\"") + "Total,,,1\n", want, ""},
@@ -89,6 +90,7 @@ func TestDoubtsAreStated(t *testing.T) {
 		{"short-row.csv", "a,b\n1\n2,y\n", "2 | a integer 1 | b text-1 y", "Ambiguous: rows with too few fields, filled up with nulls: 2."},
 		{"stray-quote.csv", "a,b\n1,\"x\n2,\"y\"\n", "1 | a integer 1 | b text x\n2,y\"", "Ambiguous: row 2 has a stray quote"},
 		{"subtotal.csv", "a,b\nx,1\nSubtotal,1\ny,2\n", "3 | a text x | b integer 1", "Ambiguous: rows that may be totals are kept as data: 3."},
+		{"total-last.csv", "n,what\n1,x\n1,Total\n", "2 | n integer 1 | what text x", "Ambiguous: rows that may be totals are kept as data: 3."},
 		{"one-column.csv", "price\n1,5\n2,25\n", "2 | price float 1.5", "Ambiguous: only some rows hold a separator"},
 	})
 }
@@ -105,6 +107,7 @@ func TestColumnsKeepWhatTheyHold(t *testing.T) {
 		{"versions.csv", "v;n\n1.2.3;1.000,5\n1.10.0;2\n", "2 | v text 1.2.3 | n float 1000.5", ""},
 		{"times.csv", "a,b\n2024-01-31T10:00:00Z,1/31/2024 2:05 PM\n", "1 | a datetime 2024-01-31T10:00:00Z | b datetime 2024-01-31 14:05:00", ""},
 		{"bad-date.csv", "a,b\n1,2024-02-30\n", "1 | a integer 1 | b text 2024-02-30", "Dates stay text"},
+		{"total-after.csv", "n,a,b\n1,x,p\n2,y,q\n3,,Total\n", "2 | n integer 1 | a text x | b text p", "below the table"},
 		{"sparse-end.csv", "a,b,c\nx,1,2\ny,3,4\nz,,\n", "3 | a text x | b float-1 1.0 | c float-1 2.0", ""},
 		{"tags.csv", "id,tags\n1,a;b\n2,c;d\n", "2 | id integer 1 | tags text a;b", ""},
 		{"many-gaps.csv", "a,b\n" + strings.Repeat("x,1\n,\n", 202), "403 | a text-201 x | b float-201 1.0", "201 empty rows are counted"},

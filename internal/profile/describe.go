@@ -2,6 +2,7 @@ package profile
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"embed"
 	"encoding/json"
@@ -68,7 +69,8 @@ func Describe(ctx context.Context, sandbox *cellar.Sandbox, path string) (*Profi
 		return nil, unreadable(path, "reading it ran out of memory: raise the memory limit")
 	}
 	stderr := strings.TrimSpace(result.Stderr)
-	return nil, fmt.Errorf("the profiler failed on %q (%s): %s", path, result.Status, line(stderr[strings.LastIndexByte(stderr, '\n')+1:]))
+	cause := cmp.Or(stderr[strings.LastIndexByte(stderr, '\n')+1:], result.Hint)
+	return nil, fmt.Errorf("the profiler failed on %q (%s): %s", path, result.Status, line(cause))
 }
 
 // isEntryOf tells a file's own entry from the only entry of a folder.

@@ -24,7 +24,7 @@ class Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        exec(compile(self.sources[module.__name__], module.__name__, "exec"), vars(module))
+        exec(compile(self.sources[module.__name__], module.__name__, "exec"), vars(module))  # noqa: S102
 
 
 def run(workspace: str) -> None:

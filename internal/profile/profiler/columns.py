@@ -9,7 +9,7 @@ from .numerals import NOTATIONS, PLAIN, Notation, is_code, is_number, shapes
 from .report import Column, Report, quote, quote_all
 
 # Wider than all that pandas might turn into a number or a boolean.
-CONVERTIBLE = re.compile(r"[-+.,'\u2019\s\deE]+|\s*[-+]?(inf|infinity|true|false)\s*", re.I)
+CONVERTIBLE = re.compile(r"[-+.,'\u2019\s\deE]+|\s*[-+]?(inf|infinity|true|false)\s*", re.IGNORECASE)
 
 
 class Field:

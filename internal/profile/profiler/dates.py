@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache
 
 ISO = "ISO8601"
@@ -84,7 +84,7 @@ def reads(form: str, cell: str) -> bool:
     year = int(match["year"]) + (2000 if "%y" in form else 0)
     try:
         month = MONTH_NUMBERS.get(match["month"][:3].lower()) or int(match["month"])
-        return datetime(year, month, int(match["day"])).year in YEARS
+        return date(year, month, int(match["day"])).year in YEARS
     except ValueError:
         return False
 
@@ -96,5 +96,5 @@ def kind(cells: Collection[str]) -> str:
 
 def as_iso(form: str, cell: str, with_time: bool) -> str:
     if form != ISO:
-        cell = datetime.strptime(cell, form).isoformat(" ")
+        cell = datetime.strptime(cell, form).isoformat(" ")  # noqa: DTZ007
     return cell if with_time else cell[:10]

@@ -75,7 +75,7 @@ def with_quoting(sep: str, text: str) -> Dialect:
     if sep != " " and 2 * bare.count(sep + " ") > bare.count(sep):
         dialect = dialect._replace(skipinitialspace=True)
     singles, doubles = (
-        len(re.findall(rf"(?:^|{mark}) ?{q}[^{q}\r\n]{{0,999}}{q}(?={mark}|\r|$)", start, re.M))
+        len(re.findall(rf"(?:^|{mark}) ?{q}[^{q}\r\n]{{0,999}}{q}(?={mark}|\r|$)", start, re.MULTILINE))
         for q in "'\""
     )
     if singles > doubles and not dialect._replace(quotechar="'").stray_quote(text):

@@ -17,7 +17,7 @@ TOTAL = re.compile(
     re.IGNORECASE,
 )
 UNIT = re.compile(r"[(\[].{1,20}[)\]]|[-$€£¥%]|[°µ]?[A-Za-z]{1,4}[²³23]?(/[A-Za-z]{1,3}[²³23]?)?")
-REMARK = re.compile(r"[#*©(\x1a]|--|```|(sources?|notes?|quelle|generated|exported|end of)\b", re.I)
+REMARK = re.compile(r"[#*©(\x1a]|--|```|(sources?|notes?|quelle|generated|exported|end of)\b", re.IGNORECASE)
 YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -147,7 +147,9 @@ class Layout:
         while len(self.body) > 1 and len(footer) < MAX_FOOTER and self.ends_in_footer(typed):
             footer.insert(0, self.body.pop())
         self.leave_out("below the table", footer)
-        totals = [i for i in self.body if TOTAL.fullmatch(self.rows[i][0].strip())]
+        distinct = {cell for index in self.body for cell in self.rows[index]}
+        labels = {cell for cell in distinct if TOTAL.fullmatch(cell.strip())}
+        totals = [index for index in self.body if not labels.isdisjoint(self.rows[index])]
         if totals:
             rows = listing([str(index + 1) for index in totals])
             self.report.doubts.append(f"rows that may be totals are kept as data: {rows}.")
@@ -156,8 +158,10 @@ class Layout:
         row = self.rows[self.body[-1]]
         cells = filled(row)
         label, position = cells[0].strip(), row.index(cells[0])
-        if TOTAL.fullmatch(label) and all(is_value(c) or is_null(c) for c in cells[1:]):
-            return all(cell_at(self.rows[i], position) != cells[0] for i in self.body[:-1])
+        words = [cell for cell in cells if not (is_value(cell) or is_null(cell))]
+        if len(words) == 1 and TOTAL.fullmatch(words[0].strip()):
+            unique = all(words[0] not in self.rows[index] for index in self.body[:-1])
+            return unique and (words[0] == cells[0] or len(cells) < self.width)
         if self.width == 1 or is_null(label) or is_value(label):
             return False
         margin = self.rows[self.first].index(filled(self.rows[self.first])[0])

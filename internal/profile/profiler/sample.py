@@ -27,10 +27,8 @@ class Sample(NamedTuple):
     def doubts(self) -> list[str]:
         if self.encoding not in ("cp1252", "latin-1"):
             return []
-        return [
-            f"the file is not UTF-8, so it is read as {self.encoding}."
-            " If letters look wrong, give another encoding."
-        ]
+        advice = "If letters look wrong, give another encoding."
+        return [f"the file is not UTF-8, so it is read as {self.encoding}. {advice}"]
 
 
 def read_sample(path: str, limit: int = SAMPLE_BYTES) -> Sample:

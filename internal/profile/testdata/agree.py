@@ -21,7 +21,7 @@ TYPES = {
 
 def disagreements(profile):
     scope = {"pd": pd}
-    exec(profile["code"], scope)
+    exec(profile["code"], scope)  # noqa: S102
     frame = scope["df"]
     if profile["reader"] != "json_normalize":
         direct = getattr(pd, profile["reader"])("./" + profile["path"], **profile["arguments"])
@@ -75,7 +75,7 @@ def main():
     for profile in json.load(sys.stdin):
         try:
             found = list(disagreements(profile))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             found = [repr(error)]
         for disagreement in found:
             print(f"{profile['path']}: {disagreement}\n    {profile['code']}")
