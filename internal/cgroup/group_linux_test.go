@@ -175,6 +175,22 @@ func TestNamedCgroupWithSomeControllers(t *testing.T) {
 	}
 }
 
+func TestOpenLeavesOtherProcessesWhereTheyAre(t *testing.T) {
+	outer := openTree(t)
+	g, _ := start(t, outer, Limits{}, "exec sleep 600")
+	base := filepath.Join(outer.pids.path, g.name)
+	t.Setenv(baseVariable, base)
+	tree := Open()
+	defer func() { must(t, tree.Close()) }()
+	if len(members(base)) != 1 || anywhere.has(filepath.Join(base, hostLeaf)) {
+		t.Error("a process was moved")
+	}
+	// Only v1 lets a cgroup have both processes and children with limits.
+	if c := tree.Controllers(); c.Processes != (outer.version == 1) || (!c.Processes && !strings.Contains(c.Reason, "Delegate=yes")) {
+		t.Errorf("got %+v", c)
+	}
+}
+
 func TestWithoutCgroupsGroupsDoNothing(t *testing.T) {
 	t.Setenv(baseVariable, t.TempDir())
 	tree := Open()
