@@ -1,0 +1,169 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cellar/cellar"
+)
+
+// server is `cellar serve` on loopback, with its audit log and metrics on.
+type server struct {
+	url, token string
+	client     *http.Client
+}
+
+func (b *bench) withServer(ctx context.Context, flags []string, use func(*server) error) error {
+	s := &server{token: rand.Text(), client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 32}, Timeout: time.Minute}}
+	command := exec.CommandContext(ctx, b.binary, append([]string{"serve", "--listen", "127.0.0.1:0", "--python", b.python}, flags...)...)
+	command.Env = append(os.Environ(), "CELLAR_TOKEN="+s.token)
+	stdout, err := command.StdoutPipe()
+	if err == nil {
+		err = command.Start()
+	}
+	if err != nil {
+		return err
+	}
+	defer func() {
+		s.client.CloseIdleConnections()
+		_ = command.Process.Signal(os.Interrupt)
+		_ = command.Wait()
+	}()
+	line, _ := bufio.NewReader(stdout).ReadString('\n')
+	start := strings.Index(line, "http://")
+	if start < 0 {
+		return errors.New("the server did not start")
+	}
+	s.url = strings.Fields(line[start:])[0]
+	time.Sleep(time.Second) // its spares are made
+	return use(s)
+}
+
+func (s *server) call(method, path string, request, reply any) error {
+	var body []byte
+	if request != nil {
+		body, _ = json.Marshal(request) // only maps of strings
+	}
+	r, err := http.NewRequest(method, s.url+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	r.Header.Set("Authorization", "Bearer "+s.token)
+	r.Header.Set("Content-Type", "application/json")
+	response, err := s.client.Do(r)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if body, err = io.ReadAll(response.Body); err != nil || response.StatusCode >= 300 {
+		return errors.Join(err, fmt.Errorf("%s %s: %s", method, path, body))
+	}
+	if reply == nil {
+		return nil
+	}
+	return json.Unmarshal(body, reply)
+}
+
+func (s *server) run(path, code string) error {
+	var result cellar.Result
+	err := s.call(http.MethodPost, path, map[string]string{"code": code}, &result)
+	if err == nil && result.Status != cellar.StatusOK {
+		err = fmt.Errorf("a cell ended as %s", result.Status)
+	}
+	return err
+}
+
+// open returns the path of a new sandbox that has run the first pandas cell.
+func (s *server) open() (string, error) {
+	var created struct{ ID string }
+	if err := s.call(http.MethodPost, "/v1/sandboxes", map[string]string{}, &created); err != nil {
+		return "", err
+	}
+	path := "/v1/sandboxes/" + created.ID
+	return path, s.run(path+"/run", dataCell)
+}
+
+func benchHTTP(ctx context.Context, b *bench) error {
+	ipykernelFirst, err := b.ipykernelFirst(ctx)
+	if err != nil {
+		return err
+	}
+	ipykernelWarm, err := b.ipykernelWarm(ctx)
+	if err != nil {
+		return err
+	}
+	err = b.withServer(ctx, nil, func(s *server) error {
+		first, err := measure(100, func() (func(), error) {
+			path, err := s.open()
+			return func() {
+				_ = s.call(http.MethodDelete, path, nil, nil)
+				time.Sleep(settleTime)
+			}, err
+		})
+		if err != nil {
+			return err
+		}
+		first.show("HTTP, from a spare: create + first pandas cell")
+		path, err := s.open()
+		if err != nil {
+			return err
+		}
+		warm, err := measureWarm(5000, func() error { return s.run(path+"/run", trivialCell) })
+		if err != nil {
+			return err
+		}
+		warm.show("HTTP: warm trivial cell")
+		b.atLeast("ipykernel ÷ HTTP, create + first pandas cell", ipykernelFirst.median()/first.median(), 100)
+		b.atLeast("ipykernel ÷ HTTP, warm cell", ipykernelWarm.median()/warm.median(), 10)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return b.withServer(ctx, []string{"--preload", ""}, func(s *server) error { return benchThrowAway(b, s) })
+}
+
+func benchThrowAway(b *bench, s *server) error {
+	const clients, each = 4, 750
+	taken, failures := make([]samples, clients), make([]error, clients)
+	var group sync.WaitGroup
+	started := time.Now()
+	for i := range clients {
+		group.Go(func() {
+			taken[i], failures[i] = measure(each, func() (func(), error) { return nil, s.run("/v1/run", trivialCell) })
+		})
+	}
+	group.Wait()
+	if err := errors.Join(failures...); err != nil {
+		return err
+	}
+	slices.Concat(taken...).show("HTTP: a throw-away trivial cell, 4 clients, no preload")
+	b.atLeast("throw-away cells a second, sustained", clients*each/time.Since(started).Seconds(), 120)
+	return nil
+}
+
+func benchCommand(ctx context.Context, b *bench) error {
+	var medians [2]float64
+	for i, command := range [][]string{{b.python, "-c", "print(1)"}, {b.binary, "run", "--python", b.python, "-c", "print(1)"}} {
+		taken, err := measure(40, func() (func(), error) { return nil, exec.CommandContext(ctx, command[0], command[1:]...).Run() })
+		if err != nil {
+			return err
+		}
+		medians[i] = taken.show([]string{"python -c 'print(1)'", "cellar run -c 'print(1)', the whole process"}[i]).median()
+	}
+	fmt.Printf("  %-56s %10.2f\n", "cellar run ÷ python", medians[1]/medians[0])
+	return nil
+}

@@ -1,0 +1,265 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/backend/native"
+)
+
+// settleTime lets the last sandbox's removal, and the next spare's making, finish off the clock.
+const settleTime = 100 * time.Millisecond
+
+// withManager runs use on the native back end, with its default confinement and limits.
+func (b *bench) withManager(ctx context.Context, spares int, use func(*cellar.Manager) error) error {
+	backend, err := native.New(ctx, native.Config{Environment: cellar.Environment{Python: b.python}, Spares: spares})
+	if err != nil {
+		return err
+	}
+	manager := cellar.NewManager(backend, cellar.Config{})
+	defer func() { _ = manager.Close() }()
+	if err := manager.Warm(ctx, cellar.Spec{}); err != nil {
+		return err
+	}
+	return use(manager)
+}
+
+func run(ctx context.Context, sandbox *cellar.Sandbox, code string, options ...cellar.Option) error {
+	result, err := sandbox.Run(ctx, code, options...)
+	if err == nil && result.Status != cellar.StatusOK {
+		err = fmt.Errorf("a cell ended as %s: %+v", result.Status, result.Error)
+	}
+	return err
+}
+
+func open(ctx context.Context, manager *cellar.Manager, spec cellar.Spec, firstCell string) (*cellar.Sandbox, error) {
+	sandbox, _, err := manager.Open(ctx, "", spec)
+	if err != nil {
+		return nil, err
+	}
+	return sandbox, run(ctx, sandbox, firstCell)
+}
+
+func (b *bench) createAndRun(ctx context.Context, spares int, cell string) (taken samples, err error) {
+	err = b.withManager(ctx, spares, func(manager *cellar.Manager) error {
+		taken, err = measure(100, func() (func(), error) {
+			sandbox, err := open(ctx, manager, cellar.Spec{}, cell)
+			return func() {
+				_ = sandbox.Close()
+				time.Sleep(settleTime)
+			}, err
+		})
+		return err
+	})
+	return taken, err
+}
+
+func benchCreate(ctx context.Context, b *bench) error {
+	ipykernel, err := b.ipykernelFirst(ctx)
+	if err != nil {
+		return err
+	}
+	ipykernel.show("ipykernel: start + first pandas cell")
+	process, err := b.peer(ctx, "process", 10, dataCell)
+	if err != nil {
+		return err
+	}
+	process.show("a new process, no isolation")
+	floor, err := b.peer(ctx, "floor", 100, dataCell)
+	if err != nil {
+		return err
+	}
+	floor.show("floor: a bare fork + first pandas cell")
+	forked, err := b.createAndRun(ctx, -1, dataCell)
+	if err != nil {
+		return err
+	}
+	forked.show("Cellar, no spare: create + first pandas cell")
+	spare, err := b.createAndRun(ctx, 0, dataCell)
+	if err != nil {
+		return err
+	}
+	spare.show("Cellar, from a spare: create + first pandas cell")
+	b.atMost("no spare ÷ floor", forked.median()/floor.median(), 2.5)
+	b.atLeast("ipykernel ÷ no spare", ipykernel.median()/forked.median(), 40)
+	b.atLeast("ipykernel ÷ from a spare", ipykernel.median()/spare.median(), 200)
+	return nil
+}
+
+func benchWarm(ctx context.Context, b *bench) error {
+	ipykernel, err := b.ipykernelWarm(ctx)
+	if err != nil {
+		return err
+	}
+	ipykernel.show("ipykernel: warm trivial cell")
+	kern, err := b.peer(ctx, "kern_warm", 5000, trivialCell)
+	if err != nil {
+		fmt.Println("kern does not run here:", err)
+	} else {
+		kern.show("kern: warm trivial cell")
+	}
+	return b.withManager(ctx, -1, func(manager *cellar.Manager) error {
+		sandbox, err := open(ctx, manager, cellar.Spec{}, dataCell)
+		if err != nil {
+			return err
+		}
+		cell := func() error { return run(ctx, sandbox, trivialCell) }
+		warm, err := measureWarm(5000, cell)
+		if err != nil {
+			return err
+		}
+		warm.show("Cellar: warm trivial cell")
+		const makeFiles = "import os\nfor d in range(100):\n    os.mkdir(f'd{d}')\n    for f in range(100): open(f'd{d}/f{f}.txt', 'w').close()"
+		if err := run(ctx, sandbox, makeFiles); err != nil {
+			return err
+		}
+		crowded, err := measureWarm(200, cell)
+		if err != nil {
+			return err
+		}
+		crowded.show("Cellar: the same with 10,000 files in the workspace")
+		b.atLeast("ipykernel ÷ Cellar", ipykernel.median()/warm.median(), 30)
+		if kern != nil {
+			b.atMost("Cellar ÷ kern", warm.median()/kern.median(), 1)
+		}
+		b.atMost("with 10,000 files ÷ ipykernel", crowded.median()/ipykernel.median(), 10)
+		return nil
+	})
+}
+
+// availableMemory counts what the whole system could still use, the kernel's own structures included.
+func availableMemory() (float64, error) {
+	time.Sleep(3 * time.Second) // standbys are made, and what was freed is counted
+	text, err := os.ReadFile("/proc/meminfo")
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(text), "MemAvailable:")
+	var kibibytes float64
+	_, err = fmt.Sscan(rest, &kibibytes)
+	return kibibytes / 1024, err
+}
+
+func benchMemory(ctx context.Context, b *bench) error {
+	const live = 300
+	for _, variant := range []struct {
+		label  string
+		spec   cellar.Spec
+		target float64
+	}{
+		{"MiB per idle pandas sandbox, 300 live, recovery off", cellar.Spec{NoRecovery: true}, 12},
+		{"MiB per idle pandas sandbox, 300 live, with a standby", cellar.Spec{}, 15},
+	} {
+		err := b.withManager(ctx, 0, func(manager *cellar.Manager) error {
+			before, err := availableMemory()
+			for i := 0; i < live && err == nil; i++ {
+				_, err = open(ctx, manager, variant.spec, dataCell)
+			}
+			if err != nil {
+				return err
+			}
+			after, err := availableMemory()
+			b.atMost(variant.label, (before-after)/live, variant.target)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func benchRecovery(ctx context.Context, b *bench) error {
+	return b.withManager(ctx, -1, func(manager *cellar.Manager) error {
+		var restores [2]samples
+		for i, holder := range [][2]string{
+			{"a NumPy array", "import numpy\nheld = numpy.ones(500_000_000, 'uint8')"},
+			{"Python objects", "held = [b'%d' % i * 160 for i in range(530_000)]"},
+		} {
+			sandbox, err := open(ctx, manager, cellar.Spec{}, "import os\n"+holder[1])
+			if err == nil {
+				err = sandbox.Checkpoint(ctx)
+			}
+			if err != nil {
+				return err
+			}
+			restores[i], err = measure(30, func() (func(), error) {
+				result, err := sandbox.Run(ctx, "os.abort()")
+				if err == nil && result.State != cellar.StateRestored {
+					err = fmt.Errorf("a crash left the state %s", result.State)
+				}
+				return func() { _ = sandbox.Checkpoint(ctx); time.Sleep(settleTime) }, err
+			})
+			if err != nil {
+				return err
+			}
+			restores[i].show("crash + restore, holding 500 MB as " + holder[0])
+			_ = sandbox.Close()
+		}
+		b.atMost("ms to restore 500 MB, the slower of the two", 1000*max(restores[0].median(), restores[1].median()), 50)
+		return benchBursts(ctx, b, manager)
+	})
+}
+
+// benchBursts takes turns between the two, so that noise falls on both alike.
+func benchBursts(ctx context.Context, b *bench, manager *cellar.Manager) error {
+	var bursts [2]samples
+	for range 15 {
+		for i, spec := range []cellar.Spec{{NoRecovery: true}, {}} {
+			sandbox, err := open(ctx, manager, spec, dataCell)
+			if err != nil {
+				return err
+			}
+			time.Sleep(settleTime)
+			burst, err := measure(1, func() (after func(), err error) {
+				for i := 0; i < 1000 && err == nil; i++ {
+					err = run(ctx, sandbox, trivialCell)
+				}
+				return func() { _ = sandbox.Close() }, err
+			})
+			if err != nil {
+				return err
+			}
+			bursts[i] = append(bursts[i], burst...)
+		}
+	}
+	bursts[0].show("a burst of 1,000 cells, recovery off")
+	bursts[1].show("a burst of 1,000 cells, recovery on")
+	b.atMost("on ÷ off", bursts[1].median()/bursts[0].median(), 1.1)
+	return nil
+}
+
+func benchFunctions(ctx context.Context, b *bench) error {
+	echo := cellar.Function{
+		Name:   "echo",
+		Schema: json.RawMessage(`{"type":"object","properties":{"id":{"type":"integer"}},"required":["id"]}`),
+		Call:   func(_ context.Context, arguments json.RawMessage) (any, error) { return arguments, nil },
+	}
+	const timeCalls = `from time import perf_counter as now
+def timed(i):
+    started = now()
+    assert echo(i) == {"id": i}
+    return now() - started
+print([timed(i) for i in range(5200)][200:])`
+	return b.withManager(ctx, -1, func(manager *cellar.Manager) error {
+		sandbox, _, err := manager.Open(ctx, "", cellar.Spec{Functions: []cellar.Function{echo}})
+		if err != nil {
+			return err
+		}
+		result, err := sandbox.Run(ctx, timeCalls)
+		if err != nil {
+			return err
+		}
+		var calls samples
+		if err := json.Unmarshal([]byte(result.Stdout), &calls); err != nil {
+			return fmt.Errorf("the calls failed: %+v", result.Error)
+		}
+		b.atMost("ms for a call", 1000*calls.show("a call to a host function that does nothing").median(), 0.3)
+		return nil
+	})
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"math"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+//go:embed peers.py
+var peersScript string
+
+type bench struct {
+	python, binary string
+	peers          map[string]samples
+	met, missed    int
+}
+
+// samples are in seconds.
+type samples []float64
+
+func (s samples) quantile(q float64) float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	return sorted[int(math.Ceil(q*float64(len(sorted))))-1]
+}
+
+func (s samples) median() float64 { return s.quantile(0.5) }
+
+func (s samples) show(label string) samples {
+	fmt.Printf("%-58s %7.3f ms %7.3f ms  n=%d\n", label, 1000*s.median(), 1000*s.quantile(0.99), len(s))
+	return s
+}
+
+// measure times action count times. What action returns runs afterwards, off the clock.
+func measure(count int, action func() (after func(), err error)) (samples, error) {
+	taken := make(samples, count)
+	for i := range taken {
+		started := time.Now()
+		after, err := action()
+		taken[i] = time.Since(started).Seconds()
+		if err != nil {
+			return nil, err
+		}
+		if after != nil {
+			after()
+		}
+	}
+	return taken, nil
+}
+
+// measureWarm times action count times, after as many unmeasured calls as the peers get.
+func measureWarm(count int, action func() error) (samples, error) {
+	const warmUp = 200
+	taken, err := measure(warmUp+count, func() (func(), error) { return nil, action() })
+	if err != nil {
+		return nil, err
+	}
+	return taken[warmUp:], nil
+}
+
+// peer times one of peers.py's peers, once in a run.
+func (b *bench) peer(ctx context.Context, name string, count int, cell string) (samples, error) {
+	if taken := b.peers[name+cell]; taken != nil {
+		return taken, nil
+	}
+	var stderr strings.Builder
+	command := exec.CommandContext(ctx, b.python, "-c", peersScript, name, strconv.Itoa(count), cell)
+	command.Stderr = &stderr
+	output, err := command.Output()
+	if err != nil {
+		lines := strings.Split(strings.TrimSpace(stderr.String()), "\n")
+		return nil, fmt.Errorf("%s: %w: %s", name, err, lines[len(lines)-1])
+	}
+	var taken samples
+	if err := json.Unmarshal(output, &taken); err != nil {
+		return nil, err
+	}
+	b.peers[name+cell] = taken
+	return taken, nil
+}
+
+func (b *bench) ipykernelFirst(ctx context.Context) (samples, error) {
+	return b.peer(ctx, "ipykernel_first", 10, dataCell)
+}
+
+func (b *bench) ipykernelWarm(ctx context.Context) (samples, error) {
+	return b.peer(ctx, "ipykernel_warm", 1000, trivialCell)
+}
+
+func (b *bench) atLeast(label string, got, want float64) { b.judge(label, got, "≥", want, got >= want) }
+func (b *bench) atMost(label string, got, want float64)  { b.judge(label, got, "≤", want, got <= want) }
+
+func (b *bench) judge(label string, got float64, relation string, want float64, ok bool) {
+	verdict := "met"
+	if ok {
+		b.met++
+	} else {
+		verdict = "MISSED"
+		b.missed++
+	}
+	fmt.Printf("  %-56s %10.2f  %s %g  %s\n", label, got, relation, want, verdict)
+}
