@@ -42,8 +42,8 @@ type Bootstrap struct {
 	Environment cellar.Environment
 	// Root, if set, is a folder that the writable places are made under, for when they cannot be mounted.
 	Root string
-	// SiteDirs holds folders filled by pip --target, which come before the image's own packages.
-	SiteDirs []string
+	// Prefixes holds folders filled by pip --prefix. Those that exist come before the image's own packages.
+	Prefixes []string
 	// CPUs is the sandbox's limit, which sizes the thread pools of libraries.
 	CPUs float64
 	// Mounts are left out of a cell's changed files.
@@ -117,7 +117,7 @@ func (b Bootstrap) plan() object {
 		supervisor["listen"] = b.socket()
 	}
 	return object{
-		"guest": b.guest(), "site_dirs": append([]string{}, b.SiteDirs...), "preload": b.Environment.Preload, "detached": b.Detached,
+		"guest": b.guest(), "prefixes": append([]string{}, b.Prefixes...), "preload": b.Environment.Preload, "detached": b.Detached,
 		"env": (&Environment{env: b.Environment.Env}).Variables(variables), "supervisor": supervisor,
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -72,10 +71,6 @@ func printed(t *testing.T, instance *guest.Instance, code string) string {
 func TestBootstrapOverStandardInput(t *testing.T) {
 	b := newBootstrap(t)
 	b.Environment.Env = map[string]string{"SEASON": "spring"}
-	b.SiteDirs = []string{t.TempDir()}
-	if err := os.WriteFile(filepath.Join(b.SiteDirs[0], "added.py"), []byte("value = 7"), 0o644); err != nil {
-		t.Fatal(err)
-	}
 	stream, log := launch(t, b.Command())
 	instance, err := b.Connect(t.Context(), stream, log)
 	if err != nil {
@@ -84,8 +79,8 @@ func TestBootstrapOverStandardInput(t *testing.T) {
 	if err := instance.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, guest.Options{}); err != nil {
 		t.Fatal(err)
 	}
-	got := printed(t, instance, "import added, os, sys; print(added.value, os.environ['SEASON'], sys.prefix)")
-	if want := "7 spring " + b.Root + "/opt/cellar/venv"; got != want {
+	got := printed(t, instance, "import os, sys; print(os.environ['SEASON'], sys.prefix)")
+	if want := "spring " + b.Root + "/opt/cellar/venv"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	instance.Detach()

@@ -20,12 +20,14 @@ def main(plan: Json) -> None:
         if not os.access(root, os.W_OK):
             raise PermissionError(f"user {os.getuid()} cannot write to {root}")
     folder = supervisor["layer"]
-    site_dirs = [path for path in (*plan["site_dirs"], *site.getsitepackages(), site.USER_SITE) if path and os.path.isdir(path)]
+    prefixes = [path for path in plan["prefixes"] if os.path.isdir(path)]
+    candidates = (*map(layer.site_packages, prefixes), *site.getsitepackages(), site.USER_SITE)
+    site_dirs = [path for path in candidates if path and os.path.isdir(path)]
     layer.create(folder, folder, _base_executable(), site_dirs, [plan["guest"], *_pip_wheel()])
 
     for name in ("PYTHONSAFEPATH", "PIP_USER", "PIP_TARGET", "PIP_PREFIX"):  # these would go round the layer
         os.environ.pop(name, None)
-    scripts = [f"{path}/bin" for path in plan["site_dirs"]]
+    scripts = [f"{path}/bin" for path in prefixes]
     os.environ["PATH"] = ":".join([f"{folder}/bin", *scripts, os.environ.get("PATH", os.defpath)])
     os.environ.update(plan.pop("env"))
     command = layer.command(folder, "standalone", json.dumps(plan))

@@ -1,0 +1,215 @@
+// Package docker runs each sandbox in a container of a Docker or Podman engine,
+// which may be on another machine. docs/docker.md says what it protects.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/egress"
+	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/spares"
+)
+
+// DefaultImage serves an environment that names no image and no Dockerfile.
+const DefaultImage = "docker.io/library/python:3.13-slim"
+
+const (
+	defaultSpares = 2
+	maxSpares     = 1000
+)
+
+// Config sets up the back end. The zero value runs [DefaultImage] on the engine that the docker command would use.
+type Config struct {
+	// Host is the engine's address, such as unix:///run/podman/podman.sock. By
+	// default it is DOCKER_HOST, CONTAINER_HOST, the current Docker context, or
+	// the first of Docker's and Podman's usual sockets that exists.
+	Host string
+	// Runtime names one of the engine's runtimes, such as runsc for gVisor.
+	Runtime string
+	// Environment is the default one, and Environments holds others by name.
+	Environment  cellar.Environment
+	Environments map[string]cellar.Environment
+	// Spares is how many containers are kept ready: 2 by default, none if negative.
+	Spares int
+	// Progress is told about slow steps, such as pulling and building images.
+	Progress io.Writer
+}
+
+type backend struct {
+	engine       *engine
+	runtime      runtime
+	progress     io.Writer
+	environments map[string]prepared
+	spares       *spares.Pool[shape, *sandbox]
+
+	indexing sync.Mutex
+	index    *egress.Index
+
+	mu      sync.Mutex
+	closed  bool
+	pending sync.WaitGroup // containers that are not removed yet
+}
+
+// New reaches the engine, and pulls or builds the images that it lacks.
+func New(ctx context.Context, config Config) (cellar.Backend, error) {
+	if config.Spares > maxSpares {
+		return nil, fmt.Errorf("%w: %d spares are too many: keep at most %d", cellar.ErrInvalid, config.Spares, maxSpares)
+	}
+	engine, err := reach(ctx, config.Host)
+	if err != nil {
+		return nil, err
+	}
+	b := &backend{engine: engine, progress: cmp.Or(config.Progress, io.Discard), environments: map[string]prepared{}}
+	b.spares = spares.New(cmp.Or(config.Spares, defaultSpares), b.newSpare)
+	if b.runtime, err = engine.runtime(config.Runtime); err == nil {
+		err = b.prepareAll(ctx, config)
+	}
+	if err != nil {
+		return nil, errors.Join(cmp.Or(ctx.Err(), err), b.Close())
+	}
+	b.pending.Go(engine.sweep)
+	return b, nil
+}
+
+func (b *backend) prepareAll(ctx context.Context, config Config) error {
+	wanted := map[string]cellar.Environment{"": config.Environment}
+	maps.Copy(wanted, config.Environments)
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		ready, err := b.prepare(ctx, wanted[name])
+		if err != nil && name != "" {
+			err = fmt.Errorf("environment %q: %w", name, err)
+		}
+		if err != nil {
+			return err
+		}
+		b.environments[name] = ready
+	}
+	return nil
+}
+
+func (b *backend) Capabilities() cellar.Capabilities {
+	const (
+		unshared  = "the engine need not see this machine's files; attach them with --file, or use the native back end"
+		noCgroups = "the engine has no cgroup controller for it; a rootless engine needs cgroup v2 with delegation"
+	)
+	info := b.engine.info
+	capabilities := cellar.Capabilities{
+		Name: "docker",
+		Features: append(guest.Features(), cellar.FeatureIsolation, cellar.FeatureNetwork, cellar.FeatureRecovery,
+			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit),
+		Notes: map[cellar.Feature]string{
+			cellar.FeatureIsolation: fmt.Sprintf("a container with no network, no capabilities and a read-only root, under %s; %s",
+				b.runtime.name, b.engine.describe()),
+			cellar.FeatureMounts:       unshared,
+			cellar.FeatureWorkspaces:   unshared,
+			cellar.FeatureMemoryLimit:  "by the supervisor, with no hard cap: " + noCgroups,
+			cellar.FeatureDiskLimit:    "by the size of a tmpfs, for each writable folder",
+			cellar.FeatureProcessLimit: noCgroups,
+			cellar.FeatureCPULimit:     noCgroups,
+		},
+	}
+	enforce := func(feature cellar.Feature, how string) {
+		capabilities.Features = append(capabilities.Features, feature)
+		capabilities.Notes[feature] = how
+	}
+	if info.MemoryLimit {
+		capabilities.Notes[cellar.FeatureMemoryLimit] = "by the supervisor, under the container's hard cap"
+	}
+	if info.CPUCfsQuota {
+		enforce(cellar.FeatureCPULimit, "by the container's cgroup")
+	}
+	if b.runtime.gVisor {
+		enforce(cellar.FeatureProcessLimit, "by an rlimit in gVisor's kernel")
+	} else if info.PidsLimit {
+		enforce(cellar.FeatureProcessLimit, "by the container's cgroup")
+	}
+	return capabilities
+}
+
+// shape holds what is settled when a container starts. The rest of a spec can come later.
+type shape struct {
+	environment  string
+	memory, disk int64
+	processes    int
+	cpus         float64
+	fresh        bool
+}
+
+func (b *backend) shapeOf(spec cellar.Spec) (shape, error) {
+	if _, known := b.environments[spec.Environment]; !known {
+		return shape{}, fmt.Errorf("%w: there is no environment %.64q: name one of %q, or none",
+			cellar.ErrInvalid, spec.Environment, slices.Sorted(maps.Keys(b.environments))[1:])
+	}
+	limits := spec.Limits
+	return shape{spec.Environment, limits.Memory, limits.Disk, limits.Processes, limits.CPUs, spec.FreshInterpreter}, nil
+}
+
+func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
+	shape, err := b.shapeOf(request.Spec)
+	if err != nil {
+		return nil, err
+	}
+	options := guest.Options{WatchMemory: true, Recovery: true, Isolated: true}
+	if request.Spec.Network.PackageIndex {
+		if options.Index, err = b.packageIndex(ctx, b.environments[shape.environment]); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		s, spare := b.spares.Take(shape)
+		if !spare {
+			if s, err = b.start(ctx, b.sandboxPlan(b.environments[shape.environment], shape)); err != nil {
+				return nil, err
+			}
+		}
+		if err = s.Configure(ctx, request.Spec, options); err == nil {
+			b.spares.Refill(shape)
+			return s, nil
+		}
+		_ = s.Close(ctx)
+		if !spare || !errors.Is(err, cellar.ErrLost) { // a spare may have died unnoticed
+			return nil, err
+		}
+	}
+}
+
+func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
+	shape, err := b.shapeOf(request.Spec)
+	if err == nil && request.Spec.Network.PackageIndex {
+		_, err = b.packageIndex(ctx, b.environments[shape.environment])
+	}
+	if err != nil {
+		return err
+	}
+	return b.spares.Fill(ctx, shape)
+}
+
+func (b *backend) newSpare(ctx context.Context, shape shape) (*sandbox, error) {
+	s, err := b.start(ctx, b.sandboxPlan(b.environments[shape.environment], shape))
+	if err != nil || shape.fresh {
+		return s, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	if err := s.Rehearse(ctx); err != nil {
+		return nil, errors.Join(err, s.Close(ctx))
+	}
+	return s, nil
+}
+
+func (b *backend) Close() error {
+	b.mu.Lock()
+	b.closed = true
+	b.mu.Unlock()
+	b.spares.Close()
+	b.pending.Wait()
+	return b.engine.Close()
+}
