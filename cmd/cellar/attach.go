@@ -62,7 +62,9 @@ func attach(ctx context.Context, sandbox *cellar.Sandbox, attachments []attachme
 		err = sandbox.WriteFile(ctx, attachment.name, file)
 		stop()
 		_ = file.Close()
-		if err != nil {
+		if errors.Is(err, cellar.ErrDiskFull) {
+			return fmt.Errorf("cannot attach %s: it does not fit in the sandbox; raise --disk, or use --mount", attachment.path)
+		} else if err != nil {
 			return fmt.Errorf("cannot attach %s: %w", attachment.path, stopCause(ctx, err))
 		}
 	}

@@ -120,7 +120,7 @@ func (h *history) Add(line string) {
 }
 
 // isWholeCell reports whether typed code can run: no bracket, string or line is
-// left open, and a blank line has ended any block.
+// left open, and a blank or unindented line has ended any block.
 func isWholeCell(code string) bool {
 	var (
 		depth     int
@@ -132,12 +132,14 @@ func isWholeCell(code string) bool {
 	for line := range strings.SplitSeq(code, "\n") {
 		trimmed := strings.TrimSpace(line)
 		blank = trimmed == ""
-		if starts := depth <= 0 && quote == "" && !continued; starts && strings.IndexAny(trimmed, "!%") == 0 {
-			continued = strings.HasSuffix(line, `\`) // a command or a magic, whose quotes are not Python's
-			block = block || strings.HasPrefix(trimmed, "%%")
-			continue
-		} else if starts && strings.HasPrefix(trimmed, "@") {
-			block = true
+		if depth <= 0 && quote == "" && !continued && !blank { // a statement starts
+			if line[0] != ' ' && line[0] != '\t' && line[0] != '#' {
+				block = line[0] == '@' || strings.HasPrefix(code, "%%")
+			}
+			if trimmed[0] == '!' || trimmed[0] == '%' { // a command or a magic, whose quotes are not Python's
+				continued = strings.HasSuffix(line, `\`)
+				continue
+			}
 		}
 		var last byte
 		last, continued = scanLine(line, &depth, &quote)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -82,6 +83,7 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	if err != nil {
 		return err
 	}
+	defer exitIfStuck(cmd.Context(), func() { _ = manager.Close() })()
 	defer closeManager(cmd, manager)
 
 	session := &session{
@@ -141,7 +143,9 @@ func (r *runFlags) runCells(ctx context.Context, session *session, cells []cell)
 		if err != nil && session.ran == 0 {
 			return err
 		}
-		if err != nil {
+		if errors.Is(err, syscall.EPIPE) { // as in `| head`, which is no news
+			return exitFailed
+		} else if err != nil {
 			printError(session.cmd.ErrOrStderr(), err)
 			return exitFailed
 		}

@@ -164,6 +164,7 @@ func TestTypedCodeIsWhole(t *testing.T) {
 	for code, whole := range map[string]bool{
 		"": true, "x = 1": true, "x[1:]": true, "s = 'a:' # (": true, "for n in m: print(n)": true, "!echo it's (": true, "'open": true, "f('a": true,
 		"if x:": false, "if x:  # why": false, "if x:\n    y": false, "if x:\n    y\n": true, "if x:\n    y\n  ": true, "@cache": false,
+		"if x:\n    y\nz": true, "if x:\n    y\nelse:": false, "if x:\n    y\n# note": false, "%%time\nx": false,
 		"f(1,": false, "f(1,\n": false, "f(1,\n2)": true, "{'a':\n1}": true, "def f(a,\n b):": false, "if x:\n  f(\n": false,
 		"'''a": false, "'''a:\n\n": false, "'''a\n'''": true, `'\''`: true, `x = 1 + \`: false, "x = 1 + \\\n2": true, "(7\n% 4)": true,
 	} {

@@ -7,6 +7,7 @@ import (
 	"os/signal"
 	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 var (
@@ -47,6 +48,26 @@ func watchSignals() context.Context {
 		}
 	}()
 	return ctx
+}
+
+// exitIfStuck ends the process if it is still there long after ctx ended, as it
+// would be when nobody reads its stdout. cleanUp gets as long again.
+func exitIfStuck(ctx context.Context, cleanUp func()) (done func()) {
+	const patience = 20 * time.Second
+	finished := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-finished:
+		case <-time.After(patience):
+			time.AfterFunc(patience, func() { os.Exit(int(exitFailed)) })
+			cleanUp()
+			os.Exit(int(exitFailed))
+		}
+	})
+	return func() {
+		stop()
+		close(finished)
+	}
 }
 
 // unlessStopped waits for a read that takes no context, and abandons it when ctx ends.
