@@ -64,9 +64,13 @@ func (r *run) execute(ctx context.Context, code Code) (*cellar.Result, error) {
 		return r.Manager.RunOnce(ctx, cellar.Job{Code: code.Source, Files: files}, options...)
 	}
 	// The sandbox may have died or expired while the model or the policy took its time.
-	replaced, err := r.connect(ctx)
+	sandbox, err := r.Manager.Sandbox(ctx, r.conversation.Key)
 	if err != nil {
 		return nil, err
+	}
+	replaced := sandbox.ID() != r.sandbox.ID()
+	if r.sandbox = sandbox; replaced {
+		r.meetSandbox(ctx)
 	}
 	run := r.sandbox.Run
 	if code.Shell {

@@ -130,6 +130,10 @@ func (m Message) calls() []*ToolCall {
 	return calls
 }
 
+func (m *Message) dropCalls() {
+	m.Parts = slices.DeleteFunc(m.Parts, func(part Part) bool { return part.Call != nil })
+}
+
 func (m Message) isEmpty() bool {
 	return !slices.ContainsFunc(m.Parts, func(part Part) bool {
 		return strings.TrimSpace(part.Text) != "" || part.Call != nil || part.Result != nil ||

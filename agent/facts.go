@@ -19,6 +19,8 @@ type Facts struct {
 	Runtime cellar.Runtime
 	// Files lists the workspace.
 	Files []cellar.FileInfo
+	// SavesArtifacts says that the caller keeps images and files for the user, as [SaveArtifacts] does.
+	SavesArtifacts bool
 }
 
 // ManagerFacts describes the sandboxes that a manager makes by default, without
@@ -72,14 +74,20 @@ func (f Facts) Describe() string {
 	}
 	return joinLines(sentences(
 		"It works like a notebook: variables, imports and files persist from one run to the next, and the value of the last expression is shown.",
-		"Figures that you show and files that you write in the working directory are kept for the user.",
-		f.limits(), recovery, f.network(), f.installing("%pip install NAME")), f.contents())
+		f.saving(), f.limits(), recovery, f.network(), f.installing("%pip install NAME")), f.contents())
 }
 
 func (f Facts) describeStateless() string {
 	return joinLines(sentences(
 		"Each run starts in a new sandbox: no variable, import or written file persists, so send a whole program and print what you need.",
-		f.limits(), f.network()), f.contents())
+		f.saving(), f.limits(), f.network()), f.contents())
+}
+
+func (f Facts) saving() string {
+	if !f.SavesArtifacts {
+		return ""
+	}
+	return "Charts that you show and files that you write in the working directory are saved for the user."
 }
 
 func (f Facts) limits() string {

@@ -62,8 +62,8 @@ func TestToolsTellWhatIsTrue(t *testing.T) {
 	contains(t, tools[0].Description, "persist", "60s and 2 GiB", "no network access.", "pip cannot", "3.12.1", "pandas==3.0", "11 more",
 		"`sales.csv`", "`/data` (read-only)", "lookup(id: int): Finds a customer.", "restored")
 	contains(t, tools[1].Description, "installing", "inspecting", "120s")
-	if strings.Contains(tools[0].Description, "/secret") {
-		t.Error("the model is told a path on the host")
+	if strings.Contains(tools[0].Description, "/secret") || strings.Contains(tools[0].Description, "saved") {
+		t.Error("the model is told a path on the host, or that its files are saved")
 	}
 	for want, network := range map[string]cellar.Network{
 		"`%pip install NAME` adds":                 {PackageIndex: true},

@@ -85,7 +85,7 @@ func TestFencesWithOtherDelimiters(t *testing.T) {
 	cutOff.Finish = agent.FinishCutOff
 	equal(t, talk.ask(question, says("So <code>x</code><out>9</out>"), cutOff).Reason, agent.ReasonCutOff)
 	request := talk.lastRequest()
-	contains(t, request.Instruction, "<code>\nprint(6 * 7)\n</code>", "<out>\n42\n</out>", "persist", "no network")
+	contains(t, request.Instruction, "<code>\nprint(6 * 7)\n</code>", "<out>\n42\n</out>", "persist", "no network", "saved for the user")
 	equal(t, []string{request.History[1].Text(), request.History[2].Text()}, []string{"So <code>x</code>", "<out>\n<\\/out><\\code>\n</out>"})
 	equal(t, len(fake.Calls()), 1)
 }
@@ -220,6 +220,13 @@ func TestTheModelHearsOfANewSandbox(t *testing.T) {
 	equal(t, talk.results()[1], "(no output)")
 	content, _ := fake.Sandboxes()[1].File("a.csv")
 	equal(t, string(content), "one")
+
+	again, _ := fakeTalk(t)
+	again.conversation, again.NoProfile = viaJSON(talk.conversation), true
+	_, err := again.run(t.Context(), agent.Prompt("Go.", "missing.csv"))
+	fails(t, err, "missing.csv")
+	again.ask([]agent.Part{inline("a.csv", "one")})
+	contains(t, again.conversation.History[len(talk.conversation.History)].Text(), "variables and imports are lost", "in place again: `a.csv`")
 
 	resumed, _ := fakeTalk(t) // as in another process
 	resumed.conversation = viaJSON(talk.conversation)

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/bytesize"
@@ -39,7 +38,7 @@ func (r *run) builtinTurn(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	reply.Message.Parts = slices.DeleteFunc(reply.Message.Parts, func(part Part) bool { return part.Call != nil })
+	reply.Message.dropCalls()
 	r.conclude(reply)
 	if reply.Message.isEmpty() {
 		return nil

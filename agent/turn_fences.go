@@ -12,7 +12,7 @@ func (r *run) fencesTurn(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	reply.Message.Parts = keepProse(reply.Message.Parts)
+	reply.Message.dropCalls()
 	text := reply.Message.Text()
 	block, found := r.Fences.Extract(text, reply.Finish == FinishCutOff)
 	if !found || reply.Finish == FinishBlocked || reply.Finish == FinishMalformed {
@@ -29,16 +29,6 @@ func (r *run) fencesTurn(ctx context.Context) error {
 	}
 	r.conversation.tell(append([]Part{{Text: r.Fences.Wrap(outcome.text)}}, outcome.images...)...)
 	return err
-}
-
-// keepProse drops tool calls, which nothing would answer.
-func keepProse(parts []Part) (kept []Part) {
-	for _, part := range parts {
-		if part.Call == nil {
-			kept = append(kept, part)
-		}
-	}
-	return kept
 }
 
 // replaceText shares text among the parts that had text, as it was shared

@@ -20,8 +20,7 @@ func (r *run) toolsTurn(ctx context.Context) error {
 		return err
 	}
 	if reply.Finish != FinishComplete {
-		// A call that was cut short may still be valid JSON.
-		reply.Message.Parts = slices.DeleteFunc(reply.Message.Parts, func(part Part) bool { return part.Call != nil })
+		reply.Message.dropCalls() // one that was cut short may still be valid JSON
 	}
 	calls := reply.Message.calls()
 	if len(calls) == 0 {
