@@ -2,50 +2,114 @@
 package auto
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/backend/docker"
 	"github.com/cellar/cellar/backend/local"
 	"github.com/cellar/cellar/backend/native"
 )
 
-// Config describes the back end to make. The zero value runs the python3 on PATH.
+// Config describes the back end to make. The zero value runs the python3 on
+// PATH or, where that cannot be isolated, [docker.DefaultImage].
 type Config struct {
-	// Backend is "native" or "local". Empty or "auto" takes one that isolates
-	// code; it never takes "local".
+	// Backend is "native", "docker" or "local". Empty or "auto" takes docker if an
+	// image, a Dockerfile or a runtime is named, and otherwise native if it works
+	// here, and else docker. It never takes "local".
 	Backend string
 
-	// Python, Packages, Preload and Env make up the default environment. See [cellar.Environment].
-	Python   string
-	Packages []string
-	Preload  []string
-	Env      map[string]string
+	// These make up the default environment. See [cellar.Environment].
+	Image      string
+	Dockerfile string
+	Python     string
+	Packages   []string
+	Preload    []string
+	Env        map[string]string
 	// Environments holds further ones, by name.
 	Environments map[string]cellar.Environment
 
+	// Runtime is the container runtime of the docker back end, such as runsc.
+	Runtime string
 	// Spares is how many sandboxes are kept ready: 2 by default, none if negative.
 	Spares int
-	// Progress is told about slow steps, such as installing packages. Without it,
-	// the warning about the local back end goes to standard error.
+	// Progress is told about slow steps, such as installing packages, and why
+	// native was passed over. Without it, the warning about the local back end
+	// goes to standard error.
 	Progress io.Writer
 }
 
-// New makes the back end, and fails if it does not work here.
+// newNative is a variable so that tests can stand for a host that refuses namespaces.
+var newNative = native.New
+
+// New makes the back end, and fails if it does not work here. Its
+// [cellar.Capabilities] name the one that was taken.
 func New(ctx context.Context, config Config) (cellar.Backend, error) {
-	standard := cellar.Environment{Python: config.Python, Packages: config.Packages, Preload: config.Preload, Env: config.Env}
-	switch config.Backend {
-	case "", "auto", "native":
-		return native.New(ctx, native.Config{Environment: standard, Environments: config.Environments, Spares: config.Spares, Progress: config.Progress})
-	case "local":
-		warnings := config.Progress
-		if warnings == nil {
-			warnings = os.Stderr
-		}
-		_, _ = fmt.Fprintln(warnings, "warning: the local back end has no isolation: code can do whatever this user can")
-		return local.New(ctx, local.Config{Environment: standard, Environments: config.Environments, Progress: config.Progress})
+	if config.Runtime != "" && (config.Backend == "native" || config.Backend == "local") {
+		return nil, fmt.Errorf("%w: the %s back end has no container runtime: use --backend docker", cellar.ErrUnsupported, config.Backend)
 	}
-	return nil, fmt.Errorf("%w: unknown back end %q: use auto, native or local", cellar.ErrInvalid, config.Backend)
+	switch config.Backend {
+	case "", "auto":
+		return config.choose(ctx)
+	case "native":
+		return config.native(ctx)
+	case "docker":
+		return config.docker(ctx)
+	case "local":
+		_, _ = fmt.Fprintln(cmp.Or[io.Writer](config.Progress, os.Stderr), "warning: the local back end has no isolation: code can do whatever this user can")
+		return local.New(ctx, local.Config{Environment: config.standard(), Environments: config.Environments, Progress: config.Progress})
+	}
+	return nil, fmt.Errorf("%w: unknown back end %q: use auto, native, docker or local", cellar.ErrInvalid, config.Backend)
+}
+
+func (c Config) choose(ctx context.Context) (cellar.Backend, error) {
+	if c.needsContainers() {
+		return c.docker(ctx)
+	}
+	backend, nativeErr := c.native(ctx)
+	// A misspelt package is no reason to pull an image.
+	if nativeErr == nil || ctx.Err() != nil || c.nativeWorks(ctx) {
+		return backend, nativeErr
+	}
+	backend, dockerErr := c.docker(ctx)
+	if dockerErr != nil {
+		return nil, cmp.Or(ctx.Err(), fmt.Errorf("no back end can isolate code here, so fix one of these. Native: %w. Docker: %w", nativeErr, dockerErr))
+	}
+	_, _ = fmt.Fprintf(cmp.Or(c.Progress, io.Discard), "Using the docker back end, since native does not work here: %v\n", nativeErr)
+	return backend, nil
+}
+
+func (c Config) needsContainers() bool {
+	needed := c.Image != "" || c.Dockerfile != "" || c.Runtime != ""
+	for _, environment := range c.Environments {
+		needed = needed || environment.Image != "" || environment.Dockerfile != ""
+	}
+	return needed
+}
+
+// nativeWorks tries the native back end with nothing that could be the caller's mistake.
+func (c Config) nativeWorks(ctx context.Context) bool {
+	for _, python := range slices.Compact([]string{"", c.Python}) {
+		if backend, err := newNative(ctx, native.Config{Environment: cellar.Environment{Python: python, Preload: []string{}}, Spares: -1}); err == nil {
+			_ = backend.Close()
+			return true
+		}
+	}
+	return false
+}
+
+func (c Config) standard() cellar.Environment {
+	return cellar.Environment{Image: c.Image, Dockerfile: c.Dockerfile, Python: c.Python, Packages: c.Packages, Preload: c.Preload, Env: c.Env}
+}
+
+func (c Config) native(ctx context.Context) (cellar.Backend, error) {
+	return newNative(ctx, native.Config{Environment: c.standard(), Environments: c.Environments, Spares: c.Spares, Progress: c.Progress})
+}
+
+func (c Config) docker(ctx context.Context) (cellar.Backend, error) {
+	return docker.New(ctx, docker.Config{Runtime: c.Runtime, Environment: c.standard(), Environments: c.Environments, Spares: c.Spares, Progress: c.Progress})
 }

@@ -45,9 +45,9 @@ func explainNamespaces(failure string) error {
 	case setting("kernel.unprivileged_userns_clone") == "0" && os.Geteuid() != 0:
 		fix = "user namespaces are for root only: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
 	case exists("/.dockerenv") || exists("/run/.containerenv"):
-		fix = "a container's default seccomp and AppArmor profiles and its masked /proc refuse this: see docs/security.md"
+		fix = "a container's default seccomp and AppArmor profiles and its masked /proc refuse this: start the container with the flags in deploy/docker/run"
 	case setting("kernel.apparmor_restrict_unprivileged_userns") == "1" && os.Geteuid() != 0:
-		fix = "AppArmor restricts user namespaces: give this binary a profile with the `userns` rule, as docs/security.md shows"
+		fix = "AppArmor restricts user namespaces: run `sudo cellar doctor --fix` (docs/docker.md has the profile for a program that embeds Cellar)"
 	}
 	return fmt.Errorf("cannot make a sandbox (%s): %s", failure, fix)
 }

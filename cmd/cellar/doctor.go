@@ -64,6 +64,7 @@ func newDoctorCommand(shared *sharedFlags) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
+	addFixFlag(cmd)
 	return cmd
 }
 

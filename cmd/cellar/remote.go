@@ -21,8 +21,8 @@ func addRemoteFlags(flags *pflag.FlagSet) backendOpener {
 		switch {
 		case *url == "" || token == "":
 			return nil, errors.New("the remote back end needs a server: give --url, and its token in CELLAR_TOKEN")
-		case config.Python != "" || len(config.Packages) > 0 || len(config.Preload) > 0 || len(config.Environments) > 0:
-			return nil, errors.New("a remote sandbox has its server's Python: give --python, --with, --preload and environments to `cellar serve` instead")
+		case config.Python+config.Image+config.Dockerfile+config.Runtime != "" || len(config.Packages) > 0 || len(config.Preload) > 0 || len(config.Environments) > 0:
+			return nil, errors.New("a remote sandbox has its server's Python: give --python, --image, --with, --preload and environments to `cellar serve` instead")
 		}
 		return remote.New(ctx, remote.Config{URL: *url, Token: token})
 	}

@@ -38,10 +38,12 @@ type tenantEntry struct {
 }
 
 type environmentEntry struct {
-	Python   string            `toml:"python"`
-	Packages []string          `toml:"packages"`
-	Preload  []string          `toml:"preload"`
-	Env      map[string]string `toml:"env"`
+	Image      string            `toml:"image"`
+	Dockerfile string            `toml:"dockerfile"`
+	Python     string            `toml:"python"`
+	Packages   []string          `toml:"packages"`
+	Preload    []string          `toml:"preload"`
+	Env        map[string]string `toml:"env"`
 }
 
 func readServerFile(path string) (*serverFile, error) {
@@ -59,7 +61,7 @@ func readServerFile(path string) (*serverFile, error) {
 	}
 	if unknown := metadata.Undecoded(); len(unknown) > 0 {
 		return nil, fmt.Errorf("%s has the unknown setting %q: [tenants.NAME] takes token, token_env, token_file and quota, "+
-			"and [environments.NAME] takes python, packages, preload and env", path, unknown[0].String())
+			"and [environments.NAME] takes image, dockerfile, python, packages, preload and env", path, unknown[0].String())
 	}
 	return file, nil
 }
@@ -139,7 +141,10 @@ func (t tenantEntry) tokens(folder string) (tokens []string, err error) {
 func (f *serverFile) environments() map[string]cellar.Environment {
 	environments := map[string]cellar.Environment{}
 	for name, entry := range f.Environments {
-		environments[name] = cellar.Environment{Python: entry.Python, Packages: entry.Packages, Preload: entry.Preload, Env: entry.Env}
+		if entry.Dockerfile != "" && !filepath.IsAbs(entry.Dockerfile) {
+			entry.Dockerfile = filepath.Join(f.folder, entry.Dockerfile)
+		}
+		environments[name] = cellar.Environment{Image: entry.Image, Dockerfile: entry.Dockerfile, Python: entry.Python, Packages: entry.Packages, Preload: entry.Preload, Env: entry.Env}
 	}
 	return environments
 }

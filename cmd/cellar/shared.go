@@ -21,6 +21,7 @@ type sharedFlags struct {
 	env          map[string]string
 	spec         cellar.Spec
 	workspaceDir string
+	container    containerFlags
 }
 
 func addSharedFlags(root *cobra.Command) *sharedFlags {
@@ -45,6 +46,7 @@ func addSharedFlags(root *cobra.Command) *sharedFlags {
 	flags.BoolVar(&s.spec.NoRecovery, "no-recovery", false, "do not restore variables after a crash")
 	flags.BoolVar(&s.spec.FreshInterpreter, "fresh-interpreter", false, "start each kernel anew instead of forking it")
 	flags.StringVar(&s.workspaceDir, "workspace-dir", "", "`DIR` in which each key's workspace lasts")
+	s.container.add(flags)
 
 	_ = root.RegisterFlagCompletionFunc("backend", cobra.FixedCompletions(addBackendFlags(flags), cobra.ShellCompDirectiveNoFileComp))
 	_ = root.MarkPersistentFlagDirname("workspace-dir")
@@ -56,6 +58,7 @@ func addSharedFlags(root *cobra.Command) *sharedFlags {
 func (s *sharedFlags) backendConfig(progress io.Writer) auto.Config {
 	return auto.Config{
 		Backend: s.backend, Python: s.python, Packages: slices.Clone(s.packages), Env: maps.Clone(s.env), Progress: progress,
+		Image: s.container.image, Dockerfile: s.container.dockerfile, Runtime: s.container.runtime,
 		Preload: slices.DeleteFunc(slices.Clone(s.preload), func(module string) bool { return module == "" }),
 	}
 }
