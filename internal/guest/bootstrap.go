@@ -46,6 +46,8 @@ type Bootstrap struct {
 	Prefixes []string
 	// CPUs is the sandbox's limit, which sizes the thread pools of libraries.
 	CPUs float64
+	// Processes, if set, becomes an rlimit, which counts all of the machine's processes that have this user id.
+	Processes int
 	// Mounts are left out of a cell's changed files.
 	Mounts []cellar.Mount
 	// Fresh is the spec's FreshInterpreter.
@@ -118,7 +120,7 @@ func (b Bootstrap) plan() object {
 	}
 	return object{
 		"guest": b.guest(), "prefixes": append([]string{}, b.Prefixes...), "preload": b.Environment.Preload, "detached": b.Detached,
-		"env": (&Environment{env: b.Environment.Env}).Variables(variables), "supervisor": supervisor,
+		"env": (&Environment{env: b.Environment.Env}).Variables(variables), "supervisor": supervisor, "processes": b.Processes,
 	}
 }
 

@@ -4,12 +4,15 @@ import glob
 import importlib.util
 import json
 import os
+import resource
 import site
 import sys
 import sysconfig
 
 from . import layer
 from .wire import Json
+
+_SUPERVISOR_PROCESSES = 8
 
 
 def main(plan: Json) -> None:
@@ -30,6 +33,11 @@ def main(plan: Json) -> None:
     scripts = [f"{path}/bin" for path in prefixes]
     os.environ["PATH"] = ":".join([f"{folder}/bin", *scripts, os.environ.get("PATH", os.defpath)])
     os.environ.update(plan.pop("env"))
+    if processes := plan["processes"]:
+        ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        hard = processes + _SUPERVISOR_PROCESSES
+        if ceiling == resource.RLIM_INFINITY or hard <= ceiling:  # otherwise a stricter limit already holds
+            resource.setrlimit(resource.RLIMIT_NPROC, (processes, hard))
     command = layer.command(folder, "standalone", json.dumps(plan))
     os.execv(command[0], command)
 
