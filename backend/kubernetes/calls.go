@@ -1,0 +1,98 @@
+package kubernetes
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/cellar/cellar"
+)
+
+var errBroken = errors.New("the connection to the sandbox's pod broke during the call, which may have taken effect: try again")
+
+// call makes a call on a live connection. It is never made twice.
+func (s *sandbox) call(ctx context.Context, call func(*pod) error) error {
+	p, err := s.connection(ctx)
+	if err != nil {
+		return err
+	}
+	if err = call(p); err == nil || p.Err() == nil {
+		return err
+	}
+	// A guest's ErrLost speaks of its connection, and would have the manager destroy the sandbox.
+	if _, err := s.connection(ctx); err != nil {
+		return err
+	}
+	return errBroken
+}
+
+// do is call for what counts as use.
+func (s *sandbox) do(ctx context.Context, call func(*pod) error) error {
+	defer s.use()()
+	return s.call(ctx, call)
+}
+
+func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (result *cellar.Result, err error) {
+	err = s.do(ctx, func(p *pod) error {
+		if result, err = p.Execute(ctx, execution); err == nil && result.State == cellar.StateLost && p.Err() != nil {
+			s.explainBreak(ctx, p, execution, result)
+		}
+		return err
+	})
+	return result, err
+}
+
+// explainBreak completes the result of code whose connection ended under it.
+func (s *sandbox) explainBreak(ctx context.Context, broken *pod, execution cellar.Execution, result *cellar.Result) {
+	next, _ := s.connection(ctx)
+	why, ended := errors.AsType[*ending](s.Err())
+	switch {
+	case ended && why.OutOfMemory:
+		result.Status = cellar.StatusOutOfMemory
+	case s.Err() != nil || ctx.Err() != nil: // the manager explains these
+	case next != nil && next.name != broken.name:
+		result.Status = cellar.StatusCancelled
+		result.Hint = "The sandbox was reset. Variables, files and installed packages are gone: run the set-up code again."
+	default:
+		result.Hint = "The connection to the sandbox broke, which interrupts running code. Check how far it got before running it again."
+		if result.State = cellar.StateKept; execution.Shell {
+			result.State = ""
+		}
+	}
+}
+
+func (s *sandbox) Control(ctx context.Context, kernel string, action cellar.KernelAction) error {
+	return s.do(ctx, func(p *pod) error { return p.Control(ctx, kernel, action) })
+}
+
+func (s *sandbox) Inspect(ctx context.Context) (runtime cellar.Runtime, err error) {
+	err = s.call(ctx, func(p *pod) error {
+		runtime, err = p.Inspect(ctx)
+		return err
+	})
+	return runtime, err
+}
+
+func (s *sandbox) WriteFile(ctx context.Context, path string, content io.Reader) error {
+	return s.do(ctx, func(p *pod) error { return p.WriteFile(ctx, path, content) })
+}
+
+func (s *sandbox) ReadFile(ctx context.Context, path string) (reader io.ReadCloser, err error) {
+	err = s.do(ctx, func(p *pod) error {
+		reader, err = p.ReadFile(ctx, path)
+		return err
+	})
+	return reader, err
+}
+
+func (s *sandbox) ListFiles(ctx context.Context, path string, depth int) (entries []cellar.FileInfo, err error) {
+	err = s.do(ctx, func(p *pod) error {
+		entries, err = p.ListFiles(ctx, path, depth)
+		return err
+	})
+	return entries, err
+}
+
+func (s *sandbox) RemoveFile(ctx context.Context, path string) error {
+	return s.do(ctx, func(p *pod) error { return p.RemoveFile(ctx, path) })
+}

@@ -1,0 +1,28 @@
+package kubernetes
+
+import (
+	"testing"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/cellartest"
+)
+
+func backendsOf(t *testing.T, image string) func(*testing.T) cellar.Backend {
+	config := newNamespace(t).config()
+	config.Environment = cellar.Environment{Image: image, Preload: []string{}}
+	return func(t *testing.T) cellar.Backend {
+		backend, err := New(t.Context(), config)
+		must(t, err)
+		return backend
+	}
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	cellartest.TestBackend(t, backendsOf(t, bareImage))
+}
+
+func TestLibraries(t *testing.T) {
+	t.Parallel()
+	cellartest.TestLibraries(t, backendsOf(t, dataImage), "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "pip")
+}

@@ -1,0 +1,145 @@
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/egress"
+	"github.com/cellar/cellar/internal/guest"
+)
+
+func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
+	r := b.newRecord(request)
+	if _, err := r.lease(); err != nil {
+		return nil, err
+	}
+	made, err := b.obtain(ctx, request.Spec)
+	if errors.Is(err, cellar.ErrFull) && r.Key != "" { // the last place may have gone to a rival for this key
+		if winner, _, lost := b.join(ctx, r.leaseName(), "", request.Spec); lost == nil {
+			return winner, nil
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.pod, r.created, r.used = made.name, time.Now(), time.Now()
+	if winner, err := b.publish(ctx, r, request.Spec); winner != nil || err != nil {
+		_ = made.Close(ctx) // or else its TTL ends it
+		if err != nil {
+			return nil, err
+		}
+		return winner, nil
+	}
+	s := b.newSandbox(r, request.Spec.Functions, made)
+	if err := b.assign(ctx, made, r); err != nil {
+		return nil, errors.Join(err, s.Close(context.WithoutCancel(ctx)))
+	}
+	return s, nil
+}
+
+// publish stores a new record, unless its key has a live sandbox, which it returns.
+func (b *backend) publish(ctx context.Context, r *record, spec cellar.Spec) (*sandbox, error) {
+	for range maxConflicts {
+		// A request that was given up on could still store a record whose pod is gone.
+		if err := b.cluster.storeRecord(context.WithoutCancel(ctx), r); !apierrors.IsAlreadyExists(err) {
+			return nil, err
+		}
+		winner, holder, err := b.join(ctx, r.leaseName(), "", spec)
+		if holder != nil && holder.Ending != nil {
+			err = b.cluster.removeRecord(ctx, holder.stored)
+		}
+		if winner != nil || err != nil && !errors.Is(err, cellar.ErrNotFound) {
+			return winner, err
+		}
+	}
+	return nil, errors.New("the key's sandbox keeps being replaced by another process: try again")
+}
+
+// obtain returns a pod that has been given the spec: a spare if there is one.
+func (b *backend) obtain(ctx context.Context, spec cellar.Spec) (*pod, error) {
+	wanted, err := b.shapeOf(spec)
+	if err != nil {
+		return nil, err
+	}
+	options, err := b.guestOptions(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		made, spare := b.pool.Take(wanted)
+		if !spare {
+			made, err = b.startPod(ctx, wanted)
+		}
+		if errors.Is(err, cellar.ErrFull) { // the last place may be held by a spare that is starting
+			limited, cancel := context.WithTimeout(ctx, min(requestTimeout, b.config.StartTimeout))
+			_ = b.pool.Fill(limited, wanted)
+			cancel()
+			if made, spare = b.pool.Take(wanted); spare {
+				err = nil
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		if err = made.claim(ctx, spec, options); err == nil {
+			b.pool.Refill(wanted)
+			return made, nil
+		}
+		_ = made.Close(ctx)
+		if !errors.Is(err, cellar.ErrLost) {
+			return nil, err
+		}
+		if err = nil; !spare {
+			return nil, errors.New("no sandbox was made: the connection to its pod broke; try again")
+		}
+	}
+}
+
+// assign marks a pod as a sandbox's, and has the kubelet hold it to its maximum life.
+func (b *backend) assign(ctx context.Context, made *pod, r *record) error {
+	patch := map[string]any{"metadata": map[string]any{"labels": map[string]string{labelID: r.ID}}}
+	if life := r.Limits.MaxLife; life > 0 {
+		seconds := math.Ceil(r.created.Add(life).Sub(made.made).Seconds()) + 1 // the pod's start is rounded down
+		patch["spec"] = map[string]int64{"activeDeadlineSeconds": int64(min(max(seconds, 1), math.MaxInt32))}
+	}
+	encoded, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return b.cluster.pods.patch(ctx, made.name, encoded)
+}
+
+func (b *backend) guestOptions(ctx context.Context, spec cellar.Spec) (guest.Options, error) {
+	index, err := b.hostIndex.get(ctx, spec.Network)
+	return guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index}, err
+}
+
+// hostIndex is the package index that this machine's pip is configured with.
+type hostIndex struct {
+	mu     sync.Mutex
+	python *guest.Environment
+}
+
+func (h *hostIndex) get(ctx context.Context, network cellar.Network) (*egress.Index, error) {
+	if !network.PackageIndex {
+		return nil, nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.python == nil {
+		environments, err := guest.Resolve(ctx, cellar.Environment{}, nil, nil)
+		if err != nil {
+			return nil, fmt.Errorf("--allow-pip asks this machine's pip for its index: %w", err)
+		}
+		h.python = environments[""]
+	}
+	return h.python.PackageIndex(ctx, network)
+}

@@ -1,0 +1,212 @@
+package kubernetes
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/cellar/cellar"
+)
+
+const (
+	recordAnnotation = "cellar/record"
+	// maxRecordSize leaves room under Kubernetes' 256 KiB for an object's annotations.
+	maxRecordSize = 240 << 10
+	maxConflicts  = 20
+)
+
+// record is what any process needs to serve a sandbox. It is kept in a Lease
+// named after the key, so only one of those who race for a key can store
+// theirs. It is stored only once its pod is ready, so nobody waits on a
+// process that may have died.
+type record struct {
+	ID          string            `json:"id"`
+	Key         string            `json:"key,omitempty"`
+	Tenant      string            `json:"tenant,omitempty"`
+	Environment string            `json:"environment,omitempty"`
+	Python      string            `json:"python,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	Limits      cellar.Limits     `json:"limits"`
+	Network     cellar.Network    `json:"network"`
+	Functions   []declaration     `json:"functions,omitempty"`
+	// Variables names those of the spec. Their values may be secrets, and are in the pod's memory alone.
+	Variables  []string `json:"variables,omitempty"`
+	NoRecovery bool     `json:"no_recovery,omitempty"`
+	Fresh      bool     `json:"fresh,omitempty"`
+	// Ending is kept for a while, so that the sandbox's next user is told.
+	Ending *ending `json:"ending,omitempty"`
+
+	pod           string
+	created, used time.Time
+	stored        metav1.ObjectMeta
+}
+
+type declaration struct {
+	Name        string          `json:"name"`
+	Description string          `json:"description,omitempty"`
+	Schema      json.RawMessage `json:"schema,omitempty"`
+}
+
+func (b *backend) newRecord(request cellar.Request) *record {
+	spec := request.Spec
+	r := &record{
+		ID: request.ID, Key: request.Key, Tenant: request.Tenant, Environment: spec.Environment,
+		Python: b.environments[spec.Environment].Python, Metadata: spec.Metadata, Limits: spec.Limits, Network: spec.Network,
+		Variables: slices.Sorted(maps.Keys(spec.Env)), NoRecovery: spec.NoRecovery, Fresh: spec.FreshInterpreter,
+	}
+	for _, function := range spec.Functions {
+		r.Functions = append(r.Functions, declaration{function.Name, function.Description, function.Schema})
+	}
+	return r
+}
+
+// spec is the sandbox's, without its variables. Its host functions are those
+// of the same name that this process has.
+func (r *record) spec(functions []cellar.Function) cellar.Spec {
+	spec := cellar.Spec{Environment: r.Environment, Limits: r.Limits, Network: r.Network, NoRecovery: r.NoRecovery, FreshInterpreter: r.Fresh}
+	for _, declared := range r.Functions {
+		function := cellar.Function{Name: declared.Name, Description: declared.Description, Schema: declared.Schema}
+		function.Call = func(context.Context, json.RawMessage) (any, error) {
+			return nil, fmt.Errorf("%s belongs to the process that made this sandbox, and another is serving it now", declared.Name)
+		}
+		if i := slices.IndexFunc(functions, func(f cellar.Function) bool { return f.Name == declared.Name }); i >= 0 {
+			function = functions[i]
+		}
+		spec.Functions = append(spec.Functions, function)
+	}
+	return spec
+}
+
+func (r *record) info() cellar.Info {
+	expires := r.used.Add(r.Limits.TTL)
+	if end := r.created.Add(r.Limits.MaxLife); r.Limits.MaxLife > 0 && end.Before(expires) {
+		expires = end
+	}
+	return cellar.Info{ID: r.ID, Key: r.Key, Environment: r.Environment, Metadata: r.Metadata, Created: r.created, Expires: expires, Limits: r.Limits}
+}
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return fmt.Sprintf("%x", sum[:20])
+}
+
+func keyLease(tenant, key string) string { return "cellar-key-" + digest(tenant, key) }
+
+func (r *record) leaseName() string {
+	if r.Key == "" {
+		return "cellar-" + r.ID
+	}
+	return keyLease(r.Tenant, r.Key)
+}
+
+func (r *record) lease() (*coordinationv1.Lease, error) {
+	encoded, err := json.Marshal(r)
+	if err != nil {
+		return nil, err
+	}
+	if len(encoded) > maxRecordSize {
+		return nil, fmt.Errorf("%w: the sandbox's metadata and function declarations take %d bytes: keep them within %d", cellar.ErrInvalid, len(encoded), maxRecordSize)
+	}
+	meta := *r.stored.DeepCopy()
+	meta.Name = r.leaseName()
+	metav1.SetMetaDataAnnotation(&meta, recordAnnotation, string(encoded))
+	metav1.SetMetaDataLabel(&meta, labelManager, "cellar")
+	metav1.SetMetaDataLabel(&meta, labelID, r.ID)
+	metav1.SetMetaDataLabel(&meta, labelTenant, digest(r.Tenant))
+	if r.Ending != nil {
+		metav1.SetMetaDataLabel(&meta, labelEnded, fmt.Sprint(time.Now().Unix()))
+	}
+	return &coordinationv1.Lease{ObjectMeta: meta, Spec: coordinationv1.LeaseSpec{
+		HolderIdentity: &r.pod, AcquireTime: &metav1.MicroTime{Time: r.created}, RenewTime: &metav1.MicroTime{Time: r.used},
+	}}, nil
+}
+
+func decodeRecord(lease *coordinationv1.Lease) (*record, error) {
+	r, spec := &record{stored: lease.ObjectMeta}, lease.Spec
+	if json.Unmarshal([]byte(lease.Annotations[recordAnnotation]), r) != nil || r.leaseName() != lease.Name ||
+		spec.HolderIdentity == nil || spec.AcquireTime == nil || spec.RenewTime == nil {
+		return nil, fmt.Errorf("the lease %s is damaged: remove it with `kubectl -n %s delete lease %[1]s`", lease.Name, lease.Namespace)
+	}
+	r.pod, r.created, r.used = *spec.HolderIdentity, spec.AcquireTime.Time, spec.RenewTime.Time
+	return r, nil
+}
+
+// getRecord returns ErrNotFound unless the lease exists and, if id is given, is that sandbox's.
+func (c *cluster) getRecord(ctx context.Context, name, id string) (*record, error) {
+	lease, err := c.leases.get(ctx, name)
+	if apierrors.IsNotFound(err) || err == nil && id != "" && lease.Labels[labelID] != id {
+		return nil, cellar.ErrNotFound
+	} else if err != nil {
+		return nil, err
+	}
+	return decodeRecord(lease)
+}
+
+// listRecords leaves out damaged leases, which would otherwise spoil every listing.
+func (c *cluster) listRecords(ctx context.Context, selector string) ([]*record, error) {
+	leases, err := c.leases.list(ctx, metav1.ListOptions{LabelSelector: ours + "," + selector})
+	if err != nil {
+		return nil, err
+	}
+	var records []*record
+	for _, lease := range leases.Items {
+		if r, err := decodeRecord(&lease); err == nil {
+			records = append(records, r)
+		}
+	}
+	return records, nil
+}
+
+// storeRecord fails with a conflict if the lease has changed since it was read.
+func (c *cluster) storeRecord(ctx context.Context, r *record) error {
+	lease, err := r.lease()
+	if err != nil {
+		return err
+	}
+	if lease.ResourceVersion == "" {
+		return c.leases.create(ctx, lease)
+	}
+	return c.leases.update(ctx, lease.Name, lease)
+}
+
+// amend changes the record of a sandbox that has not ended, and returns it.
+func (c *cluster) amend(ctx context.Context, name, id string, change func(*record)) (*record, error) {
+	for conflicts := 0; ; conflicts++ {
+		r, err := c.getRecord(ctx, name, id)
+		if err != nil {
+			return nil, err
+		}
+		if r.Ending != nil {
+			return nil, r.Ending
+		}
+		change(r)
+		if err := c.storeRecord(ctx, r); !isStale(err) || conflicts == maxConflicts {
+			return r, err
+		}
+	}
+}
+
+func isStale(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
+
+// bury records why a sandbox ended, and then deletes its pod.
+func (c *cluster) bury(ctx context.Context, r *record, why *ending) error {
+	r.Ending = why
+	if err := c.storeRecord(ctx, r); err != nil {
+		return err
+	}
+	_ = c.removePod(ctx, r.pod) // or else the sweep does
+	return nil
+}
+
+// removeRecord leaves alone a lease that has since gone to the key's next sandbox.
+func (c *cluster) removeRecord(ctx context.Context, stored metav1.ObjectMeta) error {
+	return c.leases.remove(ctx, stored.Name, metav1.NewPreconditionDeleteOptions(string(stored.UID)))
+}

@@ -1,0 +1,69 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	sweepInterval = time.Minute
+	// endingLife is how long a sandbox's next user is still told why it ended.
+	endingLife = 24 * time.Hour
+	// overdueMargin covers a use that was not yet recorded, and clocks that differ.
+	overdueMargin = 5 * time.Minute
+)
+
+func (b *backend) keepSweeping() {
+	for {
+		_ = b.cluster.sweep(b.life, time.Now()) // what it misses is there next time
+		select {
+		case <-b.life.Done():
+			return
+		case <-time.After(sweepInterval):
+		}
+	}
+}
+
+// sweep removes what ended sandboxes and dead processes have left. Every
+// process does it, so each step is safe to take twice, and on stale readings.
+func (c *cluster) sweep(ctx context.Context, now time.Time) error {
+	// Pods are read before leases: one that is labelled here had its lease by then.
+	pods, err := c.pods.listMetadata(ctx, metav1.ListOptions{LabelSelector: ours})
+	if err != nil {
+		return err
+	}
+	records, err := c.listRecords(ctx, "!"+labelEnded)
+	if err != nil {
+		return err
+	}
+	running, err := c.runningPods(ctx)
+	if err != nil {
+		return err
+	}
+	held := map[string]bool{}
+	for _, r := range records {
+		held[r.pod] = true
+		if !running[r.pod] {
+			_, _ = c.examine(ctx, r.leaseName(), r.ID)
+		} else if now.Sub(r.used)-overdueMargin > r.Limits.TTL { // its code has kept the supervisor from ending it
+			_ = c.bury(ctx, r, idleFor(r.Limits))
+		}
+	}
+	for _, pod := range pods.Items {
+		abandoned := !running[pod.Name] && now.Sub(pod.CreationTimestamp.Time) > maxStartTimeout
+		if !held[pod.Name] && (pod.Labels[labelID] != "" || abandoned) {
+			_ = c.removePod(ctx, pod.Name)
+		}
+	}
+	old, err := c.leases.listMetadata(ctx, metav1.ListOptions{LabelSelector: fmt.Sprintf("%s,%s<%d", ours, labelEnded, now.Add(-endingLife).Unix())})
+	if err != nil {
+		return err
+	}
+	for _, lease := range old.Items {
+		_ = c.removeRecord(ctx, lease.ObjectMeta)
+	}
+	return nil
+}
