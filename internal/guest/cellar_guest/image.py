@@ -1,13 +1,17 @@
 """Sets a sandbox up inside an image, once the bootstrap has unpacked the guest there."""
 
+import ctypes
+import errno
 import glob
 import importlib.util
 import json
 import os
 import resource
 import site
+import struct
 import sys
 import sysconfig
+from contextlib import suppress
 
 from . import layer
 from .wire import Json
@@ -38,8 +42,41 @@ def main(plan: Json) -> None:
         hard = processes + _SUPERVISOR_PROCESSES
         if ceiling == resource.RLIM_INFINITY or hard <= ceiling:  # otherwise a stricter limit already holds
             resource.setrlimit(resource.RLIMIT_NPROC, (processes, hard))
+    # A core limit of 1, unlike 0, also stops dumps to a host's crash handler.
+    for kind, most in ((resource.RLIMIT_CORE, 1), (resource.RLIMIT_NOFILE, 4096)):
+        hard = resource.getrlimit(kind)[1]
+        limit = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        resource.setrlimit(kind, (limit, limit))
+    if os.getpid() == 1:
+        _shield_limits()
     command = layer.command(folder, "standalone", json.dumps(plan))
     os.execv(command[0], command)
+
+
+def _shield_limits() -> None:
+    """Refuses prlimit aimed at the supervisor, which the kernel allows as it shares a uid with user code."""
+    from .native import linux
+
+    calls = {"x86_64": (0xC000003E, 302), "aarch64": (0xC00000B7, 261)}
+    if os.uname().machine not in calls:
+        return
+    architecture, prlimit = calls[os.uname().machine]
+    load, equals, verdict, refuse, allow = 0x20, 0x15, 0x06, 0x50000 | errno.EPERM, 0x7FFF0000
+    program = (
+        (load, 0, 0, 4),
+        (equals, 0, 4, architecture),  # another architecture has other numbers, so none of its calls pass
+        (load, 0, 0, 0),
+        (equals, 0, 3, prlimit),
+        (load, 0, 0, 16),
+        (equals, 0, 1, 1),  # the process id
+        (verdict, 0, 0, refuse),
+        (verdict, 0, 0, allow),
+    )
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+    # An emulator, as for an image of another architecture, has no seccomp. The container's limits hold without it.
+    with suppress(OSError):
+        linux.prctl(linux.PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
 def _base_executable() -> str:

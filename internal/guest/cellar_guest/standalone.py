@@ -22,8 +22,6 @@ def prepare() -> None:
 
 def main() -> None:
     from . import preload
-    from .recovery.descriptors import open_descriptors
-    from .supervisor import spawn
     from .supervisor.main import supervise
 
     plan = json.loads(sys.argv[1])
@@ -43,7 +41,6 @@ def main() -> None:
     if modules is None:
         modules = [name for name in ("numpy", "pandas", "matplotlib") if importlib.util.find_spec(name)]
     preload.load(modules)
-    spawn.inherited.update(set(open_descriptors()) - {0, 1, 2, reader, writer})
     if sys.platform == "linux":
         from .native import linux
 

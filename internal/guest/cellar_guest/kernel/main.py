@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from .. import wire
 from ..recovery import standby
+from ..recovery.descriptors import open_descriptors
 from . import display, errors, figures, functions, libraries, packages, source
 from .awaiting import Awaiter
 from .channel import channel, copy_high
@@ -43,6 +44,7 @@ class Kernel:
         self._awaiter = Awaiter()
         self._packages = packages.Watcher()
         self._streams = (copy_high(1), copy_high(2))
+        self._libraries_own = set(open_descriptors())
         # exit() and quit() would close stdin on their way out.
         vars(builtins).update(display=display.display, exit=sys.exit, quit=sys.exit)
         vars(builtins)[source.SHELL] = Shell()
@@ -73,7 +75,8 @@ class Kernel:
 
     def _stand_by(self) -> None:
         ours = {channel.socket.fileno(), *self._streams}
-        report = standby.fork(channel.passed_fd, ours, self._awaiter.descriptors(), set_oom_score)
+        unnamed = self._libraries_own | self._awaiter.descriptors()
+        report = standby.fork(channel.passed_fd, ours, unnamed, set_oom_score)
         if "missing" in report:  # this is the copy, and the kernel has died
             channel.socket.close()
             channel.open(channel.passed_fd)
@@ -121,6 +124,7 @@ class Kernel:
     def _execute(self, number: int, code: str) -> bytes:
         # Cell 0 is a spare's rehearsal, which leaves no trace.
         namespace = self._namespace if number else {}
+        namespace.pop("__warningregistry__", None)  # a warning is shown once in each cell
         value = None
         for part in self._compiler.compile(code, number):
             value = eval(part, namespace)

@@ -16,7 +16,6 @@ from typing import NoReturn
 from .. import preload, wire
 from ..recovery import descriptors, threads
 from ..recovery.standby import shared_memory
-from ..supervisor import spawn
 from ..supervisor.main import supervise
 from . import linux
 from .steps import Steps
@@ -32,7 +31,6 @@ def main() -> None:
         _check_forkable(modules)
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
     inherited = descriptors.survey({host.fileno(), own_pids})
-    spawn.inherited.update(descriptor.fd for descriptor in inherited)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     sys.stdout.flush()
     host.send(b"ready")

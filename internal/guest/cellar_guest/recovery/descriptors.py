@@ -6,12 +6,15 @@ operation fails, so that no other file can come to stand in for them.
 """
 
 import fcntl
+import gc
+import io
 import os
 import stat
 import sys
 from contextlib import suppress
 
-_KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | getattr(os, "O_PATH", 0)
+_O_PATH: int = getattr(os, "O_PATH", 0)
+_KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | _O_PATH
 
 
 def open_descriptors() -> list[int]:
@@ -68,9 +71,26 @@ class Descriptor:
 
     def restore(self) -> str:
         """Opens the file again, or names what is lost."""
-        if not self._released or not self._loss and self._reopen(self._path):
+        try:
+            if not self._released or not fcntl.fcntl(self.fd, fcntl.F_GETFL) & _O_PATH:
+                return ""
+        except OSError:
+            return ""  # its owner closed it in a fork hook
+        if not self._loss and self._resume():
             return ""
         return self._loss or f"the open file {self._path}, which has been removed or replaced"
+
+    def _resume(self) -> bool:
+        """Reopens the file, without appending again what the dead kernel has already flushed."""
+        if not self._reopen(self._path):
+            return False
+        if self._flags & os.O_APPEND and os.fstat(self.fd).st_size > self._info.st_size:
+            pending = _take_buffered(self.fd)
+            with open(self._path, "rb") as file:
+                file.seek(self._info.st_size)
+                written = file.read(len(pending))
+            os.write(self.fd, pending.removeprefix(written))
+        return True
 
     def _reopen(self, path: str) -> bool:
         try:
@@ -89,6 +109,22 @@ class Descriptor:
             os.close(fd)
 
 
+def _take_buffered(fd: int) -> bytes:
+    """Empties the buffers of the file objects on a descriptor, and returns what they held."""
+    inheritable, real = os.get_inheritable(fd), os.dup(fd)
+    with open(os.memfd_create("buffered"), "rb", buffering=0) as catcher:
+        os.dup2(catcher.fileno(), fd)
+        for value in gc.get_objects():
+            if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with suppress(OSError, ValueError):
+                    if value.fileno() == fd:
+                        value.flush()
+        os.dup2(real, fd, inheritable=inheritable)
+        os.close(real)
+        catcher.seek(0)
+        return catcher.read()
+
+
 def survey(skipped: set[int]) -> list[Descriptor]:
     descriptors = []
     for fd in open_descriptors():
@@ -99,8 +135,8 @@ def survey(skipped: set[int]) -> list[Descriptor]:
 
 
 def release(descriptors: list[Descriptor]) -> None:
-    if descriptors and sys.platform == "linux":
-        dead = os.open("/", os.O_PATH)
+    if descriptors:
+        dead = os.open("/", _O_PATH)
         for descriptor in descriptors:
             descriptor.release(dead)
         os.close(dead)

@@ -26,7 +26,9 @@ def thread_names() -> list[str]:
     others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()] if threading else []
     # Pools are named as a whole, or mended.
     pooled = ("ThreadPoolExecutor", "asyncio_", "QueueFeeder")
-    return [f"the thread {each.name}" for each in others if not each.name.startswith(pooled) and "_handle_" not in each.name]
+    return [
+        f"the thread {each.name}" for each in others if not each.name.startswith(pooled) and "_handle_" not in each.name
+    ]
 
 
 def _popen(process: Any) -> str:

@@ -1,6 +1,8 @@
 """Forks the standby, which sleeps until the supervisor wakes it or lets it go."""
 
+import ctypes
 import os
+import select
 import signal
 import sys
 import warnings
@@ -10,67 +12,87 @@ from contextlib import suppress
 from .. import wire
 from . import descriptors, handles, threads
 
+_READY_MILLISECONDS = 10_000
+# Calls through this keep the interpreter's lock.
+_interpreter = ctypes.PyDLL(None, use_errno=True)
+
 
 def fork(channel: int, ours: set[int], unnamed: set[int], set_oom_score: Callable[[int], None]) -> wire.Json:
     """Returns twice: in the kernel with a "pid" or a "reason", and in a woken standby with "missing".
 
     The standby keeps the descriptors in `ours`, and loses those in `unnamed` without a word.
     """
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         if reason := threads.obstacle(after_fork=False):
             return {"reason": reason}
-        reader, writer = os.pipe()
-    except OSError as error:
-        return {"reason": f"no copy could be made ({error.strerror})"}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        state = _State(ours | {channel, reader, writer}, unnamed)
-        middle = _quiet_fork()
+        state = _State(ours | {channel}, unnamed)
+        if (pid := _fork_orphan(state, set_oom_score)) == 0:
+            return {"missing": _sleep(channel, state, set_oom_score)}
+        if reason := threads.obstacle(after_fork=True):
+            return {"reason": reason}  # the standby ends when the supervisor hangs up
+        return {"pid": pid}
     except (OSError, MemoryError) as error:
-        middle, reason = -1, f"no copy could be made ({error})"
-    if middle == 0:
-        try:
-            os.close(reader)
-            # A grandchild is the supervisor's child, so that os.wait() in a cell never sees it.
-            if _quiet_fork():
-                os._exit(0)
-            os.setsid()
-            set_oom_score(1)
-            descriptors.release(state.descriptors)
-            os.write(writer, b"%d" % os.getpid())
-            os.close(writer)
-            if os.read(channel, wire.HEADER.size) != wire.frame(wire.RESTORE, 0):
-                os._exit(0)
-            set_oom_score(1000)
-            missing = state.restore()
-            for number in signal.sigpending():  # sent to a sleeper, and so not meant for us
-                signal.sigwait([number])
-        except BaseException:
-            os._exit(1)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return {"missing": missing}
-    os.close(writer)
-    # Until the standby has answered, it still holds our pipes, ports and locks.
-    pid = os.read(reader, 32)
-    os.close(reader)
-    if middle > 0:
-        with suppress(ChildProcessError):
-            os.waitpid(middle, 0)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    if not pid:
-        return {"reason": reason or "no copy could be made (the process limit is reached)"}
-    if reason := threads.obstacle(after_fork=True):
-        return {"reason": reason}  # the standby ends when the supervisor hangs up
-    return {"pid": int(pid)}
-
-
-def _quiet_fork() -> int:
-    # catch_warnings would also make every warning that was shown once show again.
-    vars(warnings)["filters"].insert(0, ignore := ("ignore", None, Warning, None, 0))
-    try:
-        return os.fork()
+        return {"reason": f"no copy could be made ({error})"}
     finally:
-        vars(warnings)["filters"].remove(ignore)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _fork_orphan(state: "_State", set_oom_score: Callable[[int], None]) -> int:
+    """Forks twice, so that the standby is the supervisor's child and os.wait() in a cell never sees it."""
+    reader, writer = os.pipe()
+    try:
+        middle = state.fork()
+        if middle == 0:
+            try:
+                if state.fork():
+                    os._exit(0)
+                os.setsid()
+                set_oom_score(1)
+                descriptors.release(state.descriptors)
+                os.write(writer, b"%d" % os.getpid())
+            except BaseException:
+                os._exit(1)
+            return 0
+        os.close(writer)
+        writer = -1
+        # Until the standby has answered, it still holds our pipes, ports and locks.
+        answer = select.poll()
+        answer.register(reader)
+        pid = os.read(reader, 32) if answer.poll(_READY_MILLISECONDS) else b""
+        _reap_unseen(middle, stuck=not pid)
+        if not pid:
+            raise OSError("the limit on processes or memory is reached")
+        return int(pid)
+    finally:
+        os.close(reader)
+        if writer >= 0:
+            os.close(writer)
+
+
+def _reap_unseen(pid: int, stuck: bool) -> None:
+    with suppress(OSError):
+        if stuck:
+            os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    # A cell's SIGCHLD handler is owed this signal only if a child of its own has ended too.
+    with suppress(ChildProcessError):
+        if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None:
+            return
+    if signal.SIGCHLD in signal.sigpending():
+        signal.sigtimedwait([signal.SIGCHLD], 0)
+
+
+def _sleep(channel: int, state: "_State", set_oom_score: Callable[[int], None]) -> list[str]:
+    try:
+        if os.read(channel, wire.HEADER.size) != wire.frame(wire.RESTORE, 0):
+            os._exit(0)
+        set_oom_score(1000)
+        for number in signal.sigpending():  # sent to a sleeper, and so not meant for us
+            signal.sigtimedwait([number], 0)
+        return state.restore()
+    except BaseException:
+        os._exit(1)
 
 
 class _State:
@@ -80,17 +102,33 @@ class _State:
         self.descriptors = descriptors.survey(ours)
         self._unnamed = unnamed
         self._threads = handles.thread_names()
-        self._has_handles = handles.has_children() or bool(threads.python_threads())
+        self._threaded = bool(threads.python_threads())
+        self._has_children = handles.has_children()
         self._random = sys.modules["random"].getstate() if "random" in sys.modules else None
 
+    def fork(self) -> int:
+        """Without other threads, Python's fork hooks can wait for a restore, and so never run in healthy code."""
+        if not self._threaded:
+            pid: int = _interpreter.fork()
+            if pid < 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            return pid
+        # catch_warnings would also make every warning that was shown once show again.
+        vars(warnings)["filters"].insert(0, ignore := ("ignore", None, Warning, None, 0))
+        try:
+            return os.fork()
+        finally:
+            vars(warnings)["filters"].remove(ignore)
+
     def restore(self) -> list[str]:
+        if not self._threaded:
+            _interpreter.PyOS_BeforeFork()
+            _interpreter.PyOS_AfterFork_Child()
         if self._random is not None:
             sys.modules["random"].setstate(self._random)
+        lost = [loss for each in self.descriptors if (loss := each.restore()) and each.fd not in self._unnamed]
         # The search visits every object, so it is skipped when there is nothing to find.
-        missing = [*self._threads, *(handles.mend() if self._has_handles else ())]
-        for descriptor in self.descriptors:
-            if (loss := descriptor.restore()) and descriptor.fd not in self._unnamed:
-                missing.append(loss)
+        missing = [*self._threads, *(handles.mend() if self._threaded or self._has_children else ()), *lost]
         if shared_memory():
             missing.append("shared memory and mapped files, whose contents are not rolled back")
         return [name for name in dict.fromkeys(missing) if name]
@@ -99,4 +137,5 @@ class _State:
 def shared_memory() -> bool:
     """Says whether this process has a writable mapping that a fork shares rather than copies."""
     with open("/proc/self/maps", "rb") as maps:
-        return any(line.split(maxsplit=2)[1] in (b"rw-s", b"rwxs") for line in maps)
+        text = maps.read()
+    return b" rw-s " in text or b" rwxs " in text

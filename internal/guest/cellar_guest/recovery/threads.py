@@ -56,7 +56,9 @@ def obstacle(after_fork: bool) -> str:
     for tid in native:
         owner = _owner(tid, patient=after_fork)
         if owner is not None and not owner.startswith(_FORK_SAFE) and (owner or after_fork):
-            return f"{owner.partition('.')[0].lstrip('_') or 'a library'} runs threads of its own, which a copy would lack"
+            return (
+                f"{owner.partition('.')[0].lstrip('_') or 'a library'} runs threads of its own, which a copy would lack"
+            )
     return ""
 
 

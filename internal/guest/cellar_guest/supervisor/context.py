@@ -5,17 +5,21 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..recovery.descriptors import open_descriptors
 from ..wire import Json
 from .changes import Changes
 from .loop import Loop
 from .memory import Watchdog
+from .processes import PidCounter
 
 # Between an interrupt and the kill.
 GRACE_SECONDS = 2.0
 
 
 class Context:
-    def __init__(self, plan: Json) -> None:
+    def __init__(self, plan: Json, connection: set[int]) -> None:
+        # Preloaded modules opened these, and go on using them in a forked kernel.
+        self.library_descriptors = set(open_descriptors()) - connection
         self.loop = Loop()
         self.layer: str = plan["layer"]
         # Where the host's three roots (the workspace, /tmp and /home/user) really are.
@@ -24,6 +28,7 @@ class Context:
         self.mounts: list[str] = plan.get("mounts") or []
         self.changes = Changes(self.workspace, self.mounts)
         self.watchdog = Watchdog(self.loop, self.roots["/tmp"])
+        self.pids = PidCounter()
         self.settings: Json = {}
         # Called with a child's exit code, which is 128+N for signal N.
         self.on_exit: dict[int, Callable[[int], None]] = {}

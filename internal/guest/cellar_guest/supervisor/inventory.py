@@ -8,6 +8,7 @@ from .. import layer
 from ..wire import Json
 from .context import Context
 from .memory import disk_in_use, read_fields
+from .processes import cpu_seconds
 
 
 def describe(context: Context) -> Json:
@@ -15,7 +16,7 @@ def describe(context: Context) -> Json:
     if os.getpid() == 1:  # the processes and the scratch file system are the sandbox's alone
         pids = [name for name in os.listdir("/proc") if name.isdigit()]
         reply["memory"] = sum(read_fields(f"/proc/{pid}/smaps_rollup").get(b"Pss", 0) for pid in pids)
-        reply["cpu_seconds"] = sum(map(_cpu_ticks, pids)) / os.sysconf("SC_CLK_TCK")
+        reply["cpu_seconds"] = cpu_seconds()
         reply["disk"] = disk_in_use(context.roots["/tmp"])
     return reply
 
@@ -30,11 +31,3 @@ def _packages(context: Context) -> list[str]:
                 if suffix in ("dist-info", "egg-info") and version:
                     versions.setdefault(name.lower().replace("_", "-"), version.partition("-")[0])
     return sorted(f"{name}=={version}" for name, version in versions.items())
-
-
-def _cpu_ticks(pid: str) -> int:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return sum(map(int, file.read().rpartition(b")")[2].split()[11:15]))
-    except OSError:
-        return 0

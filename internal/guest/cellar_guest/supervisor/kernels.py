@@ -11,6 +11,7 @@ from time import monotonic
 from .. import layer, wire
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call, Link
+from .processes import interrupt_cell
 from .spawn import start_kernel
 from .streams import Output
 
@@ -28,6 +29,7 @@ class Cell:
         self.rehearsal = rehearsal
         self.reply: wire.Json = {}
         self.started = 0.0
+        self.last_pid = b""
         self.kills = 0
 
 
@@ -58,11 +60,13 @@ class Kernel:
         self._news: wire.Json = {}
 
     def start(self) -> None:
+        context = self._context
         ours, theirs = (end.detach() for end in socket.socketpair())
         try:
             # A fork would keep the preloaded version of a package that pip has since replaced.
-            fresh = self._context.settings.get("fresh") or len(os.listdir(layer.site_packages(self._context.layer))) > 1
-            pid = start_kernel(theirs, self._outputs[0].writer, self._outputs[1].writer, bool(fresh))
+            fresh = context.settings.get("fresh") or len(os.listdir(layer.site_packages(context.layer))) > 1
+            stdout, stderr = (output.writer for output in self._outputs)
+            pid = start_kernel(theirs, stdout, stderr, bool(fresh), context.library_descriptors)
         except OSError:
             os.close(ours)
             raise
@@ -126,9 +130,10 @@ class Kernel:
         context.changes.await_tick()
         if not cell.rehearsal:
             self._count += 1
+        cell.started, cell.last_pid = monotonic(), context.pids.mark()
         self._link.send(wire.CELL, self._count, cell.payload)
         self._link.flush()  # the kernel works while we do the rest
-        cell.started, cell.kills = monotonic(), context.watchdog.kills
+        cell.kills = context.watchdog.kills
         cell.call.on_credit = self._resume
         context.watchdog.begin()
         self._loop.timers.pop(self._make_standby, None)
@@ -209,7 +214,7 @@ class Kernel:
         # The frame tells a kernel that had not begun the cell which cell the signal was for.
         self._link.send(wire.CANCEL, self._count)
         self._link.flush()
-        signal_group(self._pid, signal.SIGINT)
+        interrupt_cell(self._pid, cell.started, cell.last_pid)
         self._loop.after(GRACE_SECONDS, self._kill)
 
     # The process.

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from .. import wire
-from . import files, inventory
+from . import files, inventory, processes
 from .context import Context, signal_group
 from .kernels import Cell, Kernel
 from .link import Call, Link
@@ -65,8 +65,8 @@ class Host:
 
 
 class Supervisor:
-    def __init__(self, plan: wire.Json) -> None:
-        self.context = Context(plan)
+    def __init__(self, plan: wire.Json, connection: set[int]) -> None:
+        self.context = Context(plan, connection)
         self._plan = plan
         self._hosts: list[Host] = []
         self._latest: Host | None = None
@@ -146,6 +146,8 @@ class Supervisor:
                     return
         except OSError as error:
             call.fail(error)
+        except (ValueError, KeyError, TypeError) as error:
+            call.fail(OSError(errno.EINVAL, f"the request is malformed: {error}"))
         self._latest, self._last_used = host, time.monotonic()
 
     def _serve_request(self, call: Call, request: wire.Json, body: bytes) -> None:
@@ -205,13 +207,13 @@ class Supervisor:
 
     def clean_up(self) -> None:
         """Does by hand what the end of a PID and a mount namespace would."""
-        for pid in (*self.context.on_exit, *_children()):
+        for pid in (*self.context.on_exit, *processes.children()):
             signal_group(pid, signal.SIGKILL)
         for _ in range(100):  # the children of those come to us next
             with suppress(ChildProcessError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
-            if not (children := _children()):
+            if not (children := processes.children()):
                 break
             for pid in children:
                 signal_group(pid, signal.SIGKILL)
@@ -222,20 +224,10 @@ class Supervisor:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _children() -> list[int]:
-    children = []
-    with suppress(OSError):
-        for name in os.listdir("/proc"):
-            with suppress(OSError, ValueError), open(f"/proc/{int(name)}/stat", "rb") as file:
-                if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                    children.append(int(name))
-    return children
-
-
 def supervise(reader: int, writer: int, plan: wire.Json) -> NoReturn:
     supervisor = None
     try:
-        supervisor = Supervisor(plan)
+        supervisor = Supervisor(plan, {reader, writer})
         supervisor.run(reader, writer)
     except Exception:
         os.write(writer, wire.frame(wire.DONE, 0, wire.encode({"error": traceback.format_exc(-3)})))

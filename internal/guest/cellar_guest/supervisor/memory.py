@@ -70,7 +70,9 @@ class Watchdog:
         used = self._usage(processes)
         # The last victim's memory takes a moment to come back.
         if used > self.limit and not _anonymous(processes.get(self.victim, {})):
-            self.victim = max(processes, key=lambda pid: _anonymous(processes[pid]) + processes[pid].get(b"RssShmem", 0))
+            self.victim = max(
+                processes, key=lambda pid: _anonymous(processes[pid]) + processes[pid].get(b"RssShmem", 0)
+            )
             self.kills += 1
             with suppress(OSError):
                 os.kill(self.victim, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Starts kernels and commands, each in a session of its own."""
+"""Starts kernels and commands, each in a process group of its own."""
 
 import os
 import resource
@@ -9,8 +9,7 @@ from contextlib import suppress
 
 from .. import layer
 from ..kernel import main as kernel
-
-_FD_LIMIT = 2**31 - 1
+from ..recovery.descriptors import open_descriptors
 
 
 def spawn(command: list[str], env: dict[str, str], fds: list[int]) -> int:
@@ -20,14 +19,17 @@ def spawn(command: list[str], env: dict[str, str], fds: list[int]) -> int:
         command,
         env,
         file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(fds)],
-        setsid=True,
+        setpgroup=0,  # some builds of Python lack setsid here
         setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
     )
     kernel.set_oom_score(1000, pid)
     return pid
 
 
-def start_kernel(channel: int, stdout: int, stderr: int, fresh: bool) -> int:
+def start_kernel(channel: int, stdout: int, stderr: int, fresh: bool, kept: set[int]) -> int:
+    """Forks a kernel, which keeps only its channel, its streams and the descriptors in `kept`."""
+    # Listed now, since a library's fork handler may open others that it will go on using.
+    ours = set(open_descriptors()) - kept - {0, 1, 2, channel}
     # The hard limit keeps a few places for us, so that a full sandbox can still get a kernel.
     processes = resource.getrlimit(resource.RLIMIT_NPROC)
     with suppress(ValueError, OSError):
@@ -53,7 +55,8 @@ def start_kernel(channel: int, stdout: int, stderr: int, fresh: bool) -> int:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.dup2(stdout, 1)
         os.dup2(stderr, 2)
-        _close_all_but(channel)
+        for fd in ours:
+            os.close(fd)
         if fresh:
             os.set_inheritable(channel, True)
             command = layer.command(sys.prefix, "kernel.main", str(channel))
@@ -61,15 +64,3 @@ def start_kernel(channel: int, stdout: int, stderr: int, fresh: bool) -> int:
         kernel.serve(channel)
     finally:
         os._exit(1)
-
-
-# Descriptors that preloaded modules opened. Their objects are still in use in a forked kernel.
-inherited: set[int] = set()
-
-
-def _close_all_but(kept: int) -> None:
-    start = 3
-    for fd in sorted({kept, *inherited}):
-        os.closerange(start, fd)
-        start = fd + 1
-    os.closerange(start, min(os.sysconf("SC_OPEN_MAX"), _FD_LIMIT))
