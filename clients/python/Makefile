@@ -10,6 +10,9 @@ ROOT := $(abspath ../..)
 TOOLS ?= $(ROOT)/.tools
 ENVS := $(TOOLS)/python-client-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 
+# The frameworks take several times as long to import without bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 PYTEST = CELLAR_BIN="$(abspath $(or $(CELLAR_BIN),$(ENVS)/cellar))" CELLAR_PYTHON="$(ENVS)/guest/bin/python" \
 	"$(ENVS)/$(1)/bin/python" -m pytest -q $(PYTEST_FLAGS)
 MYPY = "$(ENVS)/lint/bin/mypy" --strict --cache-dir "$(ENVS)/mypy-$(1)" --python-executable "$(ENVS)/$(1)/bin/python"
@@ -31,6 +34,9 @@ ifeq ($(CELLAR_BIN),)
 	cd "$(ROOT)" && CGO_ENABLED=0 go build -o "$(ENVS)/cellar" ./cmd/cellar
 endif
 
+# A sandbox cannot write bytecode, so each would compile these anew.
+WARM_guest = "$(@D)/bin/python" -c 'import pandas, matplotlib.pyplot, matplotlib.backends.backend_agg'
+
 $(ENVS)/%/ready: requirements/%.txt
 	rm -rf "$(@D)"
 ifneq ($(UV),)
@@ -40,6 +46,7 @@ else
 	$(PYTHON) -m venv "$(@D)"
 	"$(@D)/bin/python" -m pip install -q --no-deps --no-compile --disable-pip-version-check -r $<
 endif
+	$(WARM_$*)
 	touch "$@"
 
 pin:

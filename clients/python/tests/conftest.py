@@ -14,11 +14,7 @@ from support import Awaited, serve
 _scratch = tempfile.TemporaryDirectory(prefix="cellar-client-test-")
 _network_log = Path(_scratch.name, "network.log")
 for _name in list(os.environ):
-    if (
-        _name.lower().endswith("_proxy")
-        or _name.endswith("_API_KEY")
-        or _name in ("CELLAR_URL", "CELLAR_TOKEN")
-    ):
+    if _name.lower().endswith("_proxy") or _name.endswith("_API_KEY") or _name in ("CELLAR_URL", "CELLAR_TOKEN"):
         del os.environ[_name]
 os.environ.update(
     {

@@ -28,10 +28,9 @@ def wait_for(condition):
 def python(*arguments, **settings):
     """Starts a Python that has the client, and may reach only loopback."""
     path = os.pathsep.join(str(PROJECT / folder) for folder in ("src", "tests/loopback"))
-    env = {**os.environ, "PYTHONPATH": path}
-    return subprocess.Popen(
-        [sys.executable, *arguments], env=env, stdout=subprocess.PIPE, text=True, **settings
-    )
+    # A server starts sooner without pandas.
+    env = {**os.environ, "PYTHONPATH": path, "CELLAR_PRELOAD": "json"}
+    return subprocess.Popen([sys.executable, *arguments], env=env, stdout=subprocess.PIPE, text=True, **settings)
 
 
 def output_of(*arguments):

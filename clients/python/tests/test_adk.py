@@ -25,22 +25,15 @@ class Application:
         self.script = Script(*steps)
         runner = Runner(
             app_name=who[0],
-            agent=LlmAgent(
-                name="analyst", model=ScriptedModel(script=self.script), code_executor=self.executor
-            ),
+            agent=LlmAgent(name="analyst", model=ScriptedModel(script=self.script), code_executor=self.executor),
             session_service=self.sessions,
             artifact_service=self.artifacts,
             auto_create_session=True,
         )
-        message = types.UserContent(
-            [types.Part(text="Go."), *(types.Part(inline_data=blob) for blob in attach)]
-        )
+        message = types.UserContent([types.Part(text="Go."), *(types.Part(inline_data=blob) for blob in attach)])
 
         async def run():
-            return [
-                event
-                async for event in runner.run_async(user_id=who[1], session_id=who[2], new_message=message)
-            ]
+            return [event async for event in runner.run_async(user_id=who[1], session_id=who[2], new_message=message)]
 
         parts = [part for event in asyncio.run(run()) if event.content for part in event.content.parts]
         return [part.code_execution_result for part in parts if part.code_execution_result][-1]
@@ -48,10 +41,7 @@ class Application:
     def saved(self, session="chat"):
         scope = {"app_name": "app", "user_id": "ada", "session_id": session}
         names = asyncio.run(self.artifacts.list_artifact_keys(**scope))
-        return {
-            name: asyncio.run(self.artifacts.load_artifact(**scope, filename=name)).inline_data
-            for name in names
-        }
+        return {name: asyncio.run(self.artifacts.load_artifact(**scope, filename=name)).inline_data for name in names}
 
 
 @pytest.fixture
@@ -107,14 +97,19 @@ def test_output_cannot_close_its_fence(app):
 def test_attachments_go_in_once(app):
     table = types.Blob(mime_type="text/csv", data=b"a,b\n1,2\n3,4\n")
     note = types.Blob(mime_type="text/plain", data=b"first", display_name="../notes/note.txt")
-    assert (
-        "first 6" in app.ask("print(open('note.txt').read(), data_1_2.b.sum())", attach=[table, note]).output
-    )
+    assert "first 6" in app.ask("print(open('note.txt').read(), data_1_2.b.sum())", attach=[table, note]).output
     app.ask("for name in ('note.txt', 'data_1_2.csv'):\n  with open(name, 'w') as file: file.write('edited')")
     both = "open('note.txt').read(), open('data_1_2.csv').read()"
     assert "('edited', 'edited')" in app.ask(both).output
     app.executor.sandbox("app", "ada", "chat").kill()
     assert "('first', 'a,b" in app.ask(both).output
+
+
+def test_an_attachment_that_cannot_be_written_does_not_block_the_session(app):
+    app.ask("import os\nos.makedirs('note.txt/in-the-way')")
+    note = types.Blob(mime_type="text/plain", data=b"first", display_name="note.txt")
+    assert "'note.txt' could not be written" in app.ask("os.removedirs('note.txt/in-the-way')", attach=[note]).output
+    assert "first" in app.ask("open('note.txt').read()").output
 
 
 def test_files_and_charts_become_this_sessions_artifacts(app):

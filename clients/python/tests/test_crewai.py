@@ -22,9 +22,7 @@ def cellar():
 
 def agent(cellar, *steps, native=True):
     model = ScriptedModel(model="scripted", script=Script(*steps), native=native)
-    return Agent(
-        role="Analyst", goal="Count", backstory="Exact.", llm=model, tools=cellar.tools, max_retry_limit=0
-    )
+    return Agent(role="Analyst", goal="Count", backstory="Exact.", llm=model, tools=cellar.tools, max_retry_limit=0)
 
 
 def crew(analyst, tasks=1, **settings):
@@ -75,17 +73,39 @@ def test_crews_in_a_flow_are_apart_and_end_with_it(cellar):
     wait_until_cleaned_up()
 
 
-def test_callbacks_move_files_and_a_failed_kickoff_cleans_up(cellar):
+@pytest.mark.filterwarnings("ignore:A function callback cannot be saved")
+def test_callbacks_move_files(cellar):
+    seen = []
+
     def before(inputs):
         cellar.sandbox().write_file("in.txt", "given")
         return inputs
 
     def after(output):
-        raise LookupError(cellar.sandbox().read_file("out.txt"))
+        crewai_event_bus.flush()
+        seen.extend([cellar.sandbox().read_file("out.txt"), cellar.sandbox().info().limits["ttl_seconds"]])
+        return output
 
     analyst = agent(cellar, ("run_shell", {"command": "cp in.txt out.txt"}))
-    with pytest.raises(LookupError, match="given"):
-        crew(analyst, before_kickoff_callbacks=[before], after_kickoff_callbacks=[after]).kickoff()
+    crew(analyst, before_kickoff_callbacks=[before], after_kickoff_callbacks=[after]).kickoff()
+    assert seen == [b"given", 60]
+
+
+@pytest.mark.filterwarnings("ignore:A function callback cannot be saved")
+@pytest.mark.parametrize("in_a_flow", [False, True])
+def test_a_failed_kickoff_cleans_up(cellar, in_a_flow):
+    def fail(_):
+        raise LookupError(f"{len(live_keys('crewai/'))} live")
+
+    team = crew(agent(cellar, COUNT), task_callback=fail)
+
+    class Failing(Flow):
+        @start()
+        def run(self):
+            team.kickoff()
+
+    with pytest.raises(LookupError, match="1 live"):
+        (Failing() if in_a_flow else team).kickoff()
     wait_until_cleaned_up()
 
 

@@ -97,9 +97,7 @@ def test_the_tools_describe_packages_and_host_functions(cellar, ask):
 
 
 def test_in_a_graph_and_alone(cellar):
-    graph = (
-        StateGraph(MessagesState).add_node("tools", ToolNode(cellar.tools)).add_edge(START, "tools").compile()
-    )
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode(cellar.tools)).add_edge(START, "tools").compile()
     calls = [{"id": str(n), "name": "run_python", "args": {"code": f"v{n} = {n}"}} for n in range(4)]
     graph.invoke({"messages": [AIMessage("", tool_calls=calls)]}, thread("t"))
     assert cellar.tools[0].invoke("v0 + v1 + v2 + v3", thread("t")) == "6"

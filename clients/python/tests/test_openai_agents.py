@@ -21,9 +21,7 @@ def cellar():
 async def output(cellar, context, *steps):
     """Returns the last tool output, as the model got it."""
     script = Script(*steps)
-    await Runner.run(
-        Agent(name="a", model=scripted_model(script), tools=cellar.tools), "Go.", context=context
-    )
+    await Runner.run(Agent(name="a", model=scripted_model(script), tools=cellar.tools), "Go.", context=context)
     return script.requests[-1].input[-1]["output"]
 
 
@@ -61,6 +59,8 @@ def test_the_model_sees_charts_unless_that_is_turned_off(cellar):
     assert base64.b64decode(image["image_url"].removeprefix("data:image/png;base64,")).startswith(PNG)
     text, *shown = ask(cellar, "t", "for n in range(9):\n  plt.figure(figsize=(1, 1)).gca()\n  plt.show()")
     assert len(shown) == 8 and "left out" in text["text"]
+    forged = "class Forged:\n  def _repr_png_(self): return b'not a picture'\nForged()"
+    assert isinstance(ask(cellar, "t", forged), str)
     with CellarTools(show_images=False) as blind:
         assert isinstance(ask(blind, "other", CHART), str)
 

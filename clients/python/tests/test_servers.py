@@ -71,8 +71,8 @@ def test_mistakes_about_the_server_are_named(shared, make):
 def test_a_private_server_that_cannot_start_says_why(make, monkeypatch, tmp_path):
     with pytest.raises(UnreachableError, match="no-such-flag"):
         make(flags=["--no-such-flag"])
-    with pytest.raises(UnreachableError, match=r"missing\.whl"):
-        make(packages=[str(tmp_path / "missing.whl")])
+    with pytest.raises(UnreachableError, match="not a plain requirement"):
+        make(packages=["--pre"])
     monkeypatch.delenv("CELLAR_BIN")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UnreachableError, match="go install"):
@@ -153,23 +153,27 @@ def test_the_tests_own_guard_reports_other_hosts(network_log):
     # This raises the event alone: nothing is looked up.
     sys.audit("socket.getaddrinfo", "localhost", 80, 0, 0, 0)
     assert not network_log.exists()
-    script = (
-        "import sys\ntry: sys.audit('socket.getaddrinfo', 'x.invalid', 80, 0, 0, 0)\nexcept OSError: pass"
-    )
+    script = "import sys\ntry: sys.audit('socket.getaddrinfo', 'x.invalid', 80, 0, 0, 0)\nexcept OSError: pass"
     output_of("-c", script)
     assert "x.invalid" in network_log.read_text()
     network_log.unlink()
 
 
 def test_a_private_server_installs_packages(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    wheel = tmp_path / "answer-1-py3-none-any.whl"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("CELLAR_PRELOAD", "json")
+    wheel = tmp_path / "cellar_test_answer-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("answer.py", "VALUE = 42")
-        archive.writestr("answer-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: answer\nVersion: 1\n")
-        archive.writestr("answer-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr("answer-1.dist-info/RECORD", "")
-    with Sandbox(packages=[str(wheel)]) as sandbox, Sandbox() as plain:
+        archive.writestr(
+            "cellar_test_answer-1.dist-info/METADATA",
+            "Metadata-Version: 2.1\nName: cellar-test-answer\nVersion: 1\n",
+        )
+        archive.writestr("cellar_test_answer-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("cellar_test_answer-1.dist-info/RECORD", "")
+    with Sandbox(packages=["cellar-test-answer==1"]) as sandbox, Sandbox() as plain:
         assert sandbox.run_code("import answer; answer.VALUE").text == "42"
         assert plain.run_code("import answer").error.name == "ModuleNotFoundError"
 

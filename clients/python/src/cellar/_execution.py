@@ -56,9 +56,7 @@ class _Stream:
             elif event == "stderr":
                 await self._tell(self._options.get("on_stderr"), json.loads(line)["text"])
             elif event in ("display", "value"):
-                await self._tell(
-                    self._options.get("on_result"), Display(json.loads(line).get("display") or {})
-                )
+                await self._tell(self._options.get("on_result"), Display(json.loads(line).get("display") or {}))
             elif event == "call":
                 await self._start_call(json.loads(line))
             elif event == "result":
@@ -78,9 +76,7 @@ class _Stream:
 
     async def _answer(self, call: Mapping[str, Any]) -> None:
         try:
-            body = await self._functions.answer(
-                self._server.transport, call["name"], call.get("arguments") or {}
-            )
+            body = await self._functions.answer(self._server.transport, call["name"], call.get("arguments") or {})
         finally:
             del self.open_calls[call["id"]]  # cancelling from here on would only cost a connection
         try:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Literal
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_SIGNATURES = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8", "image/webp": b"RIFF"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,8 +157,9 @@ def images(result: Result) -> list[tuple[str, bytes]]:
     """Returns the MIME type and content of each display that a model could look at."""
     found = []
     for display in result.results:
-        for mime_type in _IMAGE_TYPES:
-            if content := display._bytes(mime_type):
+        for mime_type, signature in _SIGNATURES.items():
+            # A provider refuses a whole conversation over one mislabelled image.
+            if (content := display._bytes(mime_type)) and content.startswith(signature):
                 found.append((mime_type, content))
                 break
     return found

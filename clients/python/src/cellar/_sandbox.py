@@ -35,9 +35,7 @@ class AsyncSandbox:
     def __init__(self, key: str | None = None, **options: Unpack[Options]) -> None:
         check_names(options, Options)
         if key is not None and not (isinstance(key, str) and key):
-            raise ValueError(
-                f"the key is {key!r}: give a string that names the conversation, or leave it out"
-            )
+            raise ValueError(f"the key is {key!r}: give a string that names the conversation, or leave it out")
         self._options = options
         self._functions = HostFunctions(options.get("functions") or ())
         self._body = sandbox_body(options)
@@ -92,9 +90,7 @@ class AsyncSandbox:
     @property
     def _live(self) -> tuple[Server, SandboxInfo]:
         if self._opened is None:
-            raise CellarError(
-                "the sandbox is not made yet: use `async with`, or `await AsyncSandbox.create()`"
-            )
+            raise CellarError("the sandbox is not made yet: use `async with`, or `await AsyncSandbox.create()`")
         return self._opened
 
     @property
@@ -110,9 +106,7 @@ class AsyncSandbox:
 
     async def _execute(self, route: str, body: Mapping[str, Any], options: RunOptions, limit: str) -> Result:
         server, info = self._live
-        return await execute(
-            server, self._path + route, body, options, self._functions, info.limits.get(limit, 0)
-        )
+        return await execute(server, self._path + route, body, options, self._functions, info.limits.get(limit, 0))
 
     async def run_code(self, code: str, *, checkpoint: bool = False, **options: Unpack[RunOptions]) -> Result:
         """Runs a cell in the default kernel. An exception in the code is a result, and is not raised.

@@ -64,9 +64,7 @@ class Server:
         except ValueError:
             raise CellarError(f"{self._origin.url} did not answer with JSON: check the URL") from None
 
-    async def bytes(
-        self, method: str, path: str, body: Mapping[str, Any] | None = None, **more: Any
-    ) -> bytearray:
+    async def bytes(self, method: str, path: str, body: Mapping[str, Any] | None = None, **more: Any) -> bytearray:
         answer = bytearray()
         await self.stream(method, path, _appender(answer), body, **more)
         return answer

@@ -37,8 +37,6 @@ class Origin:
         url = httpx.URL(self.url)
         # Loading the public authorities takes longer than making a sandbox.
         verify = self.ssl_context or url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if verify is True:
-            verify = httpx.create_ssl_context()
         return {
             "verify": verify,
             "trust_env": not _is_loopback(url.host),  # a proxy must not see a local server's token
@@ -127,7 +125,8 @@ class AsyncTransport:
 
     async def _client(self, origin: Origin) -> httpx.AsyncClient:
         key = (asyncio.get_running_loop(), origin)
-        if key not in self.clients:
+        # A loop can go on after closing its generators, as the OpenAI Agents SDK's does.
+        if key not in self.clients or self.clients[key][0].is_closed:
             for stale in [other for other in list(self.clients) if other[0].is_closed()]:
                 self.clients.pop(stale, None)
             client = httpx.AsyncClient(**origin.client_arguments())

@@ -19,6 +19,7 @@ from typing_extensions import Unpack
 
 from ._blocking import Sandbox
 from ._conversations import Adapter, Conversations, run_for_model
+from ._errors import CellarError, InvalidRequestError, SandboxGoneError, UnreachableError
 from ._options import Options, seconds
 from ._results import Result, images
 from ._transport import finish
@@ -68,12 +69,12 @@ class CellarCodeExecutor(Adapter, BaseCodeExecutor):
     ) -> CodeExecutionResult:
         session = invocation_context.session
         sandbox = self.sandbox(session.app_name, session.user_id, session.id)
-        _write_new(sandbox, [*code_execution_input.input_files, *_attachments(session)])
+        notes = _write_new(sandbox, [*code_execution_input.input_files, *_attachments(session)])
         saving = invocation_context.artifact_service is not None  # without one, ADK raises on any file
         code = code_execution_input.code
         result = finish(run_for_model(sandbox._core, code, options={"file_contents": saving}))
         # ADK puts this between fences as it is.
-        text = re.sub("`(?=``)", "`\N{ZERO WIDTH SPACE}", result.model_text)
+        text = re.sub("`(?=``)", "`\N{ZERO WIDTH SPACE}", "\n".join([*notes, result.model_text]))
         # Any stderr counts as a failure and hides stdout, so a warning must not go there.
         return CodeExecutionResult(
             stdout=text if result.ok else "",
@@ -96,21 +97,32 @@ def _attachments(session: Session) -> Iterator[File]:
                     yield File(name=name, content=blob.data)
 
 
-def _write_new(sandbox: Sandbox, files: list[File]) -> None:
-    """Writes each file once. All of them come with every call, and the code may have changed some."""
+def _write_new(sandbox: Sandbox, files: list[File]) -> list[str]:
+    """Writes each file once: all of them come with every call, and the code may have changed some.
+
+    Returns a line for each that failed. The code must still run, as only it can make room.
+    """
     if not files:
-        return
+        return []
+    notes = []
     written: set[str] = set()
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(OSError, InvalidRequestError):
         written = {entry.path for entry in sandbox.list_files(_RECEIPTS)}
     for file in files:
         content = file.content if isinstance(file.content, bytes) else base64.b64decode(file.content)
         digest = hashlib.sha256(file.name.encode(errors="replace") + b"\0")
         digest.update(content)
         receipt = f"{_RECEIPTS}/{digest.hexdigest()}"
-        if receipt not in written:
+        if receipt in written:
+            continue
+        try:
             sandbox.write_file(file.name, content)
             sandbox.write_file(receipt, b"")
+        except (SandboxGoneError, UnreachableError):
+            raise
+        except CellarError as error:
+            notes.append(f"The attachment {file.name!r} could not be written: {error}")
+    return notes
 
 
 def _artifacts(result: Result) -> Iterator[File]:
@@ -118,9 +130,7 @@ def _artifacts(result: Result) -> Iterator[File]:
         if file.content is not None:
             # A name that starts with "user:" would reach all of the user's sessions.
             name = re.sub(r"[:\\`\x00-\x1f]", "_", file.path)
-            yield File(
-                name=name, content=file.content, mime_type=file.mime_type or "application/octet-stream"
-            )
+            yield File(name=name, content=file.content, mime_type=file.mime_type or "application/octet-stream")
     for number, (mime_type, content) in enumerate(images(result), 1):
         name = f"image_{result.cell}_{number}.{mime_type.removeprefix('image/')}"
         yield File(name=name, content=content, mime_type=mime_type)

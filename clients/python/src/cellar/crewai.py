@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from crewai.events import crewai_event_bus
 from crewai.events.base_events import BaseEvent
 from crewai.events.types.agent_events import LiteAgentExecutionCompletedEvent, LiteAgentExecutionErrorEvent
 from crewai.events.types.crew_events import CrewKickoffCompletedEvent, CrewKickoffFailedEvent
-from crewai.events.types.flow_events import FlowFinishedEvent
+from crewai.events.types.flow_events import FlowFailedEvent, FlowFinishedEvent
 from crewai.execution import get_execution_uuid
 from crewai.tools import BaseTool
 from crewai.utilities.crew.crew_context import get_crew_context
@@ -26,8 +27,11 @@ from ._transport import finish
 
 __all__ = ["CellarTools"]
 
-# The sandboxes of each kickoff that is under way, by id.
-_by_kickoff: dict[str, dict[str, Sandbox]] = {}
+_LINGER_SECONDS = 60
+_MAX_KICKOFFS = 4096
+
+# The sandboxes of the latest kickoffs, by id. Those of a forgotten one end at their TTL.
+_by_kickoff: OrderedDict[str, dict[str, Sandbox]] = OrderedDict()
 
 
 class CellarTools(Adapter):
@@ -64,6 +68,8 @@ class CellarTools(Adapter):
             )
         sandbox = self._conversations.sandbox(self._conversations.key(kickoff, crew.id if crew else "agent"))
         _by_kickoff.setdefault(kickoff, {})[sandbox.id] = sandbox
+        if len(_by_kickoff) > _MAX_KICKOFFS:
+            _by_kickoff.popitem(last=False)
         return sandbox
 
     def _adapt(self, tool: Tool) -> BaseTool:
@@ -94,17 +100,23 @@ class _CellarTool(BaseTool):
         return await asyncio.to_thread(self._run, source, **named)
 
 
-def _end_kickoff(_source: object, event: BaseEvent) -> None:
+def _end_kickoff(source: object, event: BaseEvent) -> None:
     if event.parent_event_id is not None:  # a nested kickoff shares the outermost one's id
         return
-    for sandbox in _by_kickoff.pop(get_execution_uuid() or "", {}).values():
+    # A crew runs these after its last event, and they may want its files.
+    linger = isinstance(event, CrewKickoffCompletedEvent) and getattr(source, "after_kickoff_callbacks", None)
+    for sandbox in list(_by_kickoff.pop(get_execution_uuid() or "", {}).values()):
         with contextlib.suppress(CellarError):  # its TTL will end it
-            sandbox.kill()
+            if linger:
+                sandbox.renew(_LINGER_SECONDS)
+            else:
+                sandbox.kill()
 
 
 for _ending in (
     CrewKickoffCompletedEvent,
     CrewKickoffFailedEvent,
+    FlowFailedEvent,
     FlowFinishedEvent,
     LiteAgentExecutionCompletedEvent,
     LiteAgentExecutionErrorEvent,

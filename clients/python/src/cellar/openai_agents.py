@@ -75,9 +75,7 @@ class CellarTools(Adapter):
             shown = [image for image in found if len(image[1]) <= _MAX_IMAGE_BYTES][:_MAX_IMAGES]
             text = result.model_text
             if len(shown) < len(found):
-                text += (
-                    f"\n{len(found) - len(shown)} images are left out: show at most 8, of up to 5 MiB each."
-                )
+                text += f"\n{len(found) - len(shown)} images are left out: show at most 8, of up to 5 MiB each."
             return [agents.ToolOutputText(text=text), *(_image(*image) for image in shown)]
 
         return agents.FunctionTool(tool.name, tool.description, tool.schema, invoke)
