@@ -61,7 +61,6 @@ func (b *backend) sandboxPlan(environment prepared, shape shape) plan {
 	}
 
 	limits := &p.host.Resources
-	limits.Ulimits = []*container.Ulimit{{Name: "nofile", Soft: 4096, Hard: 4096}, {Name: "core", Soft: 1, Hard: 1}}
 	if info.MemoryLimit {
 		// The supervisor enforces the limit itself; above it lie a standby's old pages and the files in tmpfs.
 		limits.Memory = 2*shape.memory + shape.disk + supervisorMemory
@@ -75,7 +74,7 @@ func (b *backend) sandboxPlan(environment prepared, shape shape) plan {
 	processes := int64(shape.processes + supervisorProcesses)
 	if b.runtime.gVisor {
 		// Only here: on the host's kernel, this rlimit would count the processes of all containers together.
-		limits.Ulimits = append(limits.Ulimits, &container.Ulimit{Name: "nproc", Soft: int64(shape.processes), Hard: processes})
+		limits.Ulimits = []*container.Ulimit{{Name: "nproc", Soft: int64(shape.processes), Hard: processes}}
 		processes = 8*processes + gVisorThreads
 	}
 	if info.PidsLimit {

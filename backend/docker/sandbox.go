@@ -60,18 +60,21 @@ func (s *sandbox) start(ctx context.Context, p plan) error {
 	if _, err := engine.ContainerCreate(steady, client.ContainerCreateOptions{Name: s.name, Config: &p.config, HostConfig: &p.host}); err != nil {
 		return engine.failed("make a container", err)
 	}
+	startFailed := func(err error) error {
+		if explained := p.bootstrap.Explain(err.Error()); errors.Is(explained, cellar.ErrInvalid) {
+			return explained
+		}
+		return engine.failed("start a container", err)
+	}
 	attached, err := engine.ContainerAttach(ctx, s.name, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
-		return engine.failed("attach to a container", err)
+		return startFailed(err) // Podman sets the container up at this point
 	}
 	var log guest.Log
 	stream := newStream(attached.HijackedResponse, &log)
 	if _, err := engine.ContainerStart(steady, s.name, client.ContainerStartOptions{}); err != nil {
 		_ = stream.Close()
-		if explained := p.bootstrap.Explain(err.Error()); errors.Is(explained, cellar.ErrInvalid) {
-			return explained
-		}
-		return engine.failed("start a container", err)
+		return startFailed(err)
 	}
 	s.Instance, err = p.bootstrap.Connect(ctx, stream, &log)
 	return err
