@@ -59,8 +59,9 @@ func (t *transcript) show(event agent.Event) {
 		t.outcome(event.Result)
 		t.last = event.Kind
 	case agent.EventNotice:
-		t.note(event.Text)
-		t.last = event.Kind
+		if t.note(event.Text); t.last != "" {
+			t.last = event.Kind
+		}
 	}
 }
 
