@@ -19,6 +19,9 @@ import (
 // playCommand makes the test binary the command itself.
 const playCommand = "TEST_PLAY_CELLAR"
 
+// onlyNative keeps tests from falling back to this machine's Docker.
+const onlyNative = "CELLAR_BACKEND=native"
+
 func TestMain(m *testing.M) {
 	if os.Getenv(playCommand) != "" {
 		main()
@@ -35,6 +38,7 @@ func program(t *testing.T, args ...string) *exec.Cmd {
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, binary, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = t.TempDir(), append(os.Environ(), playCommand+"=1"), 10*time.Second
+	cmd.Env = append(cmd.Env, onlyNative)
 	if python := os.Getenv("CELLAR_TEST_PYTHON"); python != "" {
 		cmd.Env = append(cmd.Env, "CELLAR_PYTHON="+python)
 	}

@@ -93,7 +93,7 @@ func asOrdinaryUser(t *testing.T) func(*exec.Cmd) {
 		if probe.SysProcAttr, probe.Dir = user, home; probe.Run() == nil {
 			return func(cmd *exec.Cmd) {
 				cmd.Path, cmd.Dir, cmd.SysProcAttr = home+"/cellar", home, user
-				cmd.Env = []string{playCommand + "=1", "HOME=" + home, "PATH=/usr/bin:/bin", "CELLAR_PYTHON=" + python}
+				cmd.Env = []string{playCommand + "=1", onlyNative, "HOME=" + home, "PATH=/usr/bin:/bin", "CELLAR_PYTHON=" + python}
 			}
 		}
 	}
@@ -103,7 +103,7 @@ func asOrdinaryUser(t *testing.T) func(*exec.Cmd) {
 
 func TestMissingThingsGetOneLine(t *testing.T) {
 	cmd := program(t, "run", "-c", "1")
-	cmd.Env = []string{playCommand + "=1", "HOME=" + t.TempDir(), "PATH=" + t.TempDir()}
+	cmd.Env = []string{playCommand + "=1", onlyNative, "HOME=" + t.TempDir(), "PATH=" + t.TempDir()}
 	complete(t, cmd).refuses("python3", "--python")
 	complete(t, program(t, "run", "-c", "1", "--backend", "cloud")).refuses(`"cloud"`, "native")
 	hasParts(t, complete(t, program(t, "doctor", "--python", "/absent/python")).exits(1).stdout, "/absent/python")

@@ -13,6 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"github.com/cellar/cellar"
 )
 
 func init() { register(newRunCommand) }
@@ -68,8 +70,13 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 			return err
 		}
 	}
-	packages, err := scriptPackages(cmd.Context(), cells, shared.python)
+	headers, err := readHeaders(cells)
 	if err != nil {
+		return err
+	}
+	config := shared.briefBackendConfig(cmd.ErrOrStderr())
+	config.Packages = append(config.Packages, headers.packages...)
+	if err := headers.checkHost(cmd.Context(), config); err != nil {
 		return err
 	}
 	saver, err := newSaver(r.out, cmd.ErrOrStderr())
@@ -77,8 +84,6 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 		return err
 	}
 	defer saver.close()
-	config := shared.briefBackendConfig(cmd.ErrOrStderr())
-	config.Packages = append(config.Packages, packages...)
 	manager, err := openManager(cmd, config, shared.managerConfig())
 	if err != nil {
 		return err
@@ -89,9 +94,14 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	session := &session{
 		cmd: cmd, manager: manager, key: cmp.Or(r.key, rand.Text()), lasting: r.key != "",
 		attachments: attachments, json: r.json, saver: saver,
+		// More than one cell, or a prompt, needs state, and is refused by name where there is none.
+		stateless: len(cells) == 1 && !manager.Capabilities().Has(cellar.FeatureState),
 	}
 	defer session.close()
 	if err := session.open(cmd.Context()); err != nil {
+		return err
+	}
+	if err := headers.checkSandbox(cmd.Context(), session.sandbox); err != nil {
 		return err
 	}
 	if prompting {

@@ -95,7 +95,7 @@ func TestInputsAreCheckedBeforeAnythingStarts(t *testing.T) {
 		"--file large.py --disk 1MiB":         {"1 MiB", "--disk"},
 		"--out large.py":                      {"large.py", "--out"},
 	} {
-		invoke(t, &cellartest.Fake{}, "", append([]string{"run", "--python", testenv.Python(t), "-c", "1"}, strings.Fields(args)...)...).refuses(parts...)
+		invoke(t, &cellartest.Fake{}, "", append([]string{"run", "--backend", "local", "--python", testenv.Python(t), "-c", "1"}, strings.Fields(args)...)...).refuses(parts...)
 	}
 	invoke(t, &cellartest.Fake{}, "", "run").refuses("no code")
 }
@@ -124,6 +124,15 @@ func TestScriptHeadersAddPackages(t *testing.T) {
 	config := invoke(t, &cellartest.Fake{}, script, "run", "--with", "numpy", "--python", testenv.Python(t)).exits(0).config
 	if !slices.Equal(config.Packages, []string{"numpy", "rich>=13"}) {
 		t.Errorf("got %q", config.Packages)
+	}
+}
+
+func TestRequiresPythonIsCheckedAgainstAnImagesOwn(t *testing.T) {
+	fake := &cellartest.Fake{} // whose Python is 3.12.0
+	invoke(t, fake, "# /// script\n# requires-python = '==3.12.0'\n# ///", "run", "--image", "any").exits(0)
+	invoke(t, fake, "# /// script\n# requires-python = '!=3.12.0'\n# ///", "run", "--image", "any").exits(2, "this is 3.12.0")
+	if len(fake.Calls()) != 1 {
+		t.Errorf("ran %q", codeRun(fake))
 	}
 }
 

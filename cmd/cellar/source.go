@@ -20,7 +20,6 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/pyenv"
 )
 
 // cell is code, with the name that errors give its source.
@@ -116,32 +115,4 @@ func lookUpEncoding(name string) encoding.Encoding {
 		}
 	}
 	return nil
-}
-
-// scriptPackages returns what the cells' PEP 723 headers ask for, and checks their requires-python.
-func scriptPackages(ctx context.Context, cells []cell, python string) ([]string, error) {
-	var packages []string
-	var env *pyenv.Env
-	for _, cell := range cells {
-		script, err := pyenv.ParseScript(cell.code)
-		if err != nil {
-			return nil, fmt.Errorf("cannot run %s: %w", cell.name, err)
-		}
-		packages = append(packages, script.Dependencies...)
-		if script.RequiresPython == "" {
-			continue
-		}
-		if env == nil {
-			if env, err = pyenv.Resolve(ctx, pyenv.Request{Python: python}); err != nil {
-				return nil, stopCause(ctx, err)
-			}
-		}
-		if ok, err := env.Satisfies(script.RequiresPython); err != nil {
-			return nil, fmt.Errorf("cannot run %s: %w", cell.name, err)
-		} else if !ok {
-			return nil, fmt.Errorf("cannot run %s: it requires Python %s, and %s is %s; name another with --python",
-				cell.name, script.RequiresPython, env.Executable, env.Version)
-		}
-	}
-	return packages, nil
 }

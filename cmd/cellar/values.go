@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -26,7 +27,7 @@ func (flagValue) String() string          { return "" }
 func positiveValue[T ~int | ~int64 | ~float64](target *T, kind, fix string, parse func(string) (T, error)) flagValue {
 	return flagValue{kind, func(text string) error {
 		value, err := parse(text)
-		if err != nil || !(value > 0) {
+		if err != nil || value <= 0 || math.IsNaN(float64(value)) {
 			return errors.New(fix)
 		}
 		*target = value
