@@ -44,7 +44,7 @@ type Network struct {
 	// Allow holds HOST[:PORT], *.example.com or *. Names that resolve to a
 	// private or loopback address are refused.
 	Allow []string
-	// AllowPrivate holds HOST:PORT entries that may resolve to any address.
+	// AllowPrivate holds HOST:PORT entries that may be private or loopback.
 	AllowPrivate []string
 	// PackageIndex lets pip install from the index that the host is configured with.
 	PackageIndex bool

@@ -1,27 +1,113 @@
 package native
 
 import (
+	"os"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/internal/testenv"
 )
 
+func TestMain(m *testing.M) {
+	if os.Getenv(doomedHostVariable) != "" {
+		runDoomedHost()
+	}
+	os.Exit(m.Run())
+}
+
 func TestConformance(t *testing.T) {
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend { return start(t, Config{}) })
 }
 
 func TestLibraries(t *testing.T) {
-	config := Config{Environment: cellar.Environment{Packages: testenv.DataPackages()}}
-	cellartest.TestLibraries(t, func(t *testing.T) cellar.Backend { return start(t, config) }, "numpy", "pandas", "matplotlib", "pyarrow", "pip")
+	packages := append(testenv.DataPackages(), "polars>=1.30,<2", "duckdb>=1.3,<2")
+	cellartest.TestLibraries(t, func(t *testing.T) cellar.Backend {
+		return start(t, Config{Environment: cellar.Environment{Packages: packages}})
+	}, "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "polars", "duckdb", "pip")
 }
 
 func start(t *testing.T, config Config) *backend {
-	config.Environment.Python = testenv.Python(t)
+	t.Helper()
+	if config.Environment.Python == "" {
+		config.Environment.Python = testenv.Python(t)
+	}
 	b, err := New(t.Context(), config)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return b.(*backend)
+}
+
+// bare returns a back end with nothing preloaded and no spares, under a manager.
+func bare(t *testing.T) (*backend, *cellar.Manager) {
+	t.Helper()
+	b := start(t, Config{Environment: cellar.Environment{Preload: []string{}}, Spares: -1})
+	return b, manage(t, b)
+}
+
+func manage(t *testing.T, b cellar.Backend) *cellar.Manager {
+	manager := cellar.NewManager(b, cellar.Config{})
+	t.Cleanup(func() {
+		if err := manager.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return manager
+}
+
+func open(t *testing.T, manager *cellar.Manager, spec cellar.Spec) *cellar.Sandbox {
+	t.Helper()
+	sandbox, _, err := manager.Open(t.Context(), "", spec)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return sandbox
+}
+
+func run(t *testing.T, sandbox *cellar.Sandbox, code string) *cellar.Result {
+	t.Helper()
+	result, err := sandbox.Run(t.Context(), code)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+// value runs a cell that must succeed, and returns its last expression.
+func value(t *testing.T, sandbox *cellar.Sandbox, code string) string {
+	t.Helper()
+	result := run(t, sandbox, code)
+	if result.Status != cellar.StatusOK {
+		t.Fatalf("%s\n-> %s %+v %s", code, result.Status, result.Error, result.Hint)
+	}
+	return result.Text
+}
+
+// without returns an edit that takes the named steps out of a plan.
+func without(names ...string) func([]step) []step {
+	return func(steps []step) []step {
+		return slices.DeleteFunc(steps, func(s step) bool { return slices.Contains(names, s[0].(string)) })
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) || strings.Contains(err.Error(), "\n") {
+			t.Fatalf("got error %v, want one line with %q", err, part)
+		}
+	}
 }

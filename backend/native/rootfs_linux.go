@@ -238,8 +238,12 @@ func (r *rootFS) variables(threads int) map[string]string {
 	for _, name := range strings.Fields("OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS NUMEXPR_MAX_THREADS POLARS_MAX_THREADS RAYON_NUM_THREADS LOKY_MAX_CPU_COUNT") {
 		variables[name] = fmt.Sprint(threads)
 	}
-	if base := r.environment.Prefixes[0]; inside(base) != base { // it looks for libpython where it used to be
+	if base := r.environment.Prefixes[0]; inside(base) != base { // it looks for these where it used to be
 		variables["LD_LIBRARY_PATH"] = inside(base) + "/lib"
+		variables["PYTHONTZPATH"] = inside(base) + "/share/zoneinfo:/usr/share/zoneinfo"
+		if _, err := os.Stat(base + "/ssl/cacert.pem"); err == nil {
+			variables["SSL_CERT_FILE"] = inside(base) + "/ssl/cacert.pem"
+		}
 	}
 	return r.environment.Variables(variables)
 }

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"strings"
 	"sync"
@@ -37,25 +35,72 @@ type sandbox struct {
 
 // fork makes a sandbox that is confined and has not been configured.
 func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, error) {
-	b := t.backend
 	mounts, err := mountsOf(request)
 	if err != nil {
 		return nil, err
 	}
-	group, err := b.cgroups.New(cgroupLimits(request.Spec.Limits))
+	// The template forks while the rest is got ready.
+	stream, err := t.requestFork(ctx)
 	if err != nil {
 		return nil, err
 	}
+	group, err := t.backend.cgroups.New(cgroupLimits(request.Spec.Limits))
+	if err != nil {
+		return nil, errors.Join(err, stream.Close())
+	}
 	t.hold()
-	s := &sandbox{template: t, group: group, user: b.users.take(), hasMounts: len(mounts) > 0, removed: make(chan struct{})}
-	if err := s.start(ctx, request, mounts); err != nil {
+	s := &sandbox{template: t, group: group, user: t.backend.users.take(), hasMounts: len(mounts) > 0, removed: make(chan struct{})}
+	if err = s.sendPlan(ctx, stream, request, mounts); err == nil {
+		err = s.connect(ctx, stream)
+	}
+	if err != nil {
+		_ = stream.Close()
 		_ = s.Close(ctx)
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *sandbox) start(ctx context.Context, request cellar.Request, mounts []cellar.Mount) error {
+// requestFork returns a connection to a new child of the template, which waits for its plan.
+func (t *template) requestFork(ctx context.Context) (*credentialedStream, error) {
+	conn, theirs, err := socketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = theirs.Close() }() // so that the child's death is an end of file
+	stream := &credentialedStream{UnixConn: conn}
+	if err := stream.wantCredentials(1); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	// This waits only if hundreds of requests are ahead of it, and the template is stuck if that lasts.
+	stuck := time.AfterFunc(forkTimeout, t.kill)
+	defer stuck.Stop()
+	if _, _, err := t.forks.WriteMsgUnix([]byte{0}, rights(theirs), nil); err != nil {
+		_ = conn.Close()
+		return nil, t.stale(ctx, "the template did not take the request")
+	}
+	return stream, nil
+}
+
+// stale explains a failure that the template's death may have caused, once the next try can see that death.
+func (t *template) stale(ctx context.Context, reason string) error {
+	select {
+	case <-t.dead:
+	case <-ctx.Done():
+	case <-time.After(100 * time.Millisecond):
+	}
+	return fmt.Errorf("%w: %s", errStale, reason)
+}
+
+func rights(files ...*os.File) []byte {
+	fds := make([]int, len(files))
+	for i, file := range files {
+		fds[i] = int(file.Fd())
+	}
+	return unix.UnixRights(fds...)
+}
+
+func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, request cellar.Request, mounts []cellar.Mount) error {
 	t := s.template
 	files, err := s.group.JoinFiles()
 	defer func() { closeAll(files) }()
@@ -73,33 +118,29 @@ func (s *sandbox) start(ctx context.Context, request cellar.Request, mounts []ce
 		}
 		files = append(files, tree)
 	}
-	conn, theirs, err := socketPair(unix.SOCK_STREAM)
-	if err != nil {
-		return err
-	}
-	stream := &credentialedStream{UnixConn: conn}
-	if err = stream.wantCredentials(1); err == nil {
-		err = t.requestFork(ctx, append([]*os.File{theirs}, files...))
-	}
-	_ = theirs.Close() // so that the child's death is an end of file
-	if err != nil {
-		return errors.Join(err, conn.Close())
-	}
-	// The plan is made while the template forks.
 	steps := layout.steps()
 	if t.backend.editPlan != nil {
 		steps = t.backend.editPlan(steps)
 	}
 	plan, err := json.Marshal(map[string]any{"steps": steps, "supervisor": layout.supervisor(request.Spec.FreshInterpreter)})
 	if err != nil {
-		return errors.Join(err, conn.Close())
+		return err
 	}
-	go func() { _, _ = conn.Write(guest.Plan(plan)) }() // a failure shows in Connect, which also ends the wait
+	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+	// If the child has gone, connect finds out why.
+	message := guest.Plan(plan)
+	if n, _, err := stream.WriteMsgUnix(message, rights(files...), nil); err == nil && n < len(message) {
+		_, _ = stream.Write(message[n:])
+	}
+	return nil
+}
+
+func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err error) {
 	s.Instance, err = guest.Connect(ctx, stream)
 	s.supervisor = stream.takeSender()
 	switch {
 	case err == nil && s.supervisor == nil:
-		return fmt.Errorf("%w: its supervisor could not be identified", errStale)
+		return s.template.stale(ctx, "its supervisor could not be identified")
 	case err == nil || ctx.Err() != nil:
 		return err
 	}
@@ -107,83 +148,7 @@ func (s *sandbox) start(ctx context.Context, request cellar.Request, mounts []ce
 	if strings.HasPrefix(reason, "step attach") {
 		return fmt.Errorf("%w: cannot mount there (%s): choose another path in the sandbox, such as /data", cellar.ErrInvalid, reason)
 	}
-	return fmt.Errorf("%w: %s", errStale, reason)
-}
-
-func (t *template) requestFork(ctx context.Context, files []*os.File) error {
-	fds := make([]int, len(files))
-	for i, file := range files {
-		fds[i] = int(file.Fd())
-	}
-	// This waits only if hundreds of requests are ahead of it, and the template is stuck if that lasts.
-	stuck := time.AfterFunc(forkTimeout, t.kill)
-	defer stuck.Stop()
-	if _, _, err := t.forks.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil); err != nil {
-		select { // so that the next try sees that it has died
-		case <-t.dead:
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
-		return fmt.Errorf("%w: the template did not take the request: %w", errStale, err)
-	}
-	return nil
-}
-
-// credentialedStream learns from the kernel which process first writes to it.
-// Plain reads discard any descriptors that a guest sends along.
-type credentialedStream struct {
-	*net.UnixConn
-	identified bool
-
-	mu     sync.Mutex
-	sender *os.File
-	taken  bool
-}
-
-func (c *credentialedStream) wantCredentials(on int) error {
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var optionErr error
-	err = raw.Control(func(fd uintptr) { optionErr = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, on) })
-	return errors.Join(err, optionErr)
-}
-
-func (c *credentialedStream) Read(p []byte) (int, error) {
-	if c.identified {
-		return c.UnixConn.Read(p)
-	}
-	c.identified = true
-	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred)) // which leaves no room for descriptors
-	n, size, _, _, err := c.ReadMsgUnix(p, control)
-	if err != nil || n == 0 {
-		return 0, io.EOF
-	}
-	if messages, err := unix.ParseSocketControlMessage(control[:size]); err == nil && len(messages) == 1 {
-		if credentials, err := unix.ParseUnixCredentials(&messages[0]); err == nil {
-			c.keepSender(int(credentials.Pid))
-		}
-	}
-	return n, c.wantCredentials(0)
-}
-
-func (c *credentialedStream) keepSender(pid int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.taken {
-		return
-	}
-	if fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK); err == nil {
-		c.sender = os.NewFile(uintptr(fd), "supervisor")
-	}
-}
-
-func (c *credentialedStream) takeSender() *os.File {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.taken = true
-	return c.sender
+	return s.template.stale(ctx, reason)
 }
 
 // Execute adds what only the host can see: kills by the cgroup's hard cap.

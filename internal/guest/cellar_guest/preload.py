@@ -1,11 +1,11 @@
 """Imports and exercises modules once, so that forked kernels find the work done."""
 
-import gc
 import importlib
 import io
 import sys
 from typing import Any
 
+from . import heap
 from .kernel import display, libraries
 
 
@@ -27,9 +27,7 @@ def load(modules: list[str]) -> None:
             _draw()
         except Exception:
             pass  # only speed depends on it, and a version may lack what is exercised
-    # A collection would write to every object, and so copy every page, in every fork.
-    gc.collect()
-    gc.freeze()
+        heap.prepare_for_forks()
 
 
 def exercise() -> object:
@@ -56,3 +54,5 @@ def _draw() -> None:
     axes.legend()
     display.bundle(figure)
     pyplot.close(figure)
+    # Or every fork would begin by closing these fonts.
+    sys.modules["matplotlib.font_manager"]._get_font.cache_clear()

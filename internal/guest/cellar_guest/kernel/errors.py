@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import traceback
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from ..wire import Json
 from .source import UsageError
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PATH = tuple(sys.path)
 _LONGEST = 1 << 20
 
 
@@ -29,8 +31,11 @@ def describe(error: BaseException) -> Json:
     if isinstance(error, UsageError):
         outcome["hint"] = message
     else:
+        # Formatting imports modules, whatever the cell has done to the path.
+        cells_path, sys.path = sys.path, list(_PATH)
         with suppress(BaseException):
             text = _format(error)
+        sys.path = cells_path
     outcome["error"] = {"name": name[:200], "message": _shorten(message), "traceback": _shorten(text)}
     return outcome
 

@@ -1,7 +1,7 @@
 """Imports an environment's modules once, and forks a supervisor for each sandbox.
 
-A request is nothing but descriptors. The child reads its plan from the first,
-so no sandbox's details pass through memory that later ones inherit.
+A request is nothing but a socket. The child reads its plan from that, so no
+sandbox's details pass through memory that later ones inherit.
 """
 
 import json
@@ -35,7 +35,7 @@ def main() -> None:
     sys.stdout.flush()
     host.send(b"ready")
     while True:
-        request, fds, _, _ = socket.recv_fds(host, 1, _MAX_FDS)
+        request, fds, _, _ = socket.recv_fds(host, 1, 1)
         if not request:
             os._exit(0)
         try:
@@ -43,13 +43,12 @@ def main() -> None:
             linux.call("unshare", linux.CLONE_NEWPID)
             try:
                 if os.fork() == 0:
-                    _become_sandbox(fds[0], [*fds[1:], own_pids, host.detach()], inherited)
+                    _become_sandbox(fds[0], [own_pids, host.detach()], inherited)
             finally:
                 linux.call("setns", own_pids, linux.CLONE_NEWPID)
         except OSError as error:
             _report(fds[0], error)
-        for fd in fds:
-            os.close(fd)
+        os.close(fds[0])
 
 
 def _check_forkable(modules: list[str]) -> None:
@@ -67,9 +66,14 @@ def _check_forkable(modules: list[str]) -> None:
         sys.exit(f"cannot preload {', '.join(modules)}: {reason}; leave that module out, and import it in a cell")
 
 
-def _become_sandbox(connection: int, fds: list[int], inherited: list[descriptors.Descriptor]) -> NoReturn:
+def _become_sandbox(connection: int, templates: list[int], inherited: list[descriptors.Descriptor]) -> NoReturn:
     try:
-        buffer = bytearray()
+        for fd in templates:
+            os.close(fd)
+        host = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection)
+        start, fds, _, _ = socket.recv_fds(host, wire.CHUNK, _MAX_FDS)
+        host.detach()
+        buffer = bytearray(start)
         while (frame := wire.take_frame(buffer)) is None:
             if not (data := os.read(connection, wire.CHUNK)):
                 os._exit(1)

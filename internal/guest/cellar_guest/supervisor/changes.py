@@ -24,6 +24,8 @@ class Changes:
         self._mounts = {path[len(workspace) + 1 :] for path in mounts if path.startswith(workspace + "/")}
         self._known: dict[str, Stamp] = {}
         self._newest = 0
+        # The workspace's change time when it was last seen to hold nothing at all.
+        self._empty_at = 0
 
     def note(self, path: str, info: os.stat_result) -> None:
         """Takes in a file that the host wrote, which is no cell's doing."""
@@ -41,9 +43,17 @@ class Changes:
 
     def report(self, reply: Json) -> None:
         """Adds to the reply what has changed since the last report."""
+        try:
+            changed_at = os.stat(self._workspace).st_ctime_ns
+        except OSError:
+            changed_at = -1
+        if changed_at == self._empty_at:
+            return
         known = self._known
         found: dict[str, Stamp] = {}
-        self._scan(self._workspace, None, "", found)
+        settled = sys.platform == "linux" and time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > changed_at
+        is_empty = self._scan(self._workspace, None, "", found)
+        self._empty_at = changed_at if is_empty and settled else 0
         if found == known:
             return
         self._known = found
@@ -57,11 +67,13 @@ class Changes:
             reply["files"] = [{"path": path, "size": found[path][1]} for path in changed[:_MAX_REPORTED]]
             reply["dropped_files"] = max(0, len(changed) - _MAX_REPORTED)
 
-    def _scan(self, name: str, parent: int | None, prefix: str, found: dict[str, Stamp]) -> None:
+    def _scan(self, name: str, parent: int | None, prefix: str, found: dict[str, Stamp]) -> bool:
+        """Adds a folder's files to those found, and says whether it has no entry of any kind."""
         try:
             fd = os.open(name, _FOLDER, dir_fd=parent)
         except OSError:
-            return
+            return False
+        entry = None
         try:
             with os.scandir(fd) as entries:
                 for entry in entries:
@@ -76,9 +88,10 @@ class Changes:
                     elif entry.is_dir(follow_symlinks=False) and self._is_wanted(prefix, entry.name):
                         self._scan(entry.name, fd, f"{prefix}{entry.name}/", found)
         except OSError:
-            pass  # the folder went away
+            return False  # the folder went away
         finally:
             os.close(fd)
+        return entry is None
 
     def _is_wanted(self, prefix: str, folder: str) -> bool:
         return folder != "__pycache__" and prefix + folder not in self._mounts and prefix.count("/") < _MAX_DEPTH

@@ -11,9 +11,9 @@ from time import monotonic
 from .. import layer, wire
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call, Link
+from .output import Outputs
 from .processes import interrupt_cell
 from .spawn import start_kernel
-from .streams import Output
 
 # A standby is made once a kernel has been idle this long, so that a burst of cells waits for none.
 _IDLE_SECONDS = 0.005
@@ -45,7 +45,7 @@ class Kernel:
         self._context = context
         self._loop = context.loop
         self._name = name
-        self._outputs = (Output(self._loop, wire.STDOUT), Output(self._loop, wire.STDERR))
+        self._outputs = Outputs(self._loop)
         self._pid = 0
         self._link: Link | None = None
         self._count = 0
@@ -65,7 +65,7 @@ class Kernel:
         try:
             # A fork would keep the preloaded version of a package that pip has since replaced.
             fresh = context.settings.get("fresh") or len(os.listdir(layer.site_packages(context.layer))) > 1
-            stdout, stderr = (output.writer for output in self._outputs)
+            stdout, stderr = self._outputs.writers
             pid = start_kernel(theirs, stdout, stderr, bool(fresh), context.library_descriptors)
         except OSError:
             os.close(ours)
@@ -101,9 +101,7 @@ class Kernel:
             self._finish()
         for cell in waiting:
             cell.call.finish({"errno": "ECANCELED", "error": "the kernel was closed before the cell started"})
-        for output in self._outputs:
-            output.close()
-            os.close(output.writer)
+        self._outputs.close_writers()
 
     # Cells.
 
@@ -137,14 +135,12 @@ class Kernel:
         cell.call.on_credit = self._resume
         context.watchdog.begin()
         self._loop.timers.pop(self._make_standby, None)
-        for output in self._outputs:
-            output.attach(cell.call)
+        self._outputs.attach(cell.call)
         if self._news:
             self._news.setdefault("recovery", {})["before_cell"] = True
 
     def _resume(self) -> None:
-        for output in self._outputs:
-            output.resume()
+        self._outputs.resume()
         if self._link is not None:
             self._link.resume()
 
@@ -157,8 +153,7 @@ class Kernel:
         elif cell is None or self._link is None:
             pass  # a thread displayed something between cells
         elif kind == wire.VALUE or kind == wire.DISPLAY:
-            for output in self._outputs:
-                output.drain()
+            self._outputs.drain()
             cell.call.emit(kind, payload)
             if cell.call.credit <= 0:
                 self._link.pause()
@@ -176,7 +171,7 @@ class Kernel:
         assert cell is not None
         self._cell = None
         reply = cell.reply
-        if cut := self._outputs[0].detach() + self._outputs[1].detach():
+        if cut := self._outputs.detach():
             reply["truncated_bytes"] = cut
         context.changes.report(reply)
         context.watchdog.busy -= 1

@@ -44,7 +44,7 @@ class Link:
         self._outgoing += wire.frame(kind, call, payload)
 
     def flush(self) -> None:
-        if self.closed:
+        if self.closed or not self._outgoing:
             self._outgoing.clear()
             return
         try:

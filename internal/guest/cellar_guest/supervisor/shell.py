@@ -8,8 +8,9 @@ from .. import wire
 from ..kernel.shell import find_shell
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call
+from .output import Outputs
 from .spawn import spawn
-from .streams import Output, Sink
+from .streams import Sink
 
 # Linux takes no single argument over 128 KiB.
 _LONGEST_ARGUMENT = 100_000
@@ -25,9 +26,8 @@ class Command:
         self._kills = context.watchdog.kills
         context.changes.await_tick()
         with ExitStack() as theirs:
-            self._outputs = (Output(context.loop, wire.STDOUT), Output(context.loop, wire.STDERR))
-            for output in self._outputs:
-                theirs.callback(os.close, output.writer)
+            self._outputs = Outputs(context.loop)
+            theirs.callback(self._outputs.close_writers)
             stdin = 0
             if request.get("stdin"):
                 stdin, self._stdin = os.pipe()
@@ -36,13 +36,12 @@ class Command:
                 self._sink = Sink(context.loop, self._stdin, call, self._close_stdin, lambda _: self._close_stdin())
             try:
                 env = {**os.environ, **(request.get("env") or {})}
-                self._pid = spawn(self._arguments(line), env, [stdin, *(output.writer for output in self._outputs)])
+                self._pid = spawn(self._arguments(line), env, [stdin, *self._outputs.writers])
             except OSError:
                 self._release()
                 raise
-        for output in self._outputs:
-            output.attach(call)
-        call.on_credit, call.on_cancel = self._resume, self._interrupt
+        self._outputs.attach(call)
+        call.on_credit, call.on_cancel = self._outputs.resume, self._interrupt
         context.on_exit[self._pid] = self._on_exit
         context.watchdog.begin()
 
@@ -54,10 +53,6 @@ class Command:
             self._script = path
             script.write(line)
         return [find_shell(), path]
-
-    def _resume(self) -> None:
-        for output in self._outputs:
-            output.resume()
 
     def _interrupt(self) -> None:
         if "interrupted" not in self._reply:
@@ -86,8 +81,7 @@ class Command:
             kill_remains(self._pid)
         self._release()
         # The pipes stay open and are read away for as long as a background process holds them.
-        for output in self._outputs:
-            output.detach()
+        self._outputs.detach()
         context.changes.report(reply)
         context.watchdog.busy -= 1
         self._call.finish({**reply, "exit_code": exit_code, "out_of_memory": context.watchdog.kills != self._kills})

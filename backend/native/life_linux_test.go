@@ -1,0 +1,239 @@
+package native
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/testenv"
+)
+
+const doomedHostVariable = "CELLAR_TEST_DOOMED_HOST"
+
+// runDoomedHost is a program that gets a sandbox busy and waits to be killed.
+func runDoomedHost() {
+	ctx := context.Background()
+	b, err := New(ctx, Config{Environment: cellar.Environment{Python: os.Getenv(doomedHostVariable), Preload: []string{}}})
+	if err != nil {
+		panic(err)
+	}
+	sandbox, err := cellar.NewManager(b, cellar.Config{}).Sandbox(ctx, "key")
+	if err != nil {
+		panic(err)
+	}
+	_, _ = sandbox.Run(ctx, "import subprocess\nsubprocess.Popen(['sleep', '600'], start_new_session=True)", cellar.WithCheckpoint())
+	_, _ = sandbox.Run(ctx, "print('busy')\nsum(range(10**15))", cellar.WithOutput(func(cellar.Output) { fmt.Println() }))
+	os.Exit(1)
+}
+
+func descendants(pid int) (found []int) {
+	lists, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, path := range lists {
+		text, _ := os.ReadFile(path)
+		var child, parent int
+		var state string
+		_, _ = fmt.Sscan(string(text), &child)
+		_, _ = fmt.Sscan(string(text[strings.LastIndexByte(string(text), ')')+1:]), &state, &parent)
+		if parent == pid {
+			found = append(append(found, child), descendants(child)...)
+		}
+	}
+	return found
+}
+
+func isRunning(pid int) bool {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return err == nil && !strings.Contains(string(text), ") Z ")
+}
+
+// cgroupsOf returns the folders of the cgroups that Cellar put a process in.
+func cgroupsOf(pid int) (folders []string) {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); strings.Contains(fields[2], "/cellar-") {
+			folders = append(folders, filepath.Join("/sys/fs/cgroup", fields[1], fields[2]))
+		}
+	}
+	return folders
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func TestNothingOutlivesAKilledHost(t *testing.T) {
+	host := exec.Command(os.Args[0])
+	host.Env, host.Stderr = append(os.Environ(), doomedHostVariable+"="+testenv.Python(t)), os.Stderr
+	stdout, err := host.StdoutPipe()
+	if err = errors.Join(err, host.Start()); err != nil {
+		t.Fatal(err)
+	}
+	_, err = bufio.NewReader(stdout).ReadString('\n')
+	processes := descendants(host.Process.Pid)
+	var cgroups []string
+	for _, pid := range processes {
+		cgroups = append(cgroups, cgroupsOf(pid)...)
+	}
+	_ = host.Process.Kill()
+	_ = host.Wait()
+	if err != nil || len(processes) < 6 { // launcher, template, supervisor, kernel, standby and sleep
+		t.Fatalf("the host had processes %v, %v", processes, err)
+	}
+	eventually(t, "its processes end", func() bool { return !slices.ContainsFunc(processes, isRunning) })
+	if b, _ := bare(t); b.cgroups.Controllers().Version == 1 && len(cgroups) == 0 {
+		t.Error("the sandbox was in no cgroup")
+	}
+	eventually(t, "the next start has cleared its cgroups", func() bool { return !slices.ContainsFunc(cgroups, exists) })
+}
+
+func TestClosingLeavesNothing(t *testing.T) {
+	countFiles := func() int {
+		entries, _ := os.ReadDir("/proc/self/fd")
+		return len(entries)
+	}
+	bare(t) // the runtime opens some descriptors once
+	files, before := countFiles(), descendants(os.Getpid())
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Preload: []string{}}}))
+	for _, spec := range []cellar.Spec{{}, {}, {Mounts: []cellar.Mount{{Host: t.TempDir(), Guest: "/data"}}}} {
+		value(t, open(t, manager, spec), "import subprocess\np = subprocess.Popen(['sleep', '600'], start_new_session=True)")
+	}
+	processes := slices.DeleteFunc(descendants(os.Getpid()), func(pid int) bool { return slices.Contains(before, pid) })
+	var cgroups []string
+	for _, pid := range processes {
+		cgroups = append(cgroups, cgroupsOf(pid)...)
+	}
+	if err := manager.Close(); err != nil || len(processes) < 11 {
+		t.Fatal(err, processes)
+	}
+	if slices.ContainsFunc(processes, isRunning) || slices.ContainsFunc(cgroups, exists) {
+		t.Errorf("some of %v and %v are left", processes, cgroups)
+	}
+	eventually(t, "its descriptors are closed", func() bool { return countFiles() <= files })
+}
+
+func currentTemplate(b *backend) *template {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, l := range b.lines {
+		return l.current
+	}
+	return nil
+}
+
+func TestADeadTemplateOrSpareIsReplaced(t *testing.T) {
+	b := start(t, Config{Environment: cellar.Environment{Preload: []string{}}})
+	manager := manage(t, b)
+	if err := manager.Warm(t.Context(), cellar.Spec{}); err != nil {
+		t.Fatal(err)
+	}
+	first := currentTemplate(b)
+	for _, spare := range first.spares.pools[0].ready {
+		_ = syscall.Kill(hostPID(t, spare), syscall.SIGKILL)
+	}
+	sandbox, err := manager.Sandbox(t.Context(), "key")
+	if err != nil {
+		t.Fatal(err)
+	}
+	value(t, sandbox, "x = 1")
+
+	result, err := sandbox.Run(t.Context(), "print(x)\nwhile True: pass", cellar.WithOutput(func(cellar.Output) { first.kill() }))
+	if err != nil || result.Status != cellar.StatusCrashed || result.State != cellar.StateLost || !strings.HasPrefix(result.Stdout, "1") {
+		t.Fatalf("got %+v, %v", result, err)
+	}
+	if sandbox, err = manager.Sandbox(t.Context(), "key"); err != nil {
+		t.Fatal(err)
+	}
+	if result := run(t, sandbox, "x"); result.State != cellar.StateLost || !strings.Contains(result.Hint, "new sandbox") {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestAnOldTemplateIsReplacedAndEndsWithItsLastSandbox(t *testing.T) {
+	b, manager := bare(t)
+	old := currentTemplate(b)
+	veteran := open(t, manager, cellar.Spec{})
+	b.mu.Lock()
+	old.started = time.Now().Add(-templateLife)
+	b.mu.Unlock()
+	_ = open(t, manager, cellar.Spec{}).Close()
+	eventually(t, "it has a successor", func() bool { return currentTemplate(b) != old })
+	if value(t, veteran, "hash('text')") == value(t, open(t, manager, cellar.Spec{}), "hash('text')") {
+		t.Error("a new sandbox has the old hash seed")
+	}
+	_ = veteran.Close()
+	eventually(t, "it ends", func() bool { return !old.alive() })
+}
+
+// venvWith makes a virtual environment in a private folder, with the given files among its packages.
+func venvWith(t *testing.T, files map[string]string) string {
+	folder := t.TempDir()
+	if output, err := exec.Command(testenv.Python(t), "-m", "venv", "--without-pip", folder).CombinedOutput(); err != nil {
+		t.Fatal(err, string(output))
+	}
+	sites, _ := filepath.Glob(folder + "/lib/python*/site-packages")
+	for name, text := range files {
+		if err := os.WriteFile(filepath.Join(sites[0], name), []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return folder + "/bin/python"
+}
+
+func TestPackagesRunOnlyInConfinement(t *testing.T) {
+	mark := filepath.Join(t.TempDir(), "mark")
+	probe := fmt.Sprintf("import os, sys; sys.saw_host = os.path.isdir(%q) and not open(%q, 'w').close()\n", filepath.Dir(mark), mark)
+	python := venvWith(t, map[string]string{"probe.pth": probe, "probe.py": probe + "saw_host = sys.saw_host"})
+	if err := os.WriteFile(filepath.Join(filepath.Dir(python), "../.env"), nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Python: python, Preload: []string{"probe"}}}))
+	got := value(t, open(t, manager, cellar.Spec{}), "import os, probe, sys\nsys.saw_host, probe.saw_host, os.path.exists(os.path.dirname(probe.__file__) + '/../../../.env')")
+	if got != "(False, False, False)" || exists(mark) {
+		t.Errorf("got %s; the mark exists: %v", got, exists(mark))
+	}
+	if err := exec.Command(python, "-I", "-c", "").Run(); err != nil || !exists(mark) {
+		t.Errorf("the control left no mark: %v", err)
+	}
+}
+
+func TestAModuleThatCannotBeForkedIsNotPreloaded(t *testing.T) {
+	python := venvWith(t, map[string]string{
+		"threaded.py": "import threading, time\nthreading.Thread(target=time.sleep, args=[600], daemon=True).start()",
+		"sharing.py":  "import mmap\nshared = mmap.mmap(-1, 4096)",
+		"reading.py":  "file = open(__file__, 'rb', buffering=0)",
+	})
+	for module, want := range map[string]string{"threaded": "thread", "sharing": "shared memory", "absent": "--with", "a;b": "module's name"} {
+		_, err := New(t.Context(), Config{Environment: cellar.Environment{Python: python, Preload: []string{module}}})
+		wantError(t, err, "cannot preload", want)
+	}
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Python: python, Preload: []string{"reading"}}}))
+	for range 2 { // each has a position of its own in a file that the module left open
+		if got := value(t, open(t, manager, cellar.Spec{}), "import reading\nreading.file.read(4)"); got != "b'file'" {
+			t.Errorf("got %s", got)
+		}
+	}
+}
+
+func TestNamedEnvironments(t *testing.T) {
+	other := cellar.Environment{Python: testenv.Python(t), Preload: []string{"colorsys"}, Env: map[string]string{"WHICH": "other"}}
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Preload: []string{}}, Environments: map[string]cellar.Environment{"other": other}}))
+	const look = "import os, sys\nos.environ.get('WHICH'), 'colorsys' in sys.modules"
+	for name, want := range map[string]string{"": "(None, False)", "other": "('other', True)"} {
+		if got := value(t, open(t, manager, cellar.Spec{Environment: name}), look); got != want {
+			t.Errorf("environment %q: got %s, want %s", name, got, want)
+		}
+	}
+	_, _, err := manager.Open(t.Context(), "", cellar.Spec{Environment: "third"})
+	wantError(t, err, `"third"`, `"other"`)
+}
