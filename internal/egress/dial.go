@@ -13,13 +13,15 @@ import (
 // addresses and dials those, so a second answer from DNS changes nothing.
 type dialer struct {
 	private []endpoint
+	// index is set when fetching for a package index. One mirror often serves its files under a second name.
+	index   *endpoint
 	resolve func(context.Context, string) ([]netip.Addr, error)
 	connect func(context.Context, netip.AddrPort) (net.Conn, error)
 	own     func() ([]netip.Addr, error)
 }
 
 func newDialer(config Config, private []endpoint) dialer {
-	d := dialer{private, config.Resolve, config.Dial, interfaceAddresses}
+	d := dialer{private: private, resolve: config.Resolve, connect: config.Dial, own: interfaceAddresses}
 	if d.resolve == nil {
 		d.resolve = func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
@@ -65,7 +67,10 @@ func (d dialer) vetted(ctx context.Context, target endpoint) ([]netip.Addr, erro
 	}
 	var addresses []netip.Addr
 	for _, address := range found {
-		if address.IsValid() && reachOf(address, own) <= allowed {
+		if !address.IsValid() {
+			continue
+		}
+		if reach := reachOf(address, own); reach <= allowed || reach == private && d.isIndex(ctx, address, target.port) {
 			addresses = append(addresses, address.Unmap())
 		}
 	}
@@ -82,6 +87,15 @@ func (d dialer) vetted(ctx context.Context, target endpoint) ([]netip.Addr, erro
 		addresses = append(addresses[:maxAddresses-1], addresses[len(addresses)-1])
 	}
 	return addresses, nil
+}
+
+// isIndex reports whether an address and port are the package index's own.
+func (d dialer) isIndex(ctx context.Context, address netip.Addr, port uint16) bool {
+	if d.index == nil || d.index.port != port {
+		return false
+	}
+	addresses, _ := d.lookUp(ctx, d.index.host)
+	return slices.Contains(addresses, address)
 }
 
 func (d dialer) lookUp(ctx context.Context, host string) ([]netip.Addr, error) {

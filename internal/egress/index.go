@@ -52,7 +52,7 @@ func newUpstreams(config Index, d dialer) ([]*upstream, error) {
 			return nil, fmt.Errorf("package index %d cannot be served: %w; set pip's index-url to an http or https URL", i+1, err)
 		}
 		own := d
-		own.private = append(slices.Clone(d.private), origin)
+		own.private, own.index = append(slices.Clone(d.private), origin), &origin
 		u := &upstream{base, origin, base.User, own.transport()}
 		base.User = nil
 		u.transport.DisableCompression = false

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/http/httptest"
 	"os"
 	"path"
@@ -214,6 +215,31 @@ func TestLinkedHostsAreVetted(t *testing.T) {
 		if _, body := s.do(t, "GET", s.linkOf(t, project)); body != "hello from inner.test" {
 			t.Errorf("control for %s: %s", project, body)
 		}
+	}
+}
+
+func TestAPrivateMirrorMayServeFilesUnderASecondName(t *testing.T) {
+	var w world
+	mirror := serveHTTP(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Host != "index.test" {
+			hello(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "text/html")
+		_, _ = fmt.Fprintf(w, `<a href="http://%s/x.whl">x</a>`, strings.ReplaceAll(path.Base(r.URL.Path), "-", ".test:"))
+	})
+	address := w.private("index.test", 80, mirror)
+	w.place("files.test", netip.AddrPortFrom(address, 80), mirror)
+	w.place("files.test", netip.AddrPortFrom(address, 81), mirror)
+	w.private("other.test", 80, mirror)
+	s := w.start(t, Config{Index: &Index{URLs: []string{"http://index.test/"}}})
+	for project, want := range map[string]int{"files-80": 200, "files-81": 403, "other-80": 403} {
+		if status, body := s.do(t, "GET", s.linkOf(t, project)); status != want {
+			t.Errorf("%s: %d %s", project, status, body)
+		}
+	}
+	if status, _ := s.do(t, "GET", "http://files.test/x.whl"); status != 403 {
+		t.Errorf("the sandbox reached the mirror directly: %d", status)
 	}
 }
 
