@@ -5,6 +5,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
+	"github.com/cellar/cellar/internal/testenv"
 )
 
 func backendsOf(t *testing.T, image string) func(*testing.T) cellar.Backend {
@@ -19,10 +20,10 @@ func backendsOf(t *testing.T, image string) func(*testing.T) cellar.Backend {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	cellartest.TestBackend(t, backendsOf(t, bareImage))
+	cellartest.TestBackend(t, backendsOf(t, testenv.BareImage))
 }
 
 func TestLibraries(t *testing.T) {
 	t.Parallel()
-	cellartest.TestLibraries(t, backendsOf(t, dataImage), "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "pip")
+	cellartest.TestLibraries(t, backendsOf(t, testenv.DataImage), "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "pip")
 }

@@ -22,8 +22,6 @@ import (
 
 const (
 	rigScript = "../../scripts/rig-kubernetes"
-	bareImage = "cellar.test/python:bare"
-	dataImage = "cellar.test/python:data"
 	patience  = 2 * time.Minute
 )
 
@@ -83,7 +81,7 @@ func newNamespace(t testing.TB, replacements ...string) *namespace {
 
 	user, err := connect(Config{Kubeconfig: n.kubeconfig, Namespace: n.name})
 	must(t, err)
-	trial := (&backend{environments: map[string]cellar.Environment{"": {Image: bareImage}}}).manifest("trial", shape{})
+	trial := (&backend{environments: map[string]cellar.Environment{"": {Image: testenv.BareImage}}}).manifest("trial", shape{})
 	eventually(t, "the namespace to admit pods", func() bool {
 		return user.pods.change(t.Context(), user.pods.request("POST").Param("dryRun", "All").Body(trial)) == nil
 	})
@@ -118,7 +116,7 @@ func (n *namespace) kubectl(arguments ...string) string {
 }
 
 func (n *namespace) config() Config {
-	return Config{Kubeconfig: n.kubeconfig, Namespace: n.name, Environment: cellar.Environment{Image: bareImage}, Spares: -1, Reserve: 0.005}
+	return Config{Kubeconfig: n.kubeconfig, Namespace: n.name, Environment: cellar.Environment{Image: testenv.BareImage}, Spares: -1, Reserve: 0.005}
 }
 
 // replica returns a manager that shares nothing with any other but the cluster.

@@ -32,10 +32,10 @@ type sandbox struct {
 	current atomic.Pointer[pod]
 	turn    chan struct{} // held to replace current
 
-	mu       sync.Mutex
-	ttl      time.Duration
-	calls    int
-	unsaved  time.Time // the last use, until it is in the lease
+	mu      sync.Mutex
+	ttl     time.Duration
+	calls   int
+	unsaved time.Time // the last use, until it is in the lease
 }
 
 func (b *backend) newSandbox(r *record, functions []cellar.Function, first *pod) *sandbox {
