@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/backend/auto"
+	"github.com/cellar/cellar/backend/local"
 	"github.com/cellar/cellar/cellartest"
 )
 
@@ -19,25 +19,12 @@ func check(err error) {
 	}
 }
 
-// newManager uses the back end without isolation, so that the examples run on any machine.
+// newManager uses the back end without isolation, so that the examples run on
+// any machine. For a model's code, use auto.New.
 func newManager(config cellar.Config) *cellar.Manager {
-	backend, err := auto.New(context.Background(), auto.Config{Backend: "local", Preload: []string{}})
+	backend, err := local.New(context.Background(), local.Config{Environment: cellar.Environment{Preload: []string{}}})
 	check(err)
 	return cellar.NewManager(backend, config)
-}
-
-func Example() {
-	ctx := context.Background()
-	backend, err := auto.New(ctx, auto.Config{Packages: []string{"pandas"}})
-	check(err)
-	manager := cellar.NewManager(backend, cellar.Config{})
-	defer func() { check(manager.Close()) }()
-
-	sandbox, err := manager.Sandbox(ctx, "conversation-1")
-	check(err)
-	result, err := sandbox.Run(ctx, "import pandas as pd\npd.Series([3, 4]).describe()")
-	check(err)
-	fmt.Println(result.Text)
 }
 
 func ExampleSandbox_Run() {
