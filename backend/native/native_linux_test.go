@@ -36,7 +36,9 @@ func start(t *testing.T, config Config) *backend {
 		config.Environment.Python = testenv.Python(t)
 	}
 	b, err := New(t.Context(), config)
-	if err != nil {
+	if err != nil && strings.HasPrefix(err.Error(), "cannot make a sandbox (") {
+		testenv.Unavailable(t, "%v", err)
+	} else if err != nil {
 		t.Fatal(err)
 	}
 	return b.(*backend)

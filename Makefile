@@ -1,0 +1,83 @@
+# make test          every test that this machine can run; it needs only Go and Python
+# make lint          gofmt, golangci-lint, ruff and mypy
+# make bench         Cellar beside its peers; ONLY=create,warm picks sections
+# make test-race     the core under the race detector, which needs a C compiler
+# make test-user     as root: the native back end again, as an ordinary user
+# make test-guest    the conformance suite on one interpreter: PYTHON=python3.14
+# make test-cgroup2  the limits on cgroup v2, under QEMU
+# make cross         builds for the other systems
+
+PYTHON ?= python3
+TOOLS := $(CURDIR)/.tools
+GOLANGCI_LINT_VERSION := 2.12.2
+GOLANGCI_LINT ?= $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+GO_TEST := go test -timeout 25m
+CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
+
+export CGO_ENABLED := 0
+# No test may fall back to an engine or a cluster that is not its own.
+test-go test-client test-race: export DOCKER_HOST := unix:///nonexistent/docker.sock
+test-go test-client test-race: export KUBECONFIG := /nonexistent/kubeconfig
+
+.PHONY: build test test-go test-client test-race test-user test-guest test-cgroup2 lint lint-go lint-python bench cross
+
+build:
+	go build -o bin/cellar ./cmd/cellar
+
+test: test-go test-client
+
+test-go:
+	$(GO_TEST) ./...
+
+test-client: build
+	$(CLIENT) test CELLAR_BIN=$(CURDIR)/bin/cellar
+
+test-race:
+	CGO_ENABLED=1 $(GO_TEST) -race . ./internal/guest ./internal/egress ./internal/spares
+	CGO_ENABLED=1 $(GO_TEST) -race ./backend/native -run 'Conformance|Template|Closing'
+
+test-user:
+	@folder=$$(mktemp -d) && trap 'rm -rf $$folder' EXIT && chmod 755 $$folder && \
+	go test -c -o $$folder/native.test ./backend/native && install -d -o 65534 $$folder/home && cd $$folder && \
+	setpriv --reuid=65534 --regid=65534 --clear-groups env -i PATH=/usr/bin:/bin HOME=$$folder/home \
+		CELLAR_TEST_STRICT=$(CELLAR_TEST_STRICT) ./native.test -test.skip 'Libraries|Siblings'
+
+test-guest:
+	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run Conformance
+
+test-cgroup2:
+	scripts/test-cgroup2 ./internal/cgroup
+	scripts/test-cgroup2 -run 'LimitOn|Outlives' ./backend/native
+
+lint: lint-go lint-python
+
+lint-go: $(GOLANGCI_LINT)
+	@unformatted=$$(git ls-files '*.go' | xargs gofmt -l) && test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
+	go mod tidy -diff
+	$(GOLANGCI_LINT) run
+
+PYTHON_FILES = $(shell git ls-files '*.py' ':!clients')
+lint-python: $(TOOLS)/lint/ready
+	$(TOOLS)/lint/bin/ruff check $(PYTHON_FILES)
+	$(TOOLS)/lint/bin/ruff format --check $(PYTHON_FILES)
+	$(TOOLS)/lint/bin/mypy --strict $(shell git ls-files '*.py' ':!clients' ':!*/testdata/*')
+	$(CLIENT) lint
+
+bench: build $(TOOLS)/bench/ready
+	go run ./bench -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)'
+
+cross:
+	for target in linux/arm64 darwin/arm64 windows/amd64; do \
+		GOOS=$${target%/*} GOARCH=$${target#*/} go build -gcflags='all=-N -l -dwarf=false' ./... || exit; \
+	done
+
+$(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint:
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+
+$(TOOLS)/lint/ready: clients/python/requirements/lint.txt
+$(TOOLS)/bench/ready: bench/requirements.txt
+$(TOOLS)/lint/ready $(TOOLS)/bench/ready:
+	rm -rf $(@D)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q --disable-pip-version-check -r $^
+	touch $@
