@@ -140,7 +140,7 @@ func (b Bootstrap) Connect(ctx context.Context, stream io.ReadWriteCloser, log *
 func (b Bootstrap) Explain(failure string) error {
 	lower := strings.ToLower(failure)
 	missing := strings.Contains(lower, "not found") || strings.Contains(lower, "no such file") || strings.Contains(lower, "error finding executable")
-	if missing && strings.Contains(failure, b.python()) && strings.Contains(lower, "exec") {
+	if missing && strings.Contains(failure, b.python()) && (strings.Contains(lower, "exec") || strings.Contains(lower, "failed to load")) {
 		return fmt.Errorf("%w: the image has no %s: use one with CPython 3.10 or later, or give its path in the image with --python", cellar.ErrInvalid, b.python())
 	}
 	return fmt.Errorf("cannot start Python: %s", printable(failure))

@@ -24,6 +24,8 @@ def _refuse_link(name: str, folder: int) -> None:
 
 
 def _open(name: str, flags: int, folder: int) -> int:
+    if flags & os.O_DIRECTORY:  # with this flag, some versions of gVisor ignore O_NOFOLLOW
+        _refuse_link(name, folder)
     try:
         return os.open(name, flags | os.O_NOFOLLOW, dir_fd=folder)
     except OSError:
