@@ -43,8 +43,8 @@ type Config struct {
 	Progress io.Writer
 }
 
-// newNative is a variable so that tests can stand for a host that refuses namespaces.
-var newNative = native.New
+// These are variables so that tests can stand for other hosts.
+var newNative, newDocker = native.New, docker.New
 
 // New makes the back end, and fails if it does not work here. Its
 // [cellar.Capabilities] name the one that was taken.
@@ -111,5 +111,5 @@ func (c Config) native(ctx context.Context) (cellar.Backend, error) {
 }
 
 func (c Config) docker(ctx context.Context) (cellar.Backend, error) {
-	return docker.New(ctx, docker.Config{Runtime: c.Runtime, Environment: c.standard(), Environments: c.Environments, Spares: c.Spares, Progress: c.Progress})
+	return newDocker(ctx, docker.Config{Runtime: c.Runtime, Environment: c.standard(), Environments: c.Environments, Spares: c.Spares, Progress: c.Progress})
 }

@@ -75,7 +75,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if err != nil {
 		return nil, errors.Join(cmp.Or(ctx.Err(), err), b.Close())
 	}
-	b.pending.Go(engine.sweep)
+	b.pending.Go(func() { engine.sweep(label) })
 	return b, nil
 }
 

@@ -24,10 +24,9 @@ const (
 	removeTimeout = time.Minute
 	// label marks our containers.
 	label = "cellar.sandbox"
+	// abandonedAfter is far longer than a live host takes between making a container and starting it.
+	abandonedAfter = 10 * time.Minute
 )
-
-// abandonedAfter is far longer than a live host takes between making a container and starting it.
-var abandonedAfter = 10 * time.Minute
 
 type engine struct {
 	*client.Client
@@ -141,7 +140,7 @@ func (e *engine) remove(id string) {
 
 // sweep removes the containers that do not go with a killed host: those that it
 // had not started yet, and those that had installed packages.
-func (e *engine) sweep() {
+func (e *engine) sweep(labelled string) {
 	ctx, cancel := context.WithTimeout(context.Background(), reachTimeout)
 	defer cancel()
 	now, err := time.Parse(time.RFC3339Nano, e.info.SystemTime) // a remote engine's clock may differ
@@ -149,7 +148,7 @@ func (e *engine) sweep() {
 		return
 	}
 	stopped, _ := e.ContainerList(ctx, client.ContainerListOptions{
-		All: true, Filters: client.Filters{}.Add("label", label).Add("status", "created", "exited"),
+		All: true, Filters: client.Filters{}.Add("label", labelled).Add("status", "created", "exited"),
 	})
 	for _, c := range stopped.Items {
 		age := abandonedAfter
