@@ -54,8 +54,14 @@ func (s *saver) close() {
 	}
 }
 
+// fileSource holds the files that a result lists: a sandbox, or the result of a job.
+type fileSource interface {
+	Spec() cellar.Spec
+	ReadFile(ctx context.Context, path string) (io.ReadCloser, error)
+}
+
 // save saves all that it can of a result, and returns what it could not.
-func (s *saver) save(ctx context.Context, sandbox *cellar.Sandbox, result *cellar.Result) error {
+func (s *saver) save(ctx context.Context, sandbox fileSource, result *cellar.Result) error {
 	var failures []error
 	// Sparse files and hard links cost the guest nothing, and the host their full size.
 	room := sandbox.Spec().Limits.Disk
@@ -90,7 +96,7 @@ func (s *saver) save(ctx context.Context, sandbox *cellar.Sandbox, result *cella
 	return errors.Join(failures...)
 }
 
-func (s *saver) saveFile(ctx context.Context, sandbox *cellar.Sandbox, file cellar.File, room int64) (int64, error) {
+func (s *saver) saveFile(ctx context.Context, sandbox fileSource, file cellar.File, room int64) (int64, error) {
 	name := terminal.Line(file.Path)
 	if strings.Contains("/"+filepath.ToSlash(name), "/.") {
 		// Programs on the host act on .git/config, .bashrc and their like.

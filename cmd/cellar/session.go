@@ -20,6 +20,8 @@ type session struct {
 	saver       *saver
 	// endLines makes each cell's output end its line, as a prompt needs.
 	endLines bool
+	// stateless runs the cell as a job, on a back end that keeps no state.
+	stateless bool
 
 	sandbox *cellar.Sandbox
 	ran     int
@@ -27,6 +29,9 @@ type session struct {
 
 // open makes the sandbox, or its successor if it has expired or died.
 func (s *session) open(ctx context.Context) error {
+	if s.stateless {
+		return nil
+	}
 	sandbox, created, err := s.manager.Open(ctx, s.key, cellar.Spec{})
 	if err != nil {
 		return stopCause(ctx, err)
@@ -69,7 +74,7 @@ func (s *session) run(ctx context.Context, code string, checkpoint bool) (ok boo
 	if checkpoint {
 		options = append(options, cellar.WithCheckpoint())
 	}
-	result, err := s.sandbox.Run(cellCtx, code, options...)
+	result, files, err := s.execute(cellCtx, code, options)
 	if err != nil {
 		return false, stopCause(ctx, err)
 	}
@@ -84,9 +89,22 @@ func (s *session) run(ctx context.Context, code string, checkpoint bool) (ok boo
 		printer.outcome(result)
 	}
 	// What an interrupted cell wrote is saved too.
-	unsaved := s.saver.save(context.WithoutCancel(ctx), s.sandbox, result)
+	unsaved := s.saver.save(context.WithoutCancel(ctx), files, result)
 	if unsaved != nil {
 		printError(s.cmd.ErrOrStderr(), unsaved)
 	}
 	return result.Status == cellar.StatusOK && unsaved == nil, unwritable
+}
+
+func (s *session) execute(ctx context.Context, code string, options []cellar.Option) (*cellar.Result, fileSource, error) {
+	if s.stateless {
+		return runJob(ctx, s.manager, code, s.attachments, options)
+	}
+	result, err := s.sandbox.Run(ctx, code, options...)
+	if errors.Is(err, cellar.ErrExpired) { // a service may say so only when it is called; the cell did not run
+		if err = s.open(ctx); err == nil {
+			result, err = s.sandbox.Run(ctx, code, options...)
+		}
+	}
+	return result, s.sandbox, err
 }
