@@ -183,6 +183,10 @@ type Capabilities struct {
 // Has reports whether the back end declares the feature.
 func (c Capabilities) Has(feature Feature) bool { return slices.Contains(c.Features, feature) }
 
+// ClosesNetwork reports whether code reaches only what [Spec.Network] allows.
+// That can hold without [FeatureIsolation], where the host's files are readable.
+func (c Capabilities) ClosesNetwork() bool { return c.Has(FeatureIsolation) || c.Has(FeatureNetwork) }
+
 // require refuses, by name, the first feature that the back end lacks.
 func (c Capabilities) require(features ...Feature) error {
 	for _, feature := range features {

@@ -150,7 +150,7 @@ func (s *Sandbox) execute(ctx context.Context, execution Execution, options []Op
 	result.DurationMS = float64(time.Since(started).Microseconds()) / 1000
 	collector.finish(result)
 	facts := circumstances{
-		spec: &s.request.Spec, execution: &execution, isolated: s.manager.capabilities.Has(FeatureIsolation),
+		spec: &s.request.Spec, execution: &execution, isolated: s.manager.capabilities.ClosesNetwork(),
 		stopped: stopped, lasting: s.request.Workspace != "", oneCell: s.request.OneCell, predecessor: s.takePredecessor(execution.Shell),
 	}
 	facts.unread = s.completeFiles(ctx, instance, result, settings.fileContents)

@@ -102,7 +102,7 @@ func (f Facts) network() string {
 	network := f.Spec.Network
 	hosts := slices.Concat(network.Allow, network.AllowPrivate)
 	switch {
-	case !f.Capabilities.Has(cellar.FeatureIsolation):
+	case !f.Capabilities.ClosesNetwork():
 		return "The code is not isolated from the machine that it runs on, and has that machine's network."
 	case slices.Contains(network.Allow, "*"):
 		return "The network reaches any public host by HTTP and HTTPS" + labelled(", and also ", list(network.AllowPrivate, 0)) + "."
@@ -117,7 +117,7 @@ func (f Facts) network() string {
 func (f Facts) installing(command string) string {
 	network := f.Spec.Network
 	switch {
-	case !f.Capabilities.Has(cellar.FeatureIsolation):
+	case !f.Capabilities.ClosesNetwork():
 		return ""
 	case network.PackageIndex, slices.Contains(network.Allow, "*"):
 		return "`" + command + "` adds a package, which can be imported at once."
