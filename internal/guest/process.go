@@ -90,7 +90,7 @@ func (p *Process) start(ctx context.Context, environment *Environment, guestFold
 	}
 	var log Log
 	command.Dir, command.Stderr, command.WaitDelay = top, &log, time.Second
-	detachFromTerminal(command)
+	DetachFromTerminal(command)
 	stream, err := StartPiped(command)
 	if err != nil {
 		return fmt.Errorf("cannot start Python: %w", err)

@@ -4,4 +4,4 @@ package guest
 
 import "os/exec"
 
-func detachFromTerminal(*exec.Cmd) {}
+func DetachFromTerminal(*exec.Cmd) {}

@@ -7,5 +7,5 @@ import (
 	"syscall"
 )
 
-// detachFromTerminal keeps Ctrl-C, and the terminal itself, away from the guest.
-func detachFromTerminal(command *exec.Cmd) { command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }
+// DetachFromTerminal keeps Ctrl-C, and the terminal itself, away from the guest.
+func DetachFromTerminal(command *exec.Cmd) { command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }

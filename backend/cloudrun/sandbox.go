@@ -1,0 +1,126 @@
+package cloudrun
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest"
+)
+
+const (
+	startTimeout = 5 * time.Minute // with the preloaded imports
+	// exitTimeout is how long the launcher has to end by itself.
+	exitTimeout   = 2 * time.Second
+	deleteTimeout = 20 * time.Second
+)
+
+// sandbox is one `sandbox do`, with the supervisor on its standard input and output.
+type sandbox struct {
+	*guest.Instance
+	launcher, name string
+	command        *exec.Cmd
+	exited         chan struct{}
+	// suspect is set once code had to be stopped, after which the guest is not trusted to end by itself.
+	suspect atomic.Bool
+	close   func() error
+}
+
+func (b *backend) start(ctx context.Context, environment cellar.Environment, spec cellar.Spec) (*sandbox, error) {
+	s := &sandbox{launcher: b.launcher, name: "cellar-" + strings.ToLower(rand.Text()[:16]), exited: make(chan struct{})}
+	s.close = sync.OnceValue(s.end)
+	// /workspace is not ours to take: buildpacks put the service there, and only root could make it.
+	bootstrap := guest.Bootstrap{Environment: environment, Root: "/tmp/" + s.name, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
+
+	// Cloud Run logs these arguments. Code and the sandbox's variables go by standard input.
+	arguments := []string{"do", "--sandbox-name", s.name, "--write", "--env", "PATH=" + cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin")}
+	if b.allowEgress {
+		arguments = append(arguments, "--allow-egress")
+	}
+	s.command = exec.Command(b.launcher, append(append(arguments, "--"), bootstrap.Command()...)...)
+	var log launcherLog
+	s.command.Stderr, s.command.WaitDelay = &log, time.Second
+	guest.DetachFromTerminal(s.command)
+	stream, err := guest.StartPiped(s.command)
+	if err != nil {
+		return nil, fmt.Errorf("cannot start the sandbox launcher: %w; check --sandbox-bin", err)
+	}
+	go func() {
+		_ = s.command.Wait()
+		close(s.exited)
+	}()
+
+	limited, cancel := context.WithTimeoutCause(ctx, startTimeout,
+		fmt.Errorf("the sandbox did not start within %v: check the service's load, and what is preloaded", startTimeout))
+	defer cancel()
+	if s.Instance, err = bootstrap.Connect(limited, stream, &guest.Log{}); err != nil {
+		stopped := cmp.Or(ctx.Err(), context.Cause(limited))
+		_ = s.close() // which also completes the log
+		return nil, cmp.Or(stopped, fmt.Errorf("the sandbox launcher failed: %w", bootstrap.Explain(log.lastLine())))
+	}
+	return s, nil
+}
+
+func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
+	result, err := s.Instance.Execute(ctx, execution)
+	if ctx.Err() != nil {
+		s.suspect.Store(true)
+	}
+	return result, err
+}
+
+func (s *sandbox) Close(context.Context) error { return s.close() }
+
+// end hangs up, which ends the guest and with it the sandbox. Short of a clean
+// exit it deletes the sandbox by name, since killing the launcher would leave the code running.
+func (s *sandbox) end() error {
+	if s.Instance != nil {
+		s.Detach()
+	}
+	if !s.suspect.Load() && s.endsCleanly() {
+		return nil
+	}
+	err := s.delete()
+	if s.endsCleanly() {
+		return nil // if the deletion failed, there was nothing left to delete
+	}
+	_ = s.command.Process.Kill()
+	<-s.exited
+	return err
+}
+
+func (s *sandbox) endsCleanly() bool {
+	select {
+	case <-s.exited:
+		return s.command.ProcessState.Success()
+	case <-time.After(exitTimeout):
+		return false
+	}
+}
+
+func (s *sandbox) delete() error {
+	ctx, cancel := context.WithTimeout(context.Background(), deleteTimeout)
+	defer cancel()
+	var log launcherLog
+	command := exec.CommandContext(ctx, s.launcher, "delete", s.name, "--force")
+	command.Stderr, command.WaitDelay = &log, time.Second
+	guest.DetachFromTerminal(command)
+	err := command.Run()
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
+		return nil
+	}
+	said := log.lastLine()
+	if containsAny(strings.ToLower(said), "not found", "does not exist") {
+		return nil
+	}
+	return fmt.Errorf("cannot delete sandbox %s, so its code may still be running: %s; run `%s delete %s --force`", s.name, said, s.launcher, s.name)
+}

@@ -1,0 +1,17 @@
+# Cellar's server, with the Python that its sandboxes run. From the repository's root:
+#   docker build -f deploy/cloudrun/Dockerfile -t IMAGE .
+FROM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /cellar ./cmd/cellar
+
+# Code can read every file of this stage, so copy no secret into it.
+FROM python:3.13-slim
+COPY deploy/sandbox/requirements.txt /tmp/
+RUN pip install --no-cache-dir -r /tmp/requirements.txt
+COPY --from=build /cellar /usr/local/bin/cellar
+ENTRYPOINT ["cellar"]
+# Cloud Run routes by host name itself, and kills the service 10 s after SIGTERM.
+CMD ["serve", "--backend=cloudrun", "--listen=:8080", "--allow-host=*", "--max-sandboxes=16", "--shutdown-grace=5s", "--log-format=json"]
