@@ -40,7 +40,7 @@ func BenchmarkWarmCell(b *testing.B) {
 	defer func() { _ = log.Close() }()
 	metrics, err := observe.Metrics(prometheus.NewRegistry())
 	must(b, err)
-	r := newRig(b, withPython(b, ""), func(s *setup) {
+	r := newRig(b, withPython(b, "native"), func(s *setup) {
 		s.manager = cellar.Config{Observe: observe.All(observe.Audit(slog.New(slog.NewTextHandler(log, nil))), metrics)}
 	})
 	path := r.sandbox(`{"key":"k"}`) + "/run"

@@ -11,7 +11,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	config := auto.Config{Python: testenv.Python(t), Preload: []string{}}
+	config := auto.Config{Backend: "native", Python: testenv.Python(t), Preload: []string{}}
 	backend, err := auto.New(t.Context(), config)
 	if err != nil { // the wire is the same without isolation, which the suite then leaves out
 		t.Logf("serving the local back end, because %v", err)
