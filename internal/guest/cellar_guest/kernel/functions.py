@@ -65,19 +65,31 @@ def _define(function: Json, address: str, kernel: str) -> Callable[..., object]:
 
 
 def _plain(value: object) -> object:
-    """Lets NumPy and pandas values through, as loops over a table produce them."""
-    if callable(convert := getattr(value, "tolist", None)):
+    """Lets dates and NumPy and pandas values through, as loops over a table produce them."""
+    if callable(convert := getattr(value, "tolist", None) or getattr(value, "isoformat", None)):
         return convert()
     raise TypeError(f"host functions take only JSON values, not {type(value).__name__}")
 
 
+def _connect(address: str) -> socket.socket:
+    while True:
+        try:
+            connection = _idle.pop()
+        except IndexError:
+            break
+        try:
+            connection.send(b"")  # fails if its host has gone, and another may be there now
+            return connection
+        except OSError:
+            connection.close()
+    connection = socket.socket(socket.AF_UNIX)
+    connection.setblocking(True)
+    connection.connect(address)
+    return connection
+
+
 def _exchange(address: str, request: bytes) -> bytearray:
-    try:
-        connection = _idle.pop()
-    except IndexError:
-        connection = socket.socket(socket.AF_UNIX)
-        connection.setblocking(True)
-        connection.connect(address)
+    connection = _connect(address)
     reply = bytearray()
     try:
         connection.sendall(request)
