@@ -37,11 +37,7 @@ func (c *cluster) attach(ctx context.Context, name string, bootstrap guest.Boots
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	err = <-ended
-	if refused, ok := errors.AsType[*httpstream.UpgradeFailureError](err); ok {
-		err = refused.Cause
-	}
-	if isRefusal(err) {
+	if err = upgradeCause(<-ended); isRefusal(err) {
 		return nil, c.explain(err)
 	}
 	// Not ErrLost: that is for the pod's status to say.
@@ -61,8 +57,16 @@ func (c *cluster) executor(name string, command []string) (remotecommand.Executo
 		return nil, err
 	}
 	return remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
-		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+		// Over SPDY, a refusal comes back as mere text.
+		return httpstream.IsUpgradeFailure(err) && !isRefusal(upgradeCause(err)) || httpstream.IsHTTPSProxyError(err)
 	})
+}
+
+func upgradeCause(err error) error {
+	if failure, ok := errors.AsType[*httpstream.UpgradeFailureError](err); ok {
+		return failure.Cause
+	}
+	return err
 }
 
 // quietly keeps client-go from logging what it also returns.

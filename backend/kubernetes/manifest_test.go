@@ -17,7 +17,7 @@ status = dict(line.split(":\t") for line in open("/proc/self/status").read().spl
 func TestThePodIsRestrictedAndHasNoToken(t *testing.T) {
 	t.Parallel()
 	n := newNamespace(t)
-	n.apply(`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: other}, handler: other}`)
+	n.apply(`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: other}, handler: runc}`)
 	manager := n.replica(func(c *Config) { c.RuntimeClass = "other" })
 	sandbox := open(t, manager, "", cellar.Spec{Limits: cellar.Limits{Memory: 512 << 20, Disk: 127 << 20, CPUs: 0.5}})
 	wantValue(t, sandbox, privileges, "(True, 0, '1', '2', True)")

@@ -14,6 +14,8 @@ import (
 	"github.com/cellar/cellar"
 )
 
+var answer = cellar.Function{Name: "answer", Call: func(context.Context, json.RawMessage) (any, error) { return 42, nil }}
+
 func TestReplicasThatRaceForAKeyShareOnePod(t *testing.T) {
 	t.Parallel()
 	n := newNamespace(t)
@@ -50,11 +52,10 @@ func TestReplicasThatRaceForAKeyShareOnePod(t *testing.T) {
 func TestAnotherReplicaServesAndResetsASandbox(t *testing.T) {
 	t.Parallel()
 	n := newNamespace(t)
-	answer := cellar.Function{Name: "answer", Call: func(context.Context, json.RawMessage) (any, error) { return 42, nil }}
 	made := open(t, n.replica(), "key", cellar.Spec{
 		Env: map[string]string{"PASSWORD": "sésame 🔑"}, Functions: []cellar.Function{answer}, Limits: cellar.Limits{Memory: 512 << 20},
 	})
-	wantValue(t, made, "import os\nos.environ['PASSWORD'] = 'changed'\nold = answer()\nold", "42")
+	wantValue(t, made, "import os\nos.environ['PASSWORD'] = 'changed'\nold = 1", "")
 	if stored := n.kubectl("get", "pods,leases", "-o", "json"); strings.Contains(stored, "sésame") || !strings.Contains(stored, "PASSWORD") {
 		t.Error("the cluster should hold a variable's name and not its value")
 	}
@@ -127,13 +128,13 @@ func TestABrokenConnectionLosesNoVariables(t *testing.T) {
 	n := newNamespace(t)
 	cable := newCable(t, n.admin.config.Host)
 	manager := n.replica(func(c *Config) { c.Kubeconfig = kubeconfigAs(t, "tester", "https://"+cable.Addr().String()) })
-	sandbox := open(t, manager, "key", cellar.Spec{})
-	wantValue(t, sandbox, "kept = 7", "")
+	sandbox := open(t, manager, "key", cellar.Spec{Functions: []cellar.Function{answer}})
+	wantValue(t, sandbox, "kept = answer() // 6", "")
 	result := sleepThen(t, sandbox, cable.cut)
 	if result.Status != cellar.StatusCrashed || result.State != cellar.StateKept || !strings.Contains(result.Hint, "connection") {
 		t.Errorf("the cell that lost its connection gave %+v", result)
 	}
-	wantValue(t, sandbox, "kept", "7")
+	wantValue(t, sandbox, "kept, answer()", "(7, 42)")
 
 	must(t, cable.Close())
 	cable.cut()
