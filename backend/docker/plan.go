@@ -2,7 +2,6 @@ package docker
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/moby/moby/api/types/container"
 
@@ -85,23 +84,21 @@ func (b *backend) sandboxPlan(environment prepared, shape shape) plan {
 
 func (b *backend) tmpfs(access string, size int64) string {
 	owner := fmt.Sprintf("mode=755,uid=%d,gid=%[1]d", sandboxUser)
-	if b.engine.podman { // it takes no owner, and by default copies the image's files in
-		owner = "mode=1777,notmpcopyup"
+	if b.engine.podman { // it spells the owner as U, and by default copies the image's files in
+		owner = "mode=755,U,notmpcopyup"
 	}
 	return fmt.Sprintf("%s,exec,nosuid,nodev,size=%d,%s", access, size, owner)
 }
 
 // installerPlan starts a container whose changes become an image. It runs pip and
-// no package's code, as root with no capabilities and no network.
+// no package's code, as root, with no network but the package index.
 func (b *backend) installerPlan(environment prepared) plan {
 	environment.Preload, environment.Env = []string{}, nil
 	limits := cellar.DefaultLimits()
 	p := b.sandboxPlan(environment, shape{memory: 4 << 30, disk: 16 << 30, processes: limits.Processes, cpus: limits.CPUs})
 	p.bootstrap.Prefixes = nil
 	p.config.User, p.host.ReadonlyRootfs, p.host.AutoRemove = "0:0", false, false
-	for _, path := range writablePaths {
-		p.host.Tmpfs[path] = strings.ReplaceAll(p.host.Tmpfs[path], fmt.Sprint("id=", sandboxUser), "id=0")
-	}
+	p.host.CapAdd = []string{"DAC_OVERRIDE"} // the writable places are the sandbox user's, and / may have mode 555
 	if _, listed := b.engine.info.Runtimes["runc"]; listed && !b.engine.podman {
 		p.host.Runtime = "runc" // gVisor keeps changes where the engine cannot see them
 	}
