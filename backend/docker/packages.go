@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
@@ -69,7 +70,8 @@ func (b *backend) startInstaller(ctx context.Context, base prepared, index *egre
 func (b *backend) commit(ctx context.Context, installer *sandbox, tag string) error {
 	_, err := b.engine.ContainerStop(ctx, installer.name, client.ContainerStopOptions{Timeout: new(0)})
 	if err == nil {
-		_, err = b.engine.ContainerCommit(ctx, installer.name, client.ContainerCommitOptions{Reference: tag, NoPause: true})
+		unchanged := &container.Config{} // Podman refuses a request without one
+		_, err = b.engine.ContainerCommit(ctx, installer.name, client.ContainerCommitOptions{Reference: tag, NoPause: true, Config: unchanged})
 	}
 	if err != nil {
 		return b.engine.failed("save the image with its packages", err)
