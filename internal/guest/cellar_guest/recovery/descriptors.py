@@ -38,12 +38,14 @@ class Descriptor:
         self._position = 0
         self._released = False
         self._loss = ""
+        self.locked_path = ""
         mode = self._info.st_mode
         if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
             with suppress(OSError):
                 self._position = os.lseek(fd, 0, os.SEEK_CUR)
             with suppress(OSError), open(f"/proc/self/fdinfo/{fd}", "rb") as info:
                 if b"\nlock:" in info.read():
+                    self.locked_path = self._path
                     self._loss = f"the lock and the open file {self._path}"
         elif stat.S_ISSOCK(mode):
             self._loss = f"the socket on descriptor {fd}"
@@ -70,25 +72,35 @@ class Descriptor:
         self._released = True
 
     def restore(self) -> str:
-        """Opens the file again, or names what is lost."""
+        """Opens the file again, and names what is lost or has moved on."""
         try:
             if not self._released or not fcntl.fcntl(self.fd, fcntl.F_GETFL) & _O_PATH:
-                return ""
+                return self._later_writes()
         except OSError:
             return ""  # its owner closed it in a fork hook
         if not self._loss and self._resume():
-            return ""
+            return self._later_writes()
         return self._loss or f"the open file {self._path}, which has been removed or replaced"
 
+    def _later_writes(self) -> str:
+        """An archive's index or a compressor's state, being restored, no longer matches such a file."""
+        info, old = os.fstat(self.fd), self._info
+        writable = stat.S_ISREG(old.st_mode) and self._flags & os.O_ACCMODE != os.O_RDONLY
+        if writable and self._is_same(self.fd) and (info.st_size, info.st_mtime_ns) != (old.st_size, old.st_mtime_ns):
+            return f"the open file {self._path}, which holds later writes"
+        return ""
+
     def _resume(self) -> bool:
-        """Reopens the file, without appending again what the dead kernel has already flushed."""
+        """Reopens the file, without repeating or overwriting what the dead kernel added to it."""
         if not self._reopen(self._path):
             return False
-        if self._flags & os.O_APPEND and os.fstat(self.fd).st_size > self._info.st_size:
+        at_end = self._flags & os.O_ACCMODE == os.O_WRONLY and self._position == self._info.st_size
+        if (at_end or self._flags & os.O_APPEND) and os.fstat(self.fd).st_size > self._info.st_size:
             pending = _take_buffered(self.fd)
             with open(self._path, "rb") as file:
                 file.seek(self._info.st_size)
                 written = file.read(len(pending))
+            os.lseek(self.fd, 0, os.SEEK_END)
             os.write(self.fd, pending.removeprefix(written))
         return True
 

@@ -11,6 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 _LOST = "it was lost when the kernel was restored"
+_LOKY = "joblib.externals.loky"
+_abandoned: list[object] = []
 
 
 def has_children() -> bool:
@@ -25,7 +27,7 @@ def thread_names() -> list[str]:
     threading = sys.modules.get("threading")
     others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()] if threading else []
     # Pools are named as a whole, or mended.
-    pooled = ("ThreadPoolExecutor", "asyncio_", "QueueFeeder")
+    pooled = ("ThreadPoolExecutor", "asyncio_", "QueueFeeder", "ExecutorManager", "tqdm_monitor")
     return [
         f"the thread {each.name}" for each in others if not each.name.startswith(pooled) and "_handle_" not in each.name
     ]
@@ -45,7 +47,7 @@ def _process(process: Any) -> str:
     if process._popen is None or process._popen.returncode is not None:
         return ""
     process._parent_pid, process._popen.returncode = os.getpid(), -signal.SIGKILL
-    return "" if "Worker" in process.name else f"the process {process.name}"
+    return "" if "Worker" in process.name or "Loky" in process.name else f"the process {process.name}"
 
 
 def _pool(pool: Any) -> str:
@@ -54,7 +56,11 @@ def _pool(pool: Any) -> str:
     pool._state = "TERMINATE"
     pool._terminate = lambda: None
     for job in list(pool._cache.values()):
-        with suppress(Exception):
+        if hasattr(job, "_items"):  # from imap
+            job._cond = type(job._cond)()
+            job._items.append((False, RuntimeError(_LOST)))
+            job._length = job._index
+        else:
             job._success, job._value = False, RuntimeError(_LOST)
             job._event.set()
     return "a multiprocessing pool"
@@ -87,6 +93,19 @@ def _queue(queue: Any) -> str:
     return "a multiprocessing queue" if not queue._closed and not queue.close() else ""
 
 
+def _server(server: Any) -> str:
+    server._BaseServer__is_shut_down.set()  # which shutdown() waits for
+    return ""
+
+
+def _joblib_executor(executor: Any) -> str:
+    # With none to reuse, joblib starts another. Finalizing this one would only print errors.
+    executor._flags.broken = RuntimeError(_LOST)
+    vars(sys.modules[f"{_LOKY}.reusable_executor"])["_executor"] = None
+    _abandoned.append(executor)
+    return ""
+
+
 _MENDERS = (
     ("subprocess", "Popen", _popen),
     ("multiprocessing.process", "BaseProcess", _process),
@@ -95,6 +114,8 @@ _MENDERS = (
     ("concurrent.futures.process", "ProcessPoolExecutor", _process_executor),
     ("concurrent.futures.thread", "ThreadPoolExecutor", _thread_executor),
     ("concurrent.futures._base", "Future", _future),
+    ("socketserver", "BaseServer", _server),
+    (f"{_LOKY}.process_executor", "ProcessPoolExecutor", _joblib_executor),
 )
 
 
@@ -108,6 +129,7 @@ def mend() -> list[str]:
             mender = next(menders[kind] for kind in kinds if isinstance(value, kind))
             with suppress(AttributeError):  # half made, or never started
                 lost.append(mender(value))
-    if tracker := getattr(sys.modules.get("multiprocessing.resource_tracker"), "_resource_tracker", None):
-        tracker._fd = tracker._pid = None
+    for module in ("multiprocessing.resource_tracker", f"{_LOKY}.backend.resource_tracker"):
+        if tracker := getattr(sys.modules.get(module), "_resource_tracker", None):
+            tracker._fd = tracker._pid = None
     return lost

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .. import wire
-from . import descriptors, handles, threads
+from . import descriptors, handles, sqlite, threads
 
 _READY_MILLISECONDS = 10_000
 # Calls through this keep the interpreter's lock.
@@ -24,6 +24,7 @@ def fork(channel: int, ours: set[int], unnamed: set[int], set_oom_score: Callabl
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
+        threads.pause_openmp()
         if reason := threads.obstacle(after_fork=False):
             return {"reason": reason}
         state = _State(ours | {channel}, unnamed)
@@ -126,12 +127,22 @@ class _State:
             _interpreter.PyOS_AfterFork_Child()
         if self._random is not None:
             sys.modules["random"].setstate(self._random)
-        lost = [loss for each in self.descriptors if (loss := each.restore()) and each.fd not in self._unnamed]
+        lost = sqlite.close_connections({each.locked_path for each in self.descriptors if each.locked_path})
+        lost += [loss for each in self.descriptors if (loss := each.restore()) and each.fd not in self._unnamed]
         # The search visits every object, so it is skipped when there is nothing to find.
         missing = [*self._threads, *(handles.mend() if self._threaded or self._has_children else ()), *lost]
         if shared_memory():
             missing.append("shared memory and mapped files, whose contents are not rolled back")
-        return [name for name in dict.fromkeys(missing) if name]
+        return _together([name for name in dict.fromkeys(missing) if name])
+
+
+def _together(names: list[str]) -> list[str]:
+    """Gives the descriptors of one kind a single entry, since one pool has a dozen pipes."""
+    entries: dict[str, str] = {}
+    for name in names:
+        kind, _, number = name.partition(" on descriptor ")
+        entries[kind] = f"{entries[kind]}, {number}" if kind in entries else name
+    return list(entries.values())
 
 
 def shared_memory() -> bool:

@@ -1,14 +1,19 @@
 """Decides whether a forked copy can do without the threads that fork leaves behind."""
 
 import bisect
+import ctypes
 import os
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from types import FrameType
 
 # These start their threads again in a forked child.
 _FORK_SAFE = ("libarrow", "libparquet", "libopenblas", "libscipy_openblas", "libjemalloc")
+# A copy does without the Python threads of these, or is mended.
+_DISPENSABLE = ("tqdm", "joblib")
+_OMP_PAUSE_SOFT = 1
 _SYSTEM = ("libc.", "libc-", "libm.", "libpthread", "libstdc++", "libc++", "libgcc", "ld-", "[")
 _STACK_BYTES = 8192
 # What each native thread was found to belong to.
@@ -37,6 +42,17 @@ def _native_threads() -> list[int]:
     return [tid for name in os.listdir("/proc/self/task") if (tid := int(name)) not in known]
 
 
+def pause_openmp() -> None:
+    """Ends GNU OpenMP's idle threads, which a copy would wait for. It starts new ones when it needs them."""
+    if all(_owners.get(tid, "").startswith(_FORK_SAFE) for tid in _native_threads()):
+        return
+    with open("/proc/self/maps", "rb") as maps:
+        paths = {line.split(maxsplit=5)[5].strip() for line in maps if b"/libgomp" in line}
+    for path in paths:
+        with suppress(OSError, AttributeError):  # removed since, or older than OpenMP 5
+            ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
 def obstacle(after_fork: bool) -> str:
     """Says why a copy would not work, or returns "".
 
@@ -48,10 +64,10 @@ def obstacle(after_fork: bool) -> str:
         del _owners[tid]
     for files in python_threads().values():
         package = _package(files[0]) if files else ""
-        if package and package != "tqdm":
+        if package and package not in _DISPENSABLE:
             return f"{package} runs threads of its own, which a copy would lack"
         idle_worker = len(files) == 1 and files[0].endswith("/concurrent/futures/thread.py")
-        if native and not after_fork and not idle_worker and package != "tqdm" and _may_use_blas(files, native):
+        if native and not after_fork and not idle_worker and not package and _may_use_blas(files, native):
             return "a background thread may be inside BLAS, which a fork would disturb"
     for tid in native:
         owner = _owner(tid, patient=after_fork)
