@@ -18,8 +18,36 @@ var distributions = map[string]string{
 	"Bio": "biopython", "Crypto": "pycryptodome", "OpenSSL": "pyOpenSSL", "PIL": "pillow", "bs4": "beautifulsoup4",
 	"cv2": "opencv-python-headless", "dateutil": "python-dateutil", "docx": "python-docx", "dotenv": "python-dotenv",
 	"fitz": "pymupdf", "jwt": "pyjwt", "pptx": "python-pptx", "skimage": "scikit-image", "sklearn": "scikit-learn",
-	"yaml": "pyyaml",
+	"yaml": "pyyaml", "pkg_resources": "setuptools", "distutils": "setuptools", "fpdf": "fpdf2", "mpl_toolkits": "matplotlib",
+	"pylab": "matplotlib", "umap": "umap-learn", "imblearn": "imbalanced-learn", "pywt": "PyWavelets", "odf": "odfpy",
+	"psycopg2": "psycopg2-binary", "serial": "pyserial", "attr": "attrs", "git": "GitPython", "z3": "z3-solver",
 }
+
+const noScreen = "There is no screen here, so no window can open. Draw with matplotlib's default back end or write a file: both come back."
+
+// notPackages has the modules for which installing a package of that name is the wrong advice.
+var notPackages = map[string]string{
+	"tkinter": noScreen, "_tkinter": noScreen, "turtle": noScreen,
+	"google":       "No google.* package is installed, and this is not Colab: the user's files are in the working directory.",
+	"google.colab": "This is not Colab: the user's files are in the working directory.",
+	"nest_asyncio": "nest_asyncio is not needed: await works at the top level, and asyncio.run in a cell that does not await.",
+}
+
+// habits has, by exception and part of its message, the advice for what works in other notebooks.
+var habits = []struct{ name, message, hint string }{
+	{"RuntimeError", "no running event loop", "The event loop runs only in a cell that awaits: add a top-level await, or use asyncio.run."},
+	{"RuntimeError", "no current event loop", "Use await at the top level, or asyncio.run."},
+	{"RuntimeError", "cannot be called from a running event loop", "The event loop is running already: use await instead."},
+	{"NameError", "'__file__'", "A cell has no file: use paths relative to the working directory."},
+	{"NameError", "'get_ipython'", "This is not IPython: use !command for the shell, and display() to show a value."},
+	{"TclError", "no display name", noScreen},
+	{"ImportError", "interactive framework", noScreen},
+	{"FileNotFoundError", "'/mnt/data", elsewhere},
+	{"FileNotFoundError", "'/content/", elsewhere},
+	{"OSError", "directory: '/mnt/data", elsewhere},
+}
+
+const elsewhere = "The user's files are in the working directory, and new ones belong there too: use a relative path, and os.listdir() to see them."
 
 // causeHint recognises failures that the sandbox itself caused, which a
 // traceback alone would send a model to debug in vain.
@@ -32,10 +60,22 @@ func (c *circumstances) causeHint(result *Result) string {
 	if c.isolated && !c.spec.Network.PackageIndex && containsAny(evidence, "No matching distribution found", "Could not find a version that satisfies") {
 		return "pip cannot reach a package index from this sandbox. " + operatorAdds("PACKAGE")
 	}
+	if c.isolated && containsAny(evidence, "sudo: command not found", "sudo: not found", "conda: command not found", "/var/lib/dpkg/lock", "/var/lib/apt/lists") {
+		return "System packages cannot be installed in this sandbox: use the programs and Python packages that are here."
+	}
 	switch {
 	case result.Error != nil:
+		for _, habit := range habits {
+			if result.Error.Name == habit.name && strings.Contains(tail(result.Error.Message), habit.message) {
+				return habit.hint
+			}
+		}
 		evidence = tail(result.Error.Traceback) + tail(result.Error.Message)
-	case result.Status == StatusOK && !strings.Contains(evidence, "Could not resolve host"): // `!curl` raises nothing
+	case result.Status == StatusOK:
+		// `!curl` raises nothing, and a download is often wrapped in a try that prints the error.
+		if c.isolated && (containsAny(evidence, noName...) || containsAny(tail(result.Stdout), noName...)) {
+			return c.offlineHint()
+		}
 		return ""
 	}
 	limits := &c.spec.Limits
@@ -46,8 +86,8 @@ func (c *circumstances) causeHint(result *Result) string {
 		return "There is no user to answer input(): put the value in the code."
 	case !c.isolated:
 		return ""
-	case containsAny(evidence, "Temporary failure in name resolution", "Name or service not known", "Network is unreachable", "Could not resolve host", "gaierror"):
-		return c.reach() + " Work with the files that are here, or ask the user for the data."
+	case containsAny(evidence, noName...) || containsAny(evidence, "Temporary failure in name resolution", "Name or service not known", "Network is unreachable", "gaierror"):
+		return c.offlineHint()
 	case containsAny(evidence, "No space left on device", "File too large"):
 		return fmt.Sprintf("The sandbox's disk is full (the limit is %s): remove files, or write less.", bytesize.Format(limits.Disk))
 	case strings.Contains(evidence, "Read-only file system"):
@@ -57,6 +97,13 @@ func (c *circumstances) causeHint(result *Result) string {
 		return fmt.Sprintf("The sandbox is at its limit of %d processes and threads: use fewer, and end those that are done.", limits.Processes)
 	}
 	return ""
+}
+
+// noName is how Python and curl report a failed look-up. The numbers keep most logs that a cell prints from matching.
+var noName = []string{"[Errno -2] Name or service not known", "[Errno -3] Temporary failure in name resolution", "Could not resolve host"}
+
+func (c *circumstances) offlineHint() string {
+	return c.reach() + " Work with the files that are here, or ask the user for the data."
 }
 
 // reach says what the sandbox's network allows.
@@ -73,7 +120,13 @@ func (c *circumstances) reach() string {
 }
 
 func (c *circumstances) missingPackageHint(module string) string {
+	if hint, ok := notPackages[module]; ok {
+		return hint
+	}
 	top, _, nested := strings.Cut(module, ".")
+	if nested && top == "IPython" {
+		return "This is not IPython: only IPython.display is offered."
+	}
 	if nested { // the top-level package was found
 		return fmt.Sprintf("%s is installed but has no module %s: check the name against the installed version.", top, module)
 	}
@@ -90,6 +143,9 @@ func operatorAdds(name string) string {
 
 // missingModule returns the module whose absence ended the code, or "".
 func missingModule(result *Result, evidence string) string {
+	if strings.Contains(evidence, "accessor requires jinja2") { // pandas raises an AttributeError
+		return "jinja2"
+	}
 	if result.Error != nil && result.Error.Name != "ModuleNotFoundError" && result.Error.Name != "ImportError" {
 		return ""
 	}

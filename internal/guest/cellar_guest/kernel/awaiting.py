@@ -1,11 +1,12 @@
 """Top-level await. The loop runs only while a cell awaits or the kernel is idle, so asyncio.run works too."""
 
-from collections.abc import Coroutine
 from contextlib import suppress
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from ..recovery.descriptors import open_descriptors
 from .channel import channel
+from .source import AWAITS
 
 if TYPE_CHECKING:
     import asyncio
@@ -21,15 +22,29 @@ class Awaiter:
         """Returns the loop's own descriptors, whose loss a user need not hear of."""
         return self._descriptors
 
-    def run(self, coroutine: Coroutine[Any, Any, object]) -> object:
+    def run(self, parts: list[CodeType], namespace: dict[str, Any]) -> object:
+        """Runs the whole of a cell on the loop, so that the lines before its await can make tasks."""
         import asyncio
+        import contextvars
+
+        settings: dict[contextvars.ContextVar[Any], Any] = {}
+
+        async def cell() -> object:
+            try:
+                for part in parts:
+                    value = eval(part, namespace)
+                    if part.co_flags & AWAITS:
+                        value = await value
+                return value
+            finally:
+                settings.update(contextvars.copy_context())
 
         if self._loop is None or self._loop.is_closed():
             before = set(open_descriptors())
             self._loop = asyncio.new_event_loop()
             self._descriptors = set(open_descriptors()) - before
         asyncio.set_event_loop(self._loop)
-        task = self._loop.create_task(coroutine)
+        task = self._loop.create_task(cell())
         try:
             return self._loop.run_until_complete(task)
         finally:
@@ -37,6 +52,9 @@ class Awaiter:
                 task.cancel()
                 with suppress(asyncio.CancelledError, Exception):
                     self._loop.run_until_complete(task)
+            # A task has a copy of the context, where decimal and NumPy keep their options.
+            for variable, value in settings.items():
+                variable.set(value)
 
     def run_while_idle(self) -> None:
         """Lets tasks and servers that cells started go on, until the supervisor has something for us."""

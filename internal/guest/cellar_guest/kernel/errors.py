@@ -1,6 +1,7 @@
 """Describes an exception with the user's frames and none of ours."""
 
 import errno
+import linecache
 import os
 import sys
 import traceback
@@ -45,6 +46,8 @@ def _shorten(text: str) -> str:
 
 
 def _format(error: BaseException) -> str:
+    if isinstance(error, SyntaxError) and error.text is None:  # found after parsing, as a stray return is
+        error.text = linecache.getline(error.filename or "", error.lineno or 0) or None
     report = traceback.TracebackException.from_exception(error)
     # Before the first cell's frame there is only what ran it, asyncio included.
     first = next((i for i, frame in enumerate(report.stack) if frame.filename.startswith("<cell ")), 0)

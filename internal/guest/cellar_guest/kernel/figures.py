@@ -1,5 +1,6 @@
 """Shows each matplotlib figure once, as a PNG."""
 
+import functools
 import io
 import sys
 import weakref
@@ -24,6 +25,8 @@ _CJK_FAMILIES = (
     "Noto Serif CJK",
 )
 _rendered: "weakref.WeakSet[Any]" = weakref.WeakSet()
+# The figure that was shown last, until another is begun.
+_latest: list[Any] = []
 
 
 def _registry() -> Any:
@@ -52,8 +55,10 @@ def show(figure: Any, display: Callable[[object], None]) -> None:
     """Displays a figure unless it is blank or was displayed as it is now, and closes it."""
     _registry().destroy_fig(figure)
     blank = len(figure.get_children()) <= 1  # its background
-    if not blank and (figure.stale or figure not in _rendered):
-        display(figure)
+    if not blank:
+        _latest[:] = [figure]
+        if figure.stale or figure not in _rendered:
+            display(figure)
 
 
 def show_open(display: Callable[[object], None]) -> None:
@@ -65,7 +70,36 @@ def close_all() -> None:
     _registry().destroy_all()
 
 
-def add_cjk_fallback(font_manager: Any) -> None:
+def save_after_show(pyplot: Any) -> None:
+    """Makes plt.savefig() save the chart just shown, where it would write a blank picture."""
+    save, new_manager = pyplot.savefig, pyplot.new_figure_manager
+
+    @functools.wraps(save)
+    def savefig(*args: object, **options: object) -> object:
+        return (_latest[0].savefig if _latest and not any_open() else save)(*args, **options)
+
+    @functools.wraps(new_manager)
+    def new_figure_manager(*args: object, **options: object) -> object:
+        _latest.clear()
+        return new_manager(*args, **options)
+
+    pyplot.savefig, pyplot.new_figure_manager = savefig, new_figure_manager
+
+
+def adapt_fonts(font_manager: Any) -> None:
+    said: set[str] = set()
+
+    def is_news(record: Any) -> bool:
+        message = record.getMessage()
+        news = message not in said
+        said.add(message)
+        return news
+
+    font_manager._log.addFilter(is_news)  # a missing font is reported for every label, hundreds of times
+    _add_cjk_fallback(font_manager)
+
+
+def _add_cjk_fallback(font_manager: Any) -> None:
     """Puts a CJK font behind whichever fonts are asked for, so that it outlasts a change of style."""
     fonts = sorted(font_manager.fontManager.ttflist, key=lambda font: (font.weight not in (400, "normal"), font.fname))
     path = next((font.fname for family in _CJK_FAMILIES for font in fonts if font.name.startswith(family)), None)

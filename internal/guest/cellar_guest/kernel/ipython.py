@@ -34,6 +34,16 @@ class _Content:
         return {self.mime_type: self.data}
 
 
+class _Link:
+    """What only a browser could show."""
+
+    def __init__(self, *target: object, **_: object) -> None:
+        self._target = next((each for each in target if isinstance(each, (str, os.PathLike))), "")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._target}>"
+
+
 class Image(_Content):
     def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
         start = self.data[:3] if isinstance(self.data, bytes) else b""
@@ -51,7 +61,13 @@ _TYPES = {
     "Latex": "text/latex",
     "SVG": "image/svg+xml",
     "JSON": "application/json",
+    "Javascript": "application/javascript",
+    "Code": "text/plain",
+    "Pretty": "text/plain",
 }
 display = sys.modules["IPython.display"] = types.ModuleType("IPython.display")
 vars(display).update({name: type(name, (_Content,), {"mime_type": kind}) for name, kind in _TYPES.items()})
+vars(display).update({name: type(name, (_Link,), {}) for name in ("Audio", "FileLink", "IFrame", "Video")})
 vars(display).update(Image=Image, Math=Math, display=_display, clear_output=lambda wait=False: None)
+core = sys.modules["IPython.core"] = types.ModuleType("IPython.core")
+vars(core)["display"] = sys.modules["IPython.core.display"] = display

@@ -52,7 +52,8 @@ def _multiprocessing(context: Any) -> None:
 _ADAPTERS: dict[str, Callable[[Any], None]] = {
     "pandas": _pandas,
     "matplotlib.backend_bases": _matplotlib,
-    "matplotlib.font_manager": figures.add_cjk_fallback,
+    "matplotlib.font_manager": figures.adapt_fonts,
+    "matplotlib.pyplot": figures.save_after_show,
     "plotly.basedatatypes": _plotly,
     "PIL.Image": _pillow,
     "IPython.core.display_functions": _ipython,

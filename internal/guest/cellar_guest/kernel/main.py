@@ -2,7 +2,6 @@
 
 import builtins
 import ctypes
-import io
 import json
 import os
 import signal
@@ -15,9 +14,9 @@ from typing import Any, NoReturn
 from .. import wire
 from ..recovery import standby
 from ..recovery.descriptors import open_descriptors
-from . import display, errors, figures, functions, libraries, packages, source
+from . import display, errors, figures, functions, libraries, packages, source, streams
 from .awaiting import Awaiter
-from .channel import channel, copy_high
+from .channel import channel
 from .shell import Shell
 
 _PR_SET_DUMPABLE = 4
@@ -43,7 +42,7 @@ class Kernel:
         self._compiler = source.Compiler()
         self._awaiter = Awaiter()
         self._packages = packages.Watcher()
-        self._streams = (copy_high(1), copy_high(2))
+        self._streams = streams.Streams()
         self._libraries_own = set(open_descriptors())
         # exit() and quit() would close stdin on their way out.
         vars(builtins).update(display=display.display, exit=sys.exit, quit=sys.exit)
@@ -74,7 +73,7 @@ class Kernel:
             self._namespace.update(functions.install(settings))
 
     def _stand_by(self) -> None:
-        ours = {channel.socket.fileno(), *self._streams}
+        ours = {channel.socket.fileno(), *self._streams.copies}
         unnamed = self._libraries_own | self._awaiter.descriptors()
         report = standby.fork(channel.passed_fd, ours, unnamed, set_oom_score)
         if "missing" in report:  # this is the copy, and the kernel has died
@@ -100,21 +99,22 @@ class Kernel:
                     channel.missed = False
                     if channel.is_cancelled():
                         raise KeyboardInterrupt
-                self._prepare()
+                self._streams.prepare()
                 frames = self._execute(number, code.decode())
             finally:
                 channel.armed = False
         except BaseException as error:
             outcome = errors.describe(error)
+            self._streams.undo_redirection()
         if os.getpid() != channel.pid:  # a child of os.fork() reached the end of the cell
-            _flush()
+            streams.flush()
             os.write(2, outcome.get("error", {}).get("traceback", "").encode(errors="replace"))
             os._exit(outcome.get("exit_code", 1 if outcome else 0))
         if figures.any_open():
             channel.send(frames)
             frames = b""
             outcome = self._show_figures(outcome)
-        _flush()
+        streams.flush()
         if shadowed:
             _set_env(shadowed)
         display.report(outcome)
@@ -126,10 +126,12 @@ class Kernel:
         namespace = self._namespace if number else {}
         namespace.pop("__warningregistry__", None)  # a warning is shown once in each cell
         value = None
-        for part in self._compiler.compile(code, number):
-            value = eval(part, namespace)
-            if part.co_flags & source.AWAITS:
-                value = self._awaiter.run(value)
+        parts = self._compiler.compile(code, number)
+        if (parts[0].co_flags | parts[-1].co_flags) & source.AWAITS:
+            value = self._awaiter.run(parts, namespace)
+        else:
+            for part in parts:
+                value = eval(part, namespace)
         if value is None:
             return b""
         namespace["_"] = value
@@ -148,33 +150,6 @@ class Kernel:
         except BaseException as error:
             return outcome if "error" in outcome else errors.describe(error)
         return outcome
-
-    def _prepare(self) -> None:
-        """Mends the standard streams, which an earlier cell may have closed."""
-        for fd, copy in enumerate(self._streams, 1):
-            try:
-                os.get_inheritable(fd)
-            except OSError:
-                os.dup2(copy, fd)
-        if getattr(sys.stdout, "closed", False) is True:
-            sys.stdout = _unbuffered(1)
-        if getattr(sys.stderr, "closed", False) is True:
-            sys.stderr = _unbuffered(2)
-
-
-def _unbuffered(fd: int) -> io.TextIOWrapper:
-    """Nothing waits in a buffer, so output stays in order with a child's and survives a crash."""
-    raw = io.FileIO(fd, "w", closefd=False)
-    raw.name = "<stdout>" if fd == 1 else "<stderr>"
-    return io.TextIOWrapper(raw, encoding="utf-8", errors="backslashreplace", write_through=True)
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except Exception:
-            continue  # the cell replaced or closed it
 
 
 def _set_env(values: dict[str, str | None]) -> dict[str, str | None]:
@@ -195,8 +170,7 @@ def serve(fd: int) -> NoReturn:
         set_oom_score(1000)
     c_stdout = ctypes.c_void_p.in_dll(_libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
     _libc.setvbuf(c_stdout, None, _IONBF, 0)
-    sys.stdout, sys.stderr = _unbuffered(1), _unbuffered(2)
-    vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr, argv=[""])
+    sys.argv = [""]
     libraries.install()
     libraries.reseed()
     kernel = Kernel()

@@ -16,8 +16,9 @@ class Watcher:
         self._workspace = os.getcwd()
         self._site = layer.site_packages(sys.prefix)
         self._changed = os.stat(self._site).st_mtime_ns
-        self._entries = set(os.listdir(self._site))
-        self._pth_files = set(self._entries)
+        self._entries = self._list()
+        self._pth_files = {name for name, _ in self._entries}
+        self._module_count = 0
         # As in a notebook, the user's modules come after the standard library and before other packages.
         sys.path.insert(sys.path.index(self._site), "")
         sys.path_importer_cache.pop(self._site, None)
@@ -28,6 +29,11 @@ class Watcher:
         if path is None and self._read_pth_files():
             return importlib.machinery.PathFinder.find_spec(name)
         return None
+
+    def _list(self) -> set[tuple[str, int]]:
+        """The inode tells a package from the one that it replaced."""
+        with os.scandir(self._site) as entries:
+            return {(entry.name, entry.inode()) for entry in entries}
 
     def _read_pth_files(self) -> bool:
         names = []
@@ -41,23 +47,25 @@ class Watcher:
     def report(self, outcome: Json) -> None:
         """Runs after each cell. It adds a hint if pip replaced a package that is already imported."""
         sys.path_importer_cache.pop(self._workspace, None)  # its listing may be from this very clock tick
+        count_before, self._module_count = self._module_count, len(sys.modules)
         try:
             changed = os.stat(self._site).st_mtime_ns
             if changed == self._changed:
                 return
-            entries = set(os.listdir(self._site))
+            entries = self._list()
         except OSError:
             return
         added, self._entries, self._changed = entries - self._entries, entries, changed
         importlib.invalidate_caches()
         self._read_pth_files()
-        names = {entry.removesuffix(".py") for entry in added}
-        if stale := sorted(name for name in names if self._is_from_elsewhere(name)):
-            outcome["notice"] = (
+        names = {entry.removesuffix(".py") for entry, _ in added}
+        earlier = set(list(sys.modules)[:count_before])  # in the order of their import
+        if stale := sorted(name for name in names if self._is_stale(name, name in earlier)):
+            outcome["hint" if "error" in outcome else "notice"] = (
                 f"pip replaced {', '.join(stale)}, but this kernel has the old version imported. "
                 "The new one is used by !python and the shell, and here once the kernel is restarted."
             )
 
-    def _is_from_elsewhere(self, name: str) -> bool:
+    def _is_stale(self, name: str, imported_earlier: bool) -> bool:
         path = getattr(sys.modules.get(name), "__file__", None)
-        return isinstance(path, str) and not path.startswith(self._site)
+        return isinstance(path, str) and (imported_earlier or not path.startswith(self._site))

@@ -6,6 +6,8 @@ import sys
 from collections import ChainMap
 
 _FIELD = r"\{\{|\}\}|\$\$|'[^']*'|(?<!\$)\{([^{}]+)\}|\$([A-Za-z_]\w*)"
+_PIP_INSTALL = r"\s*(\S*python[\d.]* +-m +)?pip3? +install\b"
+_REQUIREMENT = r"""'[^']*'|"[^"]*"|(?<!\S)([A-Za-z][\w.,\[\]!=~-]*[<>]=?\d[\w.,*<>=!~]*)| --user(?!\S)"""
 
 
 def find_shell() -> str:
@@ -24,14 +26,19 @@ class Shell:
     def pip(self, arguments: str) -> None:
         import shlex
 
-        # Quoting each word keeps the shell from reading `pandas>=2` as a redirection.
-        words = shlex.split(_expand(arguments), comments=True)
-        _call(shlex.join([f"{sys.prefix}/bin/pip", *words]), capture=False)
+        _call(f"{shlex.quote(sys.prefix)}/bin/pip {_for_pip(_expand(arguments))}", capture=False)
+
+
+def _for_pip(command: str) -> str:
+    """Keeps the shell from reading `pandas>=2` as a redirection, and drops --user, which pip would refuse."""
+    return re.sub(_REQUIREMENT, lambda word: f"'{word[1]}'" if word[1] else word[0].removeprefix(" --user"), command)
 
 
 def _call(command: str, capture: bool) -> bytes:
     import subprocess
 
+    if re.match(_PIP_INSTALL, command):
+        command = _for_pip(command)
     streams = (subprocess.PIPE, subprocess.STDOUT) if capture else (None, None)
     return subprocess.run([find_shell(), "-c", "--", command], stdout=streams[0], stderr=streams[1], check=False).stdout
 

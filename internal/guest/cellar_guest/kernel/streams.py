@@ -1,0 +1,61 @@
+"""The standard streams, which have to outlast whatever a cell does to them."""
+
+import io
+import os
+import sys
+from typing import TextIO
+
+from .channel import copy_high
+
+
+class _Raw(io.FileIO):
+    def close(self) -> None:
+        """Stays open: a cell's own wrapper around sys.stdout.buffer would close it on being replaced."""
+
+
+class Streams:
+    def __init__(self) -> None:
+        self.copies = (copy_high(1), copy_high(2))
+        self._before: tuple[TextIO, TextIO] = _unbuffered(1), _unbuffered(2)
+        sys.stdout, sys.stderr = self._before
+        vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
+
+    def prepare(self) -> None:
+        """Mends what an earlier cell has closed."""
+        for fd, copy in enumerate(self.copies, 1):
+            try:
+                os.get_inheritable(fd)
+            except OSError:
+                os.dup2(copy, fd)
+        if _is_closed(sys.stdout):
+            sys.stdout = _unbuffered(1)
+        if _is_closed(sys.stderr):
+            sys.stderr = _unbuffered(2)
+        self._before = sys.stdout, sys.stderr
+
+    def undo_redirection(self) -> None:
+        """A cell that failed never reached the line that puts them back, and all later output would vanish."""
+        flush()
+        sys.stdout, sys.stderr = self._before
+
+
+def flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except Exception:
+            continue  # the cell replaced or closed it
+
+
+def _is_closed(stream: object) -> bool:
+    try:
+        return getattr(stream, "closed", False) is True
+    except ValueError:  # detached
+        return True
+
+
+def _unbuffered(fd: int) -> io.TextIOWrapper:
+    """Nothing waits in a buffer, so output stays in order with a child's and survives a crash."""
+    raw = _Raw(fd, "w", closefd=False)
+    raw.name = "<stdout>" if fd == 1 else "<stderr>"
+    return io.TextIOWrapper(raw, encoding="utf-8", errors="backslashreplace", write_through=True)
