@@ -38,6 +38,7 @@ type Instance struct {
 	cellar.UnsupportedInstance
 	conn      *conn
 	functions *functions // nil without host functions
+	relay     Relay      // takes the place of conn in [Relay.Requests]
 
 	mu      sync.Mutex
 	refused []string
@@ -196,6 +197,9 @@ func (i *Instance) begin(request object, body string, backlog int) (*call, error
 
 // request makes a call that has only a reply.
 func (i *Instance) request(ctx context.Context, request object, reply any) error {
+	if i.relay != nil {
+		return i.relay.request(ctx, request, reply)
+	}
 	call, err := i.begin(request, "", window)
 	if err != nil {
 		return err
@@ -251,7 +255,7 @@ func decodeReply(payload []byte, reply any) error {
 		return &refused
 	}
 	if err == nil && reply != nil {
-		err = json.Unmarshal(payload, reply)
+		err = decodeBounded(payload, reply, replyDepth, maxReplyItems)
 	}
 	if err != nil {
 		return errors.New("the sandbox sent a malformed reply")

@@ -1,0 +1,176 @@
+// Package databricks runs each cell by calling a Unity Catalog function on a SQL
+// warehouse. It keeps no state: use [cellar.Manager.RunOnce]. See docs/cloud.md.
+package databricks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/cloudapi"
+	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/hosted"
+)
+
+// DefaultFunction is the one that Databricks provides.
+const DefaultFunction = "system.ai.python_exec"
+
+// maxProgramSize is the service's limit on a statement's parameters, less room for the name.
+const maxProgramSize = 1<<20 - 64
+
+// Config sets up the back end. Give either Token, or ClientID and ClientSecret.
+type Config struct {
+	// Host is the workspace's URL.
+	Host string
+	// Token is a personal access token.
+	Token string
+	// ClientID and ClientSecret are a service principal's OAuth credentials.
+	ClientID, ClientSecret string
+	// Warehouse is the id of a serverless or pro SQL warehouse.
+	Warehouse string
+	// Function, as catalog.schema.name, takes Python source and returns what it
+	// printed: [DefaultFunction] by default. [CreateFunction] makes one.
+	Function string
+	// Env holds variables for every cell.
+	Env map[string]string
+}
+
+type backend struct {
+	warehouse *warehouse
+	function  string // quoted
+	env       map[string]string
+}
+
+// New checks config. It makes no request.
+func New(_ context.Context, config Config) (cellar.Backend, error) {
+	if err := guest.CheckEnvironment(cellar.Environment{Env: config.Env}); err != nil {
+		return nil, err
+	}
+	warehouse, function, err := open(config)
+	if err != nil {
+		return nil, err
+	}
+	return &backend{warehouse, function, maps.Clone(config.Env)}, nil
+}
+
+func open(config Config) (_ *warehouse, function string, err error) {
+	if function, err = quoteName(cmp.Or(config.Function, DefaultFunction)); err != nil {
+		return nil, "", err
+	}
+	warehouse, err := newWarehouse(config)
+	return warehouse, function, err
+}
+
+func (b *backend) Capabilities() cellar.Capabilities {
+	capabilities := cellar.Capabilities{
+		Name:     "databricks",
+		Features: []cellar.Feature{cellar.FeatureIsolation, cellar.FeatureEnv},
+		Notes: map[cellar.Feature]string{
+			cellar.FeatureIsolation: "Databricks' sandbox for Python functions; the workspace's own policy decides its network",
+			cellar.FeatureState:     "each cell is one call of a SQL function; put the code in one cell, or use another back end",
+			cellar.FeatureFiles:     "a SQL function takes and returns only text; put the data in the code, or use another back end",
+		},
+	}
+	for _, limit := range capabilities.Unenforced() {
+		capabilities.Notes[limit] = "Databricks sizes the function's sandbox; leave the limit out"
+	}
+	return capabilities
+}
+
+func (b *backend) Create(_ context.Context, request cellar.Request) (cellar.Instance, error) {
+	if err := hosted.CheckEnvironment("Databricks", request.Spec); err != nil {
+		return nil, err
+	}
+	return &sandbox{backend: b, spec: request.Spec}, nil
+}
+
+func (b *backend) Close() error { return nil }
+
+// sandbox holds nothing at the service but a running statement.
+type sandbox struct {
+	cellar.UnsupportedInstance
+	backend *backend
+	spec    cellar.Spec
+	running sync.RWMutex
+}
+
+// Close waits for the statement's cancellation, which the manager has begun, so that a process does not exit before it.
+func (s *sandbox) Close(context.Context) error {
+	s.running.Lock()
+	defer s.running.Unlock()
+	return nil
+}
+
+func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
+	s.running.RLock()
+	defer s.running.RUnlock()
+	b := s.backend
+	program := hosted.OnceProgram(b.env, s.spec, execution)
+	if len(program) > maxProgramSize {
+		return nil, fmt.Errorf("%w: the cell takes %s once packed, and Databricks takes 1 MiB: send less data in the code",
+			cellar.ErrTooLarge, bytesize.Format(int64(len(program))))
+	}
+	ended, err := b.warehouse.run(ctx, "SELECT "+b.function+"(:code)", parameter{Name: "code", Value: program, Type: "STRING"})
+	var result *cellar.Result
+	if err == nil {
+		result, err = b.read(ctx, ended, execution)
+	}
+	switch {
+	case errors.Is(err, errCancelled):
+		return &cellar.Result{Status: cellar.StatusCancelled}, nil
+	case !errors.Is(err, cloudapi.ErrUncertain):
+		return result, err
+	}
+	result = hosted.Unfinished(err)
+	if ctx.Err() != nil {
+		result.Status = cellar.StatusCancelled
+	}
+	return result, nil
+}
+
+// read turns a statement that has ended into a result.
+func (b *backend) read(ctx context.Context, ended *statement, execution cellar.Execution) (*cellar.Result, error) {
+	if ended.Status.State != "SUCCEEDED" {
+		if fix := callFix(ended.failure(), b.function); fix != "" {
+			return nil, fmt.Errorf("cannot call %s on Databricks: %s; %s", b.function, ended.failure(), fix)
+		}
+		if strings.Contains(ended.failure(), "UDF_PYSPARK_ERROR.OOM") {
+			return &cellar.Result{Status: cellar.StatusOutOfMemory, Hint: "The cell ran out of the memory that Databricks gives a function. Work in chunks, or use smaller types."}, nil
+		}
+		return nil, cloudapi.Uncertain(fmt.Errorf("the statement ended as %s", ended.failure()))
+	}
+	const ownFunction = "a function must return all that the code prints, as one from `cellar databricks create-function` does"
+	rows := ended.Result.Rows
+	switch {
+	case ended.Manifest.Truncated:
+		return nil, cloudapi.Uncertain(errors.New("the service truncated the result; print and display less"))
+	case len(rows) == 0 || len(rows[0]) == 0 || rows[0][0] == nil:
+		return nil, cloudapi.Uncertain(fmt.Errorf("%s returned NULL or no row; %s", b.function, ownFunction))
+	}
+	result, err := hosted.OnceResult(ctx, *rows[0][0], execution)
+	if errors.Is(err, cloudapi.ErrUncertain) {
+		err = fmt.Errorf("%w (%s returned %.200q); %s", err, b.function, *rows[0][0], ownFunction)
+	}
+	return result, err
+}
+
+// callFix knows the failures that come before a function runs.
+func callFix(failure, function string) string {
+	switch {
+	case containsAny(failure, "UNRESOLVED_ROUTINE", "ROUTINE_NOT_FOUND", "SCHEMA_NOT_FOUND", "NO_SUCH_CATALOG", "CATALOG_NOT_FOUND"):
+		return "check --databricks-function, or make a function with `cellar databricks create-function`"
+	case containsAny(failure, "INSUFFICIENT_PERMISSIONS", "PERMISSION_DENIED"):
+		return "have this account granted EXECUTE on " + function + ", USE SCHEMA on its schema and USE CATALOG on its catalog"
+	case containsAny(failure, "WRONG_NUM_ARGS", "REQUIRED_PARAMETER_NOT_FOUND", "DATATYPE_MISMATCH"):
+		return "give --databricks-function one that takes a single STRING"
+	case containsAny(failure, "UNSUPPORTED_FEATURE", "UC_NOT_ENABLED"):
+		return "use a serverless or pro SQL warehouse, in a workspace with Unity Catalog"
+	}
+	return ""
+}

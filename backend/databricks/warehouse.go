@@ -1,0 +1,145 @@
+package databricks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/cloudapi"
+)
+
+const (
+	statementsPath = "/api/2.0/sql/statements"
+	firstPoll      = 50 * time.Millisecond
+	longestPoll    = 2 * time.Second
+	// stopTimeout is what a submission in flight, and then its cancellation, each get once the caller has left.
+	stopTimeout = 6 * time.Second
+)
+
+// errCancelled means that the context ended, and the statement was cancelled.
+var errCancelled = errors.New("the statement was cancelled")
+
+// warehouse runs statements through the SQL Statement Execution API.
+type warehouse struct {
+	cloudapi.Client
+	id string
+}
+
+func newWarehouse(config Config) (*warehouse, error) {
+	if config.Host == "" || config.Warehouse == "" {
+		return nil, fmt.Errorf("%w: the databricks back end needs a workspace and a SQL warehouse: set DATABRICKS_HOST and DATABRICKS_WAREHOUSE_ID, "+
+			"or give --databricks-host and --databricks-warehouse", cellar.ErrInvalid)
+	}
+	origin, err := cloudapi.ParseOrigin(config.Host)
+	if err != nil {
+		return nil, fmt.Errorf("the Databricks host is malformed: %w", err)
+	}
+	authorize, err := authorizer(origin, config)
+	// The console shows the id at the end of an HTTP path.
+	id := config.Warehouse[strings.LastIndexByte(config.Warehouse, '/')+1:]
+	return &warehouse{cloudapi.Client{Origin: origin, Authorize: authorize}, id}, err
+}
+
+type parameter struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+	Type  string `json:"type"`
+}
+
+type submission struct {
+	Warehouse   string      `json:"warehouse_id"`
+	Statement   string      `json:"statement"`
+	Parameters  []parameter `json:"parameters,omitempty"`
+	WaitTimeout string      `json:"wait_timeout"`
+	Disposition string      `json:"disposition"`
+	Format      string      `json:"format"`
+}
+
+type statement struct {
+	ID     string `json:"statement_id"`
+	Status struct {
+		State string
+		Error struct {
+			Code    string `json:"error_code"`
+			Message string
+		}
+	}
+	Manifest struct{ Truncated bool }
+	Result   struct {
+		Rows [][]*string `json:"data_array"`
+	}
+}
+
+func (s *statement) failure() string {
+	return cloudapi.Printable(strings.Join([]string{s.Status.State, s.Status.Error.Code, s.Status.Error.Message}, " "))
+}
+
+// run submits a statement and polls until it ends. If ctx ends first it cancels
+// the statement, which ceasing to poll would not do.
+func (w *warehouse) run(ctx context.Context, text string, parameters ...parameter) (*statement, error) {
+	steady, release := context.WithCancel(context.WithoutCancel(ctx))
+	defer release()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopTimeout, release) })()
+	// Not waiting gives the id at once, and only the id can cancel.
+	body := submission{w.id, text, parameters, "0s", "INLINE", "JSON_ARRAY"}
+	var current statement
+	if err := w.Do(ctx, cloudapi.Request{Method: http.MethodPost, Path: statementsPath, Body: body, Steady: steady}, &current); err != nil {
+		return nil, w.explain(err)
+	}
+	if current.Status.State == "" {
+		return nil, fmt.Errorf("%s did not answer as a Databricks workspace: check DATABRICKS_HOST", w.Origin)
+	}
+	path := statementsPath + "/" + url.PathEscape(current.ID)
+	for delay := firstPoll; current.Status.State == "PENDING" || current.Status.State == "RUNNING"; delay = min(delay*3/2, longestPoll) {
+		err := cloudapi.Sleep(ctx, delay)
+		if err == nil {
+			err = w.Do(ctx, cloudapi.Request{Method: http.MethodGet, Path: path, Repeatable: true}, &current)
+		}
+		if err != nil {
+			return nil, w.giveUp(ctx, path, err)
+		}
+	}
+	return &current, nil
+}
+
+func (w *warehouse) giveUp(ctx context.Context, path string, cause error) error {
+	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+	defer cancel()
+	err := w.Do(limited, cloudapi.Request{Method: http.MethodPost, Path: path + "/cancel", Body: struct{}{}, Repeatable: true}, nil)
+	switch {
+	case ctx.Err() == nil:
+		return cloudapi.Uncertain(w.explain(cause))
+	case err != nil:
+		return cloudapi.Uncertain(fmt.Errorf("it was to be stopped, and cancelling it failed: %w", err))
+	}
+	return errCancelled
+}
+
+// explain adds the fix to a failure.
+func (w *warehouse) explain(err error) error {
+	refusal := cloudapi.Refused(err)
+	said := strings.ToLower(refusal.Message)
+	_, unreachable := errors.AsType[*cloudapi.Unreachable](err)
+	const checkHost = "check that DATABRICKS_HOST is the workspace's own URL, in its cloud and region"
+	fix := ""
+	switch status := refusal.Status; {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden && containsAny(said, "invalid access token", "invalid token", "token is expired"):
+		fix = "the credentials were rejected: " + renewCredentials
+	case status == http.StatusForbidden:
+		fix = fmt.Sprintf("have this account given Databricks SQL access, and CAN USE on warehouse %.64q", w.id)
+	case (status == http.StatusNotFound || status == http.StatusBadRequest) && containsAny(said, "warehouse", "endpoint id"):
+		fix = "check DATABRICKS_WAREHOUSE_ID, and that the warehouse is in this workspace and region"
+	case unreachable, status == http.StatusNotFound, status/100 == 3:
+		fix = checkHost
+	case status == http.StatusTooManyRequests, status >= http.StatusInternalServerError:
+		fix = "try again later"
+	default:
+		return fmt.Errorf("cannot run a statement on Databricks: %w", err)
+	}
+	return fmt.Errorf("cannot run a statement on Databricks: %w; %s", err, fix)
+}

@@ -1,0 +1,173 @@
+// Package hosted gives notebook behaviour to a service that can only run a
+// Python program and return what it printed. Each program is a request to
+// relay.py, which keeps the usual guest in a child process.
+package hosted
+
+import (
+	"bytes"
+	"cmp"
+	"compress/zlib"
+	"crypto/rand"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strings"
+	"sync"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/cloudapi"
+	"github.com/cellar/cellar/internal/guest"
+)
+
+const maxReplySize = 192 << 20 // unpacked
+
+//go:embed relay.py
+var relaySource string
+
+// request is what a program asks of the relay.
+type request struct {
+	// Ticket is acted on at most once. Recall asks for its reply again, and voids it if it has not come.
+	Ticket string `json:"ticket"`
+	Recall bool   `json:"recall,omitempty"`
+	// ReplyFile is where a long reply may be left.
+	ReplyFile string `json:"reply_file,omitempty"`
+
+	Guest string `json:"guest"`
+	Start *start `json:"start,omitempty"`
+	Stop  bool   `json:"stop,omitempty"`
+	// Abandon cancels and forgets the calls whose names start so.
+	Abandon []string `json:"abandon,omitempty"`
+
+	Call string `json:"call,omitempty"`
+	// Kind and Opening are the kind and the size of the frame that begins the call.
+	Kind    byte `json:"kind,omitempty"`
+	Opening int  `json:"opening,omitempty"`
+	// More and End say whether further data will follow.
+	More   bool `json:"more,omitempty"`
+	End    bool `json:"end,omitempty"`
+	Cancel bool `json:"cancel,omitempty"`
+	// Wait is the most seconds to wait for the call's end.
+	Wait float64 `json:"wait,omitempty"`
+
+	// body is the opening's payload, and then data.
+	body []byte
+}
+
+func opening(call string, first guest.Opening) request {
+	return request{Call: call, Kind: first.Kind, Opening: len(first.Payload), body: first.Payload}
+}
+
+type start struct {
+	Root      string         `json:"root"`
+	Arguments []string       `json:"arguments"`
+	Packed    string         `json:"packed"`
+	Alone     bool           `json:"alone,omitempty"`
+	Settings  map[string]any `json:"settings"`
+}
+
+// newStart describes a guest. Its output and displays are held to what the service can return at once.
+func newStart(env map[string]string, spec cellar.Spec, maxOutput, maxDisplays int) *start {
+	root := "/tmp/cellar-" + strings.ToLower(rand.Text()[:16])
+	bootstrap := guest.Bootstrap{Environment: cellar.Environment{Preload: []string{}, Env: env}, Root: root, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
+	variables := map[string]string{"PIP_RETRIES": "0"} // there is no network to wait for
+	maps.Copy(variables, spec.Env)
+	return &start{Root: root, Arguments: bootstrap.Command()[1:], Packed: bootstrap.Packed(), Settings: map[string]any{
+		"env": variables, "output": min(spec.Limits.Output, maxOutput), "displays": min(spec.Limits.Displays, maxDisplays),
+		"recovery": false, "fresh": spec.FreshInterpreter,
+	}}
+}
+
+// The states of a reply that has no frames.
+const (
+	stateGone   = "gone"   // there is no guest, and the call did not begin
+	stateDied   = "died"   // the guest ended during the call
+	stateUnseen = "unseen" // the recalled request never came
+)
+
+type reply struct {
+	State  string `json:"state"`
+	Reason string `json:"reason"`
+	// Cut counts bytes of output, and Dropped counts displays.
+	Cut     uint32 `json:"cut"`
+	Dropped uint32 `json:"dropped"`
+	frames  []byte
+}
+
+func (r *reply) reason() string {
+	return cloudapi.Printable(cmp.Or(r.Reason, "its Python process ended"))
+}
+
+func compress(parts ...[]byte) []byte {
+	var packed bytes.Buffer
+	compressor, _ := zlib.NewWriterLevel(&packed, zlib.BestSpeed) // the level is valid, and memory takes every write
+	for _, part := range parts {
+		_, _ = compressor.Write(part)
+	}
+	_ = compressor.Close()
+	return packed.Bytes()
+}
+
+func (r *request) pack() []byte {
+	head, _ := json.Marshal(r) // text and finite numbers
+	return compress(head, []byte("\n"), r.body)
+}
+
+// prelude loads the relay unless the interpreter has it. It has no backslash and
+// nothing but ASCII, so a service that unescapes its source cannot change it.
+var prelude = sync.OnceValue(func() string {
+	return fmt.Sprintf(`if "%[1]s" not in __import__("sys").modules:
+    _cellar = __import__("types").ModuleType("%[1]s")
+    exec(__import__("zlib").decompress(__import__("base64").b64decode("%[2]s")), _cellar.__dict__)
+    __import__("sys").modules["%[1]s"] = _cellar
+__import__("sys").modules["%[1]s"]`,
+		fmt.Sprintf("cellar_relay_%.6x", sha256.Sum256([]byte(relaySource))), base64.StdEncoding.EncodeToString(compress([]byte(relaySource))))
+})
+
+// program serves a packed request, or the one in the named file.
+func program(inline []byte, file string) string {
+	return fmt.Sprintf("%s.relay.serve(%q, %q)\n", prelude(), base64.StdEncoding.EncodeToString(inline), file)
+}
+
+var errNoReply = errors.New("the service's output holds no whole reply")
+
+// readReply finds the reply in what a program printed or, if that is empty, in file.
+func readReply(printed string, file []byte) (*reply, error) {
+	_, encoded, _ := strings.Cut(printed, "cellar-reply:")
+	encoded, _, whole := strings.Cut(encoded, ":end")
+	packed, err := base64.StdEncoding.DecodeString(encoded)
+	if !whole || err != nil {
+		return nil, errNoReply
+	}
+	if len(packed) == 0 {
+		packed = file
+	}
+	unpacker, err := zlib.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return nil, errNoReply
+	}
+	unpacked, err := io.ReadAll(io.LimitReader(unpacker, maxReplySize))
+	head, frames, _ := bytes.Cut(unpacked, []byte("\n"))
+	answer := &reply{frames: frames}
+	if err != nil || len(unpacked) == maxReplySize || json.Unmarshal(head, answer) != nil {
+		return nil, errNoReply
+	}
+	return answer, nil
+}
+
+// Unfinished is the result of code that may have run, but whose outcome did not arrive.
+func Unfinished(cause error) *cellar.Result {
+	return &cellar.Result{Status: cellar.StatusCrashed, Hint: fmt.Sprintf("The code may have run, and was not sent again, but its outcome is unknown: %v.", cause)}
+}
+
+// CheckEnvironment refuses what a service that has its own Python cannot honour.
+func CheckEnvironment(service string, spec cellar.Spec) error {
+	if spec.Environment != "" {
+		return fmt.Errorf("%w: there is no environment %.64q: %s has only its own Python, so name none", cellar.ErrInvalid, spec.Environment, service)
+	}
+	return nil
+}

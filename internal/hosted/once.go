@@ -1,0 +1,54 @@
+package hosted
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/cloudapi"
+	"github.com/cellar/cellar/internal/guest"
+)
+
+// With base64 on top, a cell's displays and its value stay within a reply of 25 MiB.
+const (
+	onceOutput   = 1 << 20
+	onceDisplays = 8 << 20
+)
+
+// OnceProgram returns a program that runs one cell in a guest of its own, and
+// leaves nothing behind. It stops the cell at its timeout by itself.
+func OnceProgram(env map[string]string, spec cellar.Spec, execution cellar.Execution) string {
+	r := opening("cell", guest.OpenExecution(execution))
+	r.Ticket, r.Guest, r.Wait = rand.Text(), rand.Text(), execution.Timeout.Seconds()
+	r.Start, r.Stop = newStart(env, spec, onceOutput, onceDisplays), true
+	return program(r.pack(), "")
+}
+
+// OnceResult reads what a program from [OnceProgram] printed. An error with
+// [cloudapi.ErrUncertain] means that the text is no reply.
+func OnceResult(ctx context.Context, printed string, execution cellar.Execution) (*cellar.Result, error) {
+	answer, err := readReply(printed, nil)
+	if err != nil {
+		return nil, cloudapi.Uncertain(err)
+	}
+	if answer.State == stateGone {
+		return nil, cannotStart(answer)
+	}
+	c := call{Transcript: guest.Transcript{Output: execution.Output}}
+	if err := c.add(answer); err != nil {
+		return nil, cloudapi.Uncertain(err)
+	}
+	if !c.Done {
+		return &cellar.Result{Status: cellar.StatusCrashed}, nil
+	}
+	result, err := c.result(ctx)
+	if result != nil {
+		result.Files, result.DroppedFiles = nil, 0 // they went with the guest
+	}
+	return result, err
+}
+
+func cannotStart(answer *reply) error {
+	return fmt.Errorf("cannot start Python in the service's sandbox: %s; it must have CPython 3.10 or later, child processes and a writable /tmp", answer.reason())
+}

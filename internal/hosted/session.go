@@ -1,0 +1,230 @@
+package hosted
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/cloudapi"
+	"github.com/cellar/cellar/internal/guest"
+)
+
+const (
+	maxInline = 128 << 10 // a longer request goes as a file
+	// One reply has room for this much of each stream, of displays and of the value.
+	sessionOutput   = 4 << 20
+	sessionDisplays = 32 << 20
+	maxResends      = 4
+	resendDelay     = 250 * time.Millisecond
+)
+
+// Program is Python for a service to run, with the files to put in its working directory first.
+type Program struct {
+	Code  string
+	Files map[string][]byte
+}
+
+// Printed is what a program left.
+type Printed struct {
+	Stdout, Stderr string
+	Files          map[string][]byte
+}
+
+// Service runs a program in an interpreter that lasts. Once it has sent the
+// program, it waits for as long as steady does. Its error has [cloudapi.ErrUncertain]
+// if the program may have run, and [cellar.ErrExpired] if the interpreter is gone.
+type Service func(ctx, steady context.Context, program Program) (Printed, error)
+
+// Options describes a session's guest.
+type Options struct {
+	// Name picks the guest within the service's interpreter. One that is running is joined.
+	Name string
+	// Alone says that nothing else uses the service's sandbox.
+	Alone bool
+	Env   map[string]string
+	Spec  cellar.Spec
+}
+
+// Session is a guest in a service's sandbox. With ID, Renew, Reset, Detach and Close, it is a [cellar.Instance].
+type Session struct {
+	guest.Requests
+	service Service
+	options Options
+	// prefix starts the names of this session's calls.
+	prefix string
+	life   context.Context
+	end    context.CancelCauseFunc
+	// turn lets one program run at a time, as the service's interpreter does.
+	turn      chan struct{}
+	executing atomic.Int32
+
+	mu        sync.Mutex
+	abandoned []string
+}
+
+// Features lists what every session can do.
+func Features() []cellar.Feature {
+	return []cellar.Feature{
+		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureStreaming, cellar.FeatureInterrupt,
+		cellar.FeatureShell, cellar.FeatureFiles, cellar.FeatureEnv,
+	}
+}
+
+// Start starts a guest, or joins it.
+func Start(ctx context.Context, service Service, options Options) (*Session, error) {
+	s := &Session{service: service, options: options, prefix: rand.Text(), turn: make(chan struct{}, 1)}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	s.Requests = guest.Relay(s.request).Requests()
+	if err := s.start(ctx); err != nil {
+		s.end(err)
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Session) start(ctx context.Context) error {
+	r := request{Start: newStart(s.options.Env, s.options.Spec, sessionOutput, sessionDisplays)}
+	r.Start.Alone = s.options.Alone
+	answer, err := s.deliver(ctx, ctx, r)
+	if err == nil && answer.State != "" {
+		return cannotStart(answer)
+	}
+	return err
+}
+
+// Err implements [cellar.Instance].
+func (s *Session) Err() error { return context.Cause(s.life) }
+
+// Life ends when the session does.
+func (s *Session) Life() context.Context { return s.life }
+
+// Ping uses the service's sandbox, and does nothing in it.
+func (s *Session) Ping(ctx context.Context) error {
+	_, err := s.exchange(ctx, ctx, request{})
+	return err
+}
+
+// Restart replaces the guest with an empty one.
+func (s *Session) Restart(ctx context.Context) error {
+	if _, err := s.exchange(ctx, ctx, request{Stop: true}); err != nil {
+		return err
+	}
+	return s.start(ctx)
+}
+
+// End makes calls return, and tells the service nothing.
+func (s *Session) End() { s.end(cellar.ErrClosed) }
+
+// Leave is End for a sandbox that stays. It cancels this session's calls, and with stop ends the guest too.
+func (s *Session) Leave(ctx context.Context, stop bool) error {
+	gone := s.Err() != nil
+	if s.End(); gone {
+		return nil
+	}
+	_, err := s.deliver(ctx, ctx, request{Abandon: []string{s.prefix}, Stop: stop})
+	return err
+}
+
+// exchange makes one request in its turn. Its error has [cloudapi.ErrUncertain] if the request may have been acted on.
+func (s *Session) exchange(ctx, steady context.Context, r request) (*reply, error) {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return nil, cmp.Or(s.Err(), ctx.Err())
+	case <-s.life.Done():
+		return nil, s.Err()
+	}
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
+	steady, cancel := context.WithCancel(steady)
+	defer cancel()
+	defer context.AfterFunc(s.life, cancel)()
+	s.mu.Lock()
+	r.Abandon = s.abandoned
+	s.mu.Unlock()
+
+	answer, err := s.deliver(ctx, steady, r)
+	switch {
+	case errors.Is(err, cellar.ErrExpired):
+		s.end(err)
+	case err != nil && s.Err() != nil:
+		err = cloudapi.Uncertain(s.Err())
+	case err != nil:
+	case answer.State == stateGone || answer.State == stateDied:
+		err = fmt.Errorf("%w: %s", cellar.ErrLost, answer.reason())
+		if s.end(err); answer.State == stateDied {
+			err = cloudapi.Uncertain(err)
+		}
+	default:
+		s.mu.Lock()
+		s.abandoned = s.abandoned[len(r.Abandon):]
+		s.mu.Unlock()
+	}
+	return answer, err
+}
+
+// deliver has a request acted on at most once. After a failure that leaves that
+// in doubt it asks the relay, and sends the request again only if it never came.
+func (s *Session) deliver(ctx, steady context.Context, r request) (*reply, error) {
+	r.Guest = s.options.Name
+	for resends := 0; ; resends++ {
+		r.Ticket = rand.Text()
+		answer, failure := s.send(ctx, steady, r)
+		if !errors.Is(failure, cloudapi.ErrUncertain) {
+			return answer, failure
+		}
+		answer, err := s.recall(steady, r.Ticket)
+		switch {
+		case errors.Is(err, cellar.ErrExpired):
+			return nil, cloudapi.Uncertain(err)
+		case err != nil:
+			return nil, failure
+		case answer.State == stateGone && r.Start == nil:
+			answer.State = stateDied // and took with it what it knew
+			return answer, nil
+		case answer.State == "" || answer.State == stateDied:
+			return answer, nil
+		case answer.State != stateUnseen && answer.State != stateGone:
+			return nil, failure
+		case resends == maxResends || cloudapi.Sleep(ctx, resendDelay<<resends) != nil:
+			return nil, errors.New(failure.Error()) // no longer in doubt
+		}
+	}
+}
+
+func (s *Session) recall(ctx context.Context, ticket string) (*reply, error) {
+	for attempt := 0; ; attempt++ {
+		answer, err := s.send(ctx, ctx, request{Guest: s.options.Name, Ticket: ticket, Recall: true})
+		if !errors.Is(err, cloudapi.ErrUncertain) || attempt == maxResends || cloudapi.Sleep(ctx, resendDelay<<attempt) != nil {
+			return answer, err
+		}
+	}
+}
+
+func (s *Session) send(ctx, steady context.Context, r request) (*reply, error) {
+	r.ReplyFile = "cellar-reply-" + rand.Text() + ".bin"
+	var p Program
+	if packed := r.pack(); len(packed) <= maxInline {
+		p.Code = program(packed, "")
+	} else {
+		name := "cellar-request-" + r.Ticket + ".bin"
+		p.Code, p.Files = program(nil, name), map[string][]byte{name: packed}
+	}
+	printed, err := s.service(ctx, steady, p)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := readReply(printed.Stdout, printed.Files[r.ReplyFile])
+	if err != nil {
+		return nil, cloudapi.Uncertain(fmt.Errorf("%w; it said: %s", err, cloudapi.Printable(cmp.Or(printed.Stderr, printed.Stdout, "nothing"))))
+	}
+	return answer, nil
+}
