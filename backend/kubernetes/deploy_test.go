@@ -106,7 +106,8 @@ func TestTheDeploymentSurvivesAKilledServer(t *testing.T) {
 	image := "cellar.test/cellar:" + sandboxes.name
 	loadServerImage(t, image, sandboxes.name)
 	_, err := rig(readManifest(t, "server.yaml",
-		"registry.example/cellar:1", image, "registry.example/cellar-sandbox:1", testenv.BareImage, "cellar-sandboxes", sandboxes.name,
+		"registry.example/cellar:1", image, "registry.example/cellar-sandbox:1", testenv.BareImage,
+		"namespace: cellar-sandboxes", "namespace: "+sandboxes.name,
 		"namespace: cellar", "namespace: "+servers.name, "Namespace\nmetadata:\n  name: cellar", "Namespace\nmetadata:\n  name: "+servers.name,
 	), "kubectl", "apply", "--server-side", "--validate=strict", "-f", "-")
 	must(t, err)
