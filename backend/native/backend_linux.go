@@ -143,20 +143,26 @@ func (b *backend) create(ctx context.Context, request cellar.Request) (*sandbox,
 	if err != nil {
 		return nil, err
 	}
-	s := t.spares.take(request)
-	if s == nil {
-		if s, err = t.fork(ctx, request); err != nil {
-			return nil, err
+	options := guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index}
+	// Whatever killed one spare may have killed them all, and their deaths take a moment to show.
+	for {
+		s := t.spares.take(request)
+		spare := s != nil
+		if !spare {
+			if s, err = t.fork(ctx, request); err != nil {
+				return nil, err
+			}
+		}
+		if err = s.Configure(ctx, request.Spec, options); err == nil {
+			return s, nil
+		}
+		closeErr := s.Close(ctx)
+		if !errors.Is(err, cellar.ErrLost) {
+			return nil, errors.Join(err, closeErr)
+		} else if !spare {
+			return nil, t.stale(ctx, err.Error())
 		}
 	}
-	err = s.Configure(ctx, request.Spec, guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index})
-	if err != nil {
-		if errors.Is(err, cellar.ErrLost) {
-			err = fmt.Errorf("%w: %v", errStale, err) //nolint:errorlint // there is no sandbox to be lost
-		}
-		return nil, errors.Join(err, s.Close(ctx))
-	}
-	return s, nil
 }
 
 func (b *backend) Warm(ctx context.Context, request cellar.Request) error {

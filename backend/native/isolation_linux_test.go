@@ -59,7 +59,7 @@ func TestTheHostIsOutOfReach(t *testing.T) {
 		"by way of /proc":     fmt.Sprintf("open('/proc/self/root/../../..' + %q).read()", secret),
 		"writing a file":      fmt.Sprintf("open(%q, 'w').close()", secret+"2"),
 		"a loopback port":     fmt.Sprintf("socket.create_connection(('127.0.0.1', %d), 10).close()", listen("tcp", "127.0.0.1:0").(*net.TCPAddr).Port),
-		"an abstract socket":  fmt.Sprintf("socket.socket(socket.AF_UNIX).connect('\\0%s')", abstract),
+		"an abstract socket":  fmt.Sprintf("socket.socket(socket.AF_UNIX).connect('\\x00%s')", abstract),
 		"a process":           fmt.Sprintf("os.kill(%d, 0)", sleeper.Process.Pid),
 		"/sys":                "os.listdir('/sys/kernel')",
 		"the host's name":     fmt.Sprintf("assert socket.gethostname() == %q", hostname),

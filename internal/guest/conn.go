@@ -24,6 +24,9 @@ const (
 	maxTunnels     = 256
 )
 
+// errTooManyTunnels is no fault of the guest's: a service may still be busy with tunnels that it has closed.
+var errTooManyTunnels = errors.New("too many tunnels")
+
 // conn runs many calls over one byte stream.
 type conn struct {
 	stream     io.ReadWriteCloser
@@ -81,14 +84,20 @@ func (c *conn) read() error {
 			return err
 		}
 		if f.call != 0 {
-			if err := c.route(f); err != nil {
+			if err = c.route(f); errors.Is(err, errTooManyTunnels) {
+				err = c.write(frame{kind: kindCancel, call: f.call}) // a supervisor always reads, so this is quick
+			}
+			if err != nil {
 				return err
 			}
 			continue
 		}
 		var word struct{ Error string }
-		if err := json.Unmarshal(f.payload, &word); err != nil || word.Error != "" || greeted {
+		switch err := json.Unmarshal(f.payload, &word); {
+		case word.Error != "":
 			return errors.New(printable(word.Error))
+		case err != nil || f.kind != kindDone || greeted:
+			return errors.New("it sent a malformed or second greeting")
 		}
 		greeted = true
 		close(c.greeted)
@@ -112,8 +121,11 @@ func (c *conn) route(f frame) error {
 		return target.deliver(f)
 	}
 	serve := c.services[string(f.payload)]
-	if serve == nil || target != nil || f.call < guestCall || c.tunnels >= maxTunnels {
+	if serve == nil || target != nil || f.call < guestCall {
 		return errors.New("it opened a tunnel that it may not have")
+	}
+	if c.tunnels >= maxTunnels {
+		return errTooManyTunnels
 	}
 	c.tunnels++
 	t := newTunnel(c.register(f.call, streamBacklog))

@@ -9,11 +9,13 @@ import (
 	"io"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/clip"
 )
 
 const (
 	maxChangedFiles = 1000
 	maxForms        = 64 // in one display
+	maxHint         = 4096
 	killed          = 128 + 9
 )
 
@@ -117,7 +119,7 @@ func (i *Instance) beginExecution(execution cellar.Execution) (*call, error) {
 // keeps large numbers exact and takes no more memory than they did on the wire.
 func passDisplay(execution cellar.Execution, kind cellar.OutputKind, payload []byte) {
 	var forms map[string]json.RawMessage
-	if json.Unmarshal(payload, &forms) != nil || len(forms) == 0 || len(forms) > maxForms {
+	if decodeBounded(payload, &forms, 1, maxForms) != nil || len(forms) == 0 {
 		return
 	}
 	display := make(cellar.Display, len(forms))
@@ -134,7 +136,7 @@ func passDisplay(execution cellar.Execution, kind cellar.OutputKind, payload []b
 
 func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome) (*cellar.Result, error) {
 	var r report
-	if err := json.Unmarshal(payload, &r); err != nil {
+	if err := decodeBounded(payload, &r, replyDepth, maxChangedFiles); err != nil {
 		i.conn.fail(errors.New("it sent a malformed result"))
 		return &cellar.Result{Status: cellar.StatusCrashed, State: cellar.StateLost}, nil //nolint:nilerr // the code has run
 	}
@@ -145,11 +147,11 @@ func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome)
 	}
 	result := &cellar.Result{
 		Status: cellar.StatusOK, Cell: r.Cell, Error: kernel.Error, ExitCode: cmp.Or(r.ExitCode, r.Died, kernel.ExitCode),
-		TruncatedBytes:  max(0, r.TruncatedBytes) + min(max(0, kernel.TruncatedBytes), 1<<50),
+		TruncatedBytes:  min(max(0, r.TruncatedBytes), 1<<50) + min(max(0, kernel.TruncatedBytes), 1<<50),
 		DroppedDisplays: min(max(0, kernel.DroppedDisplays), 1<<30), DroppedFiles: max(0, r.DroppedFiles),
 		RefusedHosts: i.takeRefusals(),
 	}
-	for _, file := range r.Files[:min(len(r.Files), maxChangedFiles)] {
+	for _, file := range r.Files {
 		result.Files = append(result.Files, cellar.File{Path: file.Path, Size: file.Size})
 	}
 	if r.State == cellar.StateRestored || r.State == cellar.StateLost {
@@ -174,6 +176,7 @@ func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome)
 	} else if result.State == "" && result.Status == cellar.StatusError {
 		result.Hint = kernel.Hint
 	}
+	result.Hint, _ = clip.Middle(result.Hint, maxHint)
 	return result, nil
 }
 
@@ -187,6 +190,11 @@ func WasKilled(result *cellar.Result) bool {
 func sendAll(abort <-chan struct{}, call *call, content io.Reader) error {
 	buffer := make([]byte, chunkSize)
 	for {
+		select {
+		case <-abort: // a slow source never runs out of credit, so sendData would not notice
+			return errAborted
+		default:
+		}
 		n, readErr := content.Read(buffer)
 		if _, err := call.sendData(abort, buffer[:n]); err != nil {
 			return err

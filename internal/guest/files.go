@@ -72,8 +72,10 @@ func (d *download) fill() {
 		d.err = cmp.Or(d.ctx.Err(), err)
 	case f.kind == kindDone:
 		d.err = cmp.Or(pathError("read", d.path, decodeReply(f.payload, nil)), io.EOF)
-	default:
+	case f.kind == kindData:
 		d.unread = f.payload
+	default:
+		d.err = errors.New("the sandbox sent something other than the file")
 	}
 }
 

@@ -31,6 +31,7 @@ type functions struct {
 	byName       map[string]function
 	declarations []object
 	slots        chan struct{}
+	checking     sync.Mutex // decoded arguments can take many times their size
 
 	mu    sync.Mutex
 	cells map[string]context.Context // of the running cell, by kernel
@@ -87,7 +88,7 @@ func (f *functions) serve(t *tunnel) {
 	defer hangUp()
 	lines := bufio.NewScanner(t)
 	lines.Buffer(nil, maxFunctionBytes+2)
-	turn := make(chan struct{}, 1)
+	turn, sending := make(chan struct{}, 1), make(chan struct{}, 1)
 	for lines.Scan() {
 		line := append([]byte(nil), lines.Bytes()...)
 		select {
@@ -97,8 +98,10 @@ func (f *functions) serve(t *tunnel) {
 		}
 		go func() {
 			reply := f.answer(connected, line)
+			sending <- struct{}{} // first, or answers that are never read would pile up
 			<-turn
 			_, _ = t.Write(append(reply, '\n'))
+			<-sending
 		}()
 	}
 }
@@ -127,7 +130,10 @@ func (f *functions) call(connected context.Context, line []byte) (reply []byte, 
 	if !ok {
 		return nil, errors.New("there is no such host function")
 	}
-	if err := called.check(request.Arguments); err != nil {
+	f.checking.Lock()
+	err = called.check(request.Arguments)
+	f.checking.Unlock()
+	if err != nil {
 		return nil, fmt.Errorf("the arguments do not fit %s: %w", called.Signature(), err)
 	}
 

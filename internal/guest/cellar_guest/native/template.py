@@ -70,6 +70,7 @@ def _become_sandbox(connection: int, templates: list[int], inherited: list[descr
     try:
         for fd in templates:
             os.close(fd)
+        os.set_inheritable(connection, False)  # a passed descriptor would otherwise reach every command
         host = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection)
         start, fds, _, _ = socket.recv_fds(host, wire.CHUNK, _MAX_FDS)
         host.detach()

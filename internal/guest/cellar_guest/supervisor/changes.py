@@ -10,6 +10,8 @@ UPLOAD_PREFIX = ".cellar-upload-"
 _MAX_REPORTED = 1000
 _MAX_SCANNED = 200_000
 _MAX_DEPTH = 64
+# JSON may spell one byte of a path with six, and a report has to fit a frame.
+_LONGEST_FOLDER = 2048
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # The clock that Linux stamps files with. It moves only every few milliseconds.
 _CLOCK_REALTIME_COARSE = 5
@@ -94,4 +96,6 @@ class Changes:
         return entry is None
 
     def _is_wanted(self, prefix: str, folder: str) -> bool:
-        return folder != "__pycache__" and prefix + folder not in self._mounts and prefix.count("/") < _MAX_DEPTH
+        path = prefix + folder
+        is_near = prefix.count("/") < _MAX_DEPTH and len(os.fsencode(path)) <= _LONGEST_FOLDER
+        return is_near and folder != "__pycache__" and path not in self._mounts

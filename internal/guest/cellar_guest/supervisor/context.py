@@ -33,6 +33,15 @@ class Context:
         # Called with a child's exit code, which is 128+N for signal N.
         self.on_exit: dict[int, Callable[[int], None]] = {}
 
+    def enter_workspace(self) -> None:
+        """Goes where the next child starts. Unless the workspace is a mount, code can remove it."""
+        with suppress(OSError):
+            try:
+                os.chdir(self.workspace)
+            except FileNotFoundError:
+                os.mkdir(self.workspace, 0o700)
+                os.chdir(self.workspace)
+
     def reap(self) -> None:
         while True:
             try:
@@ -41,6 +50,8 @@ class Context:
                 return
             if pid == 0:
                 return
+            if pid == self.watchdog.victim:
+                self.watchdog.victim = 0  # a later process may get its number
             code = os.waitstatus_to_exitcode(status)
             if callback := self.on_exit.pop(pid, None):
                 callback(code if code >= 0 else 128 - code)

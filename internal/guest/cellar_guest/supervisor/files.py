@@ -1,6 +1,7 @@
 """File operations for the host. Every path is opened one name at a time, and no link is followed."""
 
 import errno
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from .streams import Sink, Source
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_LISTED = 100_000
+# Below the least that a host takes in one frame.
+_MAX_LISTING_BYTES = 30 << 20
 _MAX_DEPTH = 256
 _TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 
@@ -83,8 +86,12 @@ def write(context: Context, call: Call, request: wire.Json) -> None:
             if stat.S_ISDIR(old):
                 raise OSError(errno.EISDIR, "it is a folder")
             mode = old & 0o777
-        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)
         folder = os.dup(parent)
+        try:
+            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+        except OSError:
+            os.close(folder)
+            raise
 
     def end(error: OSError | None = None) -> None:
         sink.stop()
@@ -109,35 +116,43 @@ def write(context: Context, call: Call, request: wire.Json) -> None:
 
 def list_entries(context: Context, call: Call, request: wire.Json) -> None:
     path = request["path"]
-    entries: list[wire.Json] = []
+    listing = _Listing()
     with _parent(context, path) as (folder, name):
         info = os.lstat(name, dir_fd=folder)
         if stat.S_ISDIR(info.st_mode):
-            _walk(folder, name, "" if path == "." else path + "/", request["depth"], entries)
+            _walk(folder, name, "" if path == "." else path + "/", min(request["depth"], _MAX_DEPTH), listing)
         else:
-            entries.append(_describe(path, info))
-    call.finish({"entries": entries})
+            listing.add(path, info)
+    call.finish({"entries": listing.entries})
 
 
-def _describe(path: str, info: os.stat_result) -> wire.Json:
-    kind = _TYPES.get(stat.S_IFMT(info.st_mode), "other")
-    size = 0 if kind == "directory" else info.st_size
-    return {"path": path, "type": kind, "size": size, "mode": info.st_mode & 0o777, "modified": info.st_mtime}
+class _Listing:
+    def __init__(self) -> None:
+        self.entries: list[wire.Json] = []
+        self._bytes = 0
+
+    def add(self, path: str, info: os.stat_result) -> None:
+        self._bytes += len(json.dumps(path)) + 128  # which covers the other fields
+        if len(self.entries) >= _MAX_LISTED or self._bytes > _MAX_LISTING_BYTES:
+            excess = f"over {_MAX_LISTED} entries or {_MAX_LISTING_BYTES >> 20} MiB of names"
+            raise OSError(errno.E2BIG, f"it has {excess}: list a folder in it, or less deeply")
+        kind = _TYPES.get(stat.S_IFMT(info.st_mode), "other")
+        size = 0 if kind == "directory" else info.st_size
+        mode = info.st_mode & 0o777
+        self.entries.append({"path": path, "type": kind, "size": size, "mode": mode, "modified": info.st_mtime})
 
 
-def _walk(parent: int, folder: str, prefix: str, depth: int, entries: list[wire.Json]) -> None:
+def _walk(parent: int, folder: str, prefix: str, depth: int, listing: _Listing) -> None:
     fd = _open(folder, _FOLDER, parent)
     try:
         for name in os.listdir(fd):
-            if len(entries) >= _MAX_LISTED:
-                raise OSError(errno.E2BIG, f"it has over {_MAX_LISTED} entries: list a folder in it, or less deeply")
             if name.startswith(UPLOAD_PREFIX):
                 continue
             with suppress(FileNotFoundError, PermissionError):
                 info = os.lstat(name, dir_fd=fd)
-                entries.append(_describe(prefix + name, info))
+                listing.add(prefix + name, info)
                 if depth > 1 and stat.S_ISDIR(info.st_mode):
-                    _walk(fd, name, f"{prefix}{name}/", depth - 1, entries)
+                    _walk(fd, name, f"{prefix}{name}/", depth - 1, listing)
     finally:
         os.close(fd)
 

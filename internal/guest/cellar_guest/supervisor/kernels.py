@@ -61,10 +61,10 @@ class Kernel:
 
     def start(self) -> None:
         context = self._context
+        context.enter_workspace()
         ours, theirs = (end.detach() for end in socket.socketpair())
         try:
-            # A fork would keep the preloaded version of a package that pip has since replaced.
-            fresh = context.settings.get("fresh") or len(os.listdir(layer.site_packages(context.layer))) > 1
+            fresh = context.settings.get("fresh") or _has_own_packages(context)
             stdout, stderr = self._outputs.writers
             pid = start_kernel(theirs, stdout, stderr, bool(fresh), context.library_descriptors)
         except OSError:
@@ -141,7 +141,8 @@ class Kernel:
 
     def _resume(self) -> None:
         self._outputs.resume()
-        if self._link is not None:
+        # Credit for small frames must not let a large display in behind another.
+        if self._link is not None and self._cell is not None and self._cell.call.credit > 0:
             self._link.resume()
 
     def _on_frame(self, kind: int, _: int, payload: bytes) -> None:
@@ -194,7 +195,7 @@ class Kernel:
 
     def _cancel(self, cell: Cell) -> None:
         if cell is self._cell:
-            cell.call.credit += 1 << 20  # room for its last words, should the host have gone
+            cell.call.credit = max(cell.call.credit, 0) + (1 << 20)  # room for its last words
             self._resume()
             self.interrupt()
         elif cell in self._queue:
@@ -234,6 +235,8 @@ class Kernel:
 
     def _on_death(self, exit_code: int) -> None:
         kill_remains(self._pid)
+        if self._link is not None and self._cell is not None:
+            self._link.drain(self._on_last_frame)
         self._loop.timers.pop(self._kill, None)
         failed, self._restoring = self._restoring, None
         self._forget_process()
@@ -253,6 +256,10 @@ class Kernel:
         self._context.watchdog.standbys.discard(standby.pid)
         self._adopt(standby.pid, standby.channel).send(wire.RESTORE, 0)
         self._loop.after(_RESTORE_SECONDS, self._kill)
+
+    def _on_last_frame(self, kind: int, number: int, payload: bytes) -> None:
+        if kind == wire.DISPLAY:  # the news of a death can overtake what the cell showed before it
+            self._on_frame(kind, number, payload)
 
     def _carry_on(self) -> None:
         if self._cell is not None:
@@ -331,6 +338,16 @@ class Kernel:
         # The very next cell may crash too.
         self._fork_standby(self._link, standby.after_cell)
         self._carry_on()
+
+
+def _has_own_packages(context: Context) -> bool:
+    """A fork would keep the preloaded version of a package that pip has since replaced."""
+    folder = layer.site_packages(context.layer)
+    try:
+        return len(os.listdir(folder)) > 1
+    except FileNotFoundError:  # code has removed it, and a kernel needs one
+        os.makedirs(folder)
+        return False
 
 
 def _parse(payload: bytes) -> wire.Json:

@@ -79,6 +79,12 @@ class Link:
             self.close()
             self.on_close()
 
+    def drain(self, on_frame: Callable[[int, int, bytes], None]) -> None:
+        """Reads what a peer that has ended left in the socket's buffer."""
+        self.on_frame, self.on_close = on_frame, _ignore
+        for _ in range(8):
+            self.read()
+
     def close(self) -> None:
         if not self.closed:
             self._loop.on_readable(self._reader, None)

@@ -48,7 +48,7 @@ class Host:
             pass  # it ended while this frame was on its way
         elif kind == wire.DATA:
             call.on_data(payload)
-        elif kind == wire.CREDIT:
+        elif kind == wire.CREDIT and len(payload) == wire.COUNT.size:
             call.credit += wire.COUNT.unpack(payload)[0]
             call.on_credit()
         elif kind == wire.END:
@@ -148,6 +148,8 @@ class Supervisor:
             call.fail(error)
         except (ValueError, KeyError, TypeError) as error:
             call.fail(OSError(errno.EINVAL, f"the request is malformed: {error}"))
+        except Exception as error:  # one request is not worth the sandbox
+            call.fail(OSError(errno.EIO, f"the request failed: {error!r}"))
         self._latest, self._last_used = host, time.monotonic()
 
     def _serve_request(self, call: Call, request: wire.Json, body: bytes) -> None:
@@ -162,7 +164,7 @@ class Supervisor:
             self._configure(request["settings"])
             call.finish()
         elif operation == "renew":
-            self._ttl, self._last_used = request["ttl"], time.monotonic()
+            self._ttl, self._last_used = float(request["ttl"]), time.monotonic()
             self._expire_if_due()
             call.finish()
         elif operation == "inspect":
@@ -181,8 +183,7 @@ class Supervisor:
             self._kernels.pop(name).close()
         elif action == "restart":
             if kernel is not None:
-                kernel.close()
-                self._kernels[name] = Kernel(self.context, name)
+                self._kernels.pop(name).close()
             self._kernel(name).start()
         call.finish()
 

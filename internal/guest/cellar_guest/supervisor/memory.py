@@ -21,10 +21,11 @@ def read_fields(path: str) -> dict[bytes, int]:
     """Reads the counts in a /proc file of "Name: 12 kB" lines; sizes come back in bytes."""
     try:
         with open(path, "rb", buffering=0) as file:
-            lines = file.read().splitlines()
+            lines = file.read().split(b"\n")  # a process's name may hold any other break
     except OSError:
         return {}
-    rows = (line.split() for line in lines if line.startswith((b"Rss", b"VmRSS", b"Threads", b"Pss", b"Private")))
+    wanted = (b"Rss", b"VmRSS", b"Threads", b"Pss", b"Private", b"AnonPages", b"Shmem:")
+    rows = (line.split() for line in lines if line.startswith(wanted))
     return {row[0][:-1]: int(row[1]) << (10 if len(row) > 2 else 0) for row in rows}
 
 
@@ -65,7 +66,12 @@ class Watchdog:
             return
         started = monotonic()
         skipped = self.standbys | {os.getpid(), 1}
-        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        try:
+            pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        except OSError:  # no descriptor is free just now
+            self._armed = True
+            self._loop.after(_SHORTEST_WAIT, self.check)
+            return
         processes = {pid: read_fields(f"/proc/{pid}/status") for pid in pids if pid not in skipped}
         used = self._usage(processes)
         # The last victim's memory takes a moment to come back.
@@ -103,4 +109,8 @@ class Watchdog:
         for pid in self.standbys:
             rollup = read_fields(f"/proc/{pid}/smaps_rollup")
             total += max(0, rollup.get(b"Pss_Anon", 0) - rollup.get(b"Private_Dirty", 0))
+        if not any(b"RssAnon" in status for status in processes.values()):
+            # gVisor cannot split them, but its totals are the sandbox's own, with tmpfs among them.
+            whole = read_fields("/proc/meminfo")
+            total = min(total, whole.get(b"AnonPages", total) - whole.get(b"Shmem", 0))
         return max(largest, total - inherited + shared)

@@ -20,7 +20,12 @@ class Outputs:
     """The reading ends of a kernel's or a command's stdout and stderr."""
 
     def __init__(self, loop: Loop) -> None:
-        self._pipes = (_Pipe(loop, wire.STDOUT), _Pipe(loop, wire.STDERR))
+        stdout = _Pipe(loop, wire.STDOUT)
+        try:
+            self._pipes = (stdout, _Pipe(loop, wire.STDERR))
+        except OSError:
+            os.close(stdout.writer)  # the other end then closes by itself
+            raise
         self.writers = [pipe.writer for pipe in self._pipes]
         self._poll = select.poll()
         for pipe in self._pipes:

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from .. import wire
 from ..kernel.shell import find_shell
@@ -24,6 +24,7 @@ class Command:
         self._script = ""
         self._stdin = -1
         self._kills = context.watchdog.kills
+        context.enter_workspace()
         context.changes.await_tick()
         with ExitStack() as theirs:
             self._outputs = Outputs(context.loop)
@@ -37,7 +38,7 @@ class Command:
             try:
                 env = {**os.environ, **(request.get("env") or {})}
                 self._pid = spawn(self._arguments(line), env, [stdin, *self._outputs.writers])
-            except OSError:
+            except Exception:
                 self._release()
                 raise
         self._outputs.attach(call)
@@ -71,8 +72,9 @@ class Command:
 
     def _release(self) -> None:
         self._close_stdin()
-        if self._script and os.path.isfile(self._script):
-            os.unlink(self._script)
+        if self._script:
+            with suppress(OSError):
+                os.unlink(self._script)
 
     def _on_exit(self, exit_code: int) -> None:
         context, reply = self._context, self._reply

@@ -36,7 +36,8 @@ class Tunnels:
             return
         client.setblocking(False)
         if client.family == socket.AF_INET:
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with suppress(OSError):  # macOS refuses once the client has gone
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._recount(1)
         call.emit(wire.OPEN, self._service.encode())
         _Tunnel(self._loop, client, call, lambda: self._recount(-1))

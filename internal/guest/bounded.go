@@ -1,0 +1,47 @@
+package guest
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+)
+
+const (
+	// replyDepth is how deep the lists in a reply lie, and maxReplyItems is the length of the longest listing.
+	replyDepth    = 3
+	maxReplyItems = 100_000
+)
+
+// decodeBounded decodes JSON in which no list or object, down to depth levels,
+// has over limit members. A frame full of "{}," would take fifty times its size.
+func decodeBounded(payload []byte, into any, depth, limit int) error {
+	if bytes.Count(payload, []byte{','}) >= limit && isCrowded(payload, depth, limit) {
+		return errors.New("it has too many members")
+	}
+	return json.Unmarshal(payload, into)
+}
+
+func isCrowded(payload []byte, depth, limit int) bool {
+	commas := make([]int, depth+1)
+	level, quoted := 0, false
+	for n := 0; n < len(payload); n++ {
+		switch c := payload[n]; {
+		case c == '\\':
+			n++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '[' || c == '{':
+			if level++; level <= depth {
+				commas[level] = 0
+			}
+		case c == ']' || c == '}':
+			level = max(0, level-1)
+		case c == ',' && level <= depth:
+			if commas[level]++; commas[level] >= limit {
+				return true
+			}
+		}
+	}
+	return false
+}
