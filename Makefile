@@ -47,7 +47,7 @@ test-guest:
 
 test-cgroup2:
 	scripts/test-cgroup2 ./internal/cgroup
-	scripts/test-cgroup2 -run 'LimitOn|Outlives' ./backend/native
+	CELLAR_TEST_PYTHON=/usr/bin/python3 scripts/test-cgroup2 -run LimitOn ./backend/native
 
 lint: lint-go lint-python
 

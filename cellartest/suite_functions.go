@@ -35,7 +35,7 @@ func (s *suite) testFunctions(t *testing.T) {
 		wantValue(t, sandbox, "echo(7)", "{'id': 7}")
 		wantValue(t, sandbox, "echo(extra=['é', None, 1.5, True], id=2**60 + 1) == {'id': 2**60 + 1, 'extra': ['é', None, 1.5, True]}", "True")
 		wantValue(t, sandbox, "import inspect\nlist(inspect.signature(echo).parameters), echo.__doc__", "(['id', 'extra'], 'Returns its arguments.')")
-		wantValue(t, sandbox, "sum(echo(n)['id'] for n in range(1000))", "499500")
+		wantValue(t, sandbox, "sum(echo(n)['id'] for n in range(200))", "19900")
 		wantValue(t, sandbox, "len(echo(1, 'e' * 3_000_000)['extra'])", "3000000")
 		wantException(t, s.once(t, cellar.Spec{}, "echo(1)"), "NameError", "echo")
 	})

@@ -58,15 +58,17 @@ func TestLimitOnMemoryHasAHardCap(t *testing.T) {
 		code = "import mmap\nmmap.mmap(-1, 2500 << 20, flags=mmap.MAP_PRIVATE).close()" // then the rlimit is the cap
 	}
 	sandbox := open(t, manager, limited(64, 16))
-	value(t, sandbox, "kept = 7")
+	value(t, sandbox, "import os")
 	if err := sandbox.Checkpoint(t.Context()); err != nil {
 		t.Fatal(err)
 	}
+	// So that Linux picks neither the standby nor the supervisor.
+	scores := value(t, sandbox, "{pid == str(os.getpid()) for pid in os.listdir('/proc') if pid.isdigit() and int(open(f'/proc/{pid}/oom_score_adj').read()) > 500}")
+	if scores != "{True}" {
+		t.Errorf("is it the kernel alone that has a high score? %s", scores)
+	}
 	if result := run(t, sandbox, code); result.Status != cellar.StatusOutOfMemory {
 		t.Errorf("got %+v", result)
-	}
-	if got := value(t, sandbox, "kept"); got != "7" { // so the standby was not the one to be killed
-		t.Errorf("got %s", got)
 	}
 	value(t, open(t, manager, limited(1024, 16)), code)
 }
