@@ -16,6 +16,7 @@ _network_log = Path(_scratch.name, "network.log")
 for _name in list(os.environ):
     if _name.lower().endswith("_proxy") or _name.endswith("_API_KEY") or _name in ("CELLAR_URL", "CELLAR_TOKEN"):
         del os.environ[_name]
+os.environ.setdefault("CELLAR_BACKEND", "native")  # never the container engine of whoever runs the tests
 os.environ.update(
     {
         loopback_only.LOG: str(_network_log),

@@ -2,6 +2,7 @@ import asyncio
 import copy
 
 import pytest
+from google import adk
 from google.adk.agents import LlmAgent
 from google.adk.artifacts import InMemoryArtifactService
 from google.adk.runners import Runner
@@ -121,9 +122,14 @@ def test_files_and_charts_become_this_sessions_artifacts(app):
     assert app.saved("another") == {}
 
 
-def test_it_works_without_an_artifact_service(app):
+def test_without_an_artifact_service_files_stay_in_the_sandbox(app):
     app.artifacts = None
-    assert app.ask("open('f', 'w').close()").outcome == types.Outcome.OUTCOME_OK
+    if adk.__version__.startswith("2.11."):  # the one for Python 3.10 needs a service even when there are no files
+        with pytest.raises(ValueError, match="Artifact service"):
+            app.ask("open('f', 'w').close()")
+    else:
+        assert app.ask("open('f', 'w').close()").outcome == types.Outcome.OUTCOME_OK
+    assert app.executor.sandbox("app", "ada", "chat").read_file("f") == b""
 
 
 def test_example():
