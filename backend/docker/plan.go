@@ -47,7 +47,7 @@ func (b *backend) sandboxPlan(environment prepared, shape shape) plan {
 			AutoRemove: true, Runtime: b.runtime.name,
 			NetworkMode: "none", IpcMode: "private", ReadonlyRootfs: true,
 			CapDrop: []string{"ALL"}, SecurityOpt: []string{"no-new-privileges"},
-			Init:      new(false),                        // the supervisor is PID 1, which its own processes cannot signal
+			Init:      new(false),                        // the supervisor is PID 1, which on Linux its own processes cannot signal
 			LogConfig: container.LogConfig{Type: "none"}, // or every result would be copied to the engine's disk
 			Tmpfs:     map[string]string{},
 		},
