@@ -31,10 +31,7 @@ STARTS_PROGRAM = {
 def refuse_builds(event: str, _arguments: tuple[object, ...]) -> None:
     # Despite --only-binary, pip builds a source archive that a wheel requires by URL.
     if event in STARTS_PROGRAM:
-        callers = (
-            frame.f_globals.get("__name__", "")
-            for frame, _ in traceback.walk_stack(sys._getframe())
-        )
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
         if not any(caller.startswith(MAY_START_PROGRAMS) for caller in callers):
             raise PermissionError("Cellar builds nothing from source")
 

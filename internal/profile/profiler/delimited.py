@@ -62,9 +62,7 @@ def split(sample: Sample, dialect: Dialect) -> list[list[str]]:
     rows = list(dialect.rows(sample.text + newline + END))
     closed = rows.pop() == [END]
     if not closed and (sample.whole or len(rows) < 2):
-        raise UnreadableError(
-            f"a quote that opens in row {len(rows) + 1} is never closed: close it, or remove it"
-        )
+        raise UnreadableError(f"a quote that opens in row {len(rows) + 1} is never closed: close it, or remove it")
     if closed and not sample.whole:
         rows.pop()  # which the sample's end may have cut
         if not rows:

@@ -75,8 +75,7 @@ def with_quoting(sep: str, text: str) -> Dialect:
     if sep != " " and 2 * bare.count(sep + " ") > bare.count(sep):
         dialect = dialect._replace(skipinitialspace=True)
     singles, doubles = (
-        len(re.findall(rf"(?:^|{mark}) ?{q}[^{q}\r\n]{{0,999}}{q}(?={mark}|\r|$)", start, re.MULTILINE))
-        for q in "'\""
+        len(re.findall(rf"(?:^|{mark}) ?{q}[^{q}\r\n]{{0,999}}{q}(?={mark}|\r|$)", start, re.MULTILINE)) for q in "'\""
     )
     if singles > doubles and not dialect._replace(quotechar="'").stray_quote(text):
         dialect = dialect._replace(quotechar="'")

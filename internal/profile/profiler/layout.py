@@ -103,9 +103,7 @@ class Layout:
         where = f"row {self.first + 1}"
         if not values:
             if not heads and below:
-                self.report.doubts.append(
-                    f"{where} is taken as the header, but is text like the rows below it."
-                )
+                self.report.doubts.append(f"{where} is taken as the header, but is text like the rows below it.")
             return True
         if (len(values) > 1 and has_years(row) and not has_years(self.rows[below[0]])) or any(
             stands_out(head, [cell_at(self.rows[index], position).strip() for index in below])
@@ -129,9 +127,7 @@ class Layout:
         if not labels or any(map(is_value, labels)):
             return
         if all(UNIT.fullmatch(cell.strip()) for cell in filled(row)) and not any(
-            cell_at(self.rows[index], position) in labels
-            for index in self.body[1:COMPARED_ROWS]
-            for position in typed
+            cell_at(self.rows[index], position) in labels for index in self.body[1:COMPARED_ROWS] for position in typed
         ):
             verdict = "give units, so it is left out"
             number = self.body.pop(0) + 1
@@ -196,9 +192,7 @@ class Layout:
         if len(empty) > MAX_GAPS:
             self.body = sorted(self.body + empty)
             self.gaps = sorted(set(self.gaps).difference(empty))
-            self.report.notes.append(
-                f'{len(empty)} empty rows are counted: df.dropna(how="all") removes them.'
-            )
+            self.report.notes.append(f'{len(empty)} empty rows are counted: df.dropna(how="all") removes them.')
         elif empty:
             self.report.notes.append(f"Empty rows left out: {listing([str(i + 1) for i in empty])}.")
 
