@@ -63,6 +63,9 @@ func (c *circumstances) causeHint(result *Result) string {
 	if c.isolated && containsAny(evidence, "sudo: command not found", "sudo: not found", "conda: command not found", "/var/lib/dpkg/lock", "/var/lib/apt/lists") {
 		return "System packages cannot be installed in this sandbox: use the programs and Python packages that are here."
 	}
+	if containsAny(evidence, "Process Spawn", "Process ForkServer", "in spawn_main") && strings.Contains(evidence, "'__main__'") {
+		return "Spawned workers cannot see what cells define: use multiprocessing's default start method, which is fork here."
+	}
 	switch {
 	case result.Error != nil:
 		for _, habit := range habits {

@@ -1,6 +1,5 @@
 """Top-level await. The loop runs only while a cell awaits or the kernel is idle, so asyncio.run works too."""
 
-from contextlib import suppress
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -47,11 +46,17 @@ class Awaiter:
         task = self._loop.create_task(cell())
         try:
             return self._loop.run_until_complete(task)
-        finally:
+        except BaseException as error:
             if not task.done():  # interrupted while it waited: let its clean-up run
                 task.cancel()
-                with suppress(asyncio.CancelledError, Exception):
+                try:
                     self._loop.run_until_complete(task)
+                except (asyncio.CancelledError, Exception) as ending:
+                    # That shows where the cell waited. Before 3.11 it is wrapped in another.
+                    inner = ending.__context__
+                    error.__traceback__ = (inner if isinstance(inner, type(ending)) else ending).__traceback__
+            raise error  # before 3.11, a bare raise would put the old traceback back
+        finally:
             # A task has a copy of the context, where decimal and NumPy keep their options.
             for variable, value in settings.items():
                 variable.set(value)

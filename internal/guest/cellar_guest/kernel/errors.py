@@ -13,6 +13,8 @@ from .source import UsageError
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PATH = tuple(sys.path)
 _LONGEST = 1 << 20
+# Under a raised recursion limit, formatting every frame would outlast the timeout.
+_END_FRAMES = 1000
 
 
 def describe(error: BaseException) -> Json:
@@ -48,6 +50,11 @@ def _shorten(text: str) -> str:
 def _format(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.text is None:  # found after parsing, as a stray return is
         error.text = linecache.getline(error.filename or "", error.lineno or 0) or None
+    chain = [error.__traceback__] if error.__traceback__ else []
+    while chain and (deeper := chain[-1].tb_next):
+        chain.append(deeper)
+    if len(chain) > 2 * _END_FRAMES:
+        chain[_END_FRAMES - 1].tb_next = chain[-_END_FRAMES]
     report = traceback.TracebackException.from_exception(error)
     # Before the first cell's frame there is only what ran it, asyncio included.
     first = next((i for i, frame in enumerate(report.stack) if frame.filename.startswith("<cell ")), 0)

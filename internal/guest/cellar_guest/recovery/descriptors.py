@@ -5,6 +5,7 @@ locked files cannot be: their numbers stay taken by a handle on which every
 operation fails, so that no other file can come to stand in for them.
 """
 
+import ctypes
 import fcntl
 import gc
 import io
@@ -124,7 +125,8 @@ class Descriptor:
 def _take_buffered(fd: int) -> bytes:
     """Empties the buffers of the file objects on a descriptor, and returns what they held."""
     inheritable, real = os.get_inheritable(fd), os.dup(fd)
-    with open(os.memfd_create("buffered"), "rb", buffering=0) as catcher:
+    # A Python built on an old C library, as conda's is, has no os.memfd_create.
+    with open(ctypes.CDLL(None).memfd_create(b"buffered", 0), "rb", buffering=0) as catcher:
         os.dup2(catcher.fileno(), fd)
         for value in gc.get_objects():
             if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
