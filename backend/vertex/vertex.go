@@ -87,7 +87,6 @@ func (b *backend) Capabilities() cellar.Capabilities {
 			cellar.FeatureIsolation:  "Google's managed sandbox, with no network",
 			cellar.FeatureStreaming:  "in batches, up to 4 s apart",
 			cellar.FeatureInterrupt:  "a timeout at once, and any other interrupt within 4 s",
-			cellar.FeatureStdin:      "write the input to a file, and redirect it",
 			cellar.FeatureNetwork:    "Google's sandbox has none; attach the data with --file",
 			cellar.FeatureMounts:     unshared,
 			cellar.FeatureWorkspaces: unshared,

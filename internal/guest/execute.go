@@ -81,14 +81,8 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 			return &cellar.Result{Status: status, State: cellar.StateLost}, nil
 		}
 		switch f.kind {
-		case kindStdout:
-			execution.Output(cellar.Output{Kind: cellar.OutputStdout, Text: string(f.payload)})
-		case kindStderr:
-			execution.Output(cellar.Output{Kind: cellar.OutputStderr, Text: string(f.payload)})
-		case kindDisplay:
-			passDisplay(execution, cellar.OutputDisplay, f.payload)
-		case kindValue:
-			passDisplay(execution, cellar.OutputValue, f.payload)
+		case kindStdout, kindStderr, kindDisplay, kindValue:
+			passOutput(execution, f)
 		case kindOutcome:
 			if json.Unmarshal(f.payload, &kernel) != nil {
 				kernel = outcome{Error: &cellar.Exception{Name: "RuntimeError", Message: "the kernel sent a malformed outcome"}}
@@ -113,6 +107,19 @@ func (i *Instance) beginExecution(execution cellar.Execution) (*call, error) {
 	payload = append(append(payload, execution.Kernel...), '\n')
 	payload = append(append(append(payload, env...), '\n'), execution.Code...)
 	return i.conn.start(kindCell, payload, i.replyBacklog())
+}
+
+func passOutput(execution cellar.Execution, f frame) {
+	switch f.kind {
+	case kindStdout:
+		execution.Output(cellar.Output{Kind: cellar.OutputStdout, Text: string(f.payload)})
+	case kindStderr:
+		execution.Output(cellar.Output{Kind: cellar.OutputStderr, Text: string(f.payload)})
+	case kindDisplay:
+		passDisplay(execution, cellar.OutputDisplay, f.payload)
+	case kindValue:
+		passDisplay(execution, cellar.OutputValue, f.payload)
+	}
 }
 
 // passDisplay decodes a bundle. JSON forms stay as they were written, which

@@ -32,10 +32,10 @@ func OpenFile(operation, path string) Opening {
 	return openRequest(object{"op": operation, "path": path}, "")
 }
 
-// OpenExecution begins a cell, or a command that has no input.
+// OpenExecution begins a cell or a command.
 func OpenExecution(execution cellar.Execution) Opening {
 	if execution.Shell {
-		return openRequest(object{"op": "shell", "env": execution.Env, "stdin": false}, execution.Code)
+		return openRequest(object{"op": "shell", "env": execution.Env, "stdin": execution.Stdin != nil}, execution.Code)
 	}
 	var env []byte
 	if len(execution.Env) > 0 {
@@ -95,14 +95,8 @@ func (t *Transcript) Add(batch []byte) error {
 		switch f.kind {
 		case kindData:
 			t.Data.Write(f.payload)
-		case kindStdout:
-			execution.Output(cellar.Output{Kind: cellar.OutputStdout, Text: string(f.payload)})
-		case kindStderr:
-			execution.Output(cellar.Output{Kind: cellar.OutputStderr, Text: string(f.payload)})
-		case kindDisplay:
-			passDisplay(execution, cellar.OutputDisplay, f.payload)
-		case kindValue:
-			passDisplay(execution, cellar.OutputValue, f.payload)
+		case kindStdout, kindStderr, kindDisplay, kindValue:
+			passOutput(execution, f)
 		case kindOutcome:
 			if json.Unmarshal(f.payload, &t.kernel) != nil {
 				return errMalformed

@@ -28,6 +28,8 @@ type call struct {
 	// next is the request to make next.
 	next         request
 	cut, dropped int64
+	// backedUp says that the relay still holds data which the guest has not taken.
+	backedUp bool
 }
 
 func (s *Session) newCall(first guest.Opening) *call {
@@ -37,6 +39,7 @@ func (s *Session) newCall(first guest.Opening) *call {
 func (c *call) add(answer *reply) error {
 	c.cut += int64(answer.Cut)
 	c.dropped += int64(answer.Dropped)
+	c.backedUp = answer.Unsent > 0
 	return c.Add(answer.frames)
 }
 
@@ -96,10 +99,17 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 	timed, cancel := context.WithTimeout(ctx, execution.Timeout)
 	defer cancel()
 	deadline, _ := timed.Deadline()
+	stdin := &input{}
+	if execution.Stdin != nil {
+		stdin = readAhead(timed, execution.Stdin)
+	}
 
 	// Until the code is sent, ctx can call it off. After that it must be seen to its end.
 	patience := ctx
 	for wait := firstWait; !c.Done; wait = min(2*wait, longestWait) {
+		if !c.backedUp {
+			stdin.addTo(&c.next)
+		}
 		share := wait / time.Duration(s.executing.Load())
 		if left := time.Until(deadline); left > 0 {
 			share = min(share, left)

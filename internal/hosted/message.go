@@ -95,7 +95,9 @@ type reply struct {
 	// Cut counts bytes of output, and Dropped counts displays.
 	Cut     uint32 `json:"cut"`
 	Dropped uint32 `json:"dropped"`
-	frames  []byte
+	// Unsent counts the data that the guest has yet to take.
+	Unsent int `json:"unsent"`
+	frames []byte
 }
 
 func (r *reply) reason() string {

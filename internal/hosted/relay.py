@@ -121,7 +121,7 @@ class Call:
         omitted = {"cut": sum(stream.cut for stream in self._streams.values()), "dropped": self._dropped}
         frames = bytes(self._frames) + tails + self.last_frame
         self._begin_batch()
-        return omitted, frames
+        return {**omitted, "unsent": len(self.unsent)}, frames
 
 
 class Guest:

@@ -72,7 +72,7 @@ type Session struct {
 func Features() []cellar.Feature {
 	return []cellar.Feature{
 		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureStreaming, cellar.FeatureInterrupt,
-		cellar.FeatureShell, cellar.FeatureFiles, cellar.FeatureEnv,
+		cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureFiles, cellar.FeatureEnv,
 	}
 }
 
@@ -123,12 +123,12 @@ func (s *Session) End() { s.end(cellar.ErrClosed) }
 
 // Leave is End for a sandbox that stays. It cancels this session's calls, and with stop ends the guest too.
 func (s *Session) Leave(ctx context.Context, stop bool) error {
-	gone := s.Err() != nil
-	if s.End(); gone {
-		return nil
+	live := s.Err() == nil
+	if s.End(); live {
+		_, err := s.deliver(ctx, ctx, request{Abandon: []string{s.prefix}, Stop: stop})
+		return err
 	}
-	_, err := s.deliver(ctx, ctx, request{Abandon: []string{s.prefix}, Stop: stop})
-	return err
+	return nil
 }
 
 // exchange makes one request in its turn. Its error has [cloudapi.ErrUncertain] if the request may have been acted on.
