@@ -24,10 +24,10 @@ func TestConformance(t *testing.T) {
 }
 
 func TestLibraries(t *testing.T) {
-	packages := append(testenv.DataPackages(), "polars>=1.30,<2", "duckdb>=1.3,<2")
+	packages := append(testenv.DataPackages(), "polars>=1.30,<2", "duckdb>=1.3,<2", "scikit-learn>=1.6,<2")
 	cellartest.TestLibraries(t, func(t *testing.T) cellar.Backend {
 		return start(t, Config{Environment: cellar.Environment{Packages: packages}})
-	}, "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "polars", "duckdb", "pip")
+	}, "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "polars", "duckdb", "sklearn", "pip")
 }
 
 func start(t *testing.T, config Config) *backend {
