@@ -1,10 +1,11 @@
 version: "2"
+run:
+  build-tags: [live]
 linters:
   default: standard
   enable:
     - errorlint
     - misspell
-    - nilerr
     - unconvert
 issues:
   max-issues-per-linter: 0

@@ -31,7 +31,7 @@ func (m *Model) params(request agent.Request) (params sdk.MessageNewParams, pref
 		return params, "", errors.New("anthropic: the builtin protocol is not offered: use the tools or fences protocol")
 	}
 	// Each turn repeats the last one's request, so most of it can come from the cache.
-	params = sdk.MessageNewParams{Model: sdk.Model(m.name), MaxTokens: m.maxTokens, CacheControl: sdk.NewCacheControlEphemeralParam()}
+	params = sdk.MessageNewParams{Model: m.name, MaxTokens: m.maxTokens, CacheControl: sdk.NewCacheControlEphemeralParam()}
 	if strings.TrimSpace(request.Instruction) != "" {
 		params.System = []sdk.TextBlockParam{{Text: request.Instruction}}
 	}

@@ -90,8 +90,8 @@ func (f *serverFile) tenants(private bool) (tenants []server.Tenant, madeToken s
 	}
 	entries := map[string]tenantEntry{}
 	maps.Copy(entries, f.Tenants)
-	if token != "" {
-		entries[defaultTenant] = entries[defaultTenant]
+	if _, listed := entries[defaultTenant]; token != "" && !listed {
+		entries[defaultTenant] = tenantEntry{}
 	}
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		tokens, err := entries[name].tokens(f.folder)

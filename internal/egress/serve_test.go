@@ -2,6 +2,7 @@ package egress
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -239,7 +240,7 @@ func TestServeEndsWhileTheOtherSidesHang(t *testing.T) {
 				end()
 			}
 			wait(t, "Serve to end by "+how, served)
-			if _, err := guest.Read(make([]byte, 1)); err != io.EOF {
+			if _, err := guest.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 				t.Errorf("after %s the guest reads %v", how, err)
 			}
 			cancel()
@@ -258,7 +259,7 @@ func TestADialEndsWithItsConnection(t *testing.T) {
 	conn := s.open(t, "GET http://a.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n")
 	wait(t, "the look-up", started)
 	_ = conn.Close()
-	if err := <-ended; err != context.Canceled {
+	if err := <-ended; !errors.Is(err, context.Canceled) {
 		t.Errorf("the look-up ended with %v", err)
 	}
 }

@@ -145,7 +145,7 @@ func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome)
 	var r report
 	if err := decodeBounded(payload, &r, replyDepth, maxChangedFiles); err != nil {
 		i.conn.fail(errors.New("it sent a malformed result"))
-		return &cellar.Result{Status: cellar.StatusCrashed, State: cellar.StateLost}, nil //nolint:nilerr // the code has run
+		return &cellar.Result{Status: cellar.StatusCrashed, State: cellar.StateLost}, nil // the code has run
 	}
 	if r.Errno == "ECANCELED" && ctx.Err() != nil {
 		return nil, ctx.Err()
