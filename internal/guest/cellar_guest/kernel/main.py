@@ -114,7 +114,7 @@ class Kernel:
             channel.send(frames)
             frames = b""
             outcome = self._show_figures(outcome)
-        streams.flush()
+        self._streams.finish()
         if shadowed:
             _set_env(shadowed)
         display.report(outcome)

@@ -2,10 +2,17 @@
 
 import io
 import os
+import signal
 import sys
+from contextlib import suppress
 from typing import TextIO
 
-from .channel import copy_high
+from .channel import channel, copy_high
+
+# Under gVisor, which always gives this release, a system call for each write makes a flood take minutes.
+SLOW_WRITES = os.uname().release == "4.4.0"
+# There the supervisor sends this every few hundredths of a second while a cell floods.
+FLOOD_SIGNAL = signal.SIGURG
 
 
 class _Raw(io.FileIO):
@@ -19,6 +26,24 @@ class Streams:
         self._before: tuple[TextIO, TextIO] = _unbuffered(1), _unbuffered(2)
         sys.stdout, sys.stderr = self._before
         vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
+        self._gathering: list[io.TextIOWrapper] = []
+        if SLOW_WRITES:
+            signal.signal(FLOOD_SIGNAL, self._gather)
+
+    def _gather(self, *_: object) -> None:
+        """Sends what has gathered, and lets writes gather until the next signal or the end of the cell."""
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                if channel.armed and type(stream) is io.TextIOWrapper and type(stream.buffer) is _Raw:
+                    if stream not in self._gathering:
+                        self._gathering.append(stream)
+                    stream.reconfigure(write_through=False)
+
+    def finish(self) -> None:
+        flush()
+        while self._gathering:
+            with suppress(OSError, ValueError):
+                self._gathering.pop().reconfigure(write_through=True)
 
     def prepare(self) -> None:
         """Mends what an earlier cell has closed."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from time import monotonic
 
 from .. import layer, wire
+from ..kernel.streams import FLOOD_SIGNAL, SLOW_WRITES
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call, Link
 from .output import Outputs
@@ -17,6 +18,9 @@ from .spawn import start_kernel
 
 # A standby is made once a kernel has been idle this long, so that a burst of cells waits for none.
 _IDLE_SECONDS = 0.005
+# A cell floods once the host has given it credit this often, which takes a window of output.
+_FLOOD_CREDITS = 4
+_FLOOD_SIGNAL_SECONDS = 0.05
 _RESTORE_SECONDS = 5.0
 # A shorter cell cannot have taken much memory since the last check.
 _LONG_CELL_SECONDS = 0.02
@@ -31,6 +35,7 @@ class Cell:
         self.started = 0.0
         self.last_pid = b""
         self.kills = 0
+        self.credits = 0
 
 
 class Standby:
@@ -144,6 +149,16 @@ class Kernel:
         # Credit for small frames must not let a large display in behind another.
         if self._link is not None and self._cell is not None and self._cell.call.credit > 0:
             self._link.resume()
+        if SLOW_WRITES and self._cell is not None:
+            self._cell.credits += 1
+            if self._cell.credits == _FLOOD_CREDITS:
+                self._signal_flood()
+
+    def _signal_flood(self) -> None:
+        if self._pid and self._cell is not None and self._cell.credits >= _FLOOD_CREDITS:
+            with suppress(OSError):
+                os.kill(self._pid, FLOOD_SIGNAL)
+            self._loop.after(_FLOOD_SIGNAL_SECONDS, self._signal_flood)
 
     def _on_frame(self, kind: int, _: int, payload: bytes) -> None:
         cell = self._cell
