@@ -24,6 +24,13 @@ def _matplotlib(backend_bases: Any) -> None:
     backend_bases.FigureManagerBase.show = lambda manager: figures.show(manager.canvas.figure, display)
 
 
+def _hide_font_cache_notice() -> None:
+    """A sandbox with no template builds that cache anew, and says so whenever it is slow."""
+    import logging
+
+    logging.getLogger("matplotlib.font_manager").addFilter(lambda record: "font cache" not in str(record.msg))
+
+
 def _plotly(basedatatypes: Any) -> None:
     def forms(figure: Any, **_: object) -> dict[str, object]:
         return {
@@ -79,6 +86,8 @@ class _Finder:
 
         def exec_module(module: ModuleType) -> None:
             del loader.exec_module
+            if name == "matplotlib.font_manager":
+                _hide_font_cache_notice()
             loader.exec_module(module)
             _adapt(module)
 
