@@ -93,8 +93,12 @@ func (b *bench) ipykernelWarm(ctx context.Context) (samples, error) {
 	return b.peer(ctx, "ipykernel_warm", 1000, trivialCell)
 }
 
-func (b *bench) atLeast(label string, got, want float64) { b.judge(label, got, "≥", want, got >= want) }
-func (b *bench) atMost(label string, got, want float64)  { b.judge(label, got, "≤", want, got <= want) }
+func (b *bench) atLeast(label string, got, want float64) {
+	b.judge(label, got, "≥", want, got >= want)
+}
+func (b *bench) atMost(label string, got, want float64) {
+	b.judge(label, got, "≤", want, got <= want)
+}
 
 func (b *bench) judge(label string, got float64, relation string, want float64, ok bool) {
 	verdict := "met"
