@@ -1,12 +1,14 @@
 package guest
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/clip"
@@ -125,6 +127,10 @@ func passOutput(execution cellar.Execution, f frame) {
 // passDisplay decodes a bundle. JSON forms stay as they were written, which
 // keeps large numbers exact and takes no more memory than they did on the wire.
 func passDisplay(execution cellar.Execution, kind cellar.OutputKind, payload []byte) {
+	if text, ok := between(payload, `{"text/plain":"`, `"}`); ok && !bytes.ContainsFunc(text, needsDecoding) {
+		execution.Output(cellar.Output{Kind: kind, Display: cellar.Display{"text/plain": string(text)}})
+		return
+	}
 	var forms map[string]json.RawMessage
 	if decodeBounded(payload, &forms, 1, maxForms) != nil || len(forms) == 0 {
 		return
@@ -141,9 +147,29 @@ func passDisplay(execution cellar.Execution, kind cellar.OutputKind, payload []b
 	execution.Output(cellar.Output{Kind: kind, Display: display})
 }
 
-func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome) (*cellar.Result, error) {
+// between spots the two messages that nearly every cell ends with, which then need no JSON decoder.
+func between(payload []byte, prefix, suffix string) ([]byte, bool) {
+	rest, hasPrefix := bytes.CutPrefix(payload, []byte(prefix))
+	rest, hasSuffix := bytes.CutSuffix(rest, []byte(suffix))
+	return rest, hasPrefix && hasSuffix
+}
+
+func needsDecoding(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }
+
+func decodeReport(payload []byte) (report, error) {
+	if digits, ok := between(payload, `{"cell":`, `}`); ok && len(digits) < 10 {
+		if cell, err := strconv.Atoi(string(digits)); err == nil {
+			return report{Cell: cell}, nil
+		}
+	}
 	var r report
-	if err := decodeBounded(payload, &r, replyDepth, maxChangedFiles); err != nil {
+	err := decodeBounded(payload, &r, replyDepth, maxChangedFiles)
+	return r, err
+}
+
+func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome) (*cellar.Result, error) {
+	r, err := decodeReport(payload)
+	if err != nil {
 		i.conn.fail(errors.New("it sent a malformed result"))
 		return &cellar.Result{Status: cellar.StatusCrashed, State: cellar.StateLost}, nil // the code has run
 	}

@@ -51,6 +51,7 @@ class Kernel:
     def serve(self) -> NoReturn:
         while True:
             try:
+                self._get_ready()
                 self._awaiter.run_while_idle()
                 kind, number, payload = channel.receive()
             except BaseException as error:  # from a signal handler that a cell left behind
@@ -63,6 +64,14 @@ class Kernel:
                 self._configure(json.loads(payload))
             elif kind == wire.STANDBY:
                 self._stand_by()
+
+    def _get_ready(self) -> None:
+        """Undoes what the last cell broke, while the host is still reading its result."""
+        _set_handler(signal.SIGINT, channel.on_interrupt)
+        try:
+            self._streams.prepare()
+        except Exception:
+            return  # the next print says what is wrong
 
     def _configure(self, settings: wire.Json) -> None:
         if env := settings.get("env"):
@@ -93,13 +102,11 @@ class Kernel:
         frames = b""
         try:
             try:
-                _set_handler(signal.SIGINT, channel.on_interrupt)
                 channel.armed = True
                 if channel.missed:
                     channel.missed = False
                     if channel.is_cancelled():
                         raise KeyboardInterrupt
-                self._streams.prepare()
                 frames = self._execute(number, code.decode())
             finally:
                 channel.armed = False

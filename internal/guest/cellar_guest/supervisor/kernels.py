@@ -33,7 +33,6 @@ class Cell:
         self.rehearsal = rehearsal
         self.reply: wire.Json = {}
         self.started = 0.0
-        self.last_pid = b""
         self.kills = 0
         self.credits = 0
 
@@ -54,6 +53,7 @@ class Kernel:
         self._pid = 0
         self._link: Link | None = None
         self._count = 0
+        self._last_cell_ended = (0.0, b"")
         self._queue: deque[Cell] = deque()
         self._cell: Cell | None = None
         self._standby: Standby | None = None
@@ -133,10 +133,9 @@ class Kernel:
         context.changes.await_tick()
         if not cell.rehearsal:
             self._count += 1
-        cell.started, cell.last_pid = monotonic(), context.pids.mark()
         self._link.send(wire.CELL, self._count, cell.payload)
         self._link.flush()  # the kernel works while we do the rest
-        cell.kills = context.watchdog.kills
+        cell.started, cell.kills = monotonic(), context.watchdog.kills
         cell.call.on_credit = self._resume
         context.watchdog.begin()
         self._loop.timers.pop(self._make_standby, None)
@@ -199,6 +198,8 @@ class Kernel:
             self._news = {}
         else:
             cell.call.finish(b'{"cell":%d}' % self._count)
+        cell.call.link.flush()  # the host works while we do the rest
+        self._last_cell_ended = monotonic(), context.pids.mark()
         if self._link is not None:
             if cell.call.credit <= 0:
                 self._link.resume()
@@ -225,7 +226,7 @@ class Kernel:
         # The frame tells a kernel that had not begun the cell which cell the signal was for.
         self._link.send(wire.CANCEL, self._count)
         self._link.flush()
-        interrupt_cell(self._pid, cell.started, cell.last_pid)
+        interrupt_cell(self._pid, *self._last_cell_ended)
         self._loop.after(GRACE_SECONDS, self._kill)
 
     # The process.

@@ -22,6 +22,7 @@ class Link:
         self._reader = reader
         self._incoming = bytearray()
         self._outgoing = bytearray()
+        self._blocked = False
         os.set_blocking(reader, False)
         os.set_blocking(writer, False)
         self.resume()
@@ -41,7 +42,8 @@ class Link:
     def send(self, kind: int, call: int, payload: bytes = b"") -> None:
         if not self._outgoing:
             self._loop.before_waiting.append(self.flush)
-        self._outgoing += wire.frame(kind, call, payload)
+        self._outgoing += wire.HEADER.pack(len(payload), kind, call)
+        self._outgoing += payload
 
     def flush(self) -> None:
         if self.closed or not self._outgoing:
@@ -53,7 +55,9 @@ class Link:
             pass
         except OSError:
             self._outgoing.clear()  # the reading side will see the end, after any last frames
-        self._loop.on_writable(self.writer, self.flush if self._outgoing else None)
+        if self._outgoing or self._blocked:
+            self._blocked = bool(self._outgoing)
+            self._loop.on_writable(self.writer, self.flush if self._blocked else None)
 
     def read(self) -> None:
         if self.closed:

@@ -39,14 +39,14 @@ class PidCounter:
         return os.pread(self._fd, 128, 0) if self._fd >= 0 else b""
 
 
-def interrupt_cell(kernel: int, started: float, mark: bytes) -> None:
-    """Sends SIGINT to a kernel and to what its cell started, sparing servers that earlier cells left running."""
+def interrupt_cell(kernel: int, since: float, mark: bytes) -> None:
+    """Sends SIGINT to a kernel and to what it started since the mark, sparing servers from earlier cells."""
     table = _table()
     if sys.platform != "linux" or kernel not in table:
         with suppress(OSError):
             os.killpg(kernel, signal.SIGINT)
         return
-    since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - started)
+    since_boot = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.monotonic() - since)
     cell_began = (int(since_boot * os.sysconf("SC_CLK_TCK")), int(mark.split()[-1]) if mark else 0)
 
     def belongs_to_cell(pid: int) -> bool:
