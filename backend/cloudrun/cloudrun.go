@@ -117,10 +117,9 @@ func (b *backend) Capabilities() cellar.Capabilities {
 }
 
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
-	environment, known := b.environments[request.Spec.Environment]
-	if !known {
-		return nil, fmt.Errorf("%w: there is no environment %.64q: name one of %q, or none",
-			cellar.ErrInvalid, request.Spec.Environment, slices.Sorted(maps.Keys(b.environments))[1:])
+	environment, err := guest.Pick(b.environments, request.Spec.Environment)
+	if err != nil {
+		return nil, err
 	}
 	options := guest.Options{Recovery: !b.stateless, Isolated: !b.allowEgress}
 	if request.Spec.Network.PackageIndex {

@@ -144,9 +144,8 @@ type shape struct {
 }
 
 func (b *backend) shapeOf(spec cellar.Spec) (shape, error) {
-	if _, known := b.environments[spec.Environment]; !known {
-		return shape{}, fmt.Errorf("%w: there is no environment %.64q: name one of %q, or none",
-			cellar.ErrInvalid, spec.Environment, slices.Sorted(maps.Keys(b.environments))[1:])
+	if _, err := guest.Pick(b.environments, spec.Environment); err != nil {
+		return shape{}, err
 	}
 	limits := spec.Limits
 	return shape{spec.Environment, limits.Memory, limits.Disk, limits.Processes, limits.CPUs, spec.FreshInterpreter}, nil

@@ -68,7 +68,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 const canRecover = runtime.GOOS == "linux"
 
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
-	environment, err := b.environments.Get(request.Spec.Environment)
+	environment, err := guest.Pick(b.environments, request.Spec.Environment)
 	if err != nil {
 		return nil, err
 	}

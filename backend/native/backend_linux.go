@@ -146,7 +146,7 @@ func (b *backend) create(ctx context.Context, request cellar.Request) (*sandbox,
 	options := guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index}
 	// Whatever killed one spare may have killed them all, and their deaths take a moment to show.
 	for {
-		s := t.spares.take(request)
+		s := t.takeSpare(request)
 		spare := s != nil
 		if !spare {
 			if s, err = t.fork(ctx, request); err != nil {
@@ -174,12 +174,15 @@ func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
 	if _, err := t.environment.PackageIndex(ctx, request.Spec.Network); err != nil {
 		return err
 	}
-	return t.spares.fill(ctx, request)
+	if shape, ok := spareShape(request); ok {
+		return t.spares.Fill(ctx, shape)
+	}
+	return nil
 }
 
 // template returns the request's template, which the caller releases, and starts one if need be.
 func (b *backend) template(ctx context.Context, request cellar.Request) (*template, error) {
-	environment, err := b.environments.Get(request.Spec.Environment)
+	environment, err := guest.Pick(b.environments, request.Spec.Environment)
 	if err != nil {
 		return nil, err
 	}

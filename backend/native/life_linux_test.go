@@ -138,8 +138,12 @@ func TestADeadTemplateOrSpareIsReplaced(t *testing.T) {
 		t.Fatal(err)
 	}
 	first := currentTemplate(b)
-	for _, spare := range first.spares.pools[0].ready {
-		_ = syscall.Kill(hostPID(t, spare), syscall.SIGKILL)
+	spares := descendants(first.launcher.Process.Pid)[1:] // the template comes first
+	if len(spares) != 2*defaultSpares {
+		t.Fatalf("the spares' supervisors and kernels are %v", spares)
+	}
+	for _, pid := range spares {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
 	}
 	sandbox, err := manager.Sandbox(t.Context(), "key")
 	if err != nil {

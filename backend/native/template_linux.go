@@ -17,8 +17,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/cachedir"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/spares"
 )
 
 // startTimeout bounds a template's imports.
@@ -30,7 +32,7 @@ type template struct {
 	environment *guest.Environment
 	root        *rootFS
 	started     time.Time
-	spares      spares
+	spares      *spares.Pool[cellar.Limits, *sandbox]
 
 	launcher *exec.Cmd
 	forks    *net.UnixConn // to the template
@@ -56,7 +58,6 @@ func newTemplate(b *backend, key lineKey) (*template, error) {
 		return nil, err
 	}
 	t := &template{backend: b, environment: key.environment, root: root, started: time.Now(), dead: make(chan struct{})}
-	t.spares.template = t
 	var log guest.Log
 	if err := t.launch(plan, &log); err != nil {
 		return nil, err
@@ -73,6 +74,8 @@ func newTemplate(b *backend, key lineKey) (*template, error) {
 		}
 		return nil, explainStart(log.LastLine())
 	}
+	t.spares = spares.New(b.spares, t.newSpare)
+	t.spares.Delay = refillDelay
 	t.hold()
 	go func() {
 		_, _ = t.forks.Read(make([]byte, 1)) // it has nothing more to say
@@ -136,7 +139,7 @@ func (t *template) release() {
 
 // retire lets the template end with its last sandbox.
 func (t *template) retire() {
-	t.spares.close()
+	t.spares.Close()
 	t.release()
 }
 

@@ -80,12 +80,14 @@ func resolve(ctx context.Context, wanted cellar.Environment, progress io.Writer)
 	return &Environment{Env: python, Preload: append([]string{}, preload...), env: maps.Clone(wanted.Env)}, nil
 }
 
-// Get returns the environment that a spec names.
-func (e Environments) Get(name string) (*Environment, error) {
-	if environment := e[name]; environment != nil {
-		return environment, nil
+// Pick returns the environment that a spec names. The default's name is "".
+func Pick[E any](environments map[string]E, name string) (E, error) {
+	environment, known := environments[name]
+	if !known {
+		return environment, fmt.Errorf("%w: there is no environment %.64q: name one of %q, or none",
+			cellar.ErrInvalid, name, slices.Sorted(maps.Keys(environments))[1:])
 	}
-	return nil, fmt.Errorf("%w: there is no environment %.64q: name one of %q, or none", cellar.ErrInvalid, name, slices.Sorted(maps.Keys(e))[1:])
+	return environment, nil
 }
 
 // Variables returns all that a guest starts with: ours, then the back end's, then the operator's. None is the host's.

@@ -1,5 +1,4 @@
-// Package spares keeps sandboxes that are started and have run no one's code,
-// for back ends whose sandboxes take seconds to start.
+// Package spares keeps sandboxes that are started and have run no one's code.
 package spares
 
 import (
@@ -9,12 +8,8 @@ import (
 	"time"
 )
 
-const (
-	// maxShapes bounds how many kinds of sandbox have spares. The one used longest ago gives way.
-	maxShapes = 4
-	// refillDelay lets a sandbox's first cell have the processors before its replacement does.
-	refillDelay = 50 * time.Millisecond
-)
+// maxShapes bounds how many kinds of sandbox have spares. The one used longest ago gives way.
+const maxShapes = 4
 
 // Sandbox is what a [Pool] holds.
 type Sandbox interface {
@@ -24,6 +19,9 @@ type Sandbox interface {
 
 // Pool keeps spares for each shape: all that must be settled when a sandbox starts.
 type Pool[Shape comparable, S Sandbox] struct {
+	// Delay lets a sandbox's first cell have the processors before its replacement does. Set it before use.
+	Delay time.Duration
+
 	size  int
 	start func(context.Context, Shape) (S, error)
 
@@ -50,7 +48,7 @@ type attempt struct {
 // New returns a pool that keeps size spares of each shape that it is asked for.
 // The context given to start ends when the pool is closed.
 func New[Shape comparable, S Sandbox](size int, start func(context.Context, Shape) (S, error)) *Pool[Shape, S] {
-	p := &Pool[Shape, S]{size: size, start: start}
+	p := &Pool[Shape, S]{Delay: 50 * time.Millisecond, size: size, start: start}
 	p.life, p.end = context.WithCancel(context.Background())
 	return p
 }
@@ -73,7 +71,7 @@ func (p *Pool[Shape, S]) Take(shape Shape) (spare S, ok bool) {
 }
 
 // Refill starts to make up the shape's spares.
-func (p *Pool[Shape, S]) Refill(shape Shape) { p.refill(shape, refillDelay) }
+func (p *Pool[Shape, S]) Refill(shape Shape) { p.refill(shape, p.Delay) }
 
 // Fill waits until the shape has all its spares.
 func (p *Pool[Shape, S]) Fill(ctx context.Context, shape Shape) error {
