@@ -2,20 +2,32 @@
 
 import io
 import os
+import select
 import signal
 import sys
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
 
+from .. import UNDER_GVISOR
 from .channel import channel, copy_high
 
-# Under gVisor, which always gives this release, a system call for each write makes a flood take minutes.
-SLOW_WRITES = os.uname().release == "4.4.0"
-# There the supervisor sends this every few hundredths of a second while a cell floods.
-FLOOD_SIGNAL = signal.SIGURG
+# The supervisor sends this to wake the kernel from a system call. It is ignored by default.
+NUDGE = signal.SIGURG
+_write_some = io.FileIO.write
 
 
 class _Raw(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        """Writes all of it. A signal cuts a long write short, and a text wrapper would drop the rest."""
+        written = _write_some(self, data)
+        if type(data) is bytes and written == len(data):
+            return written
+        rest = memoryview(data).cast("B")[written or 0 :]
+        while rest:
+            select.select([], [self], [])
+            rest = rest[_write_some(self, rest) or 0 :]
+        return memoryview(data).nbytes
+
     def close(self) -> None:
         """Stays open: a cell's own wrapper around sys.stdout.buffer would close it on being replaced."""
 
@@ -27,11 +39,13 @@ class Streams:
         sys.stdout, sys.stderr = self._before
         vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
         self._gathering: list[io.TextIOWrapper] = []
-        if SLOW_WRITES:
-            signal.signal(FLOOD_SIGNAL, self._gather)
+        signal.signal(NUDGE, self._gather if UNDER_GVISOR else lambda *_: None)
 
     def _gather(self, *_: object) -> None:
-        """Sends what has gathered, and lets writes gather until the next signal or the end of the cell."""
+        """Sends what has gathered, and lets writes gather until the next nudge or the end of the cell.
+
+        Under gVisor a system call for each write makes a flood take minutes, so a flooding cell is nudged often.
+        """
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 if channel.armed and type(stream) is io.TextIOWrapper and type(stream.buffer) is _Raw:

@@ -11,8 +11,11 @@ import gc
 import io
 import os
 import stat
+import struct
 import sys
 from contextlib import suppress
+
+from .. import UNDER_GVISOR
 
 _O_PATH: int = getattr(os, "O_PATH", 0)
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | _O_PATH
@@ -46,14 +49,30 @@ class Descriptor:
                 self._position = os.lseek(fd, 0, os.SEEK_CUR)
             with suppress(OSError), open(f"/proc/self/fdinfo/{fd}", "rb") as info:
                 if b"\nlock:" in info.read():
-                    self.locked_path = self._path
-                    self._loss = f"the lock and the open file {self._path}"
+                    self._note_lock()
         elif stat.S_ISSOCK(mode):
             self._loss = f"the socket on descriptor {fd}"
         elif stat.S_ISFIFO(mode):
             self._loss = f"the pipe on descriptor {fd}"
         elif self._path not in ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"):
             self._loss = f"{self._path} on descriptor {fd}"
+
+    def _note_lock(self) -> None:
+        self.locked_path = self._path
+        self._loss = f"the lock and the open file {self._path}"
+
+    def _is_locked(self) -> bool:
+        """Asks from the copy, to which the kernel's locks are another's. gVisor does not list them."""
+        query = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        with suppress(OSError):
+            if struct.unpack_from("h", fcntl.fcntl(self.fd, fcntl.F_GETLK, query))[0] != fcntl.F_UNLCK:
+                return True
+        try:
+            with open(self._path, "rb", buffering=0) as other:
+                fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def _is_same(self, fd: int) -> bool:
         info = os.fstat(fd)
@@ -66,6 +85,8 @@ class Descriptor:
                 return  # a library's fork handler has dealt with it
         except OSError:
             return
+        if UNDER_GVISOR and stat.S_ISREG(self._info.st_mode) and self._is_locked():
+            self._note_lock()
         # A file with no name cannot be found again, so it stays open, with a position of its own.
         if not self._loss and self._info.st_nlink == 0 and self._reopen(f"/proc/self/fd/{self.fd}"):
             return

@@ -8,8 +8,8 @@ from collections import deque
 from contextlib import suppress
 from time import monotonic
 
-from .. import layer, wire
-from ..kernel.streams import FLOOD_SIGNAL, SLOW_WRITES
+from .. import UNDER_GVISOR, layer, wire
+from ..kernel.streams import NUDGE
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call, Link
 from .output import Outputs
@@ -20,7 +20,7 @@ from .spawn import start_kernel
 _IDLE_SECONDS = 0.005
 # A cell floods once the host has given it credit this often, which takes a window of output.
 _FLOOD_CREDITS = 4
-_FLOOD_SIGNAL_SECONDS = 0.05
+_NUDGE_SECONDS = 0.05
 _RESTORE_SECONDS = 5.0
 # A shorter cell cannot have taken much memory since the last check.
 _LONG_CELL_SECONDS = 0.02
@@ -148,16 +148,17 @@ class Kernel:
         # Credit for small frames must not let a large display in behind another.
         if self._link is not None and self._cell is not None and self._cell.call.credit > 0:
             self._link.resume()
-        if SLOW_WRITES and self._cell is not None:
+        if UNDER_GVISOR and self._cell is not None:
             self._cell.credits += 1
             if self._cell.credits == _FLOOD_CREDITS:
-                self._signal_flood()
+                self._nudge()
 
-    def _signal_flood(self) -> None:
-        if self._pid and self._cell is not None and self._cell.credits >= _FLOOD_CREDITS:
+    def _nudge(self) -> None:
+        cell = self._cell
+        if self._pid and cell is not None and ("interrupted" in cell.reply or cell.credits >= _FLOOD_CREDITS):
             with suppress(OSError):
-                os.kill(self._pid, FLOOD_SIGNAL)
-            self._loop.after(_FLOOD_SIGNAL_SECONDS, self._signal_flood)
+                os.kill(self._pid, NUDGE)
+            self._loop.after(_NUDGE_SECONDS, self._nudge)
 
     def _on_frame(self, kind: int, _: int, payload: bytes) -> None:
         cell = self._cell
@@ -227,6 +228,8 @@ class Kernel:
         self._link.send(wire.CANCEL, self._count)
         self._link.flush()
         interrupt_cell(self._pid, *self._last_cell_ended)
+        # Python sleeps through a signal that comes just before a system call, until another wakes it.
+        self._loop.after(_NUDGE_SECONDS, self._nudge)
         self._loop.after(GRACE_SECONDS, self._kill)
 
     # The process.
@@ -250,6 +253,8 @@ class Kernel:
         self._answer_checkpoints()
 
     def _on_death(self, exit_code: int) -> None:
+        if self._cell is not None and self._context.watchdog.victim == self._pid:
+            self._cell.reply["out_of_memory"] = True  # even if the kill came just before the cell
         kill_remains(self._pid)
         if self._link is not None and self._cell is not None:
             self._link.drain(self._on_last_frame)

@@ -15,6 +15,8 @@ from .loop import Loop
 _FASTEST_GROWTH = 4 << 30
 _SHORTEST_WAIT = 0.01
 _LONGEST_WAIT = 0.25
+# A fork or an exit in the middle of a count makes shared pages count twice, so a sum must be over this often.
+_STRIKES = 3
 
 
 def read_fields(path: str) -> dict[bytes, int]:
@@ -49,6 +51,7 @@ class Watchdog:
         self._loop = loop
         self._scratch = scratch
         self._headroom = 0
+        self._strikes = 0
         self._armed = False
 
     def begin(self) -> None:
@@ -91,6 +94,7 @@ class Watchdog:
             self._loop.after(max(self._wait(), 5 * (monotonic() - started)), self.check)
 
     def _usage(self, processes: dict[int, dict[bytes, int]]) -> int:
+        strikes, self._strikes = self._strikes + 1, 0
         sizes = [_anonymous(status) for status in processes.values()]
         shared = max((status.get(b"RssShmem", 0) for status in processes.values()), default=0)
         if shared:  # mapped files are the disk's business, and the rest is memory
@@ -113,4 +117,7 @@ class Watchdog:
             # gVisor cannot split them, but its totals are the sandbox's own, with tmpfs among them.
             whole = read_fields("/proc/meminfo")
             total = min(total, whole.get(b"AnonPages", total) - whole.get(b"Shmem", 0))
-        return max(largest, total - inherited + shared)
+        used = max(largest, total - inherited + shared)
+        if used > self.limit:
+            self._strikes = strikes
+        return used if strikes >= _STRIKES else min(used, self.limit)
