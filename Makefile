@@ -4,6 +4,7 @@
 # make test-race     the core under the race detector, which needs a C compiler
 # make test-user     as root: the native back end again, as an ordinary user
 # make test-guest    the conformance suite on one interpreter: PYTHON=python3.14
+# make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-cgroup2  the limits on cgroup v2, under QEMU
 # make cross         builds for the other systems
 
@@ -12,6 +13,7 @@ TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 GO_TEST := go test -timeout 25m
+QUICK_BUILD := go build -gcflags='all=-N -l -dwarf=false'
 CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
 
 export CGO_ENABLED := 0
@@ -19,7 +21,7 @@ export CGO_ENABLED := 0
 test-go test-client test-race: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-client test-race: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-race test-user test-guest test-cgroup2 lint lint-go lint-python bench cross
+.PHONY: build test test-go test-client test-race test-user test-guest test-podman test-cgroup2 lint lint-go lint-python bench cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -27,7 +29,10 @@ build:
 test: test-go test-client
 
 test-go:
-	$(GO_TEST) ./...
+	$(GO_TEST) -skip TestConformance/podman ./...
+
+test-podman:
+	$(GO_TEST) -run TestConformance/podman ./backend/docker
 
 test-client: build
 	$(CLIENT) test CELLAR_BIN=$(CURDIR)/bin/cellar
@@ -67,9 +72,9 @@ bench: build $(TOOLS)/bench/ready
 	go run ./bench -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)'
 
 cross:
-	for target in linux/arm64 darwin/arm64 windows/amd64; do \
-		GOOS=$${target%/*} GOARCH=$${target#*/} go build -gcflags='all=-N -l -dwarf=false' ./... || exit; \
-	done
+	GOOS=linux GOARCH=arm64 $(QUICK_BUILD) ./backend/native
+	GOOS=darwin GOARCH=arm64 $(QUICK_BUILD) ./...
+	GOOS=windows GOARCH=amd64 $(QUICK_BUILD) ./...
 
 $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint:
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
