@@ -13,7 +13,7 @@ TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 GO_TEST := go test -timeout 25m
-QUICK_BUILD := go build -gcflags='all=-N -l -dwarf=false'
+QUICK_BUILD := GOGC=400 go build -gcflags='all=-N -l -dwarf=false'
 CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
 
 export CGO_ENABLED := 0
