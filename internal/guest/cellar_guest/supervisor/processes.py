@@ -6,6 +6,8 @@ import sys
 import time
 from contextlib import suppress
 
+from .. import UNDER_GVISOR
+
 # Fields of /proc/PID/stat, counted from the one after the name.
 _PARENT, _GROUP, _TIMES, _STARTED = 1, 2, slice(11, 15), 19
 
@@ -36,6 +38,9 @@ class PidCounter:
             self._fd = os.open("/proc/loadavg", os.O_RDONLY)
 
     def mark(self) -> bytes:
+        if UNDER_GVISOR:  # whose loadavg names no process
+            with suppress(OSError):
+                return b"%d" % max(int(name) for name in os.listdir("/proc") if name.isdigit())
         return os.pread(self._fd, 128, 0) if self._fd >= 0 else b""
 
 
@@ -53,7 +58,7 @@ def interrupt_cell(kernel: int, since: float, mark: bytes) -> None:
         for _ in table:  # the table is not one instant's, so its parents could form a loop
             if pid == kernel or pid not in table or int(table[pid][_GROUP]) != kernel:
                 break
-            if (int(table[pid][_STARTED]), pid) <= cell_began:
+            if pid <= cell_began[1] if UNDER_GVISOR else (int(table[pid][_STARTED]), pid) <= cell_began:
                 return False
             pid = int(table[pid][_PARENT])
         return True
