@@ -85,7 +85,7 @@ func (f *serverFile) tenants(private bool) (tenants []server.Tenant, madeToken s
 	if private || token == "" && len(f.Tenants) == 0 {
 		var secret [24]byte
 		_, _ = rand.Read(secret[:])
-		madeToken = hex.EncodeToString(secret[:])
+		madeToken = "e2b_" + hex.EncodeToString(secret[:]) // the only form that some of E2B's clients accept
 		return []server.Tenant{{Name: defaultTenant, Tokens: []string{madeToken}, Operator: private}}, madeToken, nil
 	}
 	entries := map[string]tenantEntry{}
