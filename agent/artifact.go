@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"strings"
+	"unicode"
 
 	"github.com/cellar/cellar/internal/bytesize"
 	"github.com/cellar/cellar/internal/mimetype"
@@ -30,6 +31,9 @@ type ArtifactStore interface {
 	Open(ctx context.Context, key, name string, version int) (io.ReadCloser, error)
 	// List describes the latest version of each artifact, sorted by name.
 	List(ctx context.Context, key string) ([]Artifact, error)
+	// Delete removes every version of name, and returns [fs.ErrNotExist] if there
+	// is none. With the name "", it removes whatever the key has.
+	Delete(ctx context.Context, key, name string) error
 }
 
 func newArtifact(name string, version int, size int64) Artifact {
@@ -43,8 +47,8 @@ func (a Artifact) reference() string {
 // checkArtifactName refuses hidden paths too: they hold tools' settings and
 // hooks, which must not land in a user's folder.
 func checkArtifactName(name string) error {
-	if !fs.ValidPath(name) || isHidden(name) || strings.ContainsAny(name, "\\\x00") {
-		return fmt.Errorf("artifact name %.80q is refused: use a relative path with no part that starts with a dot", name)
+	if !fs.ValidPath(name) || isHidden(name) || strings.Contains(name, `\`) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("artifact name %.80q is refused: use a relative path with no control character and no part that starts with a dot", name)
 	}
 	return nil
 }

@@ -19,7 +19,11 @@ import (
 	"sync"
 )
 
-const versionsFolder = ".versions"
+const (
+	versionsFolder = ".versions"
+	// layoutFile is for a later layout to give its number in. This one, the first, leaves no mark in a user's folder.
+	layoutFile = versionsFolder + "/.layout"
+)
 
 // DirectoryStore is an [ArtifactStore] in a folder. The latest version of each
 // artifact has its own name, and the earlier ones are in .versions/NAME/N. A
@@ -48,18 +52,32 @@ func (s *DirectoryStore) Folder(key string) string {
 	return filepath.Join(s.Dir, key)
 }
 
+func (s *DirectoryStore) openFolder(key string, create bool) (*os.Root, error) {
+	if s.Dir == "" {
+		return nil, errors.New("the directory store has no folder: set Dir")
+	}
+	if create {
+		if err := os.MkdirAll(s.Folder(key), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	root, err := os.OpenRoot(s.Folder(key))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := root.Lstat(layoutFile); err == nil {
+		_ = root.Close()
+		return nil, fmt.Errorf("a later release of Cellar laid out %q: upgrade Cellar, or use another folder", s.Folder(key))
+	}
+	return root, nil
+}
+
 // Save implements [ArtifactStore].
 func (s *DirectoryStore) Save(_ context.Context, key, name string, content io.Reader) (Artifact, error) {
-	if s.Dir == "" {
-		return Artifact{}, errors.New("the directory store has no folder: set Dir")
-	}
 	if err := checkArtifactName(name); err != nil {
 		return Artifact{}, err
 	}
-	if err := os.MkdirAll(s.Folder(key), 0o700); err != nil {
-		return Artifact{}, err
-	}
-	root, err := os.OpenRoot(s.Folder(key))
+	root, err := s.openFolder(key, true)
 	if err != nil {
 		return Artifact{}, err
 	}
@@ -113,7 +131,7 @@ func (s *DirectoryStore) Open(_ context.Context, key, name string, version int) 
 	if checkArtifactName(name) != nil {
 		return nil, errNoArtifact(name, version)
 	}
-	root, err := os.OpenRoot(s.Folder(key))
+	root, err := s.openFolder(key, false)
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +150,7 @@ func (s *DirectoryStore) Open(_ context.Context, key, name string, version int) 
 
 // List implements [ArtifactStore].
 func (s *DirectoryStore) List(_ context.Context, key string) ([]Artifact, error) {
-	root, err := os.OpenRoot(s.Folder(key))
+	root, err := s.openFolder(key, false)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -159,4 +177,33 @@ func (s *DirectoryStore) List(_ context.Context, key string) ([]Artifact, error)
 	})
 	slices.SortFunc(artifacts, func(a, b Artifact) int { return cmp.Compare(a.Name, b.Name) })
 	return artifacts, err
+}
+
+// Delete implements [ArtifactStore]. A Flat store deletes only by name, as its folder may hold a user's own files.
+func (s *DirectoryStore) Delete(_ context.Context, key, name string) error {
+	if name == "" && s.Flat {
+		return errors.New("a flat directory store does not empty its folder: delete each artifact by name")
+	} else if name != "" && checkArtifactName(name) != nil {
+		return errNoArtifact(name, 0)
+	}
+	root, err := s.openFolder(key, false)
+	if name == "" && errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if name == "" {
+		_ = root.Close() // Windows removes no open folder
+		return os.RemoveAll(s.Folder(key))
+	}
+	if info, err := root.Lstat(name); err != nil || !info.Mode().IsRegular() {
+		return errNoArtifact(name, 0)
+	}
+	if err := root.RemoveAll(path.Join(versionsFolder, name)); err != nil {
+		return err
+	}
+	return root.Remove(name)
 }

@@ -64,14 +64,13 @@ func (s *MemoryStore) Save(_ context.Context, key, name string, content io.Reade
 	s.versions[key][name] = append(earlier, storedVersion{artifact, data})
 	s.order = append(s.order, [2]string{key, name})
 	for s.size += cost; s.size > limit; {
-		s.dropOldest()
+		s.dropFirstVersion(s.order[0][0], s.order[0][1])
+		s.order = s.order[1:]
 	}
 	return artifact, nil
 }
 
-func (s *MemoryStore) dropOldest() {
-	key, name := s.order[0][0], s.order[0][1]
-	s.order = s.order[1:]
+func (s *MemoryStore) dropFirstVersion(key, name string) {
 	byName := s.versions[key]
 	s.size -= byName[name][0].Size + entryCost
 	if byName[name] = slices.Delete(byName[name], 0, 1); len(byName[name]) == 0 {
@@ -104,4 +103,21 @@ func (s *MemoryStore) List(_ context.Context, key string) ([]Artifact, error) {
 		artifacts = append(artifacts, versions[len(versions)-1].Artifact)
 	}
 	return artifacts, nil
+}
+
+// Delete implements [ArtifactStore].
+func (s *MemoryStore) Delete(_ context.Context, key, name string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if name != "" && s.versions[key][name] == nil {
+		return errNoArtifact(name, 0)
+	}
+	s.order = slices.DeleteFunc(s.order, func(entry [2]string) bool {
+		matches := entry[0] == key && (name == "" || entry[1] == name)
+		if matches {
+			s.dropFirstVersion(key, entry[1])
+		}
+		return matches
+	})
+	return nil
 }

@@ -35,7 +35,7 @@ func TestStoresKeepVersions(t *testing.T) {
 				_, err := store.Open(ctx, "k", missing.Name, missing.Version)
 				equal(t, errors.Is(err, fs.ErrNotExist), true)
 			}
-			for _, name := range []string{"", ".", "../a", "/a", `..\a`, ".versions/a/1", "o/.git/config"} {
+			for _, name := range []string{"", ".", "../a", "/a", `..\a`, "a\x1b[2J", "a\nb", ".versions/a/1", "o/.git/config"} {
 				_, err := store.Save(ctx, "k", name, strings.NewReader("x"))
 				fails(t, err, "refused")
 			}
@@ -46,6 +46,17 @@ func TestStoresKeepVersions(t *testing.T) {
 			}
 			savers.Wait()
 			equal(t, must(store.List(ctx, "k"))[0].Version, 20)
+
+			for _, name := range []string{"o", "c", "../k/b", "."} {
+				equal(t, errors.Is(store.Delete(ctx, "k", name), fs.ErrNotExist), true)
+			}
+			equal(t, store.Delete(ctx, "k", "b"), nil)
+			_, err = store.Open(ctx, "k", "b", 1)
+			equal(t, errors.Is(err, fs.ErrNotExist), true)
+			equal(t, len(must(store.List(ctx, "k"))), 1)
+			equal(t, errors.Join(store.Delete(ctx, "k", ""), store.Delete(ctx, "none", "")), nil)
+			equal(t, len(must(store.List(ctx, "k"))), 0)
+			equal(t, readArtifact(t, store, "../K", "o/a.csv", 0), "another's")
 		})
 	}
 	equal(t, len(must(os.ReadDir(parent))), 1)
@@ -61,6 +72,11 @@ func TestMemoryStoreDropsTheOldest(t *testing.T) {
 	_, err = store.Save(t.Context(), "k", "a", strings.NewReader(strings.Repeat("x", 3001)))
 	fails(t, err, "limit")
 	equal(t, len(readArtifact(t, store, "k", "a", 2)), 1000)
+
+	must(store.Save(t.Context(), "k", "b", strings.NewReader(strings.Repeat("x", 1000))))
+	equal(t, store.Delete(t.Context(), "k", "b"), nil)
+	must(store.Save(t.Context(), "k", "c", strings.NewReader(strings.Repeat("x", 1000))))
+	equal(t, len(readArtifact(t, store, "k", "a", 3)), 1000) // deleting made room
 }
 
 func TestDirectoryStoreHarmsNothingThatIsThere(t *testing.T) {
@@ -78,6 +94,13 @@ func TestDirectoryStoreHarmsNothingThatIsThere(t *testing.T) {
 		}
 	}
 	equal(t, len(must(os.ReadDir(outside))), 0)
+	fails(t, store.Delete(t.Context(), "k", ""), "by name")
+
+	t.Chdir(folder) // a store with no Dir must not take the current folder for its own
+	equal(t, os.Mkdir("k", 0o700), nil)
+	fails(t, new(agent.DirectoryStore).Delete(t.Context(), "k", ""), "set Dir")
+	_, err := new(agent.DirectoryStore).List(t.Context(), "k")
+	fails(t, err, "set Dir")
 }
 
 func TestSaveArtifactsIsBounded(t *testing.T) {
