@@ -1,5 +1,6 @@
 # make test   the client, the adapters, the examples and MCP, against a real server
 # make lint   ruff and mypy
+# make wheels a wheel for each of PLATFORMS, and an sdist, in dist/
 # make pin    resolves requirements/*.in again; needs uv
 #
 # PYTHON is the interpreter to test on. CELLAR_BIN is the binary to test against; without it, one is built.
@@ -17,17 +18,30 @@ PYTEST = CELLAR_BIN="$(abspath $(or $(CELLAR_BIN),$(ENVS)/cellar))" CELLAR_PYTHO
 	"$(ENVS)/$(1)/bin/python" -m pytest -q $(PYTEST_FLAGS)
 MYPY = "$(ENVS)/lint/bin/mypy" --strict --cache-dir "$(ENVS)/mypy-$(1)" --python-executable "$(ENVS)/$(1)/bin/python"
 
-.PHONY: test lint pin binary
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
-test: binary $(ENVS)/guest/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready
-	$(call PYTEST,frameworks) --ignore tests/test_crewai.py
+.PHONY: test test-packaging lint wheels pin binary
+
+test: binary $(ENVS)/guest/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready test-packaging
+	$(call PYTEST,frameworks) --ignore tests/test_crewai.py --ignore tests/test_packaging.py
 	$(call PYTEST,crewai) tests/test_crewai.py
 
-lint: $(ENVS)/lint/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready
+test-packaging: $(ENVS)/packaging/ready
+	$(call PYTEST,packaging) tests/test_packaging.py
+
+lint: $(ENVS)/lint/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready $(ENVS)/packaging/ready
 	"$(ENVS)/lint/bin/ruff" check .
 	"$(ENVS)/lint/bin/ruff" format --check .
 	$(call MYPY,frameworks) --exclude crewai src examples
 	$(call MYPY,crewai) src/cellar/crewai.py examples/with_crewai.py examples/scripted/for_crewai.py
+	$(call MYPY,packaging) hatch_build.py
+
+wheels: $(ENVS)/packaging/ready
+	"$(ENVS)/packaging/bin/hatchling" build -t sdist
+	for platform in $(PLATFORMS); do \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} GOFLAGS="$$(go env GOFLAGS) -trimpath" \
+			"$(ENVS)/packaging/bin/hatchling" build -t wheel || exit; \
+	done
 
 binary:
 ifeq ($(CELLAR_BIN),)
@@ -36,6 +50,8 @@ endif
 
 # A sandbox cannot write bytecode, so each would compile these anew.
 WARM_guest = "$(@D)/bin/python" -c 'import pandas, matplotlib.pyplot, matplotlib.backends.backend_agg'
+# What pip needs to build and install the client with no index.
+WARM_packaging = "$(@D)/bin/python" -m pip download -q --no-deps --disable-pip-version-check -d "$(@D)/wheels" -r $<
 
 $(ENVS)/%/ready: requirements/%.txt
 	rm -rf "$(@D)"
@@ -50,7 +66,7 @@ endif
 	touch "$@"
 
 pin:
-	for name in frameworks crewai guest lint; do \
+	for name in frameworks crewai guest lint packaging; do \
 		uv pip compile -q --upgrade --universal --python-version 3.10 --no-header --no-annotate \
 			requirements/$$name.in -o requirements/$$name.txt || exit; \
 	done

@@ -22,8 +22,14 @@ func newVersionCommand(*sharedFlags) *cobra.Command {
 	}
 }
 
-// version is the tag or commit that the Go tool stamped into the binary.
+// releaseVersion is set by the linker, for an archive or a wheel.
+var releaseVersion string
+
+// version is the release's, or else the tag or commit that the Go tool stamped into the binary.
 func version() string {
+	if releaseVersion != "" {
+		return releaseVersion
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}

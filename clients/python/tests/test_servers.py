@@ -75,7 +75,7 @@ def test_a_private_server_that_cannot_start_says_why(make, monkeypatch, tmp_path
         make(packages=["--pre"])
     monkeypatch.delenv("CELLAR_BIN")
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(UnreachableError, match="go install"):
+    with pytest.raises(UnreachableError, match="no cellar binary"):
         make(flags=["--ttl", "1m"])
 
 

@@ -7,12 +7,12 @@ import collections
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
 
+from . import _binary
 from ._errors import UnreachableError
 
 _START_SECONDS = 900  # a first start may install packages
@@ -25,6 +25,7 @@ class PrivateServer:
             # A session of its own keeps Ctrl-C from it, which should stop a cell and no more.
             self._process = subprocess.Popen(
                 command,
+                env=_binary.environment(),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -105,18 +106,8 @@ def start(flags: tuple[str, ...]) -> PrivateServer:
             return server
         if dead := _servers.pop(flags, None):
             dead.stop()
-        server = _servers[flags] = PrivateServer([_binary(), "serve", "--private", *flags])
+        server = _servers[flags] = PrivateServer([_binary.find(), "serve", "--private", *flags])
         return server
-
-
-def _binary() -> str:
-    binary = os.environ.get("CELLAR_BIN") or shutil.which("cellar")
-    if not binary:
-        raise UnreachableError(
-            "there is no cellar binary on PATH: run `go install ./cmd/cellar` in a clone of Cellar, "
-            "name the binary in CELLAR_BIN, or name a running server in CELLAR_URL"
-        )
-    return binary
 
 
 @atexit.register
