@@ -53,6 +53,10 @@ func (m *Manager) request(key string, spec Spec) (Request, error) {
 	if err := m.capabilities.require(needs...); err != nil {
 		return Request{}, err
 	}
+	if spec.Network.Only && (!m.capabilities.ClosesNetwork() || m.capabilities.Network.Enabled()) {
+		return Request{}, errorf(ErrUnsupported, "the %s back end cannot narrow a sandbox's network: do without that, or use another back end", m.capabilities.Name)
+	}
+	spec.Network = spec.Network.over(m.capabilities.Network)
 	asked := spec.Limits
 	spec.Limits = asked.or(DefaultLimits())
 	return Request{ID: strings.ToLower(rand.Text()[:24]), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked}, nil

@@ -88,6 +88,12 @@ type Instance interface {
 	ReadFile(ctx context.Context, path string) (io.ReadCloser, error)
 	// ListFiles describes a folder's entries down to depth levels, sorted by path.
 	ListFiles(ctx context.Context, path string, depth int) ([]FileInfo, error)
+	// StatFile describes the path itself.
+	StatFile(ctx context.Context, path string) (FileInfo, error)
+	// MakeDir makes a folder and those above it. If the path is taken, it returns fs.ErrExist.
+	MakeDir(ctx context.Context, path string) error
+	// MoveFile is [Sandbox.MoveFile]. Neither path is a root, or below the other.
+	MoveFile(ctx context.Context, from, to string) error
 	// RemoveFile removes a file, a link, or a folder with its contents.
 	RemoveFile(ctx context.Context, path string) error
 
@@ -111,9 +117,11 @@ type Execution struct {
 	Kernel string
 	// Env holds variables for this execution alone.
 	Env map[string]string
-	// Stdin is a command's input; nil is empty.
+	// Dir is a command's folder: clean, and relative to the workspace or absolute. "" is the workspace.
+	Dir string
+	// Stdin is a command's input; nil is empty. A failed read is not its end.
 	Stdin io.Reader
-	// Timeout is the time left on ctx, for services that want to be told.
+	// Timeout is the time left on ctx, for services that want to be told. It is 0 if there is no limit.
 	Timeout time.Duration
 	// Output takes output as it comes, in any pieces, one call at a time and
 	// never after Execute returns. A back end that cannot stream puts Stdout,
@@ -121,6 +129,10 @@ type Execution struct {
 	Output func(Output)
 	// Live says that a caller is listening to Output.
 	Live bool
+	// Started is set for a background command, and takes its pid before any
+	// output. Such a command is killed at once when ctx ends, does not count as
+	// use, and reports no files.
+	Started func(pid int)
 }
 
 // KernelAction is something that [Instance.Control] does to a kernel.
@@ -146,6 +158,7 @@ const (
 	FeatureInterrupt      Feature = "interrupt"       // a timeout keeps the output and the variables
 	FeatureShell          Feature = "shell"           // shell commands
 	FeatureStdin          Feature = "stdin"           // input for shell commands
+	FeatureBackground     Feature = "background"      // Sandbox.Start
 	FeatureFiles          Feature = "files"           // files in and out
 	FeatureEnv            Feature = "env"             // Spec.Env and WithEnv
 	FeatureMounts         Feature = "mounts"          // Spec.Mounts
@@ -164,7 +177,7 @@ const (
 func AllFeatures() []Feature {
 	return []Feature{
 		FeatureIsolation, FeatureState, FeatureKernels, FeatureStreaming,
-		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureFiles, FeatureEnv,
+		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
 		FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureFunctions,
 		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureDiskLimit,
 		FeatureProcessLimit, FeatureCPULimit,
@@ -178,6 +191,9 @@ type Capabilities struct {
 	// Notes says, for some features, how they are enforced here, or why they
 	// are missing and how to get them.
 	Notes map[Feature]string `json:"notes,omitempty"`
+	// Network is what every sandbox may reach whatever its spec, because that
+	// was settled elsewhere. The manager adds it to each [Spec].
+	Network Network `json:"network,omitzero"`
 }
 
 // Has reports whether the back end declares the feature.

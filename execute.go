@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
+	"path"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -18,6 +20,7 @@ const finalKillDelay = 15 * time.Second
 var (
 	errTimeout      = errors.New("timeout")
 	errInterrupted  = errors.New("interrupted")
+	errInput        = errors.New("input failed")
 	errUnresponsive = errorf(ErrLost, "the sandbox stopped answering and was destroyed")
 )
 
@@ -92,8 +95,13 @@ func (s *Sandbox) validate(execution Execution) error {
 		return errorf(ErrInvalid, "the command holds a NUL byte: remove it")
 	case execution.Shell:
 		needs = append(needs, FeatureShell)
+	case execution.Dir != "":
+		return errorf(ErrInvalid, "a cell runs in its kernel's folder: change that with os.chdir")
 	case execution.Stdin != nil:
 		return errorf(ErrInvalid, "a cell has no standard input: write the data to a file instead")
+	}
+	if execution.Started != nil {
+		needs = append(needs, FeatureBackground)
 	}
 	if execution.Stdin != nil {
 		needs = append(needs, FeatureStdin)
@@ -101,22 +109,38 @@ func (s *Sandbox) validate(execution Execution) error {
 	if len(execution.Env) > 0 {
 		needs = append(needs, FeatureEnv)
 	}
-	return cmp.Or(validateCode(execution.Code, s.request.Spec.Limits), validateEnv(execution.Env), s.manager.capabilities.require(needs...))
+	return cmp.Or(validateCode(execution.Code, s.request.Spec.Limits), validateEnv(execution.Env), validatePath(execution.Dir),
+		s.manager.capabilities.require(needs...))
 }
 
-// execute is the path of every cell and command: check, queue, run, complete.
-func (s *Sandbox) execute(ctx context.Context, execution Execution, options []Option) (result *Result, err error) {
-	var settings settings
+// prepare applies the options to an execution, and checks it.
+func (s *Sandbox) prepare(execution Execution, options []Option) (Execution, *settings, error) {
+	settings := &settings{}
 	for _, option := range options {
-		option(&settings)
+		option(settings)
 	}
-	limits := &s.request.Spec.Limits
 	execution.Env, execution.Stdin, execution.Live = settings.env, settings.stdin, settings.output != nil
-	execution.Timeout = cmp.Or(settings.timeout, limits.Timeout)
-	if execution.Shell {
-		execution.Timeout = cmp.Or(settings.timeout, limits.ShellTimeout)
+	if settings.dir != "" {
+		execution.Dir = path.Clean(settings.dir)
 	}
-	if err := s.validate(execution); err != nil {
+	if clean, err := cleanPath(settings.dir); err == nil && settings.dir != "" {
+		execution.Dir = clean
+	}
+	switch limits := &s.request.Spec.Limits; {
+	case execution.Started != nil:
+		execution.Timeout = settings.timeout
+	case execution.Shell:
+		execution.Timeout = cmp.Or(settings.timeout, limits.ShellTimeout)
+	default:
+		execution.Timeout = cmp.Or(settings.timeout, limits.Timeout)
+	}
+	return execution, settings, s.validate(execution)
+}
+
+// execute is the path of every cell and foreground command: check, queue, perform.
+func (s *Sandbox) execute(ctx context.Context, execution Execution, options []Option) (*Result, error) {
+	execution, settings, err := s.prepare(execution, options)
+	if err != nil {
 		return nil, err
 	}
 	if _, err := s.enter(); err != nil {
@@ -130,20 +154,28 @@ func (s *Sandbox) execute(ctx context.Context, execution Execution, options []Op
 		}
 		defer func() { <-turn }()
 	}
+	return s.perform(ctx, execution, settings)
+}
+
+// perform runs an execution whose turn has come, and completes its result.
+func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *settings) (result *Result, err error) {
 	if err := cmp.Or(ctx.Err(), s.check()); err != nil {
 		return nil, err
 	}
 	if observe := s.manager.config.Observe; observe != nil {
 		var finish func(*Result, error)
-		ctx, finish = observe(ctx, Call{Sandbox: s.Info(), Code: execution.Code, Shell: execution.Shell, Kernel: execution.Kernel})
+		ctx, finish = observe(ctx, Call{
+			Sandbox: s.Info(), Code: execution.Code, Shell: execution.Shell, Background: execution.Started != nil, Kernel: execution.Kernel,
+			OneCell: s.request.OneCell, SandboxDone: s.removed, Listen: settings.addListener,
+		})
 		defer func() { finish(result, err) }()
 	}
 
 	instance := s.current()
-	collector := newCollector(limits, settings.output)
+	collector := newCollector(&s.request.Spec.Limits, settings.output)
 	execution.Output = collector.add
 	started := time.Now()
-	result, stopped, err := s.supervise(ctx, instance, execution)
+	result, stopped, err := s.supervise(ctx, instance, execution, settings.stopping)
 	if err != nil {
 		return nil, s.explain(err)
 	}
@@ -169,11 +201,15 @@ func (s *Sandbox) execute(ctx context.Context, execution Execution, options []Op
 }
 
 // supervise runs an execution under its deadline, and says why it was stopped, if it was.
-func (s *Sandbox) supervise(ctx context.Context, instance Instance, execution Execution) (result *Result, stopped, err error) {
+func (s *Sandbox) supervise(ctx context.Context, instance Instance, execution Execution, stopping func()) (result *Result, stopped, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	deadline := time.AfterFunc(execution.Timeout, func() { cancel(errTimeout) })
-	defer deadline.Stop()
+	if execution.Timeout > 0 {
+		defer time.AfterFunc(execution.Timeout, func() { cancel(errTimeout) }).Stop()
+	}
+	if execution.Stdin != nil {
+		execution.Stdin = &watchedInput{execution.Stdin, cancel}
+	}
 
 	call := &running{execution.Kernel, cancel}
 	s.mu.Lock()
@@ -185,6 +221,9 @@ func (s *Sandbox) supervise(ctx context.Context, instance Instance, execution Ex
 	s.mu.Unlock()
 	returned := make(chan struct{})
 	stopWatching := context.AfterFunc(ctx, func() {
+		if stopping != nil {
+			stopping()
+		}
 		select {
 		case <-returned:
 		case <-time.After(finalKillDelay):
@@ -201,6 +240,20 @@ func (s *Sandbox) supervise(ctx context.Context, instance Instance, execution Ex
 
 	result, err = instance.Execute(ctx, execution)
 	return result, context.Cause(ctx), err
+}
+
+// watchedInput stops a command whose input fails, which must not take a part for the whole.
+type watchedInput struct {
+	io.Reader
+	stop context.CancelCauseFunc
+}
+
+func (w *watchedInput) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // a reader that wraps io.EOF has failed
+		w.stop(errorf(errInput, "its input could not be read: %v", err))
+	}
+	return n, err
 }
 
 // cancelRunning stops every cell and command. The caller holds mu.

@@ -6,7 +6,6 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -46,12 +45,11 @@ func (s *Sandbox) ReadFile(ctx context.Context, name string) (io.ReadCloser, err
 	if err != nil {
 		return nil, err
 	}
-	instance, err := s.enter()
+	instance, leave, err := s.visit(ctx)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	leave := sync.OnceFunc(s.leave)
 	context.AfterFunc(ctx, leave) // so that a reader that is never closed cannot keep the sandbox forever
 	reader, err := instance.ReadFile(ctx, name)
 	if err != nil {
@@ -85,6 +83,47 @@ func (s *Sandbox) ListFiles(ctx context.Context, folder string, depth int) (entr
 	return entries, err
 }
 
+// StatFile describes a file, a folder or a link itself.
+func (s *Sandbox) StatFile(ctx context.Context, name string) (info FileInfo, err error) {
+	err = s.usePath(ctx, name, controlTimeout, func(ctx context.Context, instance Instance, name string) error {
+		info, err = instance.StatFile(ctx, name)
+		return err
+	})
+	return info, err
+}
+
+// MakeDir makes a folder, and any that are missing above it. If something has
+// that path already, it returns [io/fs.ErrExist].
+func (s *Sandbox) MakeDir(ctx context.Context, name string) error {
+	return s.usePath(ctx, name, controlTimeout, func(ctx context.Context, instance Instance, name string) error {
+		return instance.MakeDir(ctx, name)
+	})
+}
+
+// MoveFile gives a file, a link or a folder a new path, making the folders above
+// that. A file or link replaces a file or link, and a folder an empty folder;
+// for anything else in the way it returns [io/fs.ErrExist]. A move between
+// /workspace, /tmp, /home/user and mounts may need room for a copy. If the
+// copy fails, both paths are left as they were.
+func (s *Sandbox) MoveFile(ctx context.Context, from, to string) error {
+	to, err := s.cleanPath(to)
+	if err != nil {
+		return err
+	}
+	return s.usePath(ctx, from, transferTimeout, func(ctx context.Context, instance Instance, from string) error {
+		switch {
+		case isRoot(from) || isRoot(to):
+			return errorf(ErrInvalid, "/workspace, /tmp and /home/user cannot be moved or replaced: name something in them")
+		case from == to:
+			_, err := instance.StatFile(ctx, from)
+			return err
+		case isBelow(to, from) || isBelow(from, to):
+			return errorf(ErrInvalid, "cannot move %.80q to %.80q, as one holds the other: choose another path", from, to)
+		}
+		return instance.MoveFile(ctx, from, to)
+	})
+}
+
 // RemoveFile removes a file, a link, or a folder with all that is in it.
 func (s *Sandbox) RemoveFile(ctx context.Context, name string) error {
 	return s.usePath(ctx, name, controlTimeout, func(ctx context.Context, instance Instance, name string) error {
@@ -112,8 +151,8 @@ func (s *Sandbox) cleanPath(name string) (string, error) {
 
 // cleanPath returns name in the form that an [Instance] takes.
 func cleanPath(name string) (string, error) {
-	if len(name) > maxPathSize || !utf8.ValidString(name) || strings.ContainsRune(name, 0) {
-		return "", errorf(ErrInvalid, "path %.80q is malformed: give at most %d bytes of UTF-8, with no NUL", name, maxPathSize)
+	if err := validatePath(name); err != nil {
+		return "", err
 	}
 	clean := path.Clean(name)
 	switch {
@@ -123,6 +162,13 @@ func cleanPath(name string) (string, error) {
 		return clean, nil
 	}
 	return "", errorf(ErrInvalid, "path %.80q is outside the workspace: give a relative path, or one below /workspace, /tmp or /home/user", name)
+}
+
+func validatePath(name string) error {
+	if len(name) > maxPathSize || !utf8.ValidString(name) || strings.ContainsRune(name, 0) {
+		return errorf(ErrInvalid, "path %.80q is malformed: give at most %d bytes of UTF-8, with no NUL", name, maxPathSize)
+	}
+	return nil
 }
 
 func isBelow(name, folder string) bool {

@@ -36,7 +36,7 @@ func (c *circumstances) settle(result *Result) {
 		switch {
 		case errors.Is(c.stopped, errTimeout), errors.Is(c.stopped, context.DeadlineExceeded):
 			result.Status = StatusTimeout
-		case errors.Is(c.stopped, ErrDiskFull):
+		case errors.Is(c.stopped, ErrDiskFull), errors.Is(c.stopped, errInput):
 			result.Status = StatusError
 		case errors.Is(c.stopped, ErrLost):
 			result.Status = StatusCrashed
@@ -76,12 +76,14 @@ func (c *circumstances) statusHint(result *Result) string {
 		subject = "command"
 	}
 	switch {
-	case errors.Is(c.stopped, ErrDiskFull) && result.Status != StatusOK:
+	case (errors.Is(c.stopped, ErrDiskFull) || errors.Is(c.stopped, errInput)) && result.Status != StatusOK:
 		return fmt.Sprintf("The %s was stopped because %v.", subject, c.stopped)
 	case c.overfull != nil:
 		return fmt.Sprintf("After this %s, %v.", subject, c.overfull)
 	case result.Status == StatusTimeout && errors.Is(c.stopped, context.DeadlineExceeded):
 		return fmt.Sprintf("The %s was stopped at its caller's timeout. Do less in one step.", subject)
+	case result.Status == StatusTimeout && c.execution.Started != nil:
+		return fmt.Sprintf("The command was killed at its timeout of %v.", c.execution.Timeout)
 	case result.Status == StatusTimeout:
 		return fmt.Sprintf("The %s was stopped at its timeout of %v. Do less in one step, or start long work in the background.", subject, c.execution.Timeout)
 	case result.Status == StatusOutOfMemory:

@@ -31,8 +31,17 @@ type Call struct {
 	Sandbox Info
 	Code    string
 	Shell   bool
+	// Background is set for a command from [Sandbox.Start].
+	Background bool
 	// Kernel is empty for a command.
 	Kernel string
+	// OneCell says that the sandbox is a throw-away one, from [Manager.RunOnce].
+	OneCell bool
+	// SandboxDone is the sandbox's [Sandbox.Done].
+	SandboxDone <-chan struct{}
+	// Listen adds a listener for the output, as [WithOutput] does. It may be
+	// called only until Observe returns.
+	Listen func(func(Output))
 }
 
 const (
@@ -100,13 +109,15 @@ func (m *Manager) Tenant(name string, quota int) *Manager {
 
 // Capabilities says what the back end can do.
 func (m *Manager) Capabilities() Capabilities {
-	return Capabilities{Name: m.capabilities.Name, Features: slices.Clone(m.capabilities.Features), Notes: maps.Clone(m.capabilities.Notes)}
+	c := m.capabilities
+	c.Features, c.Notes, c.Network = slices.Clone(c.Features), maps.Clone(c.Notes), c.Network.over(Network{})
+	return c
 }
 
 // Spec returns the default spec, with every limit filled in.
 func (m *Manager) Spec() Spec {
 	spec := Spec{}.over(m.config.Spec)
-	spec.Limits = spec.Limits.or(DefaultLimits())
+	spec.Limits, spec.Network = spec.Limits.or(DefaultLimits()), spec.Network.over(m.capabilities.Network)
 	return spec
 }
 

@@ -133,6 +133,8 @@ type FileInfo struct {
 	// Mode holds the Unix permission bits.
 	Mode     uint32    `json:"mode"`
 	Modified time.Time `json:"modified"`
+	// Target is what a link holds, which may be any path.
+	Target string `json:"target,omitempty"`
 }
 
 // OutputKind tells the kinds of live output apart.

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/cellar/cellar/internal/peek"
 )
 
 const (
@@ -30,10 +32,13 @@ type Sandbox struct {
 	predecessor error // why the key's last sandbox ended, until a cell has said so
 	ttl         time.Duration
 	lastUsed    time.Time
+	cutoff      time.Time // from SetDeadline
 	calls       int
 	expiry      *time.Timer
 	kernels     map[string]chan struct{} // each kernel's turn to run
 	running     map[*running]struct{}
+
+	commands, endedCommands []*Command // in the background, oldest first
 }
 
 // Info describes a sandbox.
@@ -89,6 +94,10 @@ func (s *Sandbox) start() {
 // ID returns the id by which [Manager.Get] finds the sandbox.
 func (s *Sandbox) ID() string { return s.request.ID }
 
+// Done is closed when the sandbox has ended, or this manager has let go of it.
+// A sandbox that dies while nobody uses it is noticed by the next call, or at its TTL.
+func (s *Sandbox) Done() <-chan struct{} { return s.removed }
+
 // Spec returns what the sandbox was made with, defaults included.
 func (s *Sandbox) Spec() Spec { return s.request.Spec.over(Spec{}) }
 
@@ -128,12 +137,35 @@ func (s *Sandbox) Renew(ctx context.Context, ttl time.Duration) error {
 			s.ttl = ttl
 		}
 		ttl = s.ttl
-		if s.expiry != nil {
-			s.expiry.Reset(time.Until(s.deadline()))
-		}
+		s.rearm()
 		s.mu.Unlock()
 		return instance.Renew(ctx, ttl)
 	})
+}
+
+// SetDeadline has the sandbox end at that time, with ErrExpired, however busy it
+// is. A later call moves the deadline either way, and the zero time removes it.
+// The idle TTL and Limits.MaxLife still hold. Where sandboxes outlive the
+// manager (see [Finder]), it returns ErrUnsupported.
+func (s *Sandbox) SetDeadline(deadline time.Time) error {
+	if s.manager.finder != nil {
+		return errorf(ErrUnsupported, "the %s back end cannot move a sandbox's deadline: give it a maximum life, or a TTL", s.manager.capabilities.Name)
+	}
+	if err := s.check(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cutoff = deadline
+	s.rearm()
+	return s.cause
+}
+
+// rearm is for when the deadline may have come nearer. The caller holds mu.
+func (s *Sandbox) rearm() {
+	if s.expiry != nil && s.cause == nil {
+		s.expiry.Reset(time.Until(s.deadline()))
+	}
 }
 
 // Reset makes the sandbox as new, with the same id: its variables, processes,
@@ -155,7 +187,7 @@ func (s *Sandbox) reset(ctx context.Context) error {
 	defer s.resetting.Unlock()
 	s.mu.Lock()
 	old := s.instance
-	s.predecessor = nil
+	s.predecessor, s.commands, s.endedCommands = nil, nil, nil
 	s.cancelRunning(errReset)
 	s.mu.Unlock()
 	if err := old.Reset(ctx); !errors.Is(err, ErrUnsupported) {
@@ -212,7 +244,8 @@ func (s *Sandbox) unlockAndEnd(cause error, detach bool) error {
 		return nil
 	}
 	s.cause = cause
-	instance := s.instance
+	instance, commands := s.instance, s.commands
+	s.commands = nil
 	if s.expiry != nil {
 		s.expiry.Stop()
 	}
@@ -221,6 +254,7 @@ func (s *Sandbox) unlockAndEnd(cause error, detach bool) error {
 
 	var err error
 	if detach && !s.request.OneCell {
+		awaitCommands(commands)
 		instance.Detach()
 	} else {
 		err = closeInstance(instance)
@@ -237,7 +271,10 @@ func (s *Sandbox) deadline() time.Time {
 		deadline = time.Now().Add(s.ttl)
 	}
 	if life := s.request.Spec.Limits.MaxLife; life > 0 && s.created.Add(life).Before(deadline) {
-		return s.created.Add(life)
+		deadline = s.created.Add(life)
+	}
+	if !s.cutoff.IsZero() && s.cutoff.Before(deadline) {
+		return s.cutoff
 	}
 	return deadline
 }
@@ -253,6 +290,10 @@ func (s *Sandbox) expireIfDue() {
 	}
 	if life := s.request.Spec.Limits.MaxLife; life > 0 && time.Since(s.created) >= life {
 		_ = s.unlockAndEnd(errorf(ErrExpired, "the sandbox expired at its maximum life of %v", life), false)
+		return
+	}
+	if !s.cutoff.IsZero() && !time.Now().Before(s.cutoff) {
+		_ = s.unlockAndEnd(errorf(ErrExpired, "the sandbox expired at its deadline"), false)
 		return
 	}
 	// Another process may be using a sandbox that keeps its own TTL.
@@ -324,13 +365,22 @@ func (s *Sandbox) leave() {
 	s.mu.Unlock()
 }
 
+// visit is enter for a call that may be only a look, which is not use.
+func (s *Sandbox) visit(ctx context.Context) (_ Instance, leave func(), err error) {
+	if peek.Is(ctx) {
+		return s.current(), func() {}, s.check()
+	}
+	instance, err := s.enter()
+	return instance, s.leave, err
+}
+
 // use makes one call to the instance, within a time limit.
 func (s *Sandbox) use(ctx context.Context, limit time.Duration, call func(context.Context, Instance) error) error {
-	instance, err := s.enter()
+	instance, leave, err := s.visit(ctx)
 	if err != nil {
 		return err
 	}
-	defer s.leave()
+	defer leave()
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return s.explain(call(ctx, instance))

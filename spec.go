@@ -43,16 +43,29 @@ type Mount struct {
 type Network struct {
 	// Allow holds HOST[:PORT], *.example.com or *. Names that resolve to a
 	// private or loopback address are refused.
-	Allow []string
+	Allow []string `json:"allow,omitempty"`
 	// AllowPrivate holds HOST:PORT entries that may be private or loopback.
-	AllowPrivate []string
+	AllowPrivate []string `json:"allow_private,omitempty"`
 	// PackageIndex lets pip install from the index that the host is configured with.
-	PackageIndex bool
+	PackageIndex bool `json:"package_index,omitempty"`
+	// Only makes these settings replace the manager's default instead of adding
+	// to it. With nothing else set, the sandbox has no network.
+	Only bool `json:"only,omitempty"`
 }
 
 // Enabled reports whether anything at all may be reached.
 func (n Network) Enabled() bool {
 	return len(n.Allow) > 0 || len(n.AllowPrivate) > 0 || n.PackageIndex
+}
+
+func (n Network) over(base Network) Network {
+	if n.Only {
+		base = Network{}
+	}
+	return Network{
+		Allow: slices.Concat(base.Allow, n.Allow), AllowPrivate: slices.Concat(base.AllowPrivate, n.AllowPrivate),
+		PackageIndex: base.PackageIndex || n.PackageIndex, Only: base.Only || n.Only,
+	}
 }
 
 const (
@@ -68,11 +81,7 @@ func (s Spec) over(base Spec) Spec {
 	s.Metadata = joinMaps(base.Metadata, s.Metadata)
 	s.Mounts = slices.Concat(base.Mounts, s.Mounts)
 	s.Functions = slices.Concat(base.Functions, s.Functions)
-	s.Network = Network{
-		Allow:        slices.Concat(base.Network.Allow, s.Network.Allow),
-		AllowPrivate: slices.Concat(base.Network.AllowPrivate, s.Network.AllowPrivate),
-		PackageIndex: base.Network.PackageIndex || s.Network.PackageIndex,
-	}
+	s.Network = s.Network.over(base.Network)
 	s.NoRecovery = s.NoRecovery || base.NoRecovery
 	s.FreshInterpreter = s.FreshInterpreter || base.FreshInterpreter
 	return s

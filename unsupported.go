@@ -44,6 +44,19 @@ func (UnsupportedInstance) ListFiles(context.Context, string, int) ([]FileInfo, 
 	return nil, unsupported("list files")
 }
 
+// StatFile returns ErrUnsupported.
+func (UnsupportedInstance) StatFile(context.Context, string) (FileInfo, error) {
+	return FileInfo{}, unsupported("describe files")
+}
+
+// MakeDir returns ErrUnsupported.
+func (UnsupportedInstance) MakeDir(context.Context, string) error { return unsupported("make folders") }
+
+// MoveFile returns ErrUnsupported.
+func (UnsupportedInstance) MoveFile(context.Context, string, string) error {
+	return unsupported("move files")
+}
+
 // RemoveFile returns ErrUnsupported.
 func (UnsupportedInstance) RemoveFile(context.Context, string) error {
 	return unsupported("remove files")

@@ -121,7 +121,7 @@ func (s *Sandbox) measureWorkspace(unused bool) bool {
 		return false
 	}
 	s.mu.Lock()
-	if runaway || unused && s.calls == 0 {
+	if runaway || unused && s.calls == 0 && len(s.running) == 0 {
 		_ = s.unlockAndEnd(errorf(ErrLost, "the sandbox was destroyed because it kept writing past its disk limit of %s", bytesize.Format(limit)), false)
 		return true
 	}

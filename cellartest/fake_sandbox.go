@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cellar/cellar"
 )
@@ -19,6 +20,8 @@ type FakeSandbox struct {
 	fake *Fake
 	life context.Context
 	end  context.CancelCauseFunc
+
+	lastPID atomic.Int32
 
 	mu       sync.Mutex
 	files    map[string]fakeFile
@@ -36,6 +39,7 @@ type Control struct {
 func newFakeSandbox(fake *Fake, request cellar.Request) *FakeSandbox {
 	s := &FakeSandbox{Request: request, fake: fake, files: map[string]fakeFile{}, cells: map[string]int{}}
 	s.life, s.end = context.WithCancelCause(context.Background())
+	s.lastPID.Store(100)
 	return s
 }
 
@@ -68,7 +72,11 @@ func (i fakeInstance) Execute(ctx context.Context, execution cellar.Execution) (
 	defer cancel()
 	defer context.AfterFunc(i.life, cancel)()
 	call := Call{execution, i.FakeSandbox}
-	result, err := i.fake.record(call)(ctx, call)
+	handler := i.fake.record(call)
+	if execution.Started != nil {
+		execution.Started(int(i.lastPID.Add(1)))
+	}
+	result, err := handler(ctx, call)
 	if err != nil {
 		return nil, err
 	}

@@ -33,6 +33,7 @@ func TestBackend(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
 	s.testRefusals(t)
 	s.testLifecycle(t)
 	s.testExecution(t)
+	s.testCommands(t)
 	s.testFiles(t)
 	s.testHostFolders(t)
 	s.testNetwork(t)

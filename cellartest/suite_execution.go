@@ -55,14 +55,15 @@ func (s *suite) testExecution(t *testing.T) {
 		wantValue(t, sandbox, "'jumped' in globals()", "False")
 	})
 	s.inSandbox(t, "execution/an interrupt never reaches a later cell", features{cellar.FeatureInterrupt}, cancelEarly)
-	s.inSandbox(t, "execution/a command streams and can be cancelled", features{cellar.FeatureStreaming, cellar.FeatureShell}, func(t *testing.T, sandbox *cellar.Sandbox) {
+	s.inSandbox(t, "execution/a command streams, can be cancelled, and starts where it is told", features{cellar.FeatureStreaming, cellar.FeatureShell}, func(t *testing.T, sandbox *cellar.Sandbox) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		result, err := sandbox.Shell(ctx, "echo begun; sleep 600", whenPrinted("begun", cancel))
 		must(t, err)
 		wantStatus(t, result, cellar.StatusCancelled)
+		startElsewhere(t, sandbox)
 	})
-	s.inSandbox(t, "execution/a command takes input larger than a pipe", features{cellar.FeatureShell, cellar.FeatureStdin}, func(t *testing.T, sandbox *cellar.Sandbox) {
+	s.inSandbox(t, "execution/a command takes input larger than a pipe, and no part for the whole", features{cellar.FeatureShell, cellar.FeatureStdin}, func(t *testing.T, sandbox *cellar.Sandbox) {
 		input := strings.Repeat("line\n", 180_000)
 		for command, want := range map[string]string{"cat": input, "head -n 1": "line\n"} {
 			result, err := sandbox.Shell(t.Context(), command, cellar.WithStdin(strings.NewReader(input)))
@@ -70,6 +71,7 @@ func (s *suite) testExecution(t *testing.T) {
 				t.Errorf("%s gave %d bytes, want %d", command, len(result.Stdout), len(want))
 			}
 		}
+		breakInput(t, sandbox)
 	})
 	s.inSandbox(t, "execution/restart and close drop variables and keep files", features{cellar.FeatureKernels}, func(t *testing.T, sandbox *cellar.Sandbox) {
 		kernel := sandbox.Kernel("worker")

@@ -18,7 +18,10 @@ import (
 func (s *suite) testFiles(t *testing.T) {
 	files := features{cellar.FeatureFiles}
 	s.inSandbox(t, "files/awkward names and contents go in and out", files, roundTrip)
-	s.inSandbox(t, "files/listing and removing", files, listAndRemove)
+	s.inSandbox(t, "files/listing, removing, making and moving", files, func(t *testing.T, sandbox *cellar.Sandbox) {
+		listAndRemove(t, sandbox)
+		makeAndMove(t, sandbox)
+	})
 	s.inSandbox(t, "files/a failed write leaves the old file", files, failWrite)
 	s.inSandbox(t, "files/a large file is streamed both ways", files, streamLargeFile)
 	s.inSandbox(t, "files/links are not followed, and pipes not opened", files, refuseLinks)
@@ -28,6 +31,7 @@ func (s *suite) testFiles(t *testing.T) {
 			wantValue(t, sandbox, fmt.Sprintf("open(%q).read()", name), "'"+name+"'")
 			wantFile(t, sandbox, name, name)
 		}
+		moveBetweenRoots(t, sandbox)
 	})
 	s.test(t, "files/an upload past the disk limit fails and leaves room", features{cellar.FeatureState, cellar.FeatureFiles, cellar.FeatureDiskLimit}, func(t *testing.T) {
 		sandbox := s.open(t, cellar.Spec{Limits: cellar.Limits{Disk: 8 << 20}})
@@ -93,6 +97,37 @@ func listAndRemove(t *testing.T, sandbox *cellar.Sandbox) {
 	wantError(t, "removing it again", sandbox.RemoveFile(ctx, "b"), fs.ErrNotExist)
 }
 
+func makeAndMove(t *testing.T, sandbox *cellar.Sandbox) {
+	ctx := t.Context()
+	must(t, sandbox.MakeDir(ctx, "new/inner"))
+	for _, taken := range []string{"new", "b.txt", "."} {
+		wantError(t, "making "+taken, sandbox.MakeDir(ctx, taken), fs.ErrExist)
+	}
+	if info, err := sandbox.StatFile(ctx, "/workspace/new"); err != nil || info.Path != "new" || info.Type != cellar.TypeDirectory || info.Modified.IsZero() {
+		t.Errorf("the folder is described as %+v (error: %v)", info, err)
+	}
+	write(t, sandbox, "new/old", "replaced")
+	wantError(t, "moving a file onto a folder", sandbox.MoveFile(ctx, "b.txt", "new"), fs.ErrExist)
+	must(t, sandbox.MoveFile(ctx, "b.txt", "new/old"))
+	must(t, sandbox.MoveFile(ctx, "new", "far/away"))
+	wantError(t, "moving it again", sandbox.MoveFile(ctx, "new", "left/nothing"), fs.ErrNotExist)
+	wantListing(t, sandbox, ".", 0, "far directory", "far/away directory", "far/away/inner directory", "far/away/old 5")
+	_, err := sandbox.StatFile(ctx, "b.txt")
+	wantError(t, "describing a moved file", err, fs.ErrNotExist)
+}
+
+func moveBetweenRoots(t *testing.T, sandbox *cellar.Sandbox) {
+	wantValue(t, sandbox, "import os\nos.symlink('/etc', '/tmp/a/link')\nos.chmod('/tmp/a/note', 0o750)", "")
+	must(t, sandbox.WriteFile(t.Context(), "/tmp/a/sub/large", noise(3<<20)))
+	must(t, sandbox.MoveFile(t.Context(), "/tmp/a", "/home/user/b"))
+	must(t, sandbox.MoveFile(t.Context(), "/home/user/b", "c"))
+	wantListing(t, sandbox, "c", 0, "c/link symlink", "c/note 11", "c/sub directory", "c/sub/large 3145728")
+	result := run(t, sandbox, "os.path.exists('/tmp/a'), os.path.exists('/home/user/b'), oct(os.stat('c/note').st_mode)")
+	if wantText(t, result, "(False, False, '0o100750')"); len(result.Files) > 0 {
+		t.Errorf("the moved files count as the cell's: %v", result.Files)
+	}
+}
+
 func failWrite(t *testing.T, sandbox *cellar.Sandbox) {
 	write(t, sandbox, "report", "whole")
 	broken := errors.New("the source broke")
@@ -139,6 +174,16 @@ func refuseLinks(t *testing.T, sandbox *cellar.Sandbox) {
 	}
 	if sandbox.RemoveFile(ctx, "to_folder/target") == nil {
 		t.Error("a removal went through a link to a folder")
+	}
+	_, err := sandbox.StatFile(ctx, "to_folder/target")
+	for what, err := range map[string]error{
+		"StatFile": err, "MakeDir": sandbox.MakeDir(ctx, "to_folder/made"),
+		"MoveFile's source": sandbox.MoveFile(ctx, "to_folder/target", "out"), "MoveFile's destination": sandbox.MoveFile(ctx, "pipe", "to_folder/in"),
+	} {
+		wantError(t, what+" through a link", err, cellar.ErrInvalid)
+	}
+	if info, err := sandbox.StatFile(ctx, "to_file"); err != nil || info.Type != cellar.TypeSymlink || info.Target != "real/target" {
+		t.Errorf("the link is described as %+v (error: %v)", info, err)
 	}
 	_ = sandbox.WriteFile(ctx, "to_file", strings.NewReader("changed")) // it may replace the link, or refuse
 	must(t, sandbox.RemoveFile(ctx, "to_folder"))

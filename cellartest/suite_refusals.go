@@ -53,6 +53,10 @@ func (s *suite) testRefusals(t *testing.T) {
 	ask(cellar.FeatureStdin, features{cellar.FeatureState, cellar.FeatureShell}, func(t *testing.T) error {
 		return failure(s.open(t, cellar.Spec{}).Shell(t.Context(), "cat", cellar.WithStdin(strings.NewReader("a"))))
 	})
+	ask(cellar.FeatureBackground, features{cellar.FeatureState, cellar.FeatureShell}, func(t *testing.T) error {
+		_, err := s.open(t, cellar.Spec{}).Start(t.Context(), "true")
+		return err
+	})
 
 	s.test(t, "features/are named and known", nil, func(t *testing.T) {
 		capabilities := s.manager.Capabilities()

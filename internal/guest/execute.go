@@ -61,8 +61,9 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	defer call.release()
 	if execution.Stdin != nil {
 		go func() {
-			_ = sendAll(nil, call, execution.Stdin) // a command need not read its input
-			_ = call.send(kindEnd, nil)
+			if sendAll(nil, call, execution.Stdin) == nil { // otherwise the command has ended, or the manager stops it
+				_ = call.send(kindEnd, nil)
+			}
 		}()
 	}
 	// The interrupt must not wait for a slow listener. Host functions end after
@@ -85,6 +86,10 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 		switch f.kind {
 		case kindStdout, kindStderr, kindDisplay, kindValue:
 			passOutput(execution, f)
+		case kindData:
+			if pid, err := strconv.ParseInt(string(f.payload), 10, 32); err == nil && execution.Started != nil {
+				execution.Started(int(pid))
+			}
 		case kindOutcome:
 			if json.Unmarshal(f.payload, &kernel) != nil {
 				kernel = outcome{Error: &cellar.Exception{Name: "RuntimeError", Message: "the kernel sent a malformed outcome"}}
@@ -95,10 +100,13 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	}
 }
 
+func shellRequest(execution cellar.Execution) object {
+	return object{"op": "shell", "env": execution.Env, "dir": execution.Dir, "stdin": execution.Stdin != nil, "background": execution.Started != nil}
+}
+
 func (i *Instance) beginExecution(execution cellar.Execution) (*call, error) {
 	if execution.Shell {
-		request := object{"op": "shell", "env": execution.Env, "stdin": execution.Stdin != nil}
-		return i.begin(request, execution.Code, i.replyBacklog())
+		return i.begin(shellRequest(execution), execution.Code, i.replyBacklog())
 	}
 	// A cell is the hot path, so the supervisor passes it on without parsing JSON.
 	var env []byte
@@ -175,6 +183,8 @@ func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome)
 	}
 	if r.Errno == "ECANCELED" && ctx.Err() != nil {
 		return nil, ctx.Err()
+	} else if r.Errno == "ENOENT" || r.Errno == "ENOTDIR" || r.Errno == "EACCES" {
+		return nil, fmt.Errorf("the sandbox could not start the code: %w", &r.refusal)
 	} else if r.Errno != "" {
 		return nil, fmt.Errorf("the sandbox could not start the code: %w; end some of its processes, or reset it", &r.refusal)
 	}

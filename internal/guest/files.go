@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/peek"
 )
 
 // pathError names the file in a guest's refusal.
@@ -43,7 +44,7 @@ func (i *Instance) WriteFile(ctx context.Context, path string, content io.Reader
 
 // ReadFile implements [cellar.Instance].
 func (i *Instance) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
-	call, err := i.begin(object{"op": "read", "path": path}, "", streamBacklog)
+	call, err := i.begin(object{"op": "read", "path": path, "peek": peek.Is(ctx)}, "", streamBacklog)
 	if err != nil {
 		return nil, err
 	}
@@ -97,25 +98,49 @@ func (d *download) Close() error {
 	return nil
 }
 
+// entry is the guest's form of a [cellar.FileInfo].
+type entry struct {
+	cellar.FileInfo
+	Modified float64 `json:"modified"`
+}
+
+func (e entry) info() cellar.FileInfo {
+	const year9999 = 253402214400 // JSON has no later time, and code can set any
+	e.FileInfo.Modified = time.UnixMicro(int64(min(max(e.Modified, 0), year9999) * 1e6)).UTC()
+	return e.FileInfo
+}
+
 // ListFiles implements [cellar.Instance].
 func (i *Instance) ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error) {
-	var reply struct {
-		Entries []struct {
-			cellar.FileInfo
-			Modified float64 `json:"modified"`
-		}
-	}
-	if err := i.request(ctx, object{"op": "list", "path": path, "depth": depth}, &reply); err != nil {
+	var reply struct{ Entries []entry }
+	if err := i.request(ctx, object{"op": "list", "path": path, "depth": depth, "peek": peek.Is(ctx)}, &reply); err != nil {
 		return nil, pathError("list", path, err)
 	}
-	const year9999 = 253402214400 // JSON has no later time, and code can set any
 	entries := make([]cellar.FileInfo, len(reply.Entries))
 	for n, entry := range reply.Entries {
-		entries[n] = entry.FileInfo
-		entries[n].Modified = time.UnixMicro(int64(min(max(entry.Modified, 0), year9999) * 1e6)).UTC()
+		entries[n] = entry.info()
 	}
 	slices.SortFunc(entries, func(a, b cellar.FileInfo) int { return cmp.Compare(a.Path, b.Path) })
 	return entries, nil
+}
+
+// StatFile implements [cellar.Instance].
+func (i *Instance) StatFile(ctx context.Context, path string) (cellar.FileInfo, error) {
+	var reply entry
+	if err := i.request(ctx, object{"op": "stat", "path": path, "peek": peek.Is(ctx)}, &reply); err != nil {
+		return cellar.FileInfo{}, pathError("stat", path, err)
+	}
+	return reply.info(), nil
+}
+
+// MakeDir implements [cellar.Instance].
+func (i *Instance) MakeDir(ctx context.Context, path string) error {
+	return pathError("mkdir", path, i.request(ctx, object{"op": "mkdir", "path": path}, nil))
+}
+
+// MoveFile implements [cellar.Instance].
+func (i *Instance) MoveFile(ctx context.Context, from, to string) error {
+	return pathError("move", from+" to "+to, i.request(ctx, object{"op": "move", "path": from, "to": to}, nil))
 }
 
 // RemoveFile implements [cellar.Instance].

@@ -28,7 +28,7 @@ var errClosed = fmt.Errorf("%w", cellar.ErrClosed)
 func Features() []cellar.Feature {
 	return []cellar.Feature{
 		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureStreaming, cellar.FeatureInterrupt, cellar.FeatureShell,
-		cellar.FeatureStdin, cellar.FeatureFiles, cellar.FeatureEnv, cellar.FeatureFunctions,
+		cellar.FeatureStdin, cellar.FeatureBackground, cellar.FeatureFiles, cellar.FeatureEnv, cellar.FeatureFunctions,
 	}
 }
 
@@ -234,7 +234,7 @@ func (r *refusal) Unwrap() error {
 	switch r.Errno {
 	case "ENOENT":
 		return fs.ErrNotExist
-	case "EEXIST":
+	case "EEXIST", "ENOTEMPTY":
 		return fs.ErrExist
 	case "EACCES", "EPERM", "EROFS":
 		return fs.ErrPermission

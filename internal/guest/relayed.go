@@ -35,7 +35,7 @@ func OpenFile(operation, path string) Opening {
 // OpenExecution begins a cell or a command.
 func OpenExecution(execution cellar.Execution) Opening {
 	if execution.Shell {
-		return openRequest(object{"op": "shell", "env": execution.Env, "stdin": execution.Stdin != nil}, execution.Code)
+		return openRequest(shellRequest(execution), execution.Code)
 	}
 	var env []byte
 	if len(execution.Env) > 0 {
@@ -52,6 +52,9 @@ type Requests interface {
 	Control(ctx context.Context, kernel string, action cellar.KernelAction) error
 	Inspect(ctx context.Context) (cellar.Runtime, error)
 	ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error)
+	StatFile(ctx context.Context, path string) (cellar.FileInfo, error)
+	MakeDir(ctx context.Context, path string) error
+	MoveFile(ctx context.Context, from, to string) error
 	RemoveFile(ctx context.Context, path string) error
 }
 

@@ -18,7 +18,6 @@ type input struct{ pieces chan []byte }
 func readAhead(ctx context.Context, source io.Reader) *input {
 	pieces := make(chan []byte)
 	go func() {
-		defer close(pieces)
 		for {
 			piece := make([]byte, inputPiece)
 			size, err := source.Read(piece)
@@ -26,6 +25,9 @@ func readAhead(ctx context.Context, source io.Reader) *input {
 			case pieces <- piece[:size]:
 			case <-ctx.Done():
 				return
+			}
+			if err == io.EOF { // after any other error the manager stops the command
+				close(pieces)
 			}
 			if err != nil {
 				return

@@ -23,7 +23,6 @@ _MAX_KERNELS = 32
 _MAX_HOSTS = 256
 # Calls that the guest starts have this bit in their id.
 _GUEST_CALL = 1 << 31
-_FILE_OPERATIONS = {"read": files.read, "write": files.write, "list": files.list_entries, "remove": files.remove}
 
 
 class Host:
@@ -142,7 +141,7 @@ class Supervisor:
             else:
                 request = json.loads(head)
                 self._serve_request(call, request, body)
-                if request["op"] == "inspect":
+                if request["op"] == "inspect" or request.get("peek"):
                     return
         except OSError as error:
             call.fail(error)
@@ -154,8 +153,8 @@ class Supervisor:
 
     def _serve_request(self, call: Call, request: wire.Json, body: bytes) -> None:
         operation = request["op"]
-        if operation in _FILE_OPERATIONS:
-            _FILE_OPERATIONS[operation](self.context, call, request)
+        if operation in files.OPERATIONS:
+            files.OPERATIONS[operation](self.context, call, request)
         elif operation == "shell":
             Command(self.context, call, request, body)
         elif operation == "rehearse":

@@ -1,4 +1,4 @@
-"""Runs one shell command."""
+"""Runs one shell command. One in the background does not keep the sandbox busy, and leaves changed files to others."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ from ..kernel.shell import find_shell
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call
 from .output import Outputs
+from .paths import split_root
 from .spawn import spawn
 from .streams import Sink
 
@@ -24,7 +25,13 @@ class Command:
         self._script = ""
         self._stdin = -1
         self._kills = context.watchdog.kills
+        self._background = bool(request.get("background"))
         context.enter_workspace()
+        if folder := request.get("dir"):
+            try:
+                os.chdir(os.path.join(*split_root(context, folder)))
+            except OSError as error:
+                raise OSError(error.errno, f"cannot enter {folder} ({error.strerror}): name another folder") from None
         context.changes.await_tick()
         with ExitStack() as theirs:
             self._outputs = Outputs(context.loop)
@@ -45,6 +52,9 @@ class Command:
         call.on_credit, call.on_cancel = self._outputs.resume, self._interrupt
         context.on_exit[self._pid] = self._on_exit
         context.watchdog.begin()
+        if self._background:
+            context.watchdog.busy -= 1  # the watch goes on for as long as it finds a process
+            call.emit(wire.DATA, b"%d" % self._pid)
 
     def _arguments(self, line: bytes) -> list[str]:
         if len(line) <= _LONGEST_ARGUMENT:
@@ -58,7 +68,7 @@ class Command:
     def _interrupt(self) -> None:
         if "interrupted" not in self._reply:
             self._reply["interrupted"] = True
-            signal_group(self._pid, signal.SIGINT)
+            signal_group(self._pid, signal.SIGKILL if self._background else signal.SIGINT)
             self._context.loop.after(GRACE_SECONDS, self._kill)
 
     def _kill(self) -> None:
@@ -84,6 +94,10 @@ class Command:
         self._release()
         # The pipes stay open and are read away for as long as a background process holds them.
         self._outputs.detach()
-        context.changes.report(reply)
-        context.watchdog.busy -= 1
-        self._call.finish({**reply, "exit_code": exit_code, "out_of_memory": context.watchdog.kills != self._kills})
+        out_of_memory = context.watchdog.kills != self._kills
+        if self._background:  # in a long life, most kills are of other code
+            out_of_memory &= exit_code == 128 + signal.SIGKILL
+        else:
+            context.changes.report(reply)
+            context.watchdog.busy -= 1
+        self._call.finish({**reply, "exit_code": exit_code, "out_of_memory": out_of_memory})

@@ -1,0 +1,146 @@
+package cellar
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// followerPatience is how long a command waits for a follower to take one piece of output.
+	followerPatience = 5 * time.Second
+	// briefPatience is all the wait for a first follower, and for the last output of a command that is being killed.
+	briefPatience = time.Second
+	// pieceCost is what a piece of output takes in memory besides its text.
+	pieceCost = 64
+)
+
+var errFellBehind = errorf(ErrFull, "the command's output came faster than it was taken, and the command has gone on: follow it again, or send its output to a file")
+
+// feed hands a background command's output to its followers, and keeps what nobody hears.
+type feed struct {
+	listen func(Output) // from WithOutput, or nil
+	limit  int
+	// opened is closed once there has been a follower, or time for one to come.
+	opened, hurried chan struct{}
+	open            func()
+
+	mu        sync.Mutex
+	followers []*follower
+	unheard   []Output
+	held      int
+}
+
+type follower struct {
+	pieces        chan Output
+	left, dropped chan struct{}
+}
+
+func newFeed(listen func(Output), limit int) *feed {
+	opened := make(chan struct{})
+	f := &feed{listen: listen, limit: limit, opened: opened, hurried: make(chan struct{}), open: sync.OnceFunc(func() { close(opened) })}
+	time.AfterFunc(briefPatience, f.open)
+	return f
+}
+
+// hurry keeps slow followers from holding up the end of a command that was told to stop. It is called once.
+func (f *feed) hurry() { time.AfterFunc(briefPatience, func() { close(f.hurried) }) }
+
+func (f *feed) size() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.held
+}
+
+// publish is called by one goroutine at a time.
+func (f *feed) publish(piece Output) {
+	heard := f.listen != nil
+	if heard {
+		f.listen(piece)
+	} else if f.size()+len(piece.Text)+pieceCost > f.limit {
+		<-f.opened // so that Start and then Follow loses nothing
+	}
+	for {
+		f.mu.Lock()
+		followers := slices.Clone(f.followers)
+		if len(followers) == 0 && !heard {
+			f.keep(piece)
+			heard = true
+		}
+		f.mu.Unlock()
+		for _, follower := range followers {
+			heard = f.offer(follower, piece) || heard
+		}
+		if heard {
+			return
+		}
+	}
+}
+
+// keep adds to what nobody has heard, and lets the oldest go. The caller holds mu.
+func (f *feed) keep(piece Output) {
+	f.unheard = append(f.unheard, piece)
+	f.held += len(piece.Text) + pieceCost
+	for f.held > f.limit && len(f.unheard) > 1 {
+		f.held -= len(f.unheard[0].Text) + pieceCost
+		f.unheard[0] = Output{}
+		f.unheard = f.unheard[1:]
+	}
+}
+
+// offer reports whether the follower took the piece. If not, it follows no longer.
+func (f *feed) offer(to *follower, piece Output) bool {
+	select {
+	case to.pieces <- piece:
+		return true
+	default:
+	}
+	select {
+	case to.pieces <- piece:
+		return true
+	case <-to.left:
+	case <-f.hurried:
+	case <-time.After(followerPatience):
+	}
+	f.remove(to)
+	close(to.dropped)
+	return false
+}
+
+func (f *feed) remove(gone *follower) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.followers = slices.DeleteFunc(f.followers, func(other *follower) bool { return other == gone })
+}
+
+// follow passes output to listen until ended is closed or ctx ends.
+func (f *feed) follow(ctx context.Context, ended <-chan struct{}, listen func(Output)) error {
+	me := &follower{pieces: make(chan Output), left: make(chan struct{}), dropped: make(chan struct{})}
+	f.mu.Lock()
+	unheard := f.unheard
+	f.followers, f.unheard, f.held = append(f.followers, me), nil, 0
+	f.mu.Unlock()
+	f.open()
+	defer close(me.left)
+	defer f.remove(me)
+	for _, piece := range unheard {
+		listen(piece)
+	}
+	for {
+		select {
+		case piece := <-me.pieces:
+			listen(piece)
+			continue
+		case <-me.dropped:
+		case <-ended:
+		case <-ctx.Done():
+		}
+		select {
+		case <-me.dropped:
+			return errFellBehind
+		default:
+			return nil
+		}
+	}
+}
