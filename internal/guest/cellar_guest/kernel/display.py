@@ -8,7 +8,7 @@ from json.encoder import encode_basestring_ascii
 from typing import Any
 
 from .. import wire
-from . import figures
+from . import e2b, figures
 from .channel import channel
 
 # In bytes. The host sets them before the first cell.
@@ -42,6 +42,8 @@ def display(*values: object, raw: bool = False, **_notebook_options: object) -> 
 
 
 def frame(kind: int, value: object) -> bytes:
+    if e2b.active:
+        return _encode(kind, {**bundle(value), **e2b.forms(value)})
     if type(value) in _PLAIN:
         text = encode_basestring_ascii(_shorten(repr(value)))
         return wire.frame(kind, 0, b'{"text/plain":%s}' % text.encode())
