@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from .. import wire
 from ..recovery import standby
 from ..recovery.descriptors import open_descriptors
-from . import display, errors, figures, functions, libraries, packages, source, streams
+from . import display, e2b, errors, figures, functions, libraries, packages, source, streams
 from .awaiting import Awaiter
 from .channel import channel
 from .shell import Shell
@@ -107,6 +107,8 @@ class Kernel:
                     channel.missed = False
                     if channel.is_cancelled():
                         raise KeyboardInterrupt
+                if options:
+                    e2b.begin()
                 frames = self._execute(number, code.decode())
             finally:
                 channel.armed = False
@@ -124,6 +126,7 @@ class Kernel:
         self._streams.finish()
         if shadowed:
             _set_env(shadowed)
+            e2b.active = False
         display.report(outcome)
         self._packages.report(outcome)
         return frames + wire.frame(wire.DONE, 0, wire.encode(outcome) if outcome else b"")
