@@ -122,7 +122,9 @@ func (s *Server) register(routes []*route) {
 	methods := map[string][]string{}
 	for _, route := range routes {
 		add(route.pattern(), route)
-		methods[route.path] = append(methods[route.path], route.method)
+		if route.method != "" { // one without answers every method itself
+			methods[route.path] = append(methods[route.path], route.method)
+		}
 	}
 	for path, allowed := range methods {
 		add(path, &route{handle: func(x *exchange) error {

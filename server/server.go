@@ -127,7 +127,7 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	if s.metrics, err = newMetrics(config.Registry, s.directory.All()); err != nil {
 		return nil, err
 	}
-	s.register(s.routes(manager.Spec().Limits))
+	s.register(append(s.routes(manager.Spec().Limits), s.e2bRoutes()...))
 	return s, nil
 }
 
