@@ -54,13 +54,26 @@ func (f *File) record() (FileRecord, error) {
 	return FileRecord{Name: strings.ToValidUTF8(name, "_"), Size: size, SHA256: sum, source: new(*f)}, nil
 }
 
+// isAtHand reports whether the file can still be read as it was attached.
+func (f FileRecord) isAtHand() bool {
+	if f.source == nil {
+		return false
+	}
+	now, err := f.source.record()
+	return err == nil && now.SHA256 == f.SHA256
+}
+
 func (f FileRecord) read() ([]byte, error) {
 	content, err := f.source.open()
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = content.Close() }()
-	return io.ReadAll(io.LimitReader(content, f.Size))
+	data, err := io.ReadAll(io.LimitReader(content, f.Size+1))
+	if sum := sha256.Sum256(data); err == nil && hex.EncodeToString(sum[:]) != f.SHA256 {
+		return nil, fmt.Errorf("%s has changed since it was attached: attach it again", quoteName(f.Name))
+	}
+	return data, err
 }
 
 // freeName numbers a file whose name another file of the same message has taken.

@@ -13,7 +13,7 @@ import (
 const conversationVersion = 1
 
 // Conversation is all that an agent needs to go on from where it was. Store it
-// as JSON between runs. The zero value is a new conversation. It serves one run
+// as JSON between runs; later releases will read it. The zero value is a new conversation. It serves one run
 // at a time.
 type Conversation struct {
 	// Version is the version of the JSON form.
@@ -29,6 +29,8 @@ type Conversation struct {
 	// Failures counts the failed attempts since the last success or user message.
 	Failures int       `json:"failures,omitempty"`
 	History  []Message `json:"history,omitempty"`
+	// Skipped counts the first messages of History, which the model no longer gets as it cannot read so much.
+	Skipped int `json:"skipped,omitempty"`
 }
 
 // SandboxRecord is a sandbox as it was when it was last described to the model.
@@ -68,16 +70,16 @@ type Message struct {
 
 // Part is a piece of a message. It has one field set, besides Native.
 type Part struct {
-	Text   string      `json:"text,omitempty"`
-	Call   *ToolCall   `json:"call,omitempty"`
-	Result *ToolResult `json:"result,omitempty"`
+	Text       string      `json:"text,omitempty"`
+	ToolCall   *ToolCall   `json:"tool_call,omitempty"`
+	ToolResult *ToolResult `json:"tool_result,omitempty"`
 	// File is a file for the code. The agent moves it to the workspace and leaves a reference.
 	File *File `json:"file,omitempty"`
-	// Image is an image for the model to look at, or one that its provider made.
+	// Image is a PNG or JPEG image for the model to look at, or one that its provider made.
 	Image *File `json:"image,omitempty"`
-	// Code and Outcome tell of code that the provider ran itself.
-	Code    *Code          `json:"code,omitempty"`
-	Outcome *cellar.Result `json:"outcome,omitempty"`
+	// Code and Result tell of code that the provider ran itself.
+	Code   *Code          `json:"code,omitempty"`
+	Result *cellar.Result `json:"result,omitempty"`
 	// Native is what the provider wants back unchanged, such as a thought signature.
 	Native json.RawMessage `json:"native,omitempty"`
 }
@@ -123,21 +125,21 @@ func (m Message) Text() string {
 func (m Message) calls() []*ToolCall {
 	var calls []*ToolCall
 	for _, part := range m.Parts {
-		if part.Call != nil {
-			calls = append(calls, part.Call)
+		if part.ToolCall != nil {
+			calls = append(calls, part.ToolCall)
 		}
 	}
 	return calls
 }
 
 func (m *Message) dropCalls() {
-	m.Parts = slices.DeleteFunc(m.Parts, func(part Part) bool { return part.Call != nil })
+	m.Parts = slices.DeleteFunc(m.Parts, func(part Part) bool { return part.ToolCall != nil })
 }
 
 func (m Message) isEmpty() bool {
 	return !slices.ContainsFunc(m.Parts, func(part Part) bool {
-		return strings.TrimSpace(part.Text) != "" || part.Call != nil || part.Result != nil ||
-			part.File != nil || part.Image != nil || part.Code != nil || part.Outcome != nil
+		return strings.TrimSpace(part.Text) != "" || part.ToolCall != nil || part.ToolResult != nil ||
+			part.File != nil || part.Image != nil || part.Code != nil || part.Result != nil
 	})
 }
 
@@ -153,6 +155,9 @@ func (c *Conversation) open(protocol Protocol) error {
 		if message.Role != RoleUser && message.Role != RoleModel {
 			return fmt.Errorf("message %d of the conversation has the role %.20q: use %q or %q", i+1, message.Role, RoleUser, RoleModel)
 		}
+	}
+	if c.Skipped < 0 || c.Skipped >= len(c.History) || c.History[c.Skipped].Role != RoleUser { // the caller has edited the history
+		c.Skipped = 0
 	}
 	c.Version, c.Protocol = conversationVersion, protocol
 	if c.Key == "" {
@@ -174,7 +179,7 @@ func (c *Conversation) tell(parts ...Part) {
 	last := &c.History[len(c.History)-1]
 	var results, others []Part
 	for _, part := range slices.Concat(last.Parts, parts) {
-		if part.Result != nil {
+		if part.ToolResult != nil {
 			results = append(results, part)
 		} else {
 			others = append(others, part)
@@ -211,8 +216,8 @@ func (c *Conversation) closeCalls(why string) {
 	answered := map[string]bool{}
 	for _, message := range slices.Backward(c.History) {
 		for _, part := range message.Parts {
-			if part.Result != nil {
-				answered[part.Result.CallID] = true
+			if part.ToolResult != nil {
+				answered[part.ToolResult.CallID] = true
 			}
 		}
 		if message.Role != RoleModel {
@@ -221,7 +226,7 @@ func (c *Conversation) closeCalls(why string) {
 		var results []Part
 		for _, call := range message.calls() {
 			if !answered[call.ID] {
-				results = append(results, Part{Result: &ToolResult{CallID: call.ID, Name: call.Name, Text: why, Failed: true}})
+				results = append(results, Part{ToolResult: &ToolResult{CallID: call.ID, Name: call.Name, Text: why, Failed: true}})
 			}
 		}
 		c.tell(results...)
@@ -229,9 +234,9 @@ func (c *Conversation) closeCalls(why string) {
 	}
 }
 
-// hasText reports whether any part of the history starts with prefix.
+// hasText reports whether any part that the model still gets starts with prefix.
 func (c *Conversation) hasText(prefix string) bool {
-	return slices.ContainsFunc(c.History, func(message Message) bool {
+	return slices.ContainsFunc(c.History[c.Skipped:], func(message Message) bool {
 		return slices.ContainsFunc(message.Parts, func(part Part) bool { return strings.HasPrefix(part.Text, prefix) })
 	})
 }

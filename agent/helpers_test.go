@@ -45,7 +45,7 @@ func runs(sources ...string) (reply agent.Reply) {
 			tool, source = agent.ToolPythonExec, rest
 		}
 		arguments := must(json.Marshal(map[string]string{parameter: source}))
-		reply.Message.Parts = append(reply.Message.Parts, agent.Part{Call: &agent.ToolCall{Name: tool, Arguments: string(arguments)}})
+		reply.Message.Parts = append(reply.Message.Parts, agent.Part{ToolCall: &agent.ToolCall{Name: tool, Arguments: string(arguments)}})
 	}
 	return reply
 }
@@ -97,8 +97,8 @@ func (t *talk) lastRequest() agent.Request { return t.requests[len(t.requests)-1
 func (t *talk) results() (texts []string) {
 	for _, message := range t.conversation.History {
 		for _, part := range message.Parts {
-			if part.Result != nil {
-				texts = append(texts, part.Result.Text)
+			if part.ToolResult != nil {
+				texts = append(texts, part.ToolResult.Text)
 			}
 		}
 	}

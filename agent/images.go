@@ -2,12 +2,17 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"fmt"
 	"image"
 	_ "image/jpeg" // with PNG, the forms that every provider takes
 	_ "image/png"
 	"io"
+	"slices"
 	"strings"
+
+	"github.com/cellar/cellar/internal/bytesize"
 )
 
 // These stay within the limits of every provider.
@@ -48,6 +53,29 @@ func imagePart(name string, data []byte) []Part {
 		return nil
 	}
 	return []Part{{Image: &File{Name: name, MIMEType: "image/" + format, Data: data}}}
+}
+
+// loadImages returns a user's message with each image inline and checked.
+func loadImages(message []Part) ([]Part, error) {
+	message = slices.Clone(message)
+	for i, part := range message {
+		if part.Image == nil {
+			continue
+		}
+		content, err := part.Image.open()
+		if err != nil {
+			return nil, err
+		}
+		data, err := io.ReadAll(io.LimitReader(content, maxImageSize+1))
+		_ = content.Close()
+		sound := imagePart(part.Image.Name, data)
+		if err != nil || sound == nil {
+			return nil, cmp.Or(err, fmt.Errorf("cannot show the image %q: give a PNG or JPEG of at most %s and %d pixels a side",
+				cmp.Or(part.Image.Name, part.Image.Path), bytesize.Format(maxImageSize), maxImageSide))
+		}
+		message[i] = sound[0]
+	}
+	return message, nil
 }
 
 // forgetOldImages leaves only the latest images once there are too many. It

@@ -11,8 +11,8 @@ import (
 // Model is a language model. The packages below this one have the providers.
 type Model interface {
 	// Generate asks for one reply. It passes text to stream in pieces as they
-	// come, and so too the code, outcomes and images of code that the provider
-	// runs. It does not retry: it returns a [BusyError], and the agent does.
+	// come, and so too the code, results and images of code that the provider
+	// runs. It does not retry: it returns a [BusyError] or [ErrTooLong], and the agent does.
 	Generate(ctx context.Context, request Request, stream func(Part)) (Reply, error)
 }
 
@@ -58,6 +58,10 @@ type Usage struct {
 	OutputTokens int64 `json:"output_tokens"`
 }
 
+// ErrTooLong is in a [Model]'s error when the request is more than it can read.
+// The agent then leaves out the oldest messages, and asks again.
+var ErrTooLong = errors.New("the request is too long for the model")
+
 // BusyError is a provider's failure that may pass, such as a rate limit.
 type BusyError struct {
 	Err error
@@ -77,8 +81,32 @@ const (
 
 var errReplyTimeout = fmt.Errorf("the model did not finish its reply within %v: try again, or ask for less", replyTimeout)
 
-// generate gets the model's next reply, and waits out a busy provider.
+// generate gets the model's next reply, to as much of the history as it can read.
 func (r *run) generate(ctx context.Context, request Request, stream func(Part)) (Reply, error) {
+	history := recent{r.conversation.History, r.Fences}
+	for skipped := r.conversation.Skipped; ; {
+		started := false
+		request.History = history.from(skipped)
+		reply, err := r.generatePatiently(ctx, request, func(part Part) {
+			started = true
+			stream(part)
+		})
+		if err == nil && skipped != r.conversation.Skipped {
+			r.conversation.Skipped = skipped
+			r.notify("the conversation is too long for the model, which no longer gets its first %d messages", skipped)
+		}
+		if started || !errors.Is(err, ErrTooLong) {
+			return reply, err
+		}
+		var shorter bool
+		if skipped, shorter = history.halve(skipped); !shorter {
+			return Reply{}, fmt.Errorf("%w: the last question and results are too long by themselves; start a new conversation, and attach long text as a file, or use a model that reads more", err)
+		}
+	}
+}
+
+// generatePatiently waits out a busy provider.
+func (r *run) generatePatiently(ctx context.Context, request Request, stream func(Part)) (Reply, error) {
 	for attempt := 1; ; attempt++ {
 		started := false
 		limited, cancel := context.WithTimeoutCause(ctx, replyTimeout, errReplyTimeout)

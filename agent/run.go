@@ -126,7 +126,7 @@ func (r *run) request(protocolNeeds string) Request {
 	if r.Name != "" {
 		name = "Your name is " + r.Name + "."
 	}
-	return Request{Instruction: joinWith("\n\n", []string{r.Instruction, name, protocolNeeds}), History: r.conversation.History}
+	return Request{Instruction: joinWith("\n\n", []string{r.Instruction, name, protocolNeeds})}
 }
 
 func (r *run) emit(event Event) {

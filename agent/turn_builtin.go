@@ -22,9 +22,9 @@ func (r *run) builtinTurn(ctx context.Context) error {
 		switch {
 		case part.Code != nil:
 			r.emit(Event{Kind: EventCode, Code: part.Code})
-		case part.Outcome != nil:
-			r.emitOutput(part.Outcome)
-			r.emit(Event{Kind: EventResult, Result: part.Outcome})
+		case part.Result != nil:
+			r.emitOutput(part.Result)
+			r.emit(Event{Kind: EventResult, Result: part.Result})
 		case part.Image != nil:
 			name := nextChartName(ctx, r.Artifacts, r.conversation.Key, new(0), part.Image.MIMEType)
 			made := cellar.File{Path: name, Size: int64(len(part.Image.Data)), Content: part.Image.Data}

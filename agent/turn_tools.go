@@ -35,7 +35,7 @@ func (r *run) toolsTurn(ctx context.Context) error {
 			return err
 		}
 		result := &ToolResult{CallID: call.ID, Name: call.Name, Text: outcome.text, Failed: outcome.failed}
-		r.conversation.tell(append(outcome.images, Part{Result: result})...)
+		r.conversation.tell(append(outcome.images, Part{ToolResult: result})...)
 	}
 	r.conversation.closeCalls(fmt.Sprintf("Not run: one reply may make at most %d calls.", maxCallsInReply))
 	return nil

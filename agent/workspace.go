@@ -13,6 +13,9 @@ const maxRecorded = 1000
 // prepare readies the sandbox and adds the user's message. If it fails, the message is not added.
 func (r *run) prepare(ctx context.Context, message []Part) (err error) {
 	c := r.conversation
+	if message, err = loadImages(message); err != nil {
+		return err
+	}
 	if r.Protocol == ProtocolBuiltin {
 		parts, err := r.inline(message)
 		c.tell(parts...)
@@ -95,9 +98,9 @@ func (r *run) meetSandbox(ctx context.Context) {
 func (r *run) restoreFiles(ctx context.Context) string {
 	var present, gone []string
 	r.conversation.Files = slices.DeleteFunc(r.conversation.Files, func(file FileRecord) bool {
-		kept := file.source != nil
-		if !r.Stateless {
-			kept = r.sizeInWorkspace(ctx, file.Name) >= 0 || kept && r.upload(ctx, file) == nil
+		kept := !r.Stateless && r.sizeInWorkspace(ctx, file.Name) >= 0
+		if !kept && file.isAtHand() {
+			kept = r.Stateless || r.upload(ctx, file) == nil
 		}
 		if !kept {
 			gone = append(gone, quoteName(file.Name))

@@ -19,8 +19,6 @@ import (
 
 const defaultMaxTokens = 16384
 
-var provider = service.Service{Name: "anthropic", Key: "ANTHROPIC_API_KEY", URL: "ANTHROPIC_BASE_URL"}
-
 // Config sets up a [Model]. The zero value reads the environment.
 type Config struct {
 	// APIKey is ANTHROPIC_API_KEY by default; failing that, ANTHROPIC_AUTH_TOKEN is used.
@@ -35,11 +33,13 @@ type Config struct {
 type Model struct {
 	name      string
 	maxTokens int64
+	provider  service.Service
 	messages  sdk.MessageService
 }
 
 // New returns the named model. It makes no request.
 func New(name string, config Config) (*Model, error) {
+	provider := service.Service{Name: "anthropic", Key: "ANTHROPIC_API_KEY", URL: "ANTHROPIC_BASE_URL"}
 	base := cmp.Or(config.BaseURL, os.Getenv(provider.URL))
 	if err := provider.CheckURL(base); err != nil {
 		return nil, err
@@ -48,14 +48,14 @@ func New(name string, config Config) (*Model, error) {
 	if base != "" {
 		options = append(options, option.WithBaseURL(base))
 	}
-	if key := cmp.Or(config.APIKey, os.Getenv(provider.Key)); key != "" {
-		options = append(options, option.WithAPIKey(strings.TrimSpace(key)))
-	} else if token := os.Getenv("ANTHROPIC_AUTH_TOKEN"); token != "" {
-		options = append(options, option.WithAuthToken(token))
+	if provider.Secret = strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv(provider.Key))); provider.Secret != "" {
+		options = append(options, option.WithAPIKey(provider.Secret))
+	} else if provider.Secret = strings.TrimSpace(os.Getenv("ANTHROPIC_AUTH_TOKEN")); provider.Secret != "" {
+		options = append(options, option.WithAuthToken(provider.Secret))
 	} else {
 		return nil, errors.New("anthropic: there is no API key: set ANTHROPIC_API_KEY")
 	}
-	return &Model{name, int64(cmp.Or(config.MaxTokens, defaultMaxTokens)), sdk.NewClient(options...).Messages}, nil
+	return &Model{name, int64(cmp.Or(config.MaxTokens, defaultMaxTokens)), provider, sdk.NewClient(options...).Messages}, nil
 }
 
 func (m *Model) origin() string { return "anthropic:" + m.name }
@@ -72,17 +72,17 @@ func (m *Model) Generate(ctx context.Context, request agent.Request, stream func
 	for events.Next() {
 		event := events.Current()
 		if err := message.Accumulate(event); err != nil {
-			return agent.Reply{}, provider.Failed(err)
+			return agent.Reply{}, m.provider.Failed(err)
 		}
 		if event.Type == "content_block_delta" && event.Delta.Text != "" {
 			stream(agent.Part{Text: event.Delta.Text})
 		}
 	}
 	if err := events.Err(); err != nil {
-		return agent.Reply{}, explain(err)
+		return agent.Reply{}, m.explain(err)
 	}
 	if message.StopReason == "" {
-		return agent.Reply{}, provider.Unfinished()
+		return agent.Reply{}, m.provider.Unfinished()
 	}
 	return m.reply(message, prefix), nil
 }
@@ -99,7 +99,7 @@ func (m *Model) reply(message sdk.Message, prefix string) agent.Reply {
 		case block.Type == "text":
 			part.Text = block.Text
 		case block.Type == "tool_use":
-			part.Call = &agent.ToolCall{ID: block.ID, Name: block.Name, Arguments: string(block.Input)}
+			part.ToolCall = &agent.ToolCall{ID: block.ID, Name: block.Name, Arguments: string(block.Input)}
 		case block.Type == "thinking" && block.Signature != "", block.Type == "redacted_thinking":
 			part.Native, _ = json.Marshal(thought{Thinking: block.Thinking, Signature: block.Signature, Redacted: block.Data, Prefix: prefix})
 		default:
@@ -117,10 +117,10 @@ func (m *Model) reply(message sdk.Message, prefix string) agent.Reply {
 	return reply
 }
 
-func explain(err error) error {
+func (m *Model) explain(err error) error {
 	refusal, ok := errors.AsType[*sdk.Error](err)
 	if !ok {
-		return provider.Failed(err)
+		return m.provider.Failed(err)
 	}
 	status, header := refusal.StatusCode, http.Header(nil)
 	if refusal.Response != nil {
@@ -130,5 +130,5 @@ func explain(err error) error {
 		statuses := map[string]int{"overloaded_error": 529, "api_error": 500, "timeout_error": 504, "rate_limit_error": 429}
 		status = cmp.Or(statuses[string(refusal.Type())], http.StatusBadRequest)
 	}
-	return provider.Refused(status, cmp.Or(refusal.Message, refusal.RawJSON()), header)
+	return m.provider.Refused(status, cmp.Or(refusal.Message, refusal.RawJSON()), header)
 }

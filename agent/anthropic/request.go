@@ -61,11 +61,11 @@ func (m *Model) message(message agent.Message, prefix string) sdk.MessageParam {
 		switch {
 		case strings.TrimSpace(part.Text) != "":
 			blocks = append(blocks, sdk.NewTextBlock(part.Text))
-		case part.Call != nil:
-			blocks = append(blocks, sdk.NewToolUseBlock(service.Identifier(part.Call.ID), json.RawMessage(service.Arguments(part.Call)),
-				service.Identifier(part.Call.Name)))
-		case part.Result != nil:
-			blocks = append(blocks, sdk.NewToolResultBlock(service.Identifier(part.Result.CallID), part.Result.Text, part.Result.Failed))
+		case part.ToolCall != nil:
+			blocks = append(blocks, sdk.NewToolUseBlock(service.Identifier(part.ToolCall.ID), json.RawMessage(service.Arguments(part.ToolCall)),
+				service.Identifier(part.ToolCall.Name)))
+		case part.ToolResult != nil:
+			blocks = append(blocks, sdk.NewToolResultBlock(service.Identifier(part.ToolResult.CallID), part.ToolResult.Text, part.ToolResult.Failed))
 		case part.Image != nil:
 			blocks = append(blocks, sdk.NewImageBlockBase64(part.Image.MIMEType, base64.StdEncoding.EncodeToString(part.Image.Data)))
 		case message.Origin != m.origin() || json.Unmarshal(part.Native, &thought) != nil || thought.Prefix != prefix:

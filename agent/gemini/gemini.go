@@ -66,13 +66,14 @@ func New(ctx context.Context, name string, config Config) (*Model, error) {
 	} else if os.Getenv("GOOGLE_GENAI_API_VERSION") == "" {
 		settings.HTTPOptions.APIVersion = "v1beta" // v1 lacks the -latest aliases and many previews
 	}
+	provider.Secret = key
 	settings.HTTPOptions.BaseURL = cmp.Or(config.BaseURL, os.Getenv(provider.URL))
 	if err := provider.CheckURL(settings.HTTPOptions.BaseURL); err != nil {
 		return nil, err
 	}
 	client, err := genai.NewClient(ctx, settings)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`", provider.Name, err)
+		return nil, provider.Errorf("%w; set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`", err)
 	}
 	service.Bound(settings.HTTPClient) // the SDK's own, which signs requests
 	return &Model{name, int32(min(config.MaxTokens, math.MaxInt32)), provider, client.Models}, nil

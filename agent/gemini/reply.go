@@ -64,11 +64,11 @@ func (b *replyBuilder) addPart(native *genai.Part) {
 	case native.Thought: // neither shown nor searched for code
 	case native.FunctionCall != nil:
 		arguments, _ := json.Marshal(native.FunctionCall.Args)
-		part.Call = &agent.ToolCall{ID: native.FunctionCall.ID, Name: native.FunctionCall.Name, Arguments: string(arguments)}
+		part.ToolCall = &agent.ToolCall{ID: native.FunctionCall.ID, Name: native.FunctionCall.Name, Arguments: string(arguments)}
 	case native.ExecutableCode != nil:
 		part.Code = &agent.Code{Source: native.ExecutableCode.Code}
 	case native.CodeExecutionResult != nil:
-		part.Outcome = outcome(native.CodeExecutionResult)
+		part.Result = outcome(native.CodeExecutionResult)
 	case native.InlineData != nil:
 		part.Image = &agent.File{MIMEType: native.InlineData.MIMEType, Data: native.InlineData.Data}
 	default:
@@ -82,7 +82,7 @@ func (b *replyBuilder) addPart(native *genai.Part) {
 	}
 	b.endText()
 	b.Message.Parts = append(b.Message.Parts, part)
-	if part.Call == nil && !native.Thought {
+	if part.ToolCall == nil && !native.Thought {
 		b.stream(part)
 	}
 }

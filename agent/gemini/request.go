@@ -41,11 +41,11 @@ func (m *Model) contents(history []agent.Message) []*genai.Content {
 	for _, message := range history {
 		var responses, parts []*genai.Part
 		for _, part := range message.Parts {
-			if result := part.Result; result != nil {
+			if result := part.ToolResult; result != nil {
 				responses = append(responses, response(result, sentIDs[result.CallID]))
 			} else if converted := convert(part, message.Origin == m.origin()); converted != nil {
-				if converted.FunctionCall != nil && part.Call != nil {
-					sentIDs[part.Call.ID] = converted.FunctionCall.ID
+				if converted.FunctionCall != nil && part.ToolCall != nil {
+					sentIDs[part.ToolCall.ID] = converted.FunctionCall.ID
 				}
 				parts = append(parts, converted)
 			}
@@ -79,13 +79,13 @@ func convert(part agent.Part, isOwn bool) *genai.Part {
 		converted.InlineData = &genai.Blob{MIMEType: part.Image.MIMEType, Data: part.Image.Data}
 	case part.File != nil:
 		converted.InlineData = &genai.Blob{MIMEType: part.File.MIMEType, Data: part.File.Data}
-	case part.Call != nil && converted.FunctionCall == nil:
-		converted.FunctionCall, converted.ThoughtSignature = &genai.FunctionCall{Name: part.Call.Name}, []byte(unsigned)
-		_ = json.Unmarshal([]byte(service.Arguments(part.Call)), &converted.FunctionCall.Args)
+	case part.ToolCall != nil && converted.FunctionCall == nil:
+		converted.FunctionCall, converted.ThoughtSignature = &genai.FunctionCall{Name: part.ToolCall.Name}, []byte(unsigned)
+		_ = json.Unmarshal([]byte(service.Arguments(part.ToolCall)), &converted.FunctionCall.Args)
 	case part.Code != nil && converted.ExecutableCode == nil:
 		converted.ExecutableCode = &genai.ExecutableCode{Code: part.Code.Source, Language: genai.LanguagePython}
-	case part.Outcome != nil && converted.CodeExecutionResult == nil:
-		converted.CodeExecutionResult = &genai.CodeExecutionResult{Outcome: genai.OutcomeOK, Output: agent.FormatResult(part.Outcome)}
+	case part.Result != nil && converted.CodeExecutionResult == nil:
+		converted.CodeExecutionResult = &genai.CodeExecutionResult{Outcome: genai.OutcomeOK, Output: agent.FormatResult(part.Result)}
 	case converted.Text == "" && converted.FunctionCall == nil && converted.ExecutableCode == nil && converted.CodeExecutionResult == nil:
 		return nil
 	}

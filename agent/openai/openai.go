@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -20,8 +19,6 @@ import (
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/agent/internal/service"
 )
-
-var provider = service.Service{Name: "openai", Key: "OPENAI_API_KEY", URL: "OPENAI_BASE_URL"}
 
 // Config sets up a [Model]. The zero value reads the environment.
 type Config struct {
@@ -38,23 +35,26 @@ type Model struct {
 	name        string
 	maxTokens   int64
 	isOpenAI    bool
+	provider    service.Service
 	completions sdk.ChatCompletionService
 }
 
 // New returns the named model. It makes no request.
 func New(name string, config Config) (*Model, error) {
-	key, base := cmp.Or(config.APIKey, os.Getenv(provider.Key)), cmp.Or(config.BaseURL, os.Getenv(provider.URL))
+	provider := service.Service{Name: "openai", Key: "OPENAI_API_KEY", URL: "OPENAI_BASE_URL"}
+	provider.Secret = strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv(provider.Key)))
+	base := cmp.Or(config.BaseURL, os.Getenv(provider.URL))
 	if err := provider.CheckURL(base); err != nil {
 		return nil, err
 	}
-	if key == "" && base == "" {
+	if provider.Secret == "" && base == "" {
 		return nil, errors.New("openai: there is no API key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own")
 	}
 	options := append(sdk.DefaultClientOptions(), option.WithEnvironmentProduction(),
-		option.WithBaseURL(cmp.Or(base, "https://api.openai.com/v1/")), option.WithAPIKey(strings.TrimSpace(key)),
+		option.WithBaseURL(cmp.Or(base, "https://api.openai.com/v1/")), option.WithAPIKey(provider.Secret),
 		option.WithMaxRetries(0), option.WithHTTPClient(service.Bound(&http.Client{})))
 	isOpenAI := base == "" || strings.Contains(base, ".openai.com/") || strings.Contains(base, ".azure.com/")
-	return &Model{name, int64(config.MaxTokens), isOpenAI, sdk.NewChatCompletionService(options...)}, nil
+	return &Model{name, int64(config.MaxTokens), isOpenAI, provider, sdk.NewChatCompletionService(options...)}, nil
 }
 
 func (m *Model) origin() string { return "openai:" + m.name }
@@ -74,27 +74,27 @@ func (m *Model) Generate(ctx context.Context, request agent.Request, stream func
 		}
 	}
 	if err := chunks.Err(); err != nil {
-		return agent.Reply{}, explain(err)
+		return agent.Reply{}, m.explain(err)
 	}
 	if reply.finish == "" {
-		return agent.Reply{}, provider.Unfinished()
+		return agent.Reply{}, m.provider.Unfinished()
 	}
 	return reply.build(m.origin()), nil
 }
 
-func explain(err error) error {
+func (m *Model) explain(err error) error {
 	if inStream, ok := errors.AsType[*ssestream.StreamError](err); ok {
-		return provider.Refused(http.StatusInternalServerError, messageIn(inStream.Event.Data), nil)
+		return m.provider.Refused(http.StatusInternalServerError, messageIn(inStream.Event.Data), nil)
 	}
 	refusal, ok := errors.AsType[*sdk.Error](err)
 	if !ok {
-		return provider.Failed(err)
+		return m.provider.Failed(err)
 	}
 	if refusal.Code == "insufficient_quota" { // a 429 that no wait will cure
-		return fmt.Errorf("openai: %s", refusal.Message)
+		return m.provider.Errorf("%s", refusal.Message)
 	}
 	body, _ := io.ReadAll(refusal.Response.Body)
-	return provider.Refused(refusal.StatusCode, cmp.Or(refusal.Message, messageIn(body)), refusal.Response.Header)
+	return m.provider.Refused(refusal.StatusCode, cmp.Or(refusal.Message, messageIn(body)), refusal.Response.Header)
 }
 
 // messageIn reads an error's body, whose shape differs from server to server.

@@ -81,7 +81,7 @@ func (b *replyBuilder) build(origin string) agent.Reply {
 		reply.Message.Parts = []agent.Part{text}
 	}
 	for _, call := range b.calls {
-		part := agent.Part{Call: &agent.ToolCall{ID: call.id, Name: call.name, Arguments: call.arguments.String()}}
+		part := agent.Part{ToolCall: &agent.ToolCall{ID: call.id, Name: call.name, Arguments: call.arguments.String()}}
 		if call.extra != nil {
 			part.Native, _ = json.Marshal(map[string]json.RawMessage{"extra_content": call.extra})
 		}

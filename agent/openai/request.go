@@ -58,14 +58,14 @@ func (m *Model) assistantMessage(message agent.Message) sdk.ChatCompletionMessag
 				extra[name] = value
 			}
 		}
-		if part.Call == nil {
+		if part.ToolCall == nil {
 			if len(extra) > 0 {
 				assistant.SetExtraFields(extra)
 			}
 			continue
 		}
-		call := &sdk.ChatCompletionMessageFunctionToolCallParam{ID: part.Call.ID}
-		call.Function.Name, call.Function.Arguments = service.Identifier(part.Call.Name), service.Arguments(part.Call)
+		call := &sdk.ChatCompletionMessageFunctionToolCallParam{ID: part.ToolCall.ID}
+		call.Function.Name, call.Function.Arguments = service.Identifier(part.ToolCall.Name), service.Arguments(part.ToolCall)
 		if len(extra) > 0 {
 			call.SetExtraFields(extra)
 		}
@@ -81,8 +81,8 @@ func userMessages(message agent.Message) []sdk.ChatCompletionMessageParamUnion {
 	hasImage := false
 	for _, part := range message.Parts {
 		switch {
-		case part.Result != nil:
-			messages = append(messages, sdk.ToolMessage(part.Result.Text, part.Result.CallID))
+		case part.ToolResult != nil:
+			messages = append(messages, sdk.ToolMessage(part.ToolResult.Text, part.ToolResult.CallID))
 		case part.Image != nil:
 			hasImage = true
 			url := "data:" + part.Image.MIMEType + ";base64," + base64.StdEncoding.EncodeToString(part.Image.Data)

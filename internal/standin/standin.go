@@ -100,6 +100,15 @@ type Server struct {
 	script   []Turn
 	requests []Request
 	refusals []error
+	window   int
+	overflow string
+}
+
+// SetWindow answers each request of more than size bytes with status 400 and the message.
+func (s *Server) SetWindow(size int, message string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.window, s.overflow = size, message
 }
 
 func start(t testing.TB, dialect dialect, script []Turn) *Server {
@@ -152,6 +161,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	if err != nil {
 		s.refusals = append(s.refusals, err)
 		fail(http.StatusBadRequest, err.Error())
+		return
+	}
+	if s.window > 0 && len(seen.Body) > s.window {
+		fail(http.StatusBadRequest, s.overflow)
 		return
 	}
 	turn := s.script[0]

@@ -66,8 +66,8 @@ func TestHabitsOfCompatibleServers(t *testing.T) {
 	ran, ids := "", map[string]bool{}
 	for _, message := range r.conversation.History {
 		for _, part := range message.Parts {
-			if part.Result != nil {
-				ran, ids[part.Result.CallID] = ran+part.Result.Text[4:], true
+			if part.ToolResult != nil {
+				ran, ids[part.ToolResult.CallID] = ran+part.ToolResult.Text[4:], true
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -17,18 +18,51 @@ import (
 
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/internal/clip"
+	"github.com/cellar/cellar/internal/terminal"
 )
 
 const (
 	maxResponse = 128 << 20
 	maxMessage  = 1000
+	// A shorter key is a placeholder, such as "ollama", and may be a word of the message.
+	shortestSecret = 8
 )
+
+// overflows holds the words in which servers say that a request is more than the model can read.
+var overflows = []string{
+	"maximum context length", "exceeds the context window", // OpenAI, vLLM
+	"prompt is too long", "exceed context limit", // Anthropic
+	"exceeds the maximum number of tokens", // Gemini
+	"exceeds the available context size",   // llama.cpp
+}
 
 // Service is a provider, as a user sets it up.
 type Service struct {
 	Name string
 	// Key and URL name the variables that hold the credential and the address.
 	Key, URL string
+	// Secret is the credential, which no error may show.
+	Secret string
+}
+
+// failure has a message that is fit to print, and a cause that may not be.
+type failure struct {
+	message string
+	cause   error
+}
+
+func (f failure) Error() string { return f.message }
+func (f failure) Unwrap() error { return f.cause }
+
+// Errorf makes an error of a server's or an SDK's words: one short line, without the credential.
+func (s Service) Errorf(format string, args ...any) error {
+	err := fmt.Errorf(format, args...)
+	message := strings.ToValidUTF8(err.Error(), "?")
+	if len(s.Secret) >= shortestSecret {
+		message = strings.ReplaceAll(message, s.Secret, "[key]")
+	}
+	message, _ = clip.Middle(message, maxMessage)
+	return failure{s.Name + ": " + terminal.Line(strings.Join(strings.Fields(message), " ")), errors.Unwrap(err)}
 }
 
 // CheckURL refuses a base URL that is set and cannot work.
@@ -41,9 +75,11 @@ func (s Service) CheckURL(base string) error {
 
 // Refused explains an error response. The header may be nil.
 func (s Service) Refused(status int, message string, header http.Header) error {
-	message, _ = clip.Middle(strings.ToValidUTF8(strings.TrimSpace(message), "?"), maxMessage)
-	err := fmt.Errorf("%s: %s (HTTP %d)", s.Name, cmp.Or(message, http.StatusText(status)), status)
+	err := s.Errorf("%s (HTTP %d)", cmp.Or(strings.TrimSpace(message), http.StatusText(status)), status)
+	message = strings.ToLower(message)
 	switch {
+	case status == http.StatusRequestEntityTooLarge, slices.ContainsFunc(overflows, func(words string) bool { return strings.Contains(message, words) }):
+		return failure{err.Error(), agent.ErrTooLong}
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		return fmt.Errorf("%w: check %s", err, s.Key)
 	case status == http.StatusNotFound, status/100 == 3:
@@ -75,7 +111,10 @@ func (s Service) Failed(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) {
 		return s.Unfinished()
 	}
-	return fmt.Errorf("%s: %w", s.Name, err)
+	if request, ok := errors.AsType[*url.Error](err); ok { // a gateway's URL may hold its key
+		err = request.Err
+	}
+	return s.Errorf("%w", err)
 }
 
 // Unfinished is the error for a stream that ends with no reason. Its reply may hold half a program.
