@@ -2,17 +2,54 @@
 
 import ctypes
 import gc
+import sys
+import types
 
 _LARGEST_SMALL_OBJECT = 512
 _SIZE_STEP = 16
 _MAX_HOLES = 100_000
+# CPython stops counting an object's references once the count's low half is this.
+_IMMORTAL = 0xFFFFFFFF
+_KNOWN_LAYOUTS = ((3, 12), (3, 13), (3, 14))
+# Nothing can tell that one of these is never freed. An instance of a class might have a finalizer to run.
+_INERT = frozenset(
+    {bytes, classmethod, float, frozenset, int, property, staticmethod, str, tuple}
+    | {types.BuiltinFunctionType, types.CellType, types.CodeType, types.FunctionType, types.ModuleType}
+    | {types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType}
+    | {types.MethodDescriptorType, types.WrapperDescriptorType}
+)
 
 
 def prepare_for_forks() -> None:
     # A collection would write to every object, and so copy every page, in every fork.
     gc.collect()
+    if sys.version_info[:2] in _KNOWN_LAYOUTS and not sys.abiflags and sys.maxsize > 1 << 32:
+        _stop_counting_references()
     gc.freeze()
     _plug_holes()
+
+
+def _stop_counting_references() -> None:
+    """Makes modules, classes, functions and constants immortal, so that using one no longer copies its page."""
+    words = memoryview((ctypes.c_uint32 * (1 << 46)).from_address(0)).cast("B").cast("I")
+    if sys.byteorder != "little" or words[id(None) >> 2] < 1 << 31:
+        return
+    level = gc.get_objects()
+    level += gc.get_referents(*level)
+    while level:
+        deeper: list[object] = []  # what the collector does not know of
+        for value in level:
+            kind = type(value)
+            if (issubclass(kind, type) or type(kind) is type and kind in _INERT) and words[count := id(value) >> 2] < 1 << 31:
+                words[count] = _IMMORTAL
+                if kind is types.CodeType:
+                    deeper += (value.co_consts, value.co_names)
+                elif kind is tuple:
+                    deeper += value
+                elif kind is types.ModuleType:
+                    words[id(vars(value)) >> 2] = _IMMORTAL
+                    deeper += vars(value)
+        level = deeper
 
 
 def _plug_holes() -> None:
