@@ -3,10 +3,10 @@
 import importlib
 import io
 import sys
-from typing import Any
 
-from . import heap
+from . import late
 from .kernel import display, libraries
+from .light import Any
 
 
 def load(modules: list[str]) -> None:
@@ -27,7 +27,14 @@ def load(modules: list[str]) -> None:
             _draw()
         except Exception:
             pass  # only speed depends on it, and a version may lack what is exercised
-        heap.prepare_for_forks()
+
+
+def finish() -> None:
+    """Imports what else forks will need, and gets the heap ready for them."""
+    from . import heap
+
+    late.load()
+    heap.prepare_for_forks()
 
 
 def exercise() -> object:

@@ -21,7 +21,7 @@ def prepare() -> None:
 
 
 def main() -> None:
-    from . import preload
+    from . import late, preload
     from .supervisor.main import supervise
 
     plan = json.loads(sys.argv[1])
@@ -41,6 +41,7 @@ def main() -> None:
     if modules is None:
         modules = [name for name in ("numpy", "pandas", "matplotlib") if importlib.util.find_spec(name)]
     preload.load(modules)
+    (preload.finish if modules else late.load)()
     if sys.platform == "linux":
         from .native import linux
 

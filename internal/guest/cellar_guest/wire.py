@@ -4,9 +4,9 @@ A frame is a header (payload length, kind, call id) and a payload. The host's
 frame.go says what each kind carries.
 """
 
-import json
 import struct
-from typing import Any
+
+from .light import Any, to_json
 
 HEADER = struct.Struct("!IBI")
 COUNT = struct.Struct("!I")
@@ -36,14 +36,11 @@ FRAME_COST = 64
 CHUNK = 64 << 10
 
 Json = dict[str, Any]
+encode = to_json
 
 
 def frame(kind: int, call: int, payload: bytes = b"") -> bytes:
     return HEADER.pack(len(payload), kind, call) + payload
-
-
-def encode(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
 
 
 def take_frame(buffer: bytearray) -> tuple[int, int, bytes] | None:

@@ -1,16 +1,16 @@
 """The kernel's connection to its supervisor, and the interrupts that must not tear a frame."""
 
+import _socket
 import _thread
 import fcntl
 import os
-import socket
 import sys
-from contextlib import suppress
 from types import FrameType
 
 from .. import wire
+from ..light import suppress
 
-_FD_SPACE = socket.CMSG_SPACE(4)
+_FD_SPACE = _socket.CMSG_SPACE(4)
 
 
 def copy_high(fd: int) -> int:
@@ -29,7 +29,7 @@ class Channel:
 
     def open(self, fd: int) -> None:
         """Takes over the descriptor."""
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, copy_high(fd))
+        self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, copy_high(fd))
         os.close(fd)
         self.socket.setblocking(True)  # whatever setdefaulttimeout says
         self.pid = os.getpid()
@@ -64,7 +64,7 @@ class Channel:
     def is_cancelled(self) -> bool:
         """Says whether a signal that came before the cell began was meant for it."""
         with suppress(BlockingIOError):
-            self._buffer += self.socket.recv(wire.HEADER.size, socket.MSG_DONTWAIT)
+            self._buffer += self.socket.recv(wire.HEADER.size, _socket.MSG_DONTWAIT)
         return len(self._buffer) >= wire.HEADER.size and wire.HEADER.unpack_from(self._buffer)[1] == wire.CANCEL
 
     def send(self, frames: bytes) -> None:

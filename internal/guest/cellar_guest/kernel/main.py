@@ -2,19 +2,15 @@
 
 import builtins
 import ctypes
-import json
 import os
-import signal
 import sys
 import time
 import types
-from contextlib import suppress
-from typing import Any, NoReturn
 
-from .. import wire
-from ..recovery import standby
+from .. import late, wire
+from ..light import NoReturn, from_json, signal, suppress
 from ..recovery.descriptors import open_descriptors
-from . import display, e2b, errors, figures, functions, libraries, packages, source, streams
+from . import display, e2b, figures, libraries, packages, source, streams
 from .awaiting import Awaiter
 from .channel import channel
 from .shell import Shell
@@ -22,8 +18,6 @@ from .shell import Shell
 _PR_SET_DUMPABLE = 4
 _IONBF = 2
 _libc = ctypes.CDLL(None)
-# signal.signal converts to and from enums, which takes a tenth of a trivial cell.
-_set_handler: Any = sys.modules["_signal"].signal
 
 
 def set_oom_score(score: int, pid: int | str = "self") -> None:
@@ -56,18 +50,19 @@ class Kernel:
                 kind, number, payload = channel.receive()
             except BaseException as error:  # from a signal handler that a cell left behind
                 with suppress(OSError):
-                    os.write(2, errors.describe(error)["error"]["traceback"].encode(errors="replace"))
+                    os.write(2, _describe(error)["error"]["traceback"].encode(errors="replace"))
                 continue
             if kind == wire.CELL:
                 channel.send(self._run(number, payload))
+                _load_late_modules()
             elif kind == wire.CONFIGURE:
-                self._configure(json.loads(payload))
+                self._configure(from_json(payload))
             elif kind == wire.STANDBY:
                 self._stand_by()
 
     def _get_ready(self) -> None:
         """Undoes what the last cell broke, while the host is still reading its result."""
-        _set_handler(signal.SIGINT, channel.on_interrupt)
+        signal.signal(signal.SIGINT, channel.on_interrupt)
         try:
             self._streams.prepare()
         except Exception:
@@ -79,12 +74,19 @@ class Kernel:
             time.tzset()
         display.limits.update(text=settings["output"], bundle=settings["displays"])
         if settings.get("functions"):
+            from . import functions
+
             self._namespace.update(functions.install(settings))
 
     def _stand_by(self) -> None:
         ours = {channel.socket.fileno(), *self._streams.copies}
         unnamed = self._libraries_own | self._awaiter.descriptors()
-        report = standby.fork(channel.passed_fd, ours, unnamed, set_oom_score)
+        _load_late_modules()
+        report: wire.Json = {"reason": "no copy could be made (the first cell broke imports)"}
+        if late.loaded:
+            from ..recovery import standby
+
+            report = standby.fork(channel.passed_fd, ours, unnamed, set_oom_score)
         if "missing" in report:  # this is the copy, and the kernel has died
             channel.socket.close()
             channel.open(channel.passed_fd)
@@ -97,7 +99,7 @@ class Kernel:
     def _run(self, number: int, payload: bytes) -> bytes:
         """Runs a cell, and returns the frames that end it."""
         options, _, code = payload.partition(b"\n")
-        shadowed = _set_env(json.loads(options)) if options else None
+        shadowed = _set_env(from_json(options)) if options else None
         outcome: wire.Json = {}
         frames = b""
         try:
@@ -113,7 +115,7 @@ class Kernel:
             finally:
                 channel.armed = False
         except BaseException as error:
-            outcome = errors.describe(error)
+            outcome = _describe(error)
             self._streams.undo_redirection()
         if os.getpid() != channel.pid:  # a child of os.fork() reached the end of the cell
             streams.flush()
@@ -158,8 +160,24 @@ class Kernel:
                 channel.armed = False
                 figures.close_all()
         except BaseException as error:
-            return outcome if "error" in outcome else errors.describe(error)
+            return outcome if "error" in outcome else _describe(error)
         return outcome
+
+
+def _load_late_modules() -> None:
+    if not late.loaded:
+        with suppress(BaseException):  # each is tried again where it is needed
+            late.load()
+
+
+def _describe(error: BaseException) -> wire.Json:
+    _load_late_modules()
+    try:
+        from . import errors
+    except Exception:  # a first cell has left nothing to import with
+        name, message = type(error).__name__, str(error)
+        return {"error": {"name": name, "message": message, "traceback": f"{name}: {message}\n"}}
+    return errors.describe(error)
 
 
 def _set_env(values: dict[str, str | None]) -> dict[str, str | None]:
@@ -184,6 +202,7 @@ def serve(fd: int) -> NoReturn:
     libraries.install()
     libraries.reseed()
     kernel = Kernel()
+    late.reserve()
     signal.signal(signal.SIGINT, channel.on_interrupt)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     kernel.serve()
@@ -191,4 +210,5 @@ def serve(fd: int) -> NoReturn:
 
 def main() -> None:
     """Starts a kernel in a fresh interpreter."""
+    late.load()
     serve(int(sys.argv[1]))

@@ -5,16 +5,12 @@ imports only the standard library. It is PID 1 above the template and all its
 sandboxes, and ends, taking them along, when the host hangs up.
 """
 
-import json
 import os
-import signal
-import socket
 import struct
 import sys
-from contextlib import suppress
-from typing import NoReturn
 
 from .. import layer
+from ..light import NoReturn, from_json, send_fd, signal, socket_pair, suppress
 from ..wire import Json
 from . import linux
 from .steps import Steps, write_setting
@@ -28,7 +24,7 @@ _MS_PRIVATE = 1 << 18
 def main() -> None:
     os.umask(0o022)
     os.closerange(_TEMPLATE_FD + 1, os.sysconf("SC_OPEN_MAX"))  # whatever the host itself inherited
-    plan = json.load(sys.stdin.buffer)
+    plan = from_json(sys.stdin.buffer.read())
     _compile_guest()
     try:
         Steps([]).run(plan["launcher"])
@@ -38,7 +34,7 @@ def main() -> None:
     os.close(_TEMPLATE_FD)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
-    _clone_folders(socket.socket(fileno=_REQUESTS_FD))
+    _clone_folders(_REQUESTS_FD)
     os._exit(0)
 
 
@@ -55,29 +51,29 @@ def _compile_guest() -> None:
 
 
 def _start_template(plan: Json) -> None:
-    ours, theirs = socket.socketpair()
+    ours, theirs = socket_pair()
     pid = os.fork()
     if pid == 0:
-        ours.close()
+        os.close(ours)
         _confine(plan, theirs)
-    theirs.close()
+    os.close(theirs)
     # Only a process outside a user namespace can map a range of ids into it.
-    with ours:
-        if not ours.recv(1):
-            os._exit(1)  # the child has said why
-        write_setting(f"/proc/{pid}/uid_map", plan["id_map"])
-        write_setting(f"/proc/{pid}/gid_map", plan["id_map"])
-        ours.send(b"!")
+    if not os.read(ours, 1):
+        os._exit(1)  # the child has said why
+    write_setting(f"/proc/{pid}/uid_map", plan["id_map"])
+    write_setting(f"/proc/{pid}/gid_map", plan["id_map"])
+    os.write(ours, b"!")
+    os.close(ours)
 
 
-def _confine(plan: Json, launcher: socket.socket) -> NoReturn:
+def _confine(plan: Json, launcher: int) -> NoReturn:
     try:
         os.close(_REQUESTS_FD)
         steps = Steps([])
         steps.run(plan["root"])
-        launcher.send(b"?")
-        if launcher.recv(1):
-            launcher.close()
+        os.write(launcher, b"?")
+        if os.read(launcher, 1):
+            os.close(launcher)
             steps.run(plan["namespaces"])
             if os.fork() == 0:  # PID 1 of the new namespace
                 steps.run(plan["template"])
@@ -89,17 +85,17 @@ def _confine(plan: Json, launcher: socket.socket) -> NoReturn:
         os._exit(0)
 
 
-def _clone_folders(host: socket.socket) -> None:
+def _clone_folders(host: int) -> None:
     """Answers each path with a detached mount of it, which a sandbox can attach without seeing its origin."""
-    while request := host.recv(1 << 16):
-        path, attributes = json.loads(request)
+    while request := os.read(host, 1 << 16):
+        path, attributes = from_json(request)
         try:
             tree = linux.call("open_tree", linux.AT_FDCWD, path, _OPEN_TREE_CLONE | linux.AT_RECURSIVE | os.O_CLOEXEC)
             try:
                 settings = struct.pack("4Q", attributes, 0, _MS_PRIVATE, 0)
                 linux.call("mount_setattr", tree, "", linux.AT_EMPTY_PATH | linux.AT_RECURSIVE, settings, 32)
-                socket.send_fds(host, [b"ok"], [tree])
+                send_fd(host, b"ok", tree)
             finally:
                 os.close(tree)
         except OSError as error:
-            host.send(str(error.strerror).encode())
+            os.write(host, str(error.strerror).encode())

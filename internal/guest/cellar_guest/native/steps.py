@@ -4,17 +4,17 @@ The host decides which steps and in what order; see backend/native/plan_linux.go
 A step that fails raises, and the process ends.
 """
 
+import _socket
 import ctypes
 import errno
 import fcntl
 import os
 import resource
-import socket
 import stat
 import struct
-from typing import Any
 
 from .. import layer
+from ..light import Any
 from . import linux
 
 _MNT_DETACH = 2
@@ -92,8 +92,9 @@ class Steps:
         self._fds.append(self._proc)
 
     def loopback(self) -> None:
-        with socket.socket() as any_socket:
-            fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP_LOOPBACK_RUNNING))
+        any_socket = _socket.socket()
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP_LOOPBACK_RUNNING))
+        any_socket.close()
 
     def new_keyring(self) -> None:
         try:

@@ -4,38 +4,37 @@ A request is nothing but a socket. The child reads its plan from that, so no
 sandbox's details pass through memory that later ones inherit.
 """
 
-import json
 import os
-import signal
-import socket
+import select
 import sys
 import warnings
-from contextlib import suppress
-from typing import NoReturn
 
-from .. import preload, wire
-from ..recovery import descriptors, threads
-from ..recovery.standby import shared_memory
+from .. import late, preload, wire
+from ..light import NoReturn, from_json, receive_fds, signal, suppress
+from ..recovery import descriptors
 from ..supervisor.main import supervise
 from . import linux
 from .steps import Steps
 
 _MAX_FDS = 128
+# The first sandbox has the processors for this long, unless a second is asked for.
+_FIRST_CELL_SECONDS = 0.1
 
 
 def main() -> None:
-    host = socket.socket(fileno=int(sys.argv[1]))
+    host = int(sys.argv[1])
     modules = sys.argv[2:]
     preload.load(modules)
     if modules:
+        preload.finish()
         _check_forkable(modules)
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
-    inherited = descriptors.survey({host.fileno(), own_pids})
+    inherited = descriptors.survey({host, own_pids})
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     sys.stdout.flush()
-    host.send(b"ready")
+    os.write(host, b"ready")
     while True:
-        request, fds, _, _ = socket.recv_fds(host, 1, 1)
+        request, fds = receive_fds(host, 1, 1)
         if not request:
             os._exit(0)
         try:
@@ -43,15 +42,21 @@ def main() -> None:
             linux.call("unshare", linux.CLONE_NEWPID)
             try:
                 if os.fork() == 0:
-                    _become_sandbox(fds[0], [own_pids, host.detach()], inherited)
+                    _become_sandbox(fds[0], [own_pids, host], inherited)
             finally:
                 linux.call("setns", own_pids, linux.CLONE_NEWPID)
         except OSError as error:
             _report(fds[0], error)
         os.close(fds[0])
+        if not late.loaded:
+            select.select([host], [], [], _FIRST_CELL_SECONDS)
+            preload.finish()
 
 
 def _check_forkable(modules: list[str]) -> None:
+    from ..recovery import threads
+    from ..recovery.standby import shared_memory
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if (pid := os.fork()) == 0:  # BLAS ends its threads now
@@ -71,15 +76,13 @@ def _become_sandbox(connection: int, templates: list[int], inherited: list[descr
         for fd in templates:
             os.close(fd)
         os.set_inheritable(connection, False)  # a passed descriptor would otherwise reach every command
-        host = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection)
-        start, fds, _, _ = socket.recv_fds(host, wire.CHUNK, _MAX_FDS)
-        host.detach()
+        start, fds = receive_fds(connection, wire.CHUNK, _MAX_FDS)
         buffer = bytearray(start)
         while (frame := wire.take_frame(buffer)) is None:
             if not (data := os.read(connection, wire.CHUNK)):
                 os._exit(1)
             buffer += data
-        plan = json.loads(frame[2])
+        plan = from_json(frame[2])
         Steps(fds).run(plan["steps"])
         # Siblings would otherwise share the positions of files that modules left open.
         descriptors.release(inherited)

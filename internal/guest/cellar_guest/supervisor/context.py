@@ -1,10 +1,8 @@
 """What the parts of a supervisor share."""
 
 import os
-import signal
-from collections.abc import Callable
-from contextlib import suppress
 
+from ..light import Callable, signal, suppress
 from ..recovery.descriptors import open_descriptors
 from ..wire import Json
 from .changes import Changes
@@ -57,7 +55,7 @@ class Context:
                 callback(code if code >= 0 else 128 - code)
 
 
-def signal_group(leader: int, number: signal.Signals) -> None:
+def signal_group(leader: int, number: int) -> None:
     """Signals a live child of ours with all that it started."""
     try:
         os.killpg(leader, number)

@@ -11,7 +11,7 @@ from .memory import disk_in_use, read_fields
 from .processes import cpu_seconds
 
 
-def describe(context: Context) -> Json:
+def describe(context: Context, request: Json) -> Json:
     reply: Json = {"python": ".".join(map(str, sys.version_info[:3])), "packages": _packages(context)}
     if os.getpid() == 1:  # the processes and the scratch file system are the sandbox's alone
         pids = [name for name in os.listdir("/proc") if name.isdigit()]

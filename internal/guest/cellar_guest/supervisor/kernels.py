@@ -1,15 +1,11 @@
 """The supervisor's side of a kernel: its queue of cells, its process and its standby."""
 
-import json
 import os
-import signal
-import socket
-from collections import deque
-from contextlib import suppress
 from time import monotonic
 
 from .. import UNDER_GVISOR, layer, wire
 from ..kernel.streams import NUDGE
+from ..light import deque, from_json, send_fd, signal, socket_pair, suppress
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call, Link
 from .output import Outputs
@@ -67,7 +63,7 @@ class Kernel:
     def start(self) -> None:
         context = self._context
         context.enter_workspace()
-        ours, theirs = (end.detach() for end in socket.socketpair())
+        ours, theirs = socket_pair()
         try:
             fresh = context.settings.get("fresh") or _has_own_packages(context)
             stdout, stderr = self._outputs.writers
@@ -313,10 +309,15 @@ class Kernel:
         try:
             if link.backlog:
                 raise BlockingIOError
-            ours, theirs = socket.socketpair()
-            with ours, theirs, socket.socket(fileno=os.dup(link.writer)) as channel:
-                socket.send_fds(channel, [wire.frame(wire.STANDBY, 0)], [theirs.fileno()])
-                self._forking = Standby(ours.detach(), after_cell)
+            ours, theirs = socket_pair()
+            try:
+                send_fd(link.writer, wire.frame(wire.STANDBY, 0), theirs)
+            except OSError:
+                os.close(ours)
+                raise
+            finally:
+                os.close(theirs)
+            self._forking = Standby(ours, after_cell)
         except OSError:
             self._answer_checkpoints()
 
@@ -374,7 +375,7 @@ def _has_own_packages(context: Context) -> bool:
 def _parse(payload: bytes) -> wire.Json:
     """Reads a kernel's report, which user code could have forged."""
     with suppress(ValueError, RecursionError):
-        if len(payload) <= 1 << 20 and isinstance(report := json.loads(payload), dict):
+        if len(payload) <= 1 << 20 and isinstance(report := from_json(payload), dict):
             return report
     return {}
 

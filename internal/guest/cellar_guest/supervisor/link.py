@@ -2,9 +2,9 @@
 
 import errno
 import os
-from collections.abc import Callable
 
 from .. import wire
+from ..light import Callable
 from .loop import Callback, Loop
 
 

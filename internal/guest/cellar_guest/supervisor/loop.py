@@ -1,8 +1,9 @@
 """A small event loop. asyncio would triple the cost of a cell, and kernels are forked from here."""
 
 import select
-from collections.abc import Callable
 from time import monotonic
+
+from ..light import Callable
 
 Callback = Callable[[], None]
 

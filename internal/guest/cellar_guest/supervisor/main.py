@@ -1,22 +1,15 @@
 """Takes requests from any number of hosts, and ends the sandbox when it is no longer wanted."""
 
 import errno
-import json
 import os
-import signal
-import socket
 import time
-import traceback
-from contextlib import suppress
-from typing import NoReturn
 
 from .. import wire
-from . import files, inventory, processes
+from ..light import NoReturn, from_json, signal, suppress
+from . import processes
 from .context import Context, signal_group
 from .kernels import Cell, Kernel
 from .link import Call, Link
-from .shell import Command
-from .tunnels import Tunnels
 
 DEFAULT_KERNEL = "default"
 _MAX_KERNELS = 32
@@ -86,10 +79,7 @@ class Supervisor:
         context.loop.on_readable(wakeups, lambda: self._on_wakeup(wakeups))
         self._hosts.append(Host(self, reader, writer))
         if address := self._plan.get("listen"):
-            listener = socket.socket(socket.AF_UNIX)
-            listener.bind(address)
-            listener.listen()
-            context.loop.on_readable(listener.fileno(), lambda: self._accept(listener))
+            self._listen(address)
         self._hosts[0].link.flush()
         if self._plan.get("start_kernel"):
             self._kernel(DEFAULT_KERNEL).start()
@@ -102,13 +92,21 @@ class Supervisor:
             os.read(wakeups, 4096)
         self.context.reap()
 
-    def _accept(self, listener: socket.socket) -> None:
-        with suppress(OSError):
-            fd = listener.accept()[0].detach()
-            if len(self._hosts) < _MAX_HOSTS:
-                self._hosts.append(Host(self, fd, fd))
-            else:
-                os.close(fd)
+    def _listen(self, address: str) -> None:
+        import socket
+
+        def accept() -> None:
+            with suppress(OSError):
+                fd = listener.accept()[0].detach()
+                if len(self._hosts) < _MAX_HOSTS:
+                    self._hosts.append(Host(self, fd, fd))
+                else:
+                    os.close(fd)
+
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(address)
+        listener.listen()
+        self.context.loop.on_readable(listener.fileno(), accept)
 
     def on_hangup(self, host: Host) -> None:
         self._hosts.remove(host)
@@ -139,7 +137,7 @@ class Supervisor:
             if kind == wire.CELL:
                 self._kernel(head.decode()).submit(Cell(call, body, rehearsal=False))
             else:
-                request = json.loads(head)
+                request = from_json(head)
                 self._serve_request(call, request, body)
                 if request["op"] == "inspect" or request.get("peek"):
                     return
@@ -153,9 +151,9 @@ class Supervisor:
 
     def _serve_request(self, call: Call, request: wire.Json, body: bytes) -> None:
         operation = request["op"]
-        if operation in files.OPERATIONS:
-            files.OPERATIONS[operation](self.context, call, request)
-        elif operation == "shell":
+        if operation == "shell":
+            from .shell import Command
+
             Command(self.context, call, request, body)
         elif operation == "rehearse":
             self._kernel(DEFAULT_KERNEL).submit(Cell(call, body, rehearsal=True))
@@ -167,9 +165,15 @@ class Supervisor:
             self._expire_if_due()
             call.finish()
         elif operation == "inspect":
-            call.finish({**inventory.describe(self.context), "kernels": list(self._kernels)})
-        else:
+            from . import inventory
+
+            call.finish({**inventory.describe(self.context, request), "kernels": list(self._kernels)})
+        elif "kernel" in request:
             self._control(call, operation, request["kernel"])
+        else:
+            from . import files
+
+            files.OPERATIONS[operation](self.context, call, request)
 
     def _control(self, call: Call, action: str, name: str) -> None:
         kernel = self._kernels.get(name)
@@ -190,13 +194,10 @@ class Supervisor:
         context = self.context
         os.environ.update(settings.get("env") or {})
         context.watchdog.limit = settings.get("memory", 0)
-        if port := settings.get("proxy_port"):
-            Tunnels(context.loop, socket.create_server(("127.0.0.1", port)), "proxy", self._new_call)
-        if settings.get("functions"):
-            settings["functions_socket"] = f"{context.layer}/functions"
-            listener = socket.socket(socket.AF_UNIX)
-            listener.bind(settings["functions_socket"])
-            Tunnels(context.loop, listener, "functions", self._new_call)
+        if settings.get("proxy_port") or settings.get("functions"):
+            from . import tunnels
+
+            tunnels.listen(context, settings, self._new_call)
         context.settings = settings
         for kernel in self._kernels.values():
             kernel.configure()
@@ -230,6 +231,8 @@ def supervise(reader: int, writer: int, plan: wire.Json) -> NoReturn:
         supervisor = Supervisor(plan, {reader, writer})
         supervisor.run(reader, writer)
     except Exception:
+        import traceback
+
         os.write(writer, wire.frame(wire.DONE, 0, wire.encode({"error": traceback.format_exc(-3)})))
     finally:
         try:

@@ -5,10 +5,9 @@ only a standby still holds, so its cap has to lie above the limit.
 """
 
 import os
-import signal
-from contextlib import suppress
 from time import monotonic
 
+from ..light import signal, suppress
 from .loop import Loop
 
 # Checks come often enough that a process filling this many bytes a second stays near the limit.

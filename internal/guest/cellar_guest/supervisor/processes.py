@@ -1,12 +1,11 @@
 """Finds processes through /proc. Where there is none, it finds none."""
 
 import os
-import signal
 import sys
 import time
-from contextlib import suppress
 
 from .. import UNDER_GVISOR
+from ..light import signal, suppress
 
 # Fields of /proc/PID/stat, counted from the one after the name.
 _PARENT, _GROUP, _TIMES, _STARTED = 1, 2, slice(11, 15), 19

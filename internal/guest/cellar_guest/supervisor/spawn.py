@@ -2,13 +2,12 @@
 
 import os
 import resource
-import signal
 import sys
 import warnings
-from contextlib import suppress
 
 from .. import layer
 from ..kernel import main as kernel
+from ..light import signal, suppress
 from ..recovery.descriptors import open_descriptors
 
 

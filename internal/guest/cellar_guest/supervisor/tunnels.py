@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .. import wire
+from .context import Context
 from .link import Call
 from .loop import Loop
 from .streams import Sink, Source
@@ -13,7 +14,18 @@ from .streams import Sink, Source
 _MAX_TUNNELS = 64
 
 
-class Tunnels:
+def listen(context: Context, settings: wire.Json, new_call: Callable[[], Call | None]) -> None:
+    """Opens the services that the settings ask for, and adds to them where the kernel finds its functions."""
+    if port := settings.get("proxy_port"):
+        _Tunnels(context.loop, socket.create_server(("127.0.0.1", port)), "proxy", new_call)
+    if settings.get("functions"):
+        settings["functions_socket"] = f"{context.layer}/functions"
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(settings["functions_socket"])
+        _Tunnels(context.loop, listener, "functions", new_call)
+
+
+class _Tunnels:
     def __init__(self, loop: Loop, listener: socket.socket, service: str, new_call: Callable[[], Call | None]) -> None:
         self._loop, self._listener, self._service, self._new_call = loop, listener, service, new_call
         self._count = 0
