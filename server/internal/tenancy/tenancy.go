@@ -28,8 +28,9 @@ type Tenant struct {
 // Directory finds tenants by token. It is not changed once requests arrive.
 type Directory struct {
 	// Looking up a hash takes no longer for a token that is nearly right.
-	byToken map[[sha256.Size]byte]*Tenant
-	tenants []*Tenant
+	byToken  map[[sha256.Size]byte]*Tenant
+	passKeys map[string]passKey
+	tenants  []*Tenant
 }
 
 // Add makes a tenant of manager, and gives it tokens.
@@ -43,7 +44,7 @@ func (d *Directory) Add(manager *cellar.Manager, name string, quota int, tokens,
 		return nil, fmt.Errorf("tenant %q has no token: give it one", name)
 	}
 	if d.byToken == nil {
-		d.byToken = map[[sha256.Size]byte]*Tenant{}
+		d.byToken, d.passKeys = map[[sha256.Size]byte]*Tenant{}, map[string]passKey{}
 	}
 	tenant := &Tenant{Name: name, Quota: quota, Ceiling: manager.Spec().Limits, Environments: slices.Sorted(slices.Values(environments))}
 	for _, token := range tokens {
@@ -54,6 +55,8 @@ func (d *Directory) Add(manager *cellar.Manager, name string, quota int, tokens,
 			return nil, fmt.Errorf("tenants %q and %q have the same token: give each its own", other.Name, name)
 		}
 		d.byToken[sha256.Sum256([]byte(token))] = tenant
+		keyName, secret := passKeyOf(token)
+		d.passKeys[keyName] = passKey{secret, tenant}
 	}
 	tenant.Manager = manager.Tenant(name, quota)
 	d.tenants = append(d.tenants, tenant)

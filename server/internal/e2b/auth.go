@@ -1,0 +1,149 @@
+package e2b
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/tenancy"
+)
+
+const (
+	keyHeader     = "X-Api-Key"
+	sandboxHeader = "E2b-Sandbox-Id"
+	portHeader    = "E2b-Sandbox-Port"
+	accessHeader  = "X-Access-Token"
+	trafficHeader = "E2b-Traffic-Access-Token"
+
+	envdPort, interpreterPort = "49983", "49999"
+	user                      = "user"
+)
+
+// Sent reports whether a request comes from one of E2B's SDKs.
+func Sent(r *http.Request) bool {
+	return r.Header.Get(keyHeader) != "" || r.Header.Get(sandboxHeader) != ""
+}
+
+func accessSubject(id string) string  { return "e2b access " + id }
+func trafficSubject(id string) string { return "e2b traffic " + id }
+
+func (c *call) key() string {
+	bearer, _ := strings.CutPrefix(c.request.Header.Get("Authorization"), "Bearer ")
+	return strings.TrimSpace(cmp.Or(c.request.Header.Get(keyHeader), bearer))
+}
+
+// issueTokens returns the two tokens of the call's sandbox.
+func (c *call) issueTokens() (access, traffic string) {
+	access = tenancy.Pass(c.key(), accessSubject(c.sandbox.ID()))
+	c.session.noteAccessToken(access)
+	return access, tenancy.Pass(c.key(), trafficSubject(c.sandbox.ID()))
+}
+
+// withKey guards a route of the control plane.
+func withKey(handle func(*call) error) func(*call) error {
+	return func(c *call) error {
+		if c.tenant = c.adapter.directory.Lookup(c.key()); c.tenant == nil {
+			return api.Unauthorized.Errorf("the API key is not one of this server's: set E2B_API_KEY to the token that it was started with, or printed")
+		}
+		return handle(c)
+	}
+}
+
+// onSandbox guards a route of the control plane that names a sandbox.
+func onSandbox(handle func(*call) error) func(*call) error {
+	return withKey(func(c *call) error {
+		if err := c.enter(c.request.PathValue("id")); err != nil {
+			return err
+		}
+		return handle(c)
+	})
+}
+
+// inSandbox guards a route that the API key never reaches.
+func inSandbox(handle func(*call) error) func(*call) error {
+	return func(c *call) error {
+		header := c.request.Header
+		id := header.Get(sandboxHeader)
+		if c.tenant = c.redeemTokens(id); c.tenant == nil {
+			return api.Unauthorized.Errorf("the request lacks this sandbox's access token, or the API key that gave it was withdrawn: connect to the sandbox again")
+		}
+		if port := header.Get(portHeader); port != "" && port != envdPort && port != interpreterPort {
+			return notOffered("access to a sandbox's ports", "call the port from a cell or a command")
+		}
+		if err := cmp.Or(c.checkUser(), c.enter(id)); err != nil {
+			return err
+		}
+		if access := header.Get(accessHeader); access != "" {
+			c.session.noteAccessToken(access)
+		}
+		return handle(c)
+	}
+}
+
+// redeemTokens returns the sandbox's tenant if the request has the token that
+// its route needs, and no wrong one. For contexts the SDKs send only the traffic token.
+func (c *call) redeemTokens(id string) *tenancy.Tenant {
+	access, traffic := c.request.Header.Get(accessHeader), c.request.Header.Get(trafficHeader)
+	byAccess := c.adapter.directory.Redeem(access, accessSubject(id))
+	byTraffic := c.adapter.directory.Redeem(traffic, trafficSubject(id))
+	switch {
+	case access == "" && strings.HasPrefix(c.request.URL.Path, "/contexts"):
+		return byTraffic
+	case traffic == "" || byTraffic == byAccess:
+		return byAccess
+	}
+	return nil
+}
+
+func (c *call) checkUser() error {
+	inHeader, _, _ := c.request.BasicAuth()
+	for _, name := range []string{inHeader, c.query("username")} {
+		if name != "" && name != user {
+			return api.Invalid.Errorf("Cellar does not offer the user %.64q: a sandbox has only %q, so leave the user out", name, user)
+		}
+	}
+	return nil
+}
+
+// signedOrInSandbox guards /files, which also takes a signed URL.
+func signedOrInSandbox(operation string, handle func(*call) error) func(*call) error {
+	return func(c *call) error {
+		signature := c.query("signature")
+		if signature == "" || c.request.Header.Get(accessHeader) != "" {
+			return inSandbox(handle)(c)
+		}
+		before, after := c.query("path")+":"+operation+":"+c.query("username")+":", ""
+		if expiry := c.query("signature_expiration"); expiry != "" {
+			if seconds, err := strconv.ParseInt(expiry, 10, 64); err != nil || seconds < time.Now().Unix() {
+				return api.Unauthorized.Errorf("signature is already expired")
+			}
+			after = ":" + expiry
+		}
+		// The URL names no sandbox, so each is tried. That is work for a stranger, and kept small.
+		var signer *session
+		if len(before)+len(after) <= maxSignedSize {
+			signer = c.adapter.findByAccessToken(func(token string) bool { return isSignatureOf(signature, before+token+after) })
+		}
+		if signer == nil {
+			return api.Unauthorized.Errorf("the signature is not that of a live sandbox for this path: make the URL again")
+		}
+		c.tenant = signer.tenant
+		if err := cmp.Or(c.checkUser(), c.enter(signer.id)); err != nil {
+			return err
+		}
+		return handle(c)
+	}
+}
+
+const maxSignedSize = 4200
+
+func isSignatureOf(signature, text string) bool {
+	sum := sha256.Sum256([]byte(text))
+	return subtle.ConstantTimeCompare([]byte(signature), []byte("v1_"+base64.RawStdEncoding.EncodeToString(sum[:]))) == 1
+}

@@ -1,0 +1,245 @@
+package e2b
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+)
+
+const (
+	// envdVersion makes the SDKs themselves refuse file metadata, which later versions have.
+	envdVersion = "0.5.7"
+	// domain ends every name that the SDKs build for a sandbox. It cannot
+	// resolve, so nothing leaves for E2B's cloud, and the error says why.
+	domain = "cellar-offers-no-public-hosts.invalid"
+
+	defaultTemplate = "base"
+	defaultTimeout  = 300 * time.Second
+	// ownMetadata begins the names that the remote back end keeps in a server's metadata.
+	ownMetadata = "cellar."
+	mebibyte    = 1 << 20
+)
+
+var defaultTemplates = []string{"", defaultTemplate, "code-interpreter-v1"}
+
+type createRequest struct {
+	TemplateID          string            `json:"templateID"`
+	Timeout             *int32            `json:"timeout"`
+	CPUCount            uint16            `json:"cpuCount"`
+	MemoryMB            uint32            `json:"memoryMB"`
+	Metadata            map[string]string `json:"metadata"`
+	EnvVars             map[string]string `json:"envVars"`
+	AllowInternetAccess *bool             `json:"allow_internet_access"`
+	Network             json.RawMessage   `json:"network"`
+}
+
+// createOptions also names two that need nothing done: every sandbox is secure, and none pauses.
+var createOptions = []string{"templateID", "timeout", "cpuCount", "memoryMB", "metadata", "envVars", "allow_internet_access", "network", "secure", "autoPauseMemory"}
+
+// description is what the SDKs call a sandbox, a sandbox's detail and a listed sandbox.
+type description struct {
+	SandboxID   string            `json:"sandboxID"`
+	TemplateID  string            `json:"templateID"`
+	Alias       string            `json:"alias"`
+	ClientID    string            `json:"clientID"`
+	EnvdVersion string            `json:"envdVersion"`
+	Domain      string            `json:"domain"`
+	State       string            `json:"state"`
+	StartedAt   time.Time         `json:"startedAt"`
+	EndAt       time.Time         `json:"endAt"`
+	CPUCount    int               `json:"cpuCount"`
+	MemoryMB    int64             `json:"memoryMB"`
+	DiskSizeMB  int64             `json:"diskSizeMB"`
+	Metadata    map[string]string `json:"metadata"`
+	// The Python SDK requires these, which are about paused sandboxes.
+	PausedRetentionSeconds *int       `json:"pausedRetentionSeconds"`
+	ExpiresAt              *time.Time `json:"expiresAt"`
+
+	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
+	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
+}
+
+func describe(info cellar.Info) description {
+	metadata := map[string]string{}
+	maps.Copy(metadata, info.Metadata)
+	maps.DeleteFunc(metadata, func(name, _ string) bool { return strings.HasPrefix(name, ownMetadata) })
+	template := cmp.Or(info.Environment, defaultTemplate)
+	return description{
+		SandboxID: info.ID, TemplateID: template, Alias: template, ClientID: "cellar", EnvdVersion: envdVersion, Domain: domain, State: "running",
+		StartedAt: info.Created.UTC(), EndAt: info.Expires.UTC(), Metadata: metadata,
+		CPUCount: cpuCount(info.Limits), MemoryMB: info.Limits.Memory / mebibyte, DiskSizeMB: info.Limits.Disk / mebibyte,
+	}
+}
+
+func cpuCount(limits cellar.Limits) int { return int(math.Ceil(limits.CPUs)) }
+
+func (c *call) replyWithTokens(status int) error {
+	answer := describe(c.sandbox.Info())
+	answer.EnvdAccessToken, answer.TrafficAccessToken = c.issueTokens()
+	return c.reply(status, answer)
+}
+
+func createSandbox(c *call) error {
+	var request createRequest
+	var options map[string]json.RawMessage
+	if err := c.decode(smallBody, &request, &options); err != nil {
+		return err
+	}
+	if err := refuseOthers(options, createOptions...); err != nil {
+		return err
+	}
+	spec, err := c.spec(&request)
+	if err != nil {
+		return err
+	}
+	timeout, err := c.timeout(request.Timeout)
+	if err != nil {
+		return err
+	}
+	key := c.request.Header.Get("Idempotency-Key")
+	if key != "" {
+		key = "e2b:" + key
+	}
+	sandbox, created, err := c.tenant.Manager.Open(c.ctx, key, spec)
+	if err != nil {
+		return err
+	}
+	c.sandbox, c.session = sandbox, c.adapter.sessionOf(c.tenant, sandbox)
+	if created {
+		if err := c.endAfter(timeout); err != nil {
+			return errors.Join(err, sandbox.Close())
+		}
+	}
+	return c.replyWithTokens(http.StatusCreated)
+}
+
+// spec turns a request into a spec, if it is within the operator's limits.
+func (c *call) spec(request *createRequest) (spec cellar.Spec, err error) {
+	environment, known := c.environmentOf(request.TemplateID)
+	if !known {
+		names := slices.Concat(defaultTemplates[1:], c.tenant.Environments)
+		return spec, api.NoRoute.Errorf("there is no template %.64q, and Cellar builds none: use one of %s, or have the operator name an environment so",
+			request.TemplateID, strings.Join(names, ", "))
+	}
+	for name := range request.Metadata {
+		if strings.HasPrefix(name, ownMetadata) {
+			return spec, api.Invalid.Errorf("the metadata name %.64q is reserved: use one that does not begin with %q", name, ownMetadata)
+		}
+	}
+	limits, most := cellar.Limits{CPUs: float64(request.CPUCount), Memory: int64(request.MemoryMB) * mebibyte}, c.tenant.Ceiling
+	if most.CPUs > 0 && limits.CPUs > most.CPUs {
+		return spec, overLimit("the number of CPUs", most.CPUs, "", "--cpus")
+	}
+	if most.Memory > 0 && limits.Memory > most.Memory {
+		return spec, overLimit("the memory", float64(most.Memory/mebibyte), " MiB", "--memory")
+	}
+	spec = cellar.Spec{Environment: environment, Limits: limits, Env: request.EnvVars, Metadata: request.Metadata}
+	spec.Network, err = narrowNetwork(request, c.tenant.Manager.Spec().Network)
+	return spec, err
+}
+
+// environmentOf returns the environment that stands for a template.
+func (c *call) environmentOf(template string) (environment string, known bool) {
+	if slices.Contains(c.tenant.Environments, template) {
+		return template, true
+	}
+	return "", slices.Contains(defaultTemplates, template)
+}
+
+func overLimit(what string, most float64, unit, flag string) error {
+	return api.Invalid.Errorf("%s is over this server's limit of %.15g%s: ask for less, or have the operator raise %s", what, most, unit, flag)
+}
+
+// timeout checks how long a sandbox is asked to live from now. Nothing, or 0, is the default.
+func (c *call) timeout(seconds *int32) (time.Duration, error) {
+	most := c.tenant.Ceiling.TTL
+	if life := c.tenant.Ceiling.MaxLife; life > 0 && life < most {
+		most = life
+	}
+	if seconds == nil || *seconds == 0 {
+		return min(defaultTimeout, cmp.Or(most, defaultTimeout)), nil
+	}
+	timeout := time.Duration(*seconds) * time.Second
+	if timeout < 0 {
+		return 0, api.Invalid.Errorf("the sandbox's timeout is negative: give a time such as 300 seconds")
+	}
+	if most > 0 && timeout > most {
+		return 0, overLimit("the sandbox's timeout", most.Seconds(), " s", "--ttl")
+	}
+	return timeout, nil
+}
+
+// endAfter makes the sandbox end after timeout, busy or idle. Where several
+// servers share sandboxes, there is no deadline and only idle time counts.
+func (c *call) endAfter(timeout time.Duration) error {
+	if err := c.sandbox.SetDeadline(time.Now().Add(timeout)); err != nil && !errors.Is(err, cellar.ErrUnsupported) {
+		return err
+	}
+	return c.sandbox.Renew(c.ctx, timeout)
+}
+
+type timeoutRequest struct {
+	Timeout *int32 `json:"timeout"`
+}
+
+// connectSandbox can lengthen a sandbox's life, and never shortens it.
+func connectSandbox(c *call) error {
+	var request timeoutRequest
+	if err := c.decode(smallBody, &request); err != nil {
+		return err
+	}
+	timeout, err := c.timeout(request.Timeout)
+	if err != nil {
+		return err
+	}
+	c.session.timing.Lock()
+	if time.Until(c.sandbox.Info().Expires) < timeout {
+		err = c.endAfter(timeout)
+	}
+	c.session.timing.Unlock()
+	if err != nil {
+		return err
+	}
+	return c.replyWithTokens(http.StatusOK)
+}
+
+func setTimeout(c *call) error {
+	var request timeoutRequest
+	if err := c.decode(smallBody, &request); err != nil {
+		return err
+	}
+	if request.Timeout == nil {
+		return api.Invalid.Errorf("the request has no timeout: give the seconds that the sandbox is to live from now")
+	}
+	if *request.Timeout == 0 {
+		return killSandbox(c)
+	}
+	timeout, err := c.timeout(request.Timeout)
+	if err != nil {
+		return err
+	}
+	c.session.timing.Lock()
+	defer c.session.timing.Unlock()
+	if err := c.endAfter(timeout); err != nil {
+		return err
+	}
+	return c.noContent()
+}
+
+func describeSandbox(c *call) error { return c.replyWithTokens(http.StatusOK) }
+
+func killSandbox(c *call) error {
+	if err := c.sandbox.Close(); err != nil {
+		return err
+	}
+	return c.noContent()
+}

@@ -1,0 +1,71 @@
+package e2b
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/server/internal/tenancy"
+)
+
+// session is what this process knows of one sandbox besides what the manager does.
+// It is dropped when the sandbox ends, and only signed URLs need it to find one.
+type session struct {
+	id     string
+	tenant *tenancy.Tenant
+	timing sync.Mutex // held while the deadline is compared and moved
+
+	mu           sync.Mutex
+	accessTokens []string // one for each of the tenant's keys that has been used
+	contexts     []codeContext
+	processes    map[*cellar.Command]*process
+	samples      []sample
+}
+
+func (a *Adapter) sessionOf(tenant *tenancy.Tenant, sandbox *cellar.Sandbox) *session {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := a.sessions[sandbox]
+	if s == nil {
+		s = &session{id: sandbox.ID(), tenant: tenant, contexts: []codeContext{defaultContext}, processes: map[*cellar.Command]*process{}}
+		a.sessions[sandbox] = s
+		go func() {
+			<-sandbox.Done()
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			delete(a.sessions, sandbox)
+		}()
+	}
+	return s
+}
+
+// Sessions counts the sandboxes for which the adapter holds something.
+func (a *Adapter) Sessions() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.sessions)
+}
+
+func (s *session) noteAccessToken(token string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !slices.Contains(s.accessTokens, token) {
+		s.accessTokens = append(s.accessTokens, token)
+	}
+}
+
+func (a *Adapter) findByAccessToken(matches func(string) bool) *session {
+	a.mu.Lock()
+	sessions := slices.Collect(maps.Values(a.sessions))
+	a.mu.Unlock()
+	for _, s := range sessions {
+		s.mu.Lock()
+		tokens := s.accessTokens
+		s.mu.Unlock()
+		if slices.ContainsFunc(tokens, matches) {
+			return s
+		}
+	}
+	return nil
+}

@@ -1,0 +1,86 @@
+package e2b
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/cellar/cellar/internal/api"
+)
+
+func notOffered(what, instead string) error {
+	return api.Unsupported.Errorf("Cellar does not offer %s: %s", what, instead)
+}
+
+var (
+	errTerminals = notOffered("terminals", "run a command, with stdin if it needs input")
+	errPausing   = notOffered("pausing or resuming", "give the sandbox a longer timeout, or download its files")
+	errVolumes   = notOffered("volumes", "the operator can show folders to sandboxes with --mount")
+	errTemplates = notOffered("template builds or a registry of templates", "the operator names environments in --config, and each is a template")
+	errSnapshots = notOffered("snapshots", "download the sandbox's files, and write them to a new one")
+	errWatching  = notOffered("watching directories", "list the directory from time to time")
+	errSecrets   = notOffered("secrets", "pass them as environment variables")
+)
+
+func unofferedRoutes() (routes []*Route) {
+	add := func(guard func(func(*call) error) func(*call) error, err error, patterns ...string) {
+		for _, pattern := range patterns {
+			routes = append(routes, &Route{Pattern: pattern, handle: guard(func(*call) error { return err })})
+		}
+	}
+	unknown := notOffered("this call", "docs/e2b.md lists those that it does")
+	add(withKey, errPausing, "/sandboxes/{id}/pause", "/sandboxes/{id}/resume", "/sandboxes/{id}/paused-retention")
+	add(withKey, errSnapshots, "/sandboxes/{id}/snapshots", "/snapshots")
+	add(withKey, notOffered("forking a sandbox", "create another, and run the same code in it"), "/sandboxes/{id}/fork")
+	add(withKey, notOffered("changing a live sandbox's network", "create one with the network that it needs"), "/sandboxes/{id}/network")
+	add(withKey, errTemplates, "/templates", "/templates/", "/v2/templates", "/v2/templates/", "/v3/templates", "/default-templates")
+	add(withKey, errVolumes, "/volumes", "/volumes/")
+	add(withKey, errSecrets, "/secrets", "/secrets/")
+	add(withKey, unknown, "/sandboxes", "/sandboxes/", "/v2/", "/unstable/")
+	add(inSandbox, errTerminals, "/process.Process/Update")
+	add(inSandbox, errWatching, "/filesystem.Filesystem/WatchDir", "/filesystem.Filesystem/CreateWatcher",
+		"/filesystem.Filesystem/GetWatcherEvents", "/filesystem.Filesystem/RemoveWatcher")
+	add(inSandbox, unknown, "/process.Process/", "/filesystem.Filesystem/", "/files", "/files/", "/execute", "/contexts", "/contexts/")
+	return routes
+}
+
+// unofferedOptions has the errors for options whose names would not explain them.
+var unofferedOptions = map[string]error{
+	"autoPause": errPausing, "autoResume": errPausing, "pausedRetentionSeconds": errPausing, "volumeMounts": errVolumes,
+	"mcp":             notOffered("an MCP gateway in the sandbox", "connect to MCP servers from your own program"),
+	"maskRequestHost": errPublicHosts, "httpsPorts": errPublicHosts, "exposeLocalhostPorts": errPublicHosts,
+}
+
+var errPublicHosts = notOffered("public host names", "call the port from a cell or a command")
+
+// refuseOthers refuses any option that asks for something and is not among
+// those known, so that one from a later SDK is not passed over in silence.
+func refuseOthers(options map[string]json.RawMessage, known ...string) error {
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		var value any
+		if slices.Contains(known, name) || json.Unmarshal(options[name], &value) == nil && isUnset(value) {
+			continue
+		}
+		if err := unofferedOptions[name]; err != nil {
+			return err
+		}
+		return api.Unsupported.Errorf("Cellar does not offer the option %.64q: leave it out", name)
+	}
+	return nil
+}
+
+func isUnset(value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return len(value) == 0
+	case map[string]any:
+		for _, field := range value {
+			// A field that is there and empty, as in {"mcp": {"github": {}}}, still asks for something.
+			if field != nil && field != false {
+				return false
+			}
+		}
+		return true
+	}
+	return value == nil || value == false || value == "" || value == 0.0
+}
