@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	_ "github.com/cellar/cellar/internal/quickstart" // `cellar run` ends before any garbage matters
 	"github.com/cellar/cellar/internal/terminal"
 )
 
