@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"runtime"
 	"sync"
 	"time"
 
@@ -21,9 +19,6 @@ const (
 	// forkTimeout bounds the making of one sandbox from a running template.
 	forkTimeout = time.Minute
 )
-
-// templateLife is how long sandboxes go on sharing one address layout and hash seed.
-var templateLife = time.Hour
 
 type backend struct {
 	environments guest.Environments
@@ -40,24 +35,8 @@ type backend struct {
 
 	mu    sync.Mutex
 	lines map[lineKey]*line
-}
-
-// lineKey tells apart sandboxes that may not share a template.
-type lineKey struct {
-	tenant      string
-	environment *guest.Environment
-	threads     int // libraries size their pools at import
-}
-
-// line is a succession of templates. backend.mu guards it.
-type line struct {
-	current  *template
-	starting *attempt
-}
-
-type attempt struct {
-	done chan struct{}
-	err  error
+	// unclaimed is the line that New started, until a first request makes it its tenant's.
+	unclaimed *lineKey
 }
 
 func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
@@ -82,6 +61,9 @@ func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
 		var first *template
 		if first, err = b.template(ctx, cellar.Request{Spec: cellar.Spec{Limits: cellar.DefaultLimits()}}); err == nil {
 			first.release()
+			for key := range b.lines {
+				b.unclaimed = &key
+			}
 			return b, nil
 		}
 	}
@@ -143,12 +125,15 @@ func (b *backend) create(ctx context.Context, request cellar.Request) (*sandbox,
 	if err != nil {
 		return nil, err
 	}
-	options := guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index}
+	options := guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index, Unconfirmed: true}
 	// Whatever killed one spare may have killed them all, and their deaths take a moment to show.
 	for {
 		s := t.takeSpare(request)
 		spare := s != nil
-		if !spare {
+		if spare && s.dying() {
+			_ = s.Close(ctx)
+			continue
+		} else if !spare {
 			if s, err = t.fork(ctx, request); err != nil {
 				return nil, err
 			}
@@ -180,71 +165,6 @@ func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
 	return nil
 }
 
-// template returns the request's template, which the caller releases, and starts one if need be.
-func (b *backend) template(ctx context.Context, request cellar.Request) (*template, error) {
-	environment, err := guest.Pick(b.environments, request.Spec.Environment)
-	if err != nil {
-		return nil, err
-	}
-	threads := min(runtime.NumCPU(), max(2, int(math.Ceil(request.Spec.Limits.CPUs))))
-	key := lineKey{request.Tenant, environment, threads}
-	for {
-		b.mu.Lock()
-		if b.life.Err() != nil {
-			b.mu.Unlock()
-			return nil, fmt.Errorf("%w: the back end is closed", cellar.ErrClosed)
-		}
-		l := b.lines[key]
-		if l == nil {
-			l = &line{}
-			b.lines[key] = l
-		}
-		current := l.current
-		usable := current != nil && current.alive()
-		if l.starting == nil && (!usable || time.Since(current.started) > templateLife) {
-			b.startTemplate(key, l)
-		}
-		starting := l.starting
-		if usable { // an old one serves until its successor is ready
-			current.hold()
-		}
-		b.mu.Unlock()
-		if usable {
-			return current, nil
-		}
-		select {
-		case <-starting.done:
-			if starting.err != nil {
-				return nil, starting.err
-			}
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// startTemplate runs apart from any caller, since others may come to wait for it. The caller holds mu.
-func (b *backend) startTemplate(key lineKey, l *line) {
-	try := &attempt{done: make(chan struct{})}
-	l.starting = try
-	b.background.Go(func() {
-		defer close(try.done)
-		var retired *template
-		started, err := newTemplate(b, key)
-		b.mu.Lock()
-		try.err, l.starting = err, nil
-		if err == nil && b.life.Err() == nil {
-			retired, l.current = l.current, started
-		} else if err == nil {
-			retired = started
-		}
-		b.mu.Unlock()
-		if retired != nil {
-			retired.retire()
-		}
-	})
-}
-
 func (b *backend) Close() error {
 	b.mu.Lock()
 	b.end()
@@ -256,6 +176,9 @@ func (b *backend) Close() error {
 		}
 	}
 	b.mu.Unlock()
+	for _, t := range templates {
+		t.kill() // its sandboxes are closed, and need not be waited for first
+	}
 	for _, t := range templates {
 		t.retire()
 	}

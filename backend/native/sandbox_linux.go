@@ -212,6 +212,17 @@ func (s *sandbox) remove() {
 	s.template.release()
 }
 
+// dying reports whether the supervisor has been killed, which its connection shows only a moment later.
+func (s *sandbox) dying() (dying bool) {
+	s.withSupervisor(func(fd int) bool {
+		// This call frees the memory of a process that is on its way out, and refuses any other.
+		_, _, errno := unix.Syscall(unix.SYS_PROCESS_MRELEASE, uintptr(fd), 0, 0)
+		dying = errno == 0 || errno == unix.ESRCH || errno == unix.EAGAIN
+		return true
+	})
+	return dying
+}
+
 // withSupervisor calls try with the pidfd, and again whenever that is readable, until it returns true.
 func (s *sandbox) withSupervisor(try func(fd int) bool) {
 	if raw, err := s.supervisor.SyscallConn(); err == nil {

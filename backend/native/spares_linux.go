@@ -7,8 +7,8 @@ import (
 	"github.com/cellar/cellar"
 )
 
-// refillDelay is about as long as a first cell takes on a spare.
-const refillDelay = 5 * time.Millisecond
+// refillDelay is longer than a typical first cell takes on a spare.
+const refillDelay = 10 * time.Millisecond
 
 // spareShape returns the limits that a sandbox is confined to when it is forked,
 // and whether a spare can serve the spec at all. The rest of a spec can come later.

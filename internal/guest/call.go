@@ -128,6 +128,14 @@ func (c *call) sendData(abort <-chan struct{}, data []byte) (sent int, err error
 	return sent, nil
 }
 
+// abandon forgets the call, and lets the guest carry it out.
+func (c *call) abandon() {
+	c.mu.Lock()
+	c.done = true
+	c.mu.Unlock()
+	c.release()
+}
+
 // release forgets the call, and cancels it if the guest has not ended it.
 func (c *call) release() {
 	c.conn.mu.Lock()

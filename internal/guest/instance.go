@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -67,6 +68,9 @@ type Options struct {
 	Isolated bool
 	// Index is served when the spec allows a package index.
 	Index *egress.Index
+	// Unconfirmed saves Configure a round trip, unless the guest has sockets to
+	// open. A guest that cannot apply its settings ends before it reads on.
+	Unconfirmed bool
 }
 
 // Configure gives a new sandbox its spec.
@@ -75,7 +79,16 @@ func (i *Instance) Configure(ctx context.Context, spec cellar.Spec, options Opti
 	if err != nil {
 		return err
 	}
-	return i.request(ctx, object{"op": "configure", "settings": settings}, nil)
+	request := object{"op": "configure", "settings": settings}
+	if !options.Unconfirmed || spec.Network.Enabled() || len(spec.Functions) > 0 {
+		return i.request(ctx, request, nil)
+	}
+	request["unconfirmed"] = true
+	call, err := i.begin(request, "", window)
+	if err == nil {
+		call.abandon()
+	}
+	return err
 }
 
 // Serve sets up the host's side of a spec, and returns the guest's settings for
@@ -143,6 +156,11 @@ func (i *Instance) takeRefusals() []string {
 // real one finds its pages already copied.
 func (i *Instance) Rehearse(ctx context.Context) error {
 	const cell = "\nimport cellar_guest.preload as preload\nprint(end='')\npreload.exercise()"
+	limits := cellar.DefaultLimits()
+	settings := object{"output": limits.Output, "displays": limits.Displays}
+	if err := i.request(ctx, object{"op": "configure", "settings": settings}, nil); err != nil {
+		return err
+	}
 	call, err := i.begin(object{"op": "rehearse"}, cell, i.replyBacklog())
 	if err != nil {
 		return err
@@ -171,14 +189,32 @@ func (i *Instance) KeepTTL(ctx context.Context, ttl time.Duration) error {
 }
 
 // Inspect implements [cellar.Instance].
-func (i *Instance) Inspect(ctx context.Context) (cellar.Runtime, error) {
-	var reply struct {
-		cellar.Runtime
-		CPUSeconds float64 `json:"cpu_seconds"`
+func (i *Instance) Inspect(ctx context.Context) (runtime cellar.Runtime, err error) {
+	err = i.request(ctx, object{"op": "inspect", "wanted": []string{"packages"}}, &runtime)
+	return runtime, err
+}
+
+// Usage implements [cellar.Instance].
+func (i *Instance) Usage(ctx context.Context) (cellar.Usage, error) {
+	return i.CompleteUsage(ctx, cellar.Usage{})
+}
+
+// CompleteUsage asks the guest for only the figures that the host lacks, as it is slow to count memory.
+func (i *Instance) CompleteUsage(ctx context.Context, known cellar.Usage) (cellar.Usage, error) {
+	wanted := []string{"disk"}
+	if known.Memory == 0 {
+		wanted = append(wanted, "memory")
 	}
-	err := i.request(ctx, object{"op": "inspect"}, &reply)
-	reply.CPUTime = time.Duration(reply.CPUSeconds * float64(time.Second))
-	return reply.Runtime, err
+	if known.CPUTime == 0 {
+		wanted = append(wanted, "cpu_seconds")
+	}
+	var reply struct {
+		Memory, Disk int64
+		CPUSeconds   float64 `json:"cpu_seconds"`
+	}
+	err := i.request(ctx, object{"op": "inspect", "wanted": wanted}, &reply)
+	cpu := time.Duration(min(max(reply.CPUSeconds, 0), 1e9) * float64(time.Second))
+	return cellar.Usage{Memory: cmp.Or(known.Memory, max(reply.Memory, 0)), Disk: max(reply.Disk, 0), CPUTime: cmp.Or(known.CPUTime, cpu)}, err
 }
 
 type object = map[string]any

@@ -158,7 +158,12 @@ class Supervisor:
         elif operation == "rehearse":
             self._kernel(DEFAULT_KERNEL).submit(Cell(call, body, rehearsal=True))
         elif operation == "configure":
-            self._configure(request["settings"])
+            try:
+                self._configure(request["settings"])
+            except Exception:
+                if request.get("unconfirmed"):  # a cell may be close behind, and must not run without its limits
+                    raise SystemExit from None
+                raise
             call.finish()
         elif operation == "renew":
             self._ttl, self._last_used = float(request["ttl"]), time.monotonic()
