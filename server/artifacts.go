@@ -69,11 +69,38 @@ func readArtifact(x *exchange) error {
 	}
 	name := x.request.PathValue("name")
 	content, err := x.server.config.Artifacts.Open(x.ctx, key, name, version)
-	if errors.Is(err, fs.ErrNotExist) { // whose text may hold a path on the host
-		return api.FileNotFound.Errorf("the session has no artifact %.200q of that version: /v1/artifacts lists what it has", name)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return explainArtifact(err, name)
 	}
 	defer func() { _ = content.Close() }()
 	return x.download(name, content)
+}
+
+func deleteArtifacts(x *exchange, _ nothing) (nothing, error) {
+	key, err := x.session()
+	if err != nil {
+		return nothing{}, err
+	}
+	return nothing{}, x.server.config.Artifacts.Delete(x.ctx, key, "")
+}
+
+func deleteArtifact(x *exchange, _ nothing) (nothing, error) {
+	key, err := x.session()
+	name := x.request.PathValue("name")
+	switch {
+	case err != nil:
+		return nothing{}, err
+	case name == "": // which to the store means all of them
+		return nothing{}, api.Invalid.Errorf("the path names no artifact: add one, or leave out the last slash to delete all of the session's")
+	case x.request.URL.Query().Has("version"):
+		return nothing{}, api.Invalid.Errorf("one version cannot be deleted: leave out version to delete all of them")
+	}
+	return nothing{}, explainArtifact(x.server.config.Artifacts.Delete(x.ctx, key, name), name)
+}
+
+func explainArtifact(err error, name string) error {
+	if errors.Is(err, fs.ErrNotExist) { // whose text may hold a path on the host
+		return api.FileNotFound.Errorf("the session has no artifact %.200q of that version: /v1/artifacts lists what it has", name)
+	}
+	return err
 }

@@ -45,6 +45,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, route *route) {
 	if _, traced := r.Header["Traceparent"]; traced {
 		x.ctx = propagation.TraceContext{}.Extract(x.ctx, propagation.HeaderCarrier(r.Header))
 	}
+	if s.config.History != nil {
+		x.ctx = context.WithValue(x.ctx, originKey{}, originOf(r))
+	}
 	if !route.endless {
 		s.working.Add(1)
 		defer s.working.Add(-1)

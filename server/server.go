@@ -1,5 +1,5 @@
-// Package server offers a [cellar.Manager] over HTTP and MCP. docs/server.md
-// describes the routes.
+// Package server offers a [cellar.Manager] over HTTP, MCP and E2B's protocol,
+// with a console for browsers. docs/server.md describes the routes.
 package server
 
 import (
@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -30,6 +31,9 @@ type Config struct {
 	Hosts []string
 	// Artifacts keeps the files of calls that ask for it. Nil refuses those calls.
 	Artifacts agent.ArtifactStore
+	// History lets the console show cells and commands. The manager must have
+	// been given its Observe method. Nil keeps no code or output.
+	History *History
 	// Registry gets the server's metrics, and is served at /metrics. Pass the
 	// one that package observe was given.
 	Registry *prometheus.Registry
@@ -100,6 +104,7 @@ type account struct {
 	calls      registry[chan<- api.Answer]
 	toolbox    *toolbox
 	mcp        *mcpEndpoint
+	meter      *meter
 }
 
 // New returns a server for manager, which stays the caller's to close.
@@ -121,13 +126,16 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 			tenant.Ceiling = cellar.Limits{}
 		}
 		toolbox := newToolbox(tenant.Manager)
-		s.accounts[tenant] = &account{Tenant: tenant, toolbox: toolbox, mcp: newMCPEndpoint(s.stopping, toolbox)}
+		s.accounts[tenant] = &account{
+			Tenant: tenant, toolbox: toolbox, mcp: newMCPEndpoint(s.stopping, toolbox),
+			meter: &meter{manager: tenant.Manager, readings: map[string]*reading{}},
+		}
 	}
 	var err error
 	if s.metrics, err = newMetrics(config.Registry, s.directory.All()); err != nil {
 		return nil, err
 	}
-	s.register(append(s.routes(manager.Spec().Limits), s.e2bRoutes()...))
+	s.register(slices.Concat(s.routes(manager.Spec().Limits), s.e2bRoutes(), consoleRoutes()))
 	return s, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -40,6 +41,7 @@ type serveFlags struct {
 	shellTimeout    time.Duration
 	grace           time.Duration
 	private         bool
+	noHistory       bool
 	logs            logFlags
 }
 
@@ -47,8 +49,8 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	f := &serveFlags{}
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Offer sandboxes over HTTP and MCP",
-		Long: "Offer sandboxes over HTTP and MCP.\n\n" +
+		Short: "Offer sandboxes over HTTP, MCP and E2B's protocol, with a console",
+		Long: "Offer sandboxes over HTTP, MCP and E2B's protocol, with a console for browsers at /.\n\n" +
 			"The bearer token is CELLAR_TOKEN; without one, a token is made and printed.\n" +
 			"The limits given here are the most that a request may ask for.",
 		Args: noArguments,
@@ -65,6 +67,7 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	flags.IntVar(&f.spares, "spares", 2, "keep `N` sandboxes ready")
 	flags.Var(durationValue(&f.shellTimeout), "shell-timeout", "time limit for one shell command (default 120s)")
 	flags.Var(durationValue(&f.grace), "shutdown-grace", "how long running calls may go on after SIGTERM (default 20s)")
+	flags.BoolVar(&f.noHistory, "no-history", false, "keep no code or output in memory for the console")
 	flags.BoolVar(&f.private, "private", false, "serve the parent process alone: print a URL and token as JSON, and end when stdin does")
 	f.logs.add(flags)
 	return cmd
@@ -76,7 +79,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 		defer cancel(nil)
 		watchParent(ctx, cmd.InOrStdin(), cancel)
 		cmd.SetContext(ctx)
-		f.listen, f.tlsCert, f.tlsKey, f.grace = "127.0.0.1:0", "", "", -1
+		f.listen, f.tlsCert, f.tlsKey, f.grace, f.noHistory = "127.0.0.1:0", "", "", -1, true
 		f.logs.level = cmp.Or(f.logs.level, "warn")
 	}
 	file, err := readServerFile(f.config)
@@ -109,6 +112,11 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	backendConfig.Environments, backendConfig.Spares = file.environments(), cmp.Or(f.spares, -1)
 	managerConfig.MaxSandboxes, managerConfig.Spec.Limits.ShellTimeout = f.maxSandboxes, f.shellTimeout
 	managerConfig.Observe = observe.All(telemetry.observer, metrics)
+	var history *server.History
+	if !f.noHistory {
+		history = &server.History{}
+		managerConfig.Observe = observe.All(managerConfig.Observe, history.Observe)
+	}
 	manager, err := openManager(cmd, backendConfig, managerConfig)
 	if err != nil {
 		return err
@@ -116,7 +124,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	defer closeManager(cmd, manager)
 	api, err := server.New(manager, server.Config{
 		Tenants: tenants, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts,
-		Artifacts: f.artifactStore(), Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,
+		Artifacts: f.artifactStore(), History: history, Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,
 	})
 	if err != nil {
 		return err
@@ -183,8 +191,13 @@ func (f *serveFlags) announce(stdout io.Writer, url, madeToken string) error {
 	if madeToken != "" {
 		text += "CELLAR_TOKEN=" + madeToken + "\n"
 	}
-	_, err := io.WriteString(stdout, text)
+	_, err := io.WriteString(stdout, text+"Console at "+browsable(url)+"/\n")
 	return err
+}
+
+// browsable names this machine in place of "every address", which browsers refuse.
+func browsable(url string) string {
+	return strings.NewReplacer("//[::]:", "//localhost:", "//0.0.0.0:", "//localhost:").Replace(url)
 }
 
 // watchParent calls gone when stdin ends or the parent dies. Neither is enough
