@@ -1,6 +1,7 @@
 # make test          every test that this machine can run; it needs only Go and Python
 # make lint          gofmt, golangci-lint, ruff and mypy
-# make bench         Cellar beside its peers; ONLY=create,warm picks sections
+# make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one
+# make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
 # make test-race     the core under the race detector, which needs a C compiler
 # make test-user     as root: the native back end again, as an ordinary user
 # make test-guest    the conformance suite on one interpreter: PYTHON=python3.14
@@ -21,7 +22,7 @@ export CGO_ENABLED := 0
 test-go test-client test-race: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-client test-race: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-race test-user test-guest test-podman test-cgroup2 lint lint-go lint-python bench cross
+.PHONY: build test test-go test-client test-race test-user test-guest test-podman test-cgroup2 lint lint-go lint-python bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -69,7 +70,10 @@ lint-python: $(TOOLS)/lint/ready
 	$(CLIENT) lint
 
 bench: build $(TOOLS)/bench/ready
-	go run ./bench -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)'
+	go run ./bench -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -chart '$(CHART)'
+
+soak: build $(TOOLS)/bench/ready
+	go run ./soak -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -scale $(or $(SCALE),1)
 
 cross:
 	GOOS=linux GOARCH=arm64 $(QUICK_BUILD) ./backend/native

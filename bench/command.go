@@ -97,7 +97,7 @@ func (s *server) open() (string, error) {
 }
 
 func benchHTTP(ctx context.Context, b *bench) error {
-	ipykernelFirst, err := b.ipykernelFirst(ctx)
+	ipykernelFirst, err := b.peer(ctx, "ipykernel_first", 5, dataCell)
 	if err != nil {
 		return err
 	}
@@ -155,15 +155,27 @@ func benchThrowAway(b *bench, s *server) error {
 	return nil
 }
 
+// benchCommand gives both sides the interpreter itself: a virtual environment or a shim would flatter Cellar.
 func benchCommand(ctx context.Context, b *bench) error {
-	var medians [2]float64
-	for i, command := range [][]string{{b.python, "-c", "print(1)"}, {b.binary, "run", "--python", b.python, "-c", "print(1)"}} {
-		taken, err := measure(40, func() (func(), error) { return nil, exec.CommandContext(ctx, command[0], command[1:]...).Run() })
-		if err != nil {
-			return err
-		}
-		medians[i] = taken.show([]string{"python -c 'print(1)'", "cellar run -c 'print(1)', the whole process"}[i]).median()
+	output, err := exec.CommandContext(ctx, b.python, "-c", "import sys; print(sys._base_executable)").Output()
+	if err != nil {
+		return err
 	}
-	fmt.Printf("  %-56s %10.2f\n", "cellar run ÷ python", medians[1]/medians[0])
+	python := strings.TrimSpace(string(output))
+	commands := [][]string{{python, "-c", "print(1)"}, {b.binary, "run", "--python", python, "-c", "print(1)"}, {b.binary, "version"}}
+	taken := make([]samples, len(commands))
+	for range 10 * rounds {
+		for i, command := range commands {
+			once, err := measure(1, func() (func(), error) { return nil, exec.CommandContext(ctx, command[0], command[1:]...).Run() })
+			if err != nil {
+				return err
+			}
+			taken[i] = append(taken[i], once...)
+		}
+	}
+	for i, label := range []string{"python -c 'print(1)'", "cellar run -c 'print(1)', the whole process", "cellar version, which only starts the binary"} {
+		taken[i].show(label)
+	}
+	b.atMost("cellar run ÷ python", taken[1].median()/taken[0].median(), 4)
 	return nil
 }

@@ -45,52 +45,6 @@ func open(ctx context.Context, manager *cellar.Manager, spec cellar.Spec, firstC
 	return sandbox, run(ctx, sandbox, firstCell)
 }
 
-func (b *bench) createAndRun(ctx context.Context, spares int, cell string) (taken samples, err error) {
-	err = b.withManager(ctx, spares, func(manager *cellar.Manager) error {
-		taken, err = measure(100, func() (func(), error) {
-			sandbox, err := open(ctx, manager, cellar.Spec{}, cell)
-			return func() {
-				_ = sandbox.Close()
-				time.Sleep(settleTime)
-			}, err
-		})
-		return err
-	})
-	return taken, err
-}
-
-func benchCreate(ctx context.Context, b *bench) error {
-	ipykernel, err := b.ipykernelFirst(ctx)
-	if err != nil {
-		return err
-	}
-	ipykernel.show("ipykernel: start + first pandas cell")
-	process, err := b.peer(ctx, "process", 10, dataCell)
-	if err != nil {
-		return err
-	}
-	process.show("a new process, no isolation")
-	floor, err := b.peer(ctx, "floor", 100, dataCell)
-	if err != nil {
-		return err
-	}
-	floor.show("floor: a bare fork + first pandas cell")
-	forked, err := b.createAndRun(ctx, -1, dataCell)
-	if err != nil {
-		return err
-	}
-	forked.show("Cellar, no spare: create + first pandas cell")
-	spare, err := b.createAndRun(ctx, 0, dataCell)
-	if err != nil {
-		return err
-	}
-	spare.show("Cellar, from a spare: create + first pandas cell")
-	b.atMost("no spare ÷ floor", forked.median()/floor.median(), 2.5)
-	b.atLeast("ipykernel ÷ no spare", ipykernel.median()/forked.median(), 40)
-	b.atLeast("ipykernel ÷ from a spare", ipykernel.median()/spare.median(), 200)
-	return nil
-}
-
 func benchWarm(ctx context.Context, b *bench) error {
 	ipykernel, err := b.ipykernelWarm(ctx)
 	if err != nil {

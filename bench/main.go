@@ -30,9 +30,10 @@ var sections = []section{
 }
 
 func main() {
-	b := &bench{peers: map[string]samples{}}
+	b := &bench{}
 	flag.StringVar(&b.python, "python", "", "an interpreter with bench/requirements.txt installed")
 	flag.StringVar(&b.binary, "cellar", "bin/cellar", "the built command")
+	flag.StringVar(&b.chart, "chart", "", "an SVG file in which to draw the create section")
 	only := flag.String("only", "", "sections to run, with commas between; all by default")
 	flag.Parse()
 	for _, each := range sections {

@@ -58,6 +58,17 @@ def floor(count: int, cell: str) -> list[float]:
     return samples
 
 
+def alone(count: int, cell: str) -> list[float]:
+    """What pandas itself takes, after the same pause as Cellar's samples have."""
+    os.environ["MPLBACKEND"] = "Agg"
+    samples = []
+    with redirect_stdout(io.StringIO()):
+        for _ in range(3 + count):
+            time.sleep(0.1)
+            samples.append(_time(lambda: exec(cell, {})))
+    return samples[3:]
+
+
 def process(count: int, cell: str) -> list[float]:
     command = [sys.executable, "-c", cell]
     return [_time(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)) for _ in range(count)]
@@ -130,5 +141,5 @@ def kern_warm(count: int, cell: str) -> list[float]:
 
 
 if __name__ == "__main__":
-    peers = {peer.__name__: peer for peer in (floor, process, ipykernel_first, ipykernel_warm, kern_warm)}
+    peers = {peer.__name__: peer for peer in (floor, alone, process, ipykernel_first, ipykernel_warm, kern_warm)}
     print(json.dumps(peers[sys.argv[1]](int(sys.argv[2]), sys.argv[3])))

@@ -17,9 +17,8 @@ import (
 var peersScript string
 
 type bench struct {
-	python, binary string
-	peers          map[string]samples
-	met, missed    int
+	python, binary, chart string
+	met, missed           int
 }
 
 // samples are in seconds.
@@ -64,11 +63,8 @@ func measureWarm(count int, action func() error) (samples, error) {
 	return taken[warmUp:], nil
 }
 
-// peer times one of peers.py's peers, once in a run.
+// peer times one of peers.py's peers.
 func (b *bench) peer(ctx context.Context, name string, count int, cell string) (samples, error) {
-	if taken := b.peers[name+cell]; taken != nil {
-		return taken, nil
-	}
 	var stderr strings.Builder
 	command := exec.CommandContext(ctx, b.python, "-c", peersScript, name, strconv.Itoa(count), cell)
 	command.Stderr = &stderr
@@ -78,15 +74,8 @@ func (b *bench) peer(ctx context.Context, name string, count int, cell string) (
 		return nil, fmt.Errorf("%s: %w: %s", name, err, lines[len(lines)-1])
 	}
 	var taken samples
-	if err := json.Unmarshal(output, &taken); err != nil {
-		return nil, err
-	}
-	b.peers[name+cell] = taken
-	return taken, nil
-}
-
-func (b *bench) ipykernelFirst(ctx context.Context) (samples, error) {
-	return b.peer(ctx, "ipykernel_first", 10, dataCell)
+	err = json.Unmarshal(output, &taken)
+	return taken, err
 }
 
 func (b *bench) ipykernelWarm(ctx context.Context) (samples, error) {

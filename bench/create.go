@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/cellar/cellar"
+)
+
+// rounds is how often the contenders take turns, so that a machine whose speed drifts treats all alike.
+const rounds = 5
+
+// contender is one way to get from nothing to the result of the first pandas cell.
+type contender struct {
+	label string
+	ours  bool
+	round func() (samples, error)
+	taken samples
+}
+
+func benchCreate(ctx context.Context, b *bench) error {
+	peer := func(label, name string, count int) *contender {
+		return &contender{label: label, round: func() (samples, error) { return b.peer(ctx, name, count, dataCell) }}
+	}
+	ours := func(label string, spares int) *contender {
+		return &contender{label: label, ours: true, round: func() (samples, error) { return b.createAndRun(ctx, spares) }}
+	}
+	ipykernel, floor := peer("ipykernel, no isolation", "ipykernel_first", 2), peer("the floor: a bare fork, no isolation", "floor", 20)
+	forked, spare := ours("Cellar, no spare ready", -1), ours("Cellar, from a spare", 0)
+	alone := peer("the cell alone, in a Python that has run it", "alone", 20)
+	all := []*contender{ipykernel, peer("a new process, no isolation", "process", 2), forked, floor, spare, alone}
+	for range rounds {
+		for _, each := range all {
+			taken, err := each.round()
+			if err != nil {
+				return err
+			}
+			each.taken = append(each.taken, taken...)
+		}
+	}
+	for _, each := range all {
+		each.taken.show(each.label)
+	}
+	b.atMost("no spare ÷ floor", forked.taken.median()/floor.taken.median(), 2)
+	b.atLeast("ipykernel ÷ no spare", ipykernel.taken.median()/forked.taken.median(), 40)
+	b.atLeast("ipykernel ÷ from a spare", ipykernel.taken.median()/spare.taken.median(), 500)
+	if b.chart == "" {
+		return nil
+	}
+	return writeChart(b.chart, "Create, and a first pandas cell", all)
+}
+
+func (b *bench) createAndRun(ctx context.Context, spares int) (taken samples, err error) {
+	err = b.withManager(ctx, spares, func(manager *cellar.Manager) error {
+		taken, err = measure(20, func() (func(), error) {
+			sandbox, err := open(ctx, manager, cellar.Spec{}, dataCell)
+			return func() {
+				_ = sandbox.Close()
+				time.Sleep(settleTime)
+			}, err
+		})
+		return err
+	})
+	return taken, err
+}
