@@ -28,7 +28,8 @@ type sandbox struct {
 	user       int
 	supervisor *os.File // a pidfd
 	hasMounts  bool
-	oomKills   atomic.Int64
+	oomKills   atomic.Int64 // those that a result has reported
+	lastKills  atomic.Int64 // the count when its cgroup was removed
 	closing    sync.Once
 	removed    chan struct{}
 }
@@ -58,6 +59,10 @@ func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, 
 		_ = s.Close(ctx)
 		return nil, err
 	}
+	go func() { // a dead sandbox must not hold its cgroup and its template until somebody asks for it
+		<-s.Ended()
+		_ = s.Close(context.Background())
+	}()
 	return s, nil
 }
 
@@ -155,7 +160,7 @@ func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err 
 func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
 	result, err := s.Instance.Execute(ctx, execution)
 	if err == nil && guest.WasKilled(result) {
-		if kills := s.group.OOMKills(); s.oomKills.Swap(kills) < kills {
+		if kills := max(s.group.OOMKills(), s.lastKills.Load()); s.oomKills.Swap(kills) < kills {
 			result.Status = cellar.StatusOutOfMemory
 		}
 	}
@@ -207,6 +212,7 @@ func (s *sandbox) remove() {
 		return ready > 0
 	})
 	_ = s.supervisor.Close()
+	s.lastKills.Store(s.group.OOMKills())
 	_ = s.group.Close() // what stays is swept with the whole tree
 	s.template.backend.users.giveBack(s.user)
 	s.template.release()
