@@ -13,6 +13,10 @@ import (
 // hints, and checks every argument before a back end sees it. Package
 // cellartest has the suite that a back end must pass.
 //
+// This interface never gains a method: new abilities come as optional interfaces
+// like [Warmer], and a new field of [Request] or [Execution] that a back end
+// would have to act on is set only if it declares a new [Feature].
+//
 // All methods of a Backend and an [Instance] may be called concurrently.
 type Backend interface {
 	// Capabilities is constant for the life of the back end.
@@ -60,9 +64,10 @@ type Request struct {
 	OneCell bool
 }
 
-// Instance is a back end's side of one sandbox. Embed [UnsupportedInstance],
-// and implement what [Capabilities] declares. Once the sandbox is gone, methods
-// return ErrLost, ErrExpired or ErrClosed.
+// Instance is a back end's side of one sandbox. It must embed
+// [UnsupportedInstance], since this interface gains methods, and implement what
+// [Capabilities] declares. Once the sandbox is gone, methods return ErrLost,
+// ErrExpired or ErrClosed.
 //
 // Paths are clean, and either relative to the workspace ("." for itself) or
 // absolute below /tmp or /home/user. No link in them may be followed.
@@ -79,8 +84,9 @@ type Instance interface {
 	Execute(ctx context.Context, execution Execution) (*Result, error)
 	// Control acts on a kernel.
 	Control(ctx context.Context, kernel string, action KernelAction) error
-	// Inspect does not count as use.
+	// Inspect and Usage do not count as use.
 	Inspect(ctx context.Context) (Runtime, error)
+	Usage(ctx context.Context) (Usage, error)
 
 	// WriteFile makes missing folders, and leaves an old file whole if it fails.
 	WriteFile(ctx context.Context, path string, content io.Reader) error
@@ -106,6 +112,8 @@ type Instance interface {
 	Detach()
 	// Close destroys the sandbox, and makes calls in progress return.
 	Close(ctx context.Context) error
+
+	mustEmbedUnsupportedInstance()
 }
 
 // Execution is a cell or a command for an [Instance] to run.
@@ -161,6 +169,7 @@ const (
 	FeatureBackground     Feature = "background"      // Sandbox.Start
 	FeatureFiles          Feature = "files"           // files in and out
 	FeatureEnv            Feature = "env"             // Spec.Env and WithEnv
+	FeaturePackages       Feature = "packages"        // Environment.Packages
 	FeatureMounts         Feature = "mounts"          // Spec.Mounts
 	FeatureWorkspaces     Feature = "workspaces"      // Config.WorkspaceDir
 	FeatureNetwork        Feature = "network"         // Spec.Network
@@ -178,7 +187,7 @@ func AllFeatures() []Feature {
 	return []Feature{
 		FeatureIsolation, FeatureState, FeatureKernels, FeatureStreaming,
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
-		FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureFunctions,
+		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureFunctions,
 		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureDiskLimit,
 		FeatureProcessLimit, FeatureCPULimit,
 	}

@@ -70,6 +70,14 @@ type Runtime struct {
 	CPUTime      time.Duration
 }
 
+// Usage is what a sandbox takes now. A back end leaves out what it does not know.
+type Usage struct {
+	// Memory and Disk are the bytes in use.
+	Memory, Disk int64
+	// CPUTime is the total so far.
+	CPUTime time.Duration
+}
+
 func newSandbox(manager *Manager, request Request, instance Instance, created time.Time) *Sandbox {
 	return &Sandbox{
 		manager: manager, request: request, instance: instance, created: created,
@@ -116,14 +124,21 @@ func (s *Sandbox) Info() Info {
 }
 
 // Inspect asks the sandbox what is in it. It does not count as use.
-func (s *Sandbox) Inspect(ctx context.Context) (Runtime, error) {
-	if err := s.check(); err != nil {
-		return Runtime{}, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
-	defer cancel()
-	runtime, err := s.current().Inspect(ctx)
-	return runtime, s.explain(err)
+func (s *Sandbox) Inspect(ctx context.Context) (runtime Runtime, err error) {
+	err = s.use(peek.Context(ctx), controlTimeout, func(ctx context.Context, instance Instance) error {
+		runtime, err = instance.Inspect(ctx)
+		return err
+	})
+	return runtime, err
+}
+
+// Usage measures the sandbox, cheaply enough to poll. It does not count as use.
+func (s *Sandbox) Usage(ctx context.Context) (usage Usage, err error) {
+	err = s.use(peek.Context(ctx), controlTimeout, func(ctx context.Context, instance Instance) error {
+		usage, err = instance.Usage(ctx)
+		return err
+	})
+	return usage, err
 }
 
 // Renew restarts the idle TTL. A ttl other than 0 also replaces its length.

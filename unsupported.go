@@ -7,9 +7,11 @@ import (
 )
 
 // UnsupportedInstance has every method of [Instance] but Execute and Close, and
-// refuses what it is asked. A back end that embeds it keeps compiling when the
-// contract grows.
+// refuses what it is asked. Every instance embeds it, and so keeps compiling
+// when the contract grows.
 type UnsupportedInstance struct{}
+
+func (UnsupportedInstance) mustEmbedUnsupportedInstance() {}
 
 func unsupported(what string) error {
 	return errorf(ErrUnsupported, "this back end cannot %s", what)
@@ -28,6 +30,9 @@ func (UnsupportedInstance) Control(_ context.Context, _ string, action KernelAct
 
 // Inspect returns an empty description.
 func (UnsupportedInstance) Inspect(context.Context) (Runtime, error) { return Runtime{}, nil }
+
+// Usage returns no figures.
+func (UnsupportedInstance) Usage(context.Context) (Usage, error) { return Usage{}, nil }
 
 // WriteFile returns ErrUnsupported.
 func (UnsupportedInstance) WriteFile(context.Context, string, io.Reader) error {

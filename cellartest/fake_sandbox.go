@@ -144,11 +144,16 @@ func (i fakeInstance) Control(_ context.Context, kernel string, action cellar.Ke
 func (i fakeInstance) Inspect(context.Context) (cellar.Runtime, error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	runtime := cellar.Runtime{Python: "3.12.0", Kernels: slices.Clone(i.kernels)}
+	return cellar.Runtime{Python: "3.12.0", Kernels: slices.Clone(i.kernels)}, i.Err()
+}
+
+func (i fakeInstance) Usage(context.Context) (usage cellar.Usage, err error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
 	for file := range maps.Values(i.files) {
-		runtime.Disk += int64(len(file.content))
+		usage.Disk += int64(len(file.content))
 	}
-	return runtime, i.Err()
+	return usage, i.Err()
 }
 
 func (i fakeInstance) Close(context.Context) error {

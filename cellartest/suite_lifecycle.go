@@ -58,6 +58,10 @@ func (s *suite) testLifecycle(t *testing.T) {
 		if runtime.Python != "" && runtime.Python != version {
 			t.Errorf("Inspect says Python %s, and the kernel says %s", runtime.Python, version)
 		}
+		usage, err := sandbox.Usage(t.Context())
+		if must(t, err); s.has(cellar.FeatureMemoryLimit) && usage == (cellar.Usage{}) {
+			t.Error("the sandbox is said to use nothing")
+		}
 		listed, err := s.manager.List(t.Context())
 		must(t, err)
 		if !slices.ContainsFunc(listed, func(info cellar.Info) bool { return info.ID == sandbox.ID() }) {

@@ -23,6 +23,24 @@ func listFiles(x *exchange, sandbox *cellar.Sandbox, _ nothing) (api.FileList, e
 	return api.FileList{Files: orEmpty(files)}, err
 }
 
+func statFile(x *exchange, sandbox *cellar.Sandbox, _ nothing) (cellar.FileInfo, error) {
+	return sandbox.StatFile(x.ctx, x.query("path"))
+}
+
+func makeDir(x *exchange, sandbox *cellar.Sandbox, request api.MakeDirRequest) (nothing, error) {
+	if request.Path == "" {
+		return nothing{}, missing("path", "out/charts")
+	}
+	return nothing{}, sandbox.MakeDir(x.ctx, request.Path)
+}
+
+func moveFile(x *exchange, sandbox *cellar.Sandbox, request api.MoveRequest) (nothing, error) {
+	if request.From == "" || request.To == "" {
+		return nothing{}, api.Invalid.Errorf(`the body lacks a path: send it like {"from": "a.csv", "to": "out/a.csv"}`)
+	}
+	return nothing{}, sandbox.MoveFile(x.ctx, request.From, request.To)
+}
+
 func removeFile(x *exchange, sandbox *cellar.Sandbox, _ nothing) (nothing, error) {
 	return nothing{}, sandbox.RemoveFile(x.ctx, x.request.PathValue("path"))
 }

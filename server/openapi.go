@@ -21,6 +21,7 @@ var pathParameters = map[string]string{
 	"path":      "Relative to the workspace, or absolute below /tmp or /home/user with its first slash encoded.",
 	"name":      "The artifact's name.",
 	"execution": "The execution_id that the call was given.",
+	"pid":       "The background command's pid.",
 	"call":      "The id in the call event.",
 }
 

@@ -13,6 +13,7 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 	const (
 		sandbox = "/v1/sandboxes/{id}"
 		kernel  = sandbox + "/kernels/{kernel}"
+		command = sandbox + "/commands/{pid}"
 		file    = sandbox + "/files/{path...}"
 	)
 	session := parameter{"session", "string", "A sandbox's key, or its id if it had none."}
@@ -23,6 +24,13 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 	create.creates = true
 	listenMCP := newRoute[nothing, plainText]("GET /mcp", "", "", serveMCP)
 	listenMCP.endless = true
+
+	background := &commands{}
+	start := newRoute[api.StartRequest, api.Command]("POST "+sandbox+"/commands", "startCommand", "Start a command in the background", func(x *exchange) error {
+		return background.start(x, codeBody(limits))
+	})
+	wait := codeRoute("POST "+command+"/wait", "waitForCommand", "Wait for a background command, or follow its output", smallBody, waitForCommand)
+	wait.endless = true
 
 	var routes []*route
 	document := sync.OnceValues(func() (anyJSON, error) { return openAPI(routes) })
@@ -35,6 +43,7 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 			with(parameter{"key", "string", "Only the sandbox with this key."}),
 		sandboxRoute("GET "+sandbox, "getSandbox", "Describe a sandbox", getSandbox),
 		sandboxRoute("GET "+sandbox+"/runtime", "getRuntime", "Describe what is in a sandbox now", getRuntime),
+		sandboxRoute("GET "+sandbox+"/usage", "getUsage", "Measure a sandbox's memory, disk and CPU time", getUsage),
 		sandboxRoute("POST "+sandbox+"/renew", "renewSandbox", "Restart the idle TTL", renewSandbox),
 		sandboxRoute("POST "+sandbox+"/reset", "resetSandbox", "Drop variables, processes and files", resetSandbox),
 		sandboxRoute("DELETE "+sandbox, "deleteSandbox", "Destroy a sandbox", deleteSandbox).duringShutdown(),
@@ -45,6 +54,14 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 		jsonRoute("POST /v1/executions/{execution}/cancel", "cancelExecution", "Stop a call, which still gets its result", cancelExecution).duringShutdown(),
 		newRoute[rawBytes, nothing]("PUT /v1/executions/{execution}/stdin", "sendStdin", "Send a command's input", sendStdin).duringShutdown(),
 		jsonRoute("POST /v1/calls/{call}", "answerCall", "Answer a host function", answerCall).duringShutdown(),
+
+		start,
+		sandboxRoute("GET "+sandbox+"/commands", "listCommands", "List the background commands that are running", listCommands),
+		jsonRoute("GET "+command, "getCommand", "Describe a background command", getCommand),
+		wait,
+		newRoute[rawBytes, nothing]("POST "+command+"/stdin", "writeCommandStdin", "Add to a background command's input", background.write),
+		jsonRoute("DELETE "+command+"/stdin", "closeCommandStdin", "End a background command's input", background.closeInput),
+		jsonRoute("DELETE "+command, "killCommand", "Kill a background command and its process group", killCommand).duringShutdown(),
 
 		sandboxRoute("GET "+sandbox+"/kernels", "listKernels", "List the kernels", listKernels),
 		sandboxRoute("POST "+sandbox+"/interrupt", "interrupt", "Stop the default kernel's cell", onKernel((*cellar.Kernel).Interrupt)).duringShutdown(),
@@ -60,6 +77,10 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 		newRoute[rawBytes, nothing]("PUT "+file, "writeFile", "Upload a file", writeFile),
 		newRoute[nothing, rawBytes]("GET "+file, "readFile", "Download a file", readFile),
 		sandboxRoute("DELETE "+file, "removeFile", "Remove a file, or a folder with its contents", removeFile),
+		sandboxRoute("GET "+sandbox+"/stat", "statFile", "Describe a file, a folder or a link", statFile).
+			with(parameter{"path", "string", "The workspace by default."}),
+		sandboxRoute("POST "+sandbox+"/mkdir", "makeDir", "Make a folder, and those above it", makeDir),
+		sandboxRoute("POST "+sandbox+"/move", "moveFile", "Move a file, a folder or a link", moveFile),
 
 		jsonRoute("GET /v1/tools", "listTools", "Describe the tools for a model", listTools).
 			with(parameter{"environment", "string", "One of the operator's environments."}),
@@ -67,6 +88,8 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 		jsonRoute("GET /v1/artifacts", "listArtifacts", "List a session's artifacts", listArtifacts).with(session),
 		newRoute[nothing, rawBytes]("GET /v1/artifacts/{name...}", "readArtifact", "Download an artifact", readArtifact).
 			with(session, parameter{"version", "integer", "The latest by default."}),
+		jsonRoute("DELETE /v1/artifacts", "deleteArtifacts", "Delete a session's artifacts", deleteArtifacts).with(session),
+		jsonRoute("DELETE /v1/artifacts/{name...}", "deleteArtifact", "Delete every version of an artifact", deleteArtifact).with(session),
 
 		newRoute[nothing, plainText]("GET /metrics", "getMetrics", "Read Prometheus metrics", s.metrics.serve).duringShutdown(),
 		newRoute[nothing, anyJSON]("GET /openapi.json", "getOpenAPI", "Read this document", func(x *exchange) error {
@@ -95,9 +118,12 @@ func getHealth(*exchange, nothing) (api.Health, error) { return api.Health{Statu
 
 func getInfo(x *exchange, _ nothing) (api.Info, error) {
 	tenant := x.account
+	capabilities, spec := tenant.Manager.Capabilities(), tenant.Manager.Spec()
+	capabilities.Network = spec.Network // which no request can change
+	capabilities.Network.Only = false
 	return api.Info{
-		Tenant: tenant.Name, Quota: tenant.Quota, Backend: tenant.Manager.Capabilities(),
-		Environments: orEmpty(tenant.Environments), Limits: api.LimitsOf(tenant.Manager.Spec().Limits),
+		Tenant: tenant.Name, Quota: tenant.Quota, Backend: capabilities,
+		Environments: orEmpty(tenant.Environments), Limits: api.LimitsOf(spec.Limits),
 	}, nil
 }
 

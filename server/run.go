@@ -54,6 +54,7 @@ func runCommand(x *exchange, request *api.ShellRequest) error {
 		return api.Invalid.Errorf("stream_stdin needs an execution_id and Accept: %s, and no stdin", api.EventStream)
 	}
 	job := &job{CallOptions: request.CallOptions, FileOptions: request.FileOptions, sandbox: sandbox, shell: true, streamStdin: request.StreamStdin}
+	job.options = append(job.options, cellar.WithDir(request.Dir))
 	if request.Stdin != "" {
 		job.options = append(job.options, cellar.WithStdin(strings.NewReader(request.Stdin)))
 	}
@@ -90,25 +91,33 @@ func (x *exchange) execute(job *job) error {
 	if err != nil {
 		return err
 	}
+	return x.answer(job, func(ctx context.Context, events *stream) (*cellar.Result, error) {
+		if events != nil {
+			options = append(options, cellar.WithOutput(events.output))
+		}
+		if job.ExecutionID != "" {
+			var execution *execution
+			if ctx, execution, err = x.account.track(ctx, job.ExecutionID, job.streamStdin); err != nil {
+				return nil, err
+			}
+			defer execution.end()
+			if job.streamStdin {
+				options = append(options, cellar.WithStdin(execution.stdin(events)))
+			}
+		}
+		return job.run(ctx, options...)
+	})
+}
+
+// answer sends the result that obtain returns. If the client wants events, obtain gets their stream.
+func (x *exchange) answer(job *job, obtain func(context.Context, *stream) (*cellar.Result, error)) error {
 	ctx := x.ctx
 	var events *stream
 	if x.wantsStream() {
 		ctx, events = x.openStream(ctx)
 		defer events.close()
-		options = append(options, cellar.WithOutput(events.output))
 	}
-	if job.ExecutionID != "" {
-		var execution *execution
-		if ctx, execution, err = x.account.track(ctx, job.ExecutionID, job.streamStdin); err != nil {
-			return err
-		}
-		defer execution.end()
-		if job.streamStdin {
-			options = append(options, cellar.WithStdin(execution.stdin(events)))
-		}
-	}
-
-	ran, err := job.run(ctx, options...)
+	ran, err := obtain(ctx, events)
 	if err != nil {
 		if events != nil && events.close() {
 			return events.last(api.EventError, x.problem(err))

@@ -61,10 +61,12 @@ func getSandbox(_ *exchange, sandbox *cellar.Sandbox, _ nothing) (api.Sandbox, e
 
 func getRuntime(x *exchange, sandbox *cellar.Sandbox, _ nothing) (api.Runtime, error) {
 	runtime, err := sandbox.Inspect(x.ctx)
-	return api.Runtime{
-		Python: runtime.Python, Packages: runtime.Packages, Kernels: runtime.Kernels,
-		MemoryBytes: runtime.Memory, DiskBytes: runtime.Disk, CPUSeconds: runtime.CPUTime.Seconds(),
-	}, err
+	return api.Runtime{Python: runtime.Python, Packages: runtime.Packages, Kernels: runtime.Kernels}, err
+}
+
+func getUsage(x *exchange, sandbox *cellar.Sandbox, _ nothing) (api.Usage, error) {
+	usage, err := sandbox.Usage(x.ctx)
+	return api.Usage{MemoryBytes: usage.Memory, DiskBytes: usage.Disk, CPUSeconds: usage.CPUTime.Seconds()}, err
 }
 
 func renewSandbox(x *exchange, sandbox *cellar.Sandbox, request api.RenewRequest) (api.Sandbox, error) {

@@ -107,7 +107,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 		capabilities.Features = append(capabilities.Features, cellar.FeatureNetwork)
 	}
 	if b.stateless {
-		lasting := []cellar.Feature{cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureRecovery}
+		lasting := []cellar.Feature{cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureBackground, cellar.FeatureRecovery}
 		capabilities.Features = slices.DeleteFunc(capabilities.Features, func(f cellar.Feature) bool { return slices.Contains(lasting, f) })
 		for _, feature := range lasting {
 			capabilities.Notes[feature] = "each cell gets a fresh sandbox; drop --sandbox-stateless"

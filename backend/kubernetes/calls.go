@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/peek"
 )
 
 var errBroken = errors.New("the connection to the sandbox's pod broke during the call, which may have taken effect: try again")
@@ -28,12 +29,17 @@ func (s *sandbox) call(ctx context.Context, call func(*pod) error) error {
 
 // do is call for what counts as use.
 func (s *sandbox) do(ctx context.Context, call func(*pod) error) error {
-	defer s.use()()
+	if !peek.Is(ctx) {
+		defer s.use()()
+	}
 	return s.call(ctx, call)
 }
 
 func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (result *cellar.Result, err error) {
-	err = s.do(ctx, func(p *pod) error {
+	if execution.Started == nil { // a background command is not use
+		defer s.use()()
+	}
+	err = s.call(ctx, func(p *pod) error {
 		if result, err = p.Execute(ctx, execution); err == nil && result.State == cellar.StateLost && p.Err() != nil {
 			s.explainBreak(ctx, p, execution, result)
 		}
@@ -73,6 +79,14 @@ func (s *sandbox) Inspect(ctx context.Context) (runtime cellar.Runtime, err erro
 	return runtime, err
 }
 
+func (s *sandbox) Usage(ctx context.Context) (usage cellar.Usage, err error) {
+	err = s.call(ctx, func(p *pod) error {
+		usage, err = p.Usage(ctx)
+		return err
+	})
+	return usage, err
+}
+
 func (s *sandbox) WriteFile(ctx context.Context, path string, content io.Reader) error {
 	return s.do(ctx, func(p *pod) error { return p.WriteFile(ctx, path, content) })
 }
@@ -91,6 +105,22 @@ func (s *sandbox) ListFiles(ctx context.Context, path string, depth int) (entrie
 		return err
 	})
 	return entries, err
+}
+
+func (s *sandbox) StatFile(ctx context.Context, path string) (info cellar.FileInfo, err error) {
+	err = s.do(ctx, func(p *pod) error {
+		info, err = p.StatFile(ctx, path)
+		return err
+	})
+	return info, err
+}
+
+func (s *sandbox) MakeDir(ctx context.Context, path string) error {
+	return s.do(ctx, func(p *pod) error { return p.MakeDir(ctx, path) })
+}
+
+func (s *sandbox) MoveFile(ctx context.Context, from, to string) error {
+	return s.do(ctx, func(p *pod) error { return p.MoveFile(ctx, from, to) })
 }
 
 func (s *sandbox) RemoveFile(ctx context.Context, path string) error {

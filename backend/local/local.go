@@ -52,7 +52,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	const fix = "it confines nothing; use the native back end"
 	capabilities := cellar.Capabilities{
 		Name:     "local",
-		Features: append(guest.Features(), cellar.FeatureWorkspaces),
+		Features: append(guest.Features(), cellar.FeaturePackages, cellar.FeatureWorkspaces),
 		Notes:    map[cellar.Feature]string{},
 	}
 	for _, feature := range append(capabilities.Unenforced(), cellar.FeatureIsolation, cellar.FeatureMounts, cellar.FeatureNetwork) {

@@ -23,6 +23,9 @@ func (i *instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	if err := i.Err(); err != nil {
 		return nil, err
 	}
+	if execution.Started != nil {
+		return i.runInBackground(ctx, execution)
+	}
 	// The request outlives ctx, as the result of cancelled code is still wanted.
 	requestCtx, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer hangUp()
@@ -43,13 +46,18 @@ func (i *instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	if err != nil {
 		return i.withoutResult(ctx, err)
 	}
+	return i.settle(ctx, result), nil
+}
+
+// settle fits the server's result for this side's manager.
+func (i *instance) settle(ctx context.Context, result *cellar.Result) *cellar.Result {
 	if result.State == cellar.StateLost || result.Status == cellar.StatusCrashed {
 		i.look()
 	}
 	if result.Status == cellar.StatusCancelled && ctx.Err() != nil && (result.State != cellar.StateLost || result.Recovery != nil) {
 		result.Hint = "" // only the manager knows why it was stopped
 	}
-	return result, nil
+	return result
 }
 
 func (i *instance) request(execution cellar.Execution, id string) (path string, body any) {
@@ -62,7 +70,7 @@ func (i *instance) request(execution cellar.Execution, id string) (path string, 
 		options.TimeoutSeconds = execution.Timeout.Seconds()
 	}
 	if execution.Shell {
-		return i.path + "/shell", api.ShellRequest{Command: &execution.Code, StreamStdin: execution.Stdin != nil, CallOptions: options}
+		return i.path + "/shell", api.ShellRequest{Command: &execution.Code, Dir: execution.Dir, StreamStdin: execution.Stdin != nil, CallOptions: options}
 	}
 	return i.path + "/run", api.RunRequest{Code: &execution.Code, Kernel: execution.Kernel, CallOptions: options}
 }
@@ -93,9 +101,13 @@ func (i *instance) withoutResult(ctx context.Context, err error) (*cellar.Result
 	case ctx.Err() != nil:
 		return &cellar.Result{Status: cellar.StatusCancelled}, nil
 	}
+	return i.cutOff(err), nil
+}
+
+func (i *instance) cutOff(err error) *cellar.Result {
 	i.look()
 	return &cellar.Result{
 		Status: cellar.StatusCrashed,
 		Hint:   fmt.Sprintf("The connection to the server broke (%v). The code may have run in part or in full: check before running it again.", err),
-	}, nil
+	}
 }

@@ -107,10 +107,13 @@ func (i *instance) Control(ctx context.Context, kernel string, action cellar.Ker
 func (i *instance) Inspect(ctx context.Context) (cellar.Runtime, error) {
 	var runtime api.Runtime
 	err := i.call(ctx, http.MethodGet, "/runtime", nil, &runtime)
-	return cellar.Runtime{
-		Python: runtime.Python, Packages: runtime.Packages, Kernels: runtime.Kernels,
-		Memory: runtime.MemoryBytes, Disk: runtime.DiskBytes, CPUTime: api.Duration(runtime.CPUSeconds),
-	}, err
+	return cellar.Runtime{Python: runtime.Python, Packages: runtime.Packages, Kernels: runtime.Kernels}, err
+}
+
+func (i *instance) Usage(ctx context.Context) (cellar.Usage, error) {
+	var usage api.Usage
+	err := i.call(ctx, http.MethodGet, "/usage", nil, &usage)
+	return cellar.Usage{Memory: usage.MemoryBytes, Disk: usage.DiskBytes, CPUTime: api.Duration(usage.CPUSeconds)}, err
 }
 
 func (i *instance) WriteFile(ctx context.Context, path string, content io.Reader) error {
@@ -133,6 +136,19 @@ func (i *instance) ListFiles(ctx context.Context, path string, depth int) ([]cel
 	var list api.FileList
 	err := i.call(ctx, http.MethodGet, fmt.Sprintf("/files?path=%s&depth=%d", url.QueryEscape(path), depth), nil, &list)
 	return list.Files, err
+}
+
+func (i *instance) StatFile(ctx context.Context, path string) (info cellar.FileInfo, err error) {
+	err = i.call(ctx, http.MethodGet, "/stat?path="+url.QueryEscape(path), nil, &info)
+	return info, err
+}
+
+func (i *instance) MakeDir(ctx context.Context, path string) error {
+	return i.call(ctx, http.MethodPost, "/mkdir", api.MakeDirRequest{Path: path}, nil)
+}
+
+func (i *instance) MoveFile(ctx context.Context, from, to string) error {
+	return i.call(ctx, http.MethodPost, "/move", api.MoveRequest{From: from, To: to}, nil)
 }
 
 func (i *instance) RemoveFile(ctx context.Context, path string) error {

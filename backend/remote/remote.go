@@ -2,8 +2,8 @@
 // [cellar.Manager] as any other back end.
 //
 // Mounts, the network and lasting workspaces are the server operator's to set,
-// so this back end does not declare them. Its sandboxes outlive the manager,
-// until their TTL.
+// so a spec cannot ask for them; what the server lets sandboxes reach shows in
+// [cellar.Sandbox.Spec]. Sandboxes outlive the manager, until their TTL.
 package remote
 
 import (
@@ -67,7 +67,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if !info.Backend.Has(cellar.FeatureState) {
 		return nil, fmt.Errorf("the server at %s keeps no sandboxes, which the remote back end needs: call its /v1/run instead", client.base)
 	}
-	capabilities := cellar.Capabilities{Name: "remote", Features: info.Backend.Features, Notes: map[cellar.Feature]string{}}
+	capabilities := cellar.Capabilities{Name: "remote", Features: info.Backend.Features, Notes: map[cellar.Feature]string{}, Network: info.Backend.Network}
 	maps.Copy(capabilities.Notes, info.Backend.Notes)
 	for _, feature := range []cellar.Feature{cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork} {
 		capabilities.Features = slices.DeleteFunc(capabilities.Features, func(other cellar.Feature) bool { return other == feature })

@@ -76,12 +76,16 @@ type SandboxList struct {
 
 // Runtime is the JSON form of [cellar.Runtime].
 type Runtime struct {
-	Python      string   `json:"python,omitempty"`
-	Packages    []string `json:"packages,omitempty"`
-	Kernels     []string `json:"kernels,omitempty"`
-	MemoryBytes int64    `json:"memory_bytes,omitempty"`
-	DiskBytes   int64    `json:"disk_bytes,omitempty"`
-	CPUSeconds  float64  `json:"cpu_seconds,omitempty"`
+	Python   string   `json:"python,omitempty"`
+	Packages []string `json:"packages,omitempty"`
+	Kernels  []string `json:"kernels,omitempty"`
+}
+
+// Usage is the JSON form of [cellar.Usage].
+type Usage struct {
+	MemoryBytes int64   `json:"memory_bytes,omitempty"`
+	DiskBytes   int64   `json:"disk_bytes,omitempty"`
+	CPUSeconds  float64 `json:"cpu_seconds,omitempty"`
 }
 
 // KernelList names the kernels that have been started, oldest first.
@@ -92,6 +96,17 @@ type KernelList struct {
 // FileList is what is in a folder, sorted by path.
 type FileList struct {
 	Files []cellar.FileInfo `json:"files"`
+}
+
+// MakeDirRequest names a folder to make.
+type MakeDirRequest struct {
+	Path string `json:"path"`
+}
+
+// MoveRequest gives a file, a link or a folder a new path.
+type MoveRequest struct {
+	From string `json:"from"`
+	To   string `json:"to" jsonschema:"The whole new path."`
 }
 
 // Tool describes a tool to a model.

@@ -33,6 +33,7 @@ type RunRequest struct {
 // ShellRequest is a command.
 type ShellRequest struct {
 	Command     *string `json:"command" jsonschema:"A command line for bash."`
+	Dir         string  `json:"dir,omitempty" jsonschema:"The folder to start in: the workspace by default."`
 	Stdin       string  `json:"stdin,omitempty" jsonschema:"The command's input."`
 	StreamStdin bool    `json:"stream_stdin,omitempty" jsonschema:"The input is sent to the execution after the stream's stdin event."`
 	CallOptions

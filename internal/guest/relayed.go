@@ -51,6 +51,7 @@ type Relay func(context.Context, Opening) (*Transcript, error)
 type Requests interface {
 	Control(ctx context.Context, kernel string, action cellar.KernelAction) error
 	Inspect(ctx context.Context) (cellar.Runtime, error)
+	Usage(ctx context.Context) (cellar.Usage, error)
 	ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error)
 	StatFile(ctx context.Context, path string) (cellar.FileInfo, error)
 	MakeDir(ctx context.Context, path string) error

@@ -54,6 +54,7 @@ type Options struct {
 // Session is a guest in a service's sandbox. With ID, Renew, Reset, Detach and Close, it is a [cellar.Instance].
 type Session struct {
 	guest.Requests
+	fallback
 	service Service
 	options Options
 	// prefix starts the names of this session's calls.
@@ -67,6 +68,9 @@ type Session struct {
 	mu        sync.Mutex
 	abandoned []string
 }
+
+// fallback lies a level deeper than [guest.Requests], whose methods therefore win.
+type fallback struct{ cellar.UnsupportedInstance }
 
 // Features lists what every session can do.
 func Features() []cellar.Feature {

@@ -12,11 +12,18 @@ from .processes import cpu_seconds
 
 
 def describe(context: Context, request: Json) -> Json:
-    reply: Json = {"python": ".".join(map(str, sys.version_info[:3])), "packages": _packages(context)}
-    if os.getpid() == 1:  # the processes and the scratch file system are the sandbox's alone
+    wanted = request["wanted"]
+    reply: Json = {"python": ".".join(map(str, sys.version_info[:3]))}
+    if "packages" in wanted:
+        reply["packages"] = _packages(context)
+    if os.getpid() != 1:  # the processes and the scratch file system are not the sandbox's alone
+        return reply
+    if "memory" in wanted:
         pids = [name for name in os.listdir("/proc") if name.isdigit()]
         reply["memory"] = sum(read_fields(f"/proc/{pid}/smaps_rollup").get(b"Pss", 0) for pid in pids)
+    if "cpu_seconds" in wanted:
         reply["cpu_seconds"] = cpu_seconds()
+    if "disk" in wanted:
         reply["disk"] = disk_in_use(context.roots["/tmp"])
     return reply
 
