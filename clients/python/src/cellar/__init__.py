@@ -4,17 +4,20 @@ with Sandbox() as sandbox:
     print(sandbox.run_code("6 * 7").text)
 """
 
-from ._blocking import Kernel, Sandbox
+from ._blocking import Command, Kernel, Sandbox
+from ._commands import AsyncCommand
 from ._errors import CapacityError, CellarError, InvalidRequestError, SandboxGoneError, UnreachableError
 from ._options import Limits, Options, RunOptions, ServerOptions
 from ._results import Display, ExecutionError, File, FileInfo, Recovery, Result, SandboxInfo
 from ._sandbox import AsyncKernel, AsyncSandbox
 
 __all__ = [
+    "AsyncCommand",
     "AsyncKernel",
     "AsyncSandbox",
     "CapacityError",
     "CellarError",
+    "Command",
     "Display",
     "ExecutionError",
     "File",

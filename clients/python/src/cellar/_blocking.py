@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from typing_extensions import Self, Unpack
 
+from ._commands import AsyncCommand
 from ._options import Options, ServerOptions
 from ._results import SandboxInfo
 from ._sandbox import AsyncKernel, AsyncSandbox
@@ -29,6 +30,16 @@ def _blocking(
     @functools.wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return finish(method(self._core, *args, **kwargs))
+
+    return call
+
+
+def _blocking_command(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, AsyncCommand]],
+) -> Callable[Concatenate[Any, P], Command]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Command:
+        return Command(finish(method(self._core, *args, **kwargs)))
 
     return call
 
@@ -76,6 +87,12 @@ class Sandbox:
         """Returns the kernel with this name, which starts with its first cell."""
         return Kernel(self._core.kernel(name))
 
+    def list_commands(self) -> list[Command]:
+        """Returns the background commands that are running, oldest first."""
+        return [Command(core) for core in finish(self._core.list_commands())]
+
+    start = _blocking_command(AsyncSandbox.start)
+    command = _blocking_command(AsyncSandbox.command)
     run_code = _blocking(AsyncSandbox.run_code)
     exec = _blocking(AsyncSandbox.exec)
     list_kernels = _blocking(AsyncSandbox.list_kernels)
@@ -85,6 +102,9 @@ class Sandbox:
     upload = _blocking(AsyncSandbox.upload)
     download = _blocking(AsyncSandbox.download)
     list_files = _blocking(AsyncSandbox.list_files)
+    stat_file = _blocking(AsyncSandbox.stat_file)
+    make_dir = _blocking(AsyncSandbox.make_dir)
+    move_file = _blocking(AsyncSandbox.move_file)
     remove_file = _blocking(AsyncSandbox.remove_file)
     info = _blocking(AsyncSandbox.info)
     renew = _blocking(AsyncSandbox.renew)
@@ -104,3 +124,21 @@ class Kernel:
     checkpoint = _blocking(AsyncKernel.checkpoint)
     restart = _blocking(AsyncKernel.restart)
     close = _blocking(AsyncKernel.close)
+
+
+class Command:
+    """A shell command in the background. It runs until it ends, is killed, or its sandbox ends."""
+
+    def __init__(self, core: AsyncCommand) -> None:
+        self.pid = core.pid
+        self.line = core.line
+        self._core = core
+
+    def __repr__(self) -> str:
+        return f"<Command {self.pid}: {self.line!r}>"
+
+    is_running = _blocking(AsyncCommand.is_running)
+    wait = _blocking(AsyncCommand.wait)
+    write = _blocking(AsyncCommand.write)
+    close_stdin = _blocking(AsyncCommand.close_stdin)
+    kill = _blocking(AsyncCommand.kill)

@@ -42,6 +42,10 @@ class FilePermissionError(CellarError, PermissionError):
     """The file's permissions do not allow that."""
 
 
+class WaitTimeoutError(CellarError, TimeoutError):
+    """A wait ended before what it waited for."""
+
+
 _BY_CODE: dict[str, type[CellarError]] = {
     "invalid": InvalidRequestError,
     "too_large": InvalidRequestError,
@@ -51,6 +55,7 @@ _BY_CODE: dict[str, type[CellarError]] = {
     "closed": SandboxGoneError,
     "full": CapacityError,
     "shutting_down": UnreachableError,
+    "timeout": WaitTimeoutError,
     "file_not_found": MissingFileError,
     "file_exists": ExistingFileError,
     "file_permission": FilePermissionError,

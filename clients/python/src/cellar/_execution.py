@@ -29,6 +29,13 @@ async def execute(
     if not listening and not functions.declarations:
         running_time = options.get("timeout") or default_timeout
         return parse_result(await server.json("POST", path, body, running_time=running_time))
+    return await follow(server, path, body, options, functions)
+
+
+async def follow(
+    server: Server, path: str, body: Mapping[str, Any], options: RunOptions, functions: HostFunctions
+) -> Result:
+    """Makes a request whose answer is a stream of events, and returns the result that ends it."""
     stream = _Stream(server, options, functions)
     try:
         await server.stream("POST", path, stream.receive, body, accept="text/event-stream")

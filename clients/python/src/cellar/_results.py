@@ -135,6 +135,8 @@ class FileInfo:
     modified: datetime
     size: int = 0
     mode: int = 0
+    target: str | None = None
+    """What a link holds."""
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from typing import Any, BinaryIO
 
 from typing_extensions import Self, Unpack
 
+from ._commands import AsyncCommand
 from ._errors import CellarError, SandboxGoneError
 from ._execution import execute
 from ._functions import HostFunctions
 from ._options import Options, RunOptions, ServerOptions, check_names, sandbox_body, seconds
 from ._results import FileInfo, Result, SandboxInfo, parse_file_info, parse_sandbox_info
-from ._server import Server, file_route, segment
+from ._server import Server, file_route, guest_path, segment
 from ._transport import ASYNC, Transport
 
 StrPath = str | os.PathLike[str]
@@ -115,10 +116,43 @@ class AsyncSandbox:
         """
         return await self.kernel().run_code(code, checkpoint=checkpoint, **options)
 
-    async def exec(self, command: str, *, stdin: str | None = None, **options: Unpack[RunOptions]) -> Result:
-        """Runs a shell command in the workspace."""
-        body = {"command": command} if stdin is None else {"command": command, "stdin": stdin}
+    async def exec(self, command: str, *, cwd: StrPath = "", stdin: str = "", **options: Unpack[RunOptions]) -> Result:
+        """Runs a shell command, in the workspace unless `cwd` names another folder."""
+        body = {"command": command, "dir": guest_path(cwd), "stdin": stdin}
         return await self._execute("/shell", body, options, "shell_timeout_seconds")
+
+    async def start(
+        self,
+        command: str,
+        *,
+        cwd: StrPath = "",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        stdin: str = "",
+        keep_stdin: bool = False,
+    ) -> AsyncCommand:
+        """Starts a shell command in the background. It is killed after `timeout` seconds, if that is given.
+
+        Running does not keep the sandbox from going idle; waiting for the command does.
+        """
+        body = {
+            "command": command,
+            "dir": guest_path(cwd),
+            "env": dict(env or {}),
+            "timeout_seconds": seconds("timeout", timeout) or 0,
+            "stdin": stdin,
+            "keep_stdin": keep_stdin,
+        }
+        return AsyncCommand(self._server, self._path, await self._request("POST", "/commands", body))
+
+    async def command(self, pid: int) -> AsyncCommand:
+        """Returns the background command with this pid, which is running or has lately ended."""
+        return AsyncCommand(self._server, self._path, await self._request("GET", f"/commands/{pid:d}"))
+
+    async def list_commands(self) -> list[AsyncCommand]:
+        """Returns the background commands that are running, oldest first."""
+        answer = await self._request("GET", "/commands")
+        return [AsyncCommand(self._server, self._path, described) for described in answer["commands"]]
 
     def kernel(self, name: str = "default") -> AsyncKernel:
         """Returns the kernel with this name, which starts with its first cell."""
@@ -172,9 +206,21 @@ class AsyncSandbox:
 
     async def list_files(self, path: StrPath = ".", *, depth: int = 1) -> list[FileInfo]:
         """Describes what is in a folder, down to `depth` levels; 0 is all."""
-        query: dict[str, str | int] = {"path": os.fspath(path), "depth": depth}
+        query: dict[str, str | int] = {"path": guest_path(path), "depth": depth}
         answer = await self._server.json("GET", self._path + "/files", query=query)
         return [parse_file_info(entry) for entry in answer.get("files") or ()]
+
+    async def stat_file(self, path: StrPath) -> FileInfo:
+        """Describes a file, a folder or a link itself."""
+        return parse_file_info(await self._server.json("GET", self._path + "/stat", query={"path": guest_path(path)}))
+
+    async def make_dir(self, path: StrPath) -> None:
+        """Makes a folder and those above it. Raises FileExistsError if the path is taken."""
+        await self._request("POST", "/mkdir", {"path": guest_path(path)})
+
+    async def move_file(self, path: StrPath, new_path: StrPath) -> None:
+        """Gives a file, a folder or a link a new path, making the folders above that."""
+        await self._request("POST", "/move", {"from": guest_path(path), "to": guest_path(new_path)})
 
     async def remove_file(self, path: StrPath) -> None:
         """Removes a file, or a folder with all that is in it."""

@@ -175,7 +175,11 @@ def segment(name: str) -> str:
     return quote(name, safe="") if name.strip(".") else "%2E" * len(name)
 
 
+def guest_path(path: str | os.PathLike[str]) -> str:
+    return path if isinstance(path, str) else os.fspath(path).replace(os.sep, "/")
+
+
 def file_route(path: str | os.PathLike[str]) -> str:
-    name = path if isinstance(path, str) else os.fspath(path).replace(os.sep, "/")
+    name = guest_path(path)
     plain = not {"", ".", ".."} & set(name.split("/"))
     return "/files/" + (quote(name) if plain else segment(name))
