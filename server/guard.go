@@ -24,7 +24,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.patience))
 	}
 	if err := s.checkRequest(r); err != nil {
-		s.serve(w, r, &route{public: true, handle: func(*exchange) error { return err }})
+		s.serve(w, r, &route{public: true, handle: func(x *exchange) error { return x.refuseGuarded(err) }})
 		return
 	}
 	s.mux.ServeHTTP(w, r)
