@@ -1,12 +1,13 @@
 """Top-level await. The loop runs only while a cell awaits or the kernel is idle, so asyncio.run works too."""
 
 from types import CodeType
-from typing import TYPE_CHECKING, Any
 
+from ..light import Any
 from ..recovery.descriptors import open_descriptors
 from .channel import channel
 from .source import AWAITS
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     import asyncio
 

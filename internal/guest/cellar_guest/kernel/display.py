@@ -1,13 +1,10 @@
 """Turns values into Jupyter MIME bundles."""
 
-import binascii
-import json
 import os
 import sys
-from json.encoder import encode_basestring_ascii
-from typing import Any
 
 from .. import wire
+from ..light import Any
 from . import e2b, figures
 from .channel import channel
 
@@ -45,8 +42,7 @@ def frame(kind: int, value: object) -> bytes:
     if e2b.active:
         return _encode(kind, {**bundle(value), **e2b.forms(value)})
     if type(value) in _PLAIN:
-        text = encode_basestring_ascii(_shorten(repr(value)))
-        return wire.frame(kind, 0, b'{"text/plain":%s}' % text.encode())
+        return wire.frame(kind, 0, wire.encode({"text/plain": _shorten(repr(value))}))
     return _encode(kind, bundle(value))
 
 
@@ -90,6 +86,9 @@ def _ask(value: object, method: str, **arguments: object) -> object:
 
 def _portable(forms: dict[Any, object]) -> wire.Json:
     """Keeps the forms that strict JSON can carry."""
+    import binascii
+    import json
+
     portable: wire.Json = {}
     for mime_type, form in forms.items():
         if form is None or not isinstance(mime_type, str):

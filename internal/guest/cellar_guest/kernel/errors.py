@@ -7,11 +7,11 @@ import sys
 import traceback
 from contextlib import suppress
 
+from .. import late
 from ..wire import Json
 from .source import UsageError
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_PATH = tuple(sys.path)
 _LONGEST = 1 << 20
 # Under a raised recursion limit, formatting every frame would outlast the timeout.
 _END_FRAMES = 1000
@@ -35,7 +35,7 @@ def describe(error: BaseException) -> Json:
         outcome["hint"] = message
     else:
         # Formatting imports modules, whatever the cell has done to the path.
-        cells_path, sys.path = sys.path, list(_PATH)
+        cells_path, sys.path = sys.path, list(late.PATH)
         with suppress(BaseException):
             text = _format(error)
         sys.path = cells_path

@@ -1,11 +1,10 @@
 """Shows each matplotlib figure once, as a PNG."""
 
-import functools
 import io
 import sys
-import weakref
-from collections.abc import Callable
-from typing import Any
+from _weakrefset import WeakSet
+
+from ..light import Any, Callable
 
 _CJK_FAMILIES = (
     "Noto Sans CJK",
@@ -24,7 +23,8 @@ _CJK_FAMILIES = (
     "AR PL",
     "Noto Serif CJK",
 )
-_rendered: "weakref.WeakSet[Any]" = weakref.WeakSet()
+# The figures that were displayed, and have not been drawn since. Drawing clears the mark that a change leaves.
+_rendered: "WeakSet[Any]" = WeakSet()
 # The figure that was shown last, until another is begun.
 _latest: list[Any] = []
 
@@ -46,9 +46,22 @@ def is_figure(value: object) -> bool:
 def render(figure: Any) -> bytes:
     png = io.BytesIO()
     figure.savefig(png, format="png", bbox_inches="tight")
+    figure.canvas.mpl_connect("draw_event", _on_draw)
+    _mark_rendered(figure)
+    return png.getvalue()
+
+
+def _on_draw(event: Any) -> None:
+    _rendered.discard(event.canvas.figure)
+
+
+def _mark_rendered(figure: Any) -> None:
     figure.stale = False
     _rendered.add(figure)
-    return png.getvalue()
+
+
+def _is_rendered(figure: Any) -> bool:
+    return not figure.stale and figure in _rendered
 
 
 def show(figure: Any, display: Callable[[object], None]) -> None:
@@ -57,7 +70,7 @@ def show(figure: Any, display: Callable[[object], None]) -> None:
     blank = len(figure.get_children()) <= 1  # its background
     if not blank:
         _latest[:] = [figure]
-        if figure.stale or figure not in _rendered:
+        if not _is_rendered(figure):
             display(figure)
 
 
@@ -70,13 +83,45 @@ def close_all() -> None:
     _registry().destroy_all()
 
 
+class _Unchanged:
+    """Saving marks a figure as changed, and one that was displayed would be shown again."""
+
+    def __init__(self, figure: Any) -> None:
+        self._figure = figure
+
+    def __enter__(self) -> None:
+        self._rendered = _is_rendered(self._figure)
+
+    def __exit__(self, *_: object) -> None:
+        if self._rendered:
+            _mark_rendered(self._figure)
+
+
+def save_without_change(module: Any) -> None:
+    import functools
+
+    save = module.Figure.savefig
+
+    @functools.wraps(save)
+    def savefig(figure: Any, *args: object, **options: object) -> None:
+        with _Unchanged(figure):
+            save(figure, *args, **options)
+
+    module.Figure.savefig = savefig
+
+
 def save_after_show(pyplot: Any) -> None:
     """Makes plt.savefig() save the chart just shown, where it would write a blank picture."""
+    import functools
+
     save, new_manager = pyplot.savefig, pyplot.new_figure_manager
 
     @functools.wraps(save)
     def savefig(*args: object, **options: object) -> object:
-        return (_latest[0].savefig if _latest and not any_open() else save)(*args, **options)
+        if _latest and not any_open():
+            return _latest[0].savefig(*args, **options)
+        with _Unchanged(pyplot.gcf()):
+            return save(*args, **options)
 
     @functools.wraps(new_manager)
     def new_figure_manager(*args: object, **options: object) -> object:

@@ -1,22 +1,57 @@
 """Makes popular libraries behave as they do in a notebook, once a cell imports them."""
 
-import importlib.util
-import json
+import ctypes
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any
 
-from . import figures
+from ..light import Any, Callable, Sequence, signal, suppress
+from . import figures, source
 from .display import display
+
+# Outside a notebook, a table hides whatever does not fit a terminal.
+_COLUMNS = 20
+_SIGACTION_SIZE = 256
+# What SIGINT does once polars has put its handler before Python's.
+_interrupt_action: list[Any] = []
 
 
 def _pandas(pandas: Any) -> None:
-    # Outside a notebook it hides whatever does not fit a terminal of 80 columns.
-    pandas.set_option("display.max_columns", 20)
+    pandas.set_option("display.max_columns", _COLUMNS)
+
+
+def _polars(_: Any) -> None:
+    os.environ.setdefault("POLARS_FMT_MAX_COLS", str(_COLUMNS))
+    os.environ.setdefault("POLARS_TABLE_WIDTH", str(20 * _COLUMNS))
+    signal.siginterrupt(signal.SIGINT, True)
+    sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_SIZE)
+    if callable(signal.getsignal(signal.SIGINT)) and sigaction(signal.SIGINT, None, action) == 0:
+        _interrupt_action[:] = sigaction, action
+
+
+def hook_interrupt() -> None:
+    """Puts back polars' handler, which signal.signal removes. Without it only a kill ends a query."""
+    if _interrupt_action:
+        sigaction, action = _interrupt_action
+        sigaction(signal.SIGINT, action, None)
+
+
+def _load_as_script(load: Callable[[], None]) -> None:
+    """Where __main__ has no file, DuckDB fills stdout with a progress bar."""
+    main, marker = vars(sys.modules["__main__"]), "<cell>"
+    main.setdefault("__file__", marker)
+    try:
+        load()
+    finally:
+        if main.get("__file__") is marker:
+            del main["__file__"]
+
+
+def _duckdb(duckdb: Any) -> None:
+    from ..recovery.duckdb import remember_connections
+
+    remember_connections(duckdb)
 
 
 def _matplotlib(backend_bases: Any) -> None:
@@ -24,14 +59,17 @@ def _matplotlib(backend_bases: Any) -> None:
     backend_bases.FigureManagerBase.show = lambda manager: figures.show(manager.canvas.figure, display)
 
 
-def _hide_font_cache_notice() -> None:
+def _load_without_font_cache_notice(load: Callable[[], None]) -> None:
     """A sandbox with no template builds that cache anew, and says so whenever it is slow."""
     import logging
 
     logging.getLogger("matplotlib.font_manager").addFilter(lambda record: "font cache" not in str(record.msg))
+    load()
 
 
 def _plotly(basedatatypes: Any) -> None:
+    import json
+
     def forms(figure: Any, **_: object) -> dict[str, object]:
         return {
             "application/vnd.plotly.v1+json": json.loads(figure.to_json()),
@@ -40,7 +78,22 @@ def _plotly(basedatatypes: Any) -> None:
         }
 
     basedatatypes.BaseFigure._repr_mimebundle_ = forms
-    basedatatypes.BaseFigure.show = lambda figure, *_, **__: display(figure)
+    basedatatypes.BaseFigure.show = _show_plotly
+
+
+def _show_plotly(fig: object, *_: object, **__: object) -> None:
+    if isinstance(fig, (dict, list)):
+        fig = __import__("plotly.graph_objects").graph_objects.Figure(fig)
+    display(fig)
+
+
+def _plotly_renderers(renderers: Any) -> None:
+    renderers.show = _show_plotly
+
+
+def _plotly_offline(offline: Any) -> None:
+    offline.iplot = lambda figure_or_data, *_, **__: _show_plotly(figure_or_data)
+    offline.init_notebook_mode = lambda connected=False: None
 
 
 def _pillow(image: Any) -> None:
@@ -57,15 +110,22 @@ def _multiprocessing(context: Any) -> None:
 
 
 _ADAPTERS: dict[str, Callable[[Any], None]] = {
+    "linecache": source.share_with,
     "pandas": _pandas,
+    "polars": _polars,
+    "duckdb": _duckdb,
     "matplotlib.backend_bases": _matplotlib,
+    "matplotlib.figure": figures.save_without_change,
     "matplotlib.font_manager": figures.adapt_fonts,
     "matplotlib.pyplot": figures.save_after_show,
     "plotly.basedatatypes": _plotly,
+    "plotly.io._renderers": _plotly_renderers,
+    "plotly.offline.offline": _plotly_offline,
     "PIL.Image": _pillow,
     "IPython.core.display_functions": _ipython,
     "multiprocessing.context": _multiprocessing,
 }
+_LOADERS = {"matplotlib.font_manager": _load_without_font_cache_notice, "duckdb": _load_as_script}
 
 
 def _adapt(module: ModuleType) -> None:
@@ -77,7 +137,9 @@ class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "IPython" and _imported_by_cell() and PathFinder.find_spec(name, path) is None:
-            return importlib.util.spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "ipython.py"))
+            from importlib.util import spec_from_file_location
+
+            return spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "ipython.py"))
         if name not in _ADAPTERS or (spec := PathFinder.find_spec(name, path)) is None:
             return None
         loader: Any = spec.loader
@@ -86,9 +148,10 @@ class _Finder:
 
         def exec_module(module: ModuleType) -> None:
             del loader.exec_module
-            if name == "matplotlib.font_manager":
-                _hide_font_cache_notice()
-            loader.exec_module(module)
+            if name in _LOADERS:
+                _LOADERS[name](lambda: loader.exec_module(module))
+            else:
+                loader.exec_module(module)
             _adapt(module)
 
         loader.exec_module = exec_module
@@ -108,6 +171,15 @@ def install() -> None:
         sys.meta_path.insert(0, _Finder)
         for name in _ADAPTERS.keys() & sys.modules.keys():
             _adapt(sys.modules[name])
+        count = os.environ.get("PYTHON_CPU_COUNT", "")
+        if sys.version_info < (3, 13) and count.isdecimal():  # later versions read it themselves
+            os.cpu_count = lambda: int(count)
+
+
+def fit_memory(limit: int) -> None:
+    """Tells DuckDB, which would plan for the host's memory and be killed where it could spill to disk."""
+    if limit:
+        os.environ.setdefault("SLURM_MEM_PER_NODE", str(limit // 10**6))
 
 
 def reseed() -> None:

@@ -5,9 +5,9 @@ import importlib.machinery
 import os
 import site
 import sys
-from contextlib import suppress
 
 from .. import layer
+from ..light import suppress
 from ..wire import Json
 
 

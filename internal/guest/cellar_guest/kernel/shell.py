@@ -1,9 +1,7 @@
 """`!command` and `%pip`."""
 
 import os
-import re
 import sys
-from collections import ChainMap
 
 _FIELD = r"\{\{|\}\}|\$\$|'[^']*'|(?<!\$)\{([^{}]+)\}|\$([A-Za-z_]\w*)"
 _PIP_INSTALL = r"\s*(\S*python[\d.]* +-m +)?pip3? +install\b"
@@ -31,10 +29,13 @@ class Shell:
 
 def _for_pip(command: str) -> str:
     """Keeps the shell from reading `pandas>=2` as a redirection, and drops --user, which pip would refuse."""
+    import re
+
     return re.sub(_REQUIREMENT, lambda word: f"'{word[1]}'" if word[1] else word[0].removeprefix(" --user"), command)
 
 
 def _call(command: str, capture: bool) -> bytes:
+    import re
     import subprocess
 
     if re.match(_PIP_INSTALL, command):
@@ -45,6 +46,9 @@ def _call(command: str, capture: bool) -> bytes:
 
 def _expand(command: str) -> str:
     """Fills in {expression} and $name from the caller's variables, and leaves to the shell what they lack."""
+    import re
+    from collections import ChainMap
+
     caller = sys._getframe(2)
     variables = ChainMap(dict(caller.f_locals), caller.f_globals)
 

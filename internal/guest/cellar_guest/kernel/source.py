@@ -2,11 +2,12 @@
 
 import __future__
 
-import ast
+import _ast as ast
 import keyword
-import linecache
-import re
+import sys
 from types import CodeType
+
+from ..light import Any
 
 # The built-in name through which rewritten lines reach the shell.
 SHELL = "__cellar_shell__"
@@ -17,6 +18,8 @@ _FUTURES = __future__.annotations.compiler_flag
 _SPECIAL = r"(?P<indent>[ \t]*)(?P<target>[\w.\[\]'\", ]+=[ \t]*)?(?P<sigil>!(?!=)|%%?(?=[A-Za-z]))(?P<rest>.*)"
 _BARE_PIP = r"(?P<indent>[ \t]*)(?P<target>)(?P<sigil>)(?P<rest>pip3? +(?:install|uninstall|list|show|freeze)\b.*)"
 _TOKEN = r"""\\.?|\"\"\"|'''|["'#()\[\]{}]"""
+# The sources of cells that ran before linecache was imported.
+_unshared: dict[str, object] = {}
 
 
 class UsageError(Exception):
@@ -69,8 +72,13 @@ class Compiler:
 
 def _remember(name: str, lines: list[str]) -> list[str]:
     """Lets tracebacks and inspect find the cell's source."""
-    linecache.cache[name] = (0, None, [line + "\n" for line in lines], name)
+    cache = getattr(sys.modules.get("linecache"), "cache", _unshared)
+    cache[name] = (0, None, [line + "\n" for line in lines], name)
     return lines
+
+
+def share_with(linecache: Any) -> None:
+    linecache.cache.update(_unshared)
 
 
 def _is_silenced(last: ast.Expr, lines: list[str]) -> bool:
@@ -86,6 +94,8 @@ def _dedent(lines: list[str]) -> list[str]:
 
 def _rewrite(lines: list[str]) -> list[str]:
     """Turns `!command` and `%magic` statements into Python, and keeps the line numbers."""
+    import re
+
     result: list[str] = []
     quote, depth, continued = "", 0, False
     while len(result) < len(lines):
@@ -107,6 +117,8 @@ def _rewrite(lines: list[str]) -> list[str]:
 
 def _scan(line: str, quote: str, depth: int) -> tuple[str, int, bool]:
     """Follows strings and brackets through a line of Python."""
+    import re
+
     token = ""
     for token in re.findall(_TOKEN, line):
         if quote:

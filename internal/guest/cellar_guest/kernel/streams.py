@@ -3,12 +3,10 @@
 import io
 import os
 import select
-import signal
 import sys
-from contextlib import suppress
-from typing import Any, TextIO
 
 from .. import UNDER_GVISOR
+from ..light import Any, TextIO, signal, suppress
 from .channel import channel, copy_high
 
 # The supervisor sends this to wake the kernel from a system call. It is ignored by default.

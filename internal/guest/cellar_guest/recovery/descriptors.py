@@ -13,9 +13,9 @@ import os
 import stat
 import struct
 import sys
-from contextlib import suppress
 
 from .. import UNDER_GVISOR
+from ..light import suppress
 
 _O_PATH: int = getattr(os, "O_PATH", 0)
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | _O_PATH

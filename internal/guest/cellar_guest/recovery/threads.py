@@ -9,14 +9,16 @@ from collections import Counter
 from contextlib import suppress
 from types import FrameType
 
+_FFT = ("pypocketfft", "pyduccfft")
 # These start their threads again in a forked child.
-_FORK_SAFE = ("libarrow", "libparquet", "libopenblas", "libscipy_openblas", "libjemalloc")
+_FORK_SAFE = ("libarrow", "libparquet", "libopenblas", "libscipy_openblas", "libjemalloc", *_FFT)
 # A copy does without the Python threads of these, or is mended.
 _DISPENSABLE = ("tqdm", "joblib")
 _OMP_PAUSE_SOFT = 1
 _SYSTEM = ("libc.", "libc-", "libm.", "libpthread", "libstdc++", "libc++", "libgcc", "ld-", "[")
 _STACK_BYTES = 8192
-# What each native thread was found to belong to.
+_REST_SECONDS = 1
+# The file of the library that each native thread was found to belong to.
 _owners: dict[int, str] = {}
 
 
@@ -44,13 +46,47 @@ def _native_threads() -> list[int]:
 
 def pause_openmp() -> None:
     """Ends GNU OpenMP's idle threads, which a copy would wait for. It starts new ones when it needs them."""
-    if all(_owners.get(tid, "").startswith(_FORK_SAFE) for tid in _native_threads()):
+    if all_fork_safe():
         return
     with open("/proc/self/maps", "rb") as maps:
         paths = {line.split(maxsplit=5)[5].strip() for line in maps if b"/libgomp" in line}
     for path in paths:
         with suppress(OSError, AttributeError):  # removed since, or older than OpenMP 5
             ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+def all_fork_safe() -> bool:
+    return all(_is_fork_safe(_owners.get(tid, "")) for tid in _native_threads())
+
+
+def _is_fork_safe(library: str) -> bool:
+    return os.path.basename(library).startswith(_FORK_SAFE)
+
+
+def come_to_rest() -> bool:
+    """Waits until every native thread sleeps. It looks twice, since one may wake another as it lies down."""
+    deadline = time.monotonic() + _REST_SECONDS
+    while any(_is_running(tid) for _ in range(2) for tid in _native_threads()):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.001)
+    return True
+
+
+def _is_running(tid: int) -> bool:
+    with suppress(OSError), open(f"/proc/self/task/{tid}/stat", "rb") as file:
+        return file.read().rpartition(b") ")[2].startswith((b"R", b"D"))
+    return False
+
+
+def any_busy() -> bool:
+    """Says whether another Python thread may be running a cell's work."""
+    return any(not _is_idle(files) for files in python_threads().values())
+
+
+def _is_idle(files: list[str]) -> bool:
+    waiting_worker = len(files) == 1 and files[0].endswith("/concurrent/futures/thread.py")
+    return waiting_worker or bool(files) and _package(files[0]) in _DISPENSABLE
 
 
 def obstacle(after_fork: bool) -> str:
@@ -66,21 +102,25 @@ def obstacle(after_fork: bool) -> str:
         package = _package(files[0]) if files else ""
         if package and package not in _DISPENSABLE:
             return f"{package} runs threads of its own, which a copy would lack"
-        idle_worker = len(files) == 1 and files[0].endswith("/concurrent/futures/thread.py")
-        if native and not after_fork and not idle_worker and not package and _may_use_blas(files, native):
-            return "a background thread may be inside BLAS, which a fork would disturb"
+        if native and not after_fork and not _is_idle(files) and _may_use_blas(files, native):
+            return "a background thread may be inside BLAS or an FFT, which a fork would disturb"
     for tid in native:
         owner = _owner(tid, patient=after_fork)
-        if owner is not None and not owner.startswith(_FORK_SAFE) and (owner or after_fork):
-            return (
-                f"{owner.partition('.')[0].lstrip('_') or 'a library'} runs threads of its own, which a copy would lack"
-            )
+        if owner is not None and not _is_fork_safe(owner) and (owner or after_fork):
+            return f"{_name(owner)} runs threads of its own, which a copy would lack"
     return ""
+
+
+def _name(library: str) -> str:
+    """Gives the name that a user knows, such as polars for _polars_runtime_32/_polars_runtime.abi3.so."""
+    name = _package(library) or os.path.basename(library)
+    return name.partition(".")[0].partition("_runtime")[0].lstrip("_") or "a library"
 
 
 def _may_use_blas(files: list[str], native: list[int]) -> bool:
     runs_user_code = any(file.startswith("<cell ") or _package(file) for file in files)
-    return runs_user_code and any(not (owner := _owner(tid, patient=False)) or "blas" in owner for tid in native)
+    owners = (os.path.basename(_owner(tid, patient=False) or "") for tid in native)
+    return runs_user_code and any(not owner or "blas" in owner or owner.startswith(_FFT) for owner in owners)
 
 
 def _package(file: str) -> str:
@@ -112,12 +152,12 @@ def _library_on_stack(pointer: int) -> str:
             fields = line.split(maxsplit=5)
             if len(fields) == 6 and "x" in fields[1]:
                 start, end = (int(address, 16) for address in fields[0].split("-"))
-                code.append((start, end, os.path.basename(fields[5].strip())))
+                code.append((start, end, fields[5].strip()))
     with open("/proc/self/mem", "rb", buffering=0) as memory:
         stack = os.pread(memory.fileno(), _STACK_BYTES, pointer & ~7)
     votes: Counter[str] = Counter()
     for word in memoryview(stack).cast("Q"):
         start, end, name = code[bisect.bisect(code, (word,)) - 1]
-        if start <= word < end and not name.startswith(_SYSTEM):
+        if start <= word < end and not os.path.basename(name).startswith(_SYSTEM):
             votes[name] += 1
     return votes.most_common(1)[0][0] if votes else ""
