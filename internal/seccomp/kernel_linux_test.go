@@ -123,6 +123,8 @@ with socket.create_server(("127.0.0.1", 0)) as server:
     socket.create_connection(server.getsockname()).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 os.nice(1)
+os.setreuid(-1, os.getuid())
+os.setregid(-1, os.getgid())
 print("ok")`, "", Template(), Sandbox(), NoSetID())
 	if string(out) != "ok\n" {
 		t.Errorf("printed %q", out)

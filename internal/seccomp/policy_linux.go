@@ -34,9 +34,9 @@ const (
 		sched_get_priority_max sched_get_priority_min sched_rr_get_interval
 		seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self`
 
-	// posix_spawn makes these for POSIX_SPAWN_RESETIDS, which GNU make asks for. With no
+	// Programs drop privileges with these, as GNU make does through posix_spawn. With no
 	// capabilities, a process can only choose among the ids it already has.
-	resetIDCalls = `setuid setgid setresuid setresgid`
+	resetIDCalls = `setuid setgid setreuid setregid setresuid setresgid`
 
 	// The kernel makes these on a process's behalf while the host traces it.
 	probeCalls = `uprobe uretprobe`
@@ -69,7 +69,7 @@ const (
 // on its namespace flags.
 const buildCalls = `
 	clone unshare setns mount umount2 pivot_root open_tree move_mount mount_setattr sethostname
-	capset setreuid setregid setfsuid setfsgid setgroups`
+	capset setfsuid setfsgid setgroups`
 
 const (
 	namespaceFlags = unix.CLONE_NEWNS | unix.CLONE_NEWCGROUP | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC |
