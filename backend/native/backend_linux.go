@@ -76,7 +76,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	capabilities := cellar.Capabilities{
 		Name: "native",
 		Features: append(guest.Features(),
-			cellar.FeatureIsolation, cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureRecovery,
+			cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureRecovery,
 			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureProcessLimit),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation:    "namespaces, a read-only root, no capabilities and seccomp, on the host's kernel; " + b.users.describe(),

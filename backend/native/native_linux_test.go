@@ -24,10 +24,10 @@ func TestConformance(t *testing.T) {
 }
 
 func TestLibraries(t *testing.T) {
-	packages := append(testenv.DataPackages(), "polars>=1.30,<2", "duckdb>=1.3,<2", "scikit-learn>=1.6,<2")
+	packages := append(testenv.DataPackages(), "polars>=1.30,<2", "duckdb>=1.3,<2", "scikit-learn>=1.6,<2", "plotly>=6,<8")
 	cellartest.TestLibraries(t, func(t *testing.T) cellar.Backend {
 		return start(t, Config{Environment: cellar.Environment{Packages: packages}})
-	}, "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "polars", "duckdb", "sklearn", "pip")
+	}, "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "polars", "duckdb", "sklearn", "scipy", "plotly", "pip")
 }
 
 func start(t *testing.T, config Config) *backend {

@@ -167,17 +167,10 @@ func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cel
 	return result, err
 }
 
-// Inspect prefers the cgroup's figures to the guest's.
-func (s *sandbox) Inspect(ctx context.Context) (cellar.Runtime, error) {
-	runtime, err := s.Instance.Inspect(ctx)
+// Usage prefers the cgroup's figures to the guest's.
+func (s *sandbox) Usage(ctx context.Context) (cellar.Usage, error) {
 	memory, cpu := s.group.Usage()
-	if memory > 0 {
-		runtime.Memory = memory
-	}
-	if cpu > 0 {
-		runtime.CPUTime = cpu
-	}
-	return runtime, err
+	return s.CompleteUsage(ctx, cellar.Usage{Memory: memory, CPUTime: cpu})
 }
 
 // Close kills the supervisor, and with it its whole PID namespace. It waits for

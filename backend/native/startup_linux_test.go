@@ -10,12 +10,12 @@ import (
 // The first sandbox of a template that preloads nothing starts without the guest's late modules.
 
 func TestTheFirstSandboxStartsWithoutSlowImports(t *testing.T) {
-	_, manager := bare(t)
-	const slow = "import sys; sorted({'cellar_guest.kernel.errors', 'json', 'socket', 'traceback'} & set(sys.modules))"
-	const all = "['cellar_guest.kernel.errors', 'json', 'socket', 'traceback']"
+	// With no packages, no .pth file imports anything.
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Python: venvWith(t, nil)}, Spares: -1}))
+	const slow = "import sys; sorted({'json', 're', 'socket', 'traceback', 'typing'} & set(sys.modules))"
+	const all = "['json', 're', 'socket', 'traceback', 'typing']"
 	first := open(t, manager, cellar.Spec{})
-	// A package's .pth file may import the standard ones, but never ours.
-	if loaded := value(t, first, slow); strings.Contains(loaded, "cellar_guest") {
+	if loaded := value(t, first, slow); loaded != "[]" {
 		t.Errorf("the first cell found %s imported", loaded)
 	}
 	if loaded := value(t, first, slow); loaded != all {

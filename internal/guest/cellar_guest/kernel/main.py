@@ -63,6 +63,7 @@ class Kernel:
     def _get_ready(self) -> None:
         """Undoes what the last cell broke, while the host is still reading its result."""
         signal.signal(signal.SIGINT, channel.on_interrupt)
+        libraries.hook_interrupt()
         try:
             self._streams.prepare()
         except Exception:
@@ -72,6 +73,7 @@ class Kernel:
         if env := settings.get("env"):
             os.environ.update(env)
             time.tzset()
+        libraries.fit_memory(settings.get("memory", 0))
         display.limits.update(text=settings["output"], bundle=settings["displays"])
         if settings.get("functions"):
             from . import functions

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .. import wire
-from . import descriptors, handles, sqlite, threads
+from . import descriptors, handles, pools, sqlite, threads
 
 _READY_MILLISECONDS = 10_000
 # Calls through this keep the interpreter's lock.
@@ -24,15 +24,15 @@ def fork(channel: int, ours: set[int], unnamed: set[int], set_oom_score: Callabl
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        threads.pause_openmp()
-        if reason := threads.obstacle(after_fork=False):
-            return {"reason": reason}
-        state = _State(ours | {channel}, unnamed)
-        if (pid := _fork_orphan(state, set_oom_score)) == 0:
-            return {"missing": _sleep(channel, state, set_oom_score)}
-        if reason := threads.obstacle(after_fork=True):
-            return {"reason": reason}  # the standby ends when the supervisor hangs up
-        return {"pid": pid}
+        with pools.paused() as unpaused:
+            if reason := unpaused or threads.obstacle(after_fork=False):
+                return {"reason": reason}
+            state = _State(ours | {channel}, unnamed)
+            if (pid := _fork_orphan(state, set_oom_score)) == 0:
+                return {"missing": _sleep(channel, state, set_oom_score)}
+            if reason := threads.obstacle(after_fork=True):
+                return {"reason": reason}  # the standby ends when the supervisor hangs up
+            return {"pid": pid}
     except (OSError, MemoryError) as error:
         return {"reason": f"no copy could be made ({error})"}
     finally:
