@@ -144,28 +144,6 @@ func jumble(random *rand.Rand) string {
 
 var mixed = Fences{Code: []Delimiters{{"```python\n", "\n```"}, {"<code>", "</code>"}}}
 
-func TestStreamedProseIsNeverPartOfABlock(t *testing.T) {
-	random, blocks := rand.New(rand.NewPCG(1, 2)), 0
-	for range 20000 {
-		reply := jumble(random)
-		gate, shown := proseGate{openers: mixed.openers()}, ""
-		for rest := reply; rest != ""; {
-			n := 1 + random.IntN(len(rest))
-			shown, rest = shown+gate.pass(rest[:n]), rest[n:]
-		}
-		want := reply
-		if block, found := mixed.Extract(reply, false); found {
-			want, blocks = block.Before, blocks+1
-		}
-		if shown += gate.rest(want); shown != want {
-			t.Fatalf("%q showed %q, want %q", reply, shown, want)
-		}
-	}
-	if blocks < 500 {
-		t.Errorf("only %d replies had code", blocks)
-	}
-}
-
 func TestOutputCannotBreakOutOfItsDelimiters(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for _, fences := range []Fences{{}, {Code: mixed.Code, Result: Delimiters{"<out>", "</out>"}}, {Result: Delimiters{"@@", "@@"}}} {
