@@ -21,11 +21,6 @@ import (
 // DefaultImage serves an environment that names no image and no Dockerfile.
 const DefaultImage = "docker.io/library/python:3.13-slim"
 
-const (
-	defaultSpares = 2
-	maxSpares     = 1000
-)
-
 // Config sets up the back end. The zero value runs [DefaultImage] on the engine that the docker command would use.
 type Config struct {
 	// Host is the engine's address, such as unix:///run/podman/podman.sock. By
@@ -48,7 +43,7 @@ type backend struct {
 	runtime      runtime
 	progress     io.Writer
 	environments map[string]prepared
-	spares       *spares.Pool[shape, *sandbox]
+	spares       *spares.Pool[spares.Shape, *sandbox]
 
 	indexing sync.Mutex
 	index    *egress.Index
@@ -60,15 +55,16 @@ type backend struct {
 
 // New reaches the engine, and pulls or builds the images that it lacks.
 func New(ctx context.Context, config Config) (cellar.Backend, error) {
-	if config.Spares > maxSpares {
-		return nil, fmt.Errorf("%w: %d spares are too many: keep at most %d", cellar.ErrInvalid, config.Spares, maxSpares)
+	poolSize, err := spares.Size(config.Spares)
+	if err != nil {
+		return nil, err
 	}
 	engine, err := reach(ctx, config.Host)
 	if err != nil {
 		return nil, err
 	}
 	b := &backend{engine: engine, progress: cmp.Or(config.Progress, io.Discard), environments: map[string]prepared{}}
-	b.spares = spares.New(cmp.Or(config.Spares, defaultSpares), b.newSpare)
+	b.spares = spares.New(poolSize, b.newSpare)
 	if b.runtime, err = engine.runtime(config.Runtime); err == nil {
 		err = b.prepareAll(ctx, config)
 	}
@@ -103,7 +99,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	info := b.engine.info
 	capabilities := cellar.Capabilities{
 		Name: "docker",
-		Features: append(guest.Features(), cellar.FeatureIsolation, cellar.FeatureNetwork, cellar.FeatureRecovery,
+		Features: append(guest.Features(), cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureNetwork, cellar.FeatureRecovery,
 			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation: fmt.Sprintf("a container with no network, no capabilities and a read-only root, under %s; %s",
@@ -134,38 +130,21 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	return capabilities
 }
 
-// shape holds what is settled when a container starts. The rest of a spec can come later.
-type shape struct {
-	environment  string
-	memory, disk int64
-	processes    int
-	cpus         float64
-	fresh        bool
-}
-
-func (b *backend) shapeOf(spec cellar.Spec) (shape, error) {
-	if _, err := guest.Pick(b.environments, spec.Environment); err != nil {
-		return shape{}, err
-	}
-	limits := spec.Limits
-	return shape{spec.Environment, limits.Memory, limits.Disk, limits.Processes, limits.CPUs, spec.FreshInterpreter}, nil
-}
-
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
-	shape, err := b.shapeOf(request.Spec)
+	shape, err := spares.ShapeOf(request.Spec, b.environments)
 	if err != nil {
 		return nil, err
 	}
 	options := guest.Options{WatchMemory: true, Recovery: true, Isolated: true}
 	if request.Spec.Network.PackageIndex {
-		if options.Index, err = b.packageIndex(ctx, b.environments[shape.environment]); err != nil {
+		if options.Index, err = b.packageIndex(ctx, b.environments[shape.Environment]); err != nil {
 			return nil, err
 		}
 	}
 	for {
 		s, spare := b.spares.Take(shape)
 		if !spare {
-			if s, err = b.start(ctx, b.sandboxPlan(b.environments[shape.environment], shape)); err != nil {
+			if s, err = b.start(ctx, b.sandboxPlan(b.environments[shape.Environment], shape)); err != nil {
 				return nil, err
 			}
 		}
@@ -181,9 +160,9 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 }
 
 func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
-	shape, err := b.shapeOf(request.Spec)
+	shape, err := spares.ShapeOf(request.Spec, b.environments)
 	if err == nil && request.Spec.Network.PackageIndex {
-		_, err = b.packageIndex(ctx, b.environments[shape.environment])
+		_, err = b.packageIndex(ctx, b.environments[shape.Environment])
 	}
 	if err != nil {
 		return err
@@ -191,9 +170,9 @@ func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
 	return b.spares.Fill(ctx, shape)
 }
 
-func (b *backend) newSpare(ctx context.Context, shape shape) (*sandbox, error) {
-	s, err := b.start(ctx, b.sandboxPlan(b.environments[shape.environment], shape))
-	if err != nil || shape.fresh {
+func (b *backend) newSpare(ctx context.Context, shape spares.Shape) (*sandbox, error) {
+	s, err := b.start(ctx, b.sandboxPlan(b.environments[shape.Environment], shape))
+	if err != nil || shape.Fresh {
 		return s, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/spares"
 )
 
 // This file is the confinement.
@@ -29,10 +30,10 @@ type plan struct {
 	host      container.HostConfig
 }
 
-func (b *backend) sandboxPlan(environment prepared, shape shape) plan {
+func (b *backend) sandboxPlan(environment prepared, shape spares.Shape) plan {
 	info := b.engine.info
-	cpus := min(shape.cpus, float64(info.NCPU)) // the engine refuses more
-	bootstrap := guest.Bootstrap{Environment: environment.Environment, CPUs: cpus, Fresh: shape.fresh, Prefixes: []string{packagesPath}}
+	cpus := min(shape.CPUs, float64(info.NCPU)) // the engine refuses more
+	bootstrap := guest.Bootstrap{Environment: environment.Environment, CPUs: cpus, Fresh: shape.Fresh, Prefixes: []string{packagesPath}}
 	command := bootstrap.Command()
 	p := plan{
 		bootstrap: bootstrap,
@@ -56,13 +57,13 @@ func (b *backend) sandboxPlan(environment prepared, shape shape) plan {
 		p.host.Tmpfs[path] = b.tmpfs("ro", 4096)
 	}
 	for _, path := range writablePaths {
-		p.host.Tmpfs[path] = b.tmpfs("rw", shape.disk)
+		p.host.Tmpfs[path] = b.tmpfs("rw", shape.Disk)
 	}
 
 	limits := &p.host.Resources
 	if info.MemoryLimit {
 		// The supervisor enforces the limit itself; above it lie a standby's old pages and the files in tmpfs.
-		limits.Memory = 2*shape.memory + shape.disk + supervisorMemory
+		limits.Memory = 2*shape.Memory + shape.Disk + supervisorMemory
 		if info.SwapLimit {
 			limits.MemorySwap = limits.Memory
 		}
@@ -70,10 +71,10 @@ func (b *backend) sandboxPlan(environment prepared, shape shape) plan {
 	if info.CPUCfsQuota {
 		limits.NanoCPUs = int64(cpus * 1e9)
 	}
-	processes := int64(shape.processes + supervisorProcesses)
+	processes := int64(shape.Processes + supervisorProcesses)
 	if b.runtime.gVisor {
 		// Only here: on the host's kernel, this rlimit would count the processes of all containers together.
-		limits.Ulimits = []*container.Ulimit{{Name: "nproc", Soft: int64(shape.processes), Hard: processes}}
+		limits.Ulimits = []*container.Ulimit{{Name: "nproc", Soft: int64(shape.Processes), Hard: processes}}
 		processes = 8*processes + gVisorThreads
 	}
 	if info.PidsLimit {
@@ -95,7 +96,7 @@ func (b *backend) tmpfs(access string, size int64) string {
 func (b *backend) installerPlan(environment prepared) plan {
 	environment.Preload, environment.Env = []string{}, nil
 	limits := cellar.DefaultLimits()
-	p := b.sandboxPlan(environment, shape{memory: 4 << 30, disk: 16 << 30, processes: limits.Processes, cpus: limits.CPUs})
+	p := b.sandboxPlan(environment, spares.Shape{Memory: 4 << 30, Disk: 16 << 30, Processes: limits.Processes, CPUs: limits.CPUs})
 	p.bootstrap.Prefixes = nil
 	p.config.User, p.host.ReadonlyRootfs, p.host.AutoRemove = "0:0", false, false
 	p.host.CapAdd = []string{"DAC_OVERRIDE"} // the writable places are the sandbox user's, and / may have mode 555

@@ -19,6 +19,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/spares"
 	"github.com/cellar/cellar/internal/testenv"
 )
 
@@ -99,7 +100,7 @@ func TestConfinement(t *testing.T) {
 	config := targets["runc"].config(t, testenv.BareImage)
 	b := open(t, config)
 	manage(t, b)
-	shape, err := b.shapeOf(defaultRequest().Spec)
+	shape, err := spares.ShapeOf(defaultRequest().Spec, b.environments)
 	must(t, err)
 	look := func(p plan) string {
 		s, err := b.start(t.Context(), p)

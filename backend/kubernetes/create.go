@@ -14,6 +14,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/spares"
 )
 
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
@@ -65,7 +66,7 @@ func (b *backend) publish(ctx context.Context, r *record, spec cellar.Spec) (*sa
 
 // obtain returns a pod that has been given the spec: a spare if there is one.
 func (b *backend) obtain(ctx context.Context, spec cellar.Spec) (*pod, error) {
-	wanted, err := b.shapeOf(spec)
+	wanted, err := spares.ShapeOf(spec, b.environments)
 	if err != nil {
 		return nil, err
 	}

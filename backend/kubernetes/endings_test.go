@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/spares"
 	"github.com/cellar/cellar/internal/testenv"
 )
 
@@ -96,7 +97,7 @@ func TestTheSweepRemovesOnlyWhatIsOver(t *testing.T) {
 	lastingPod := n.podOf(lasting)
 	// A pod that never started and whose maker has died, and one that is someone else's.
 	maker := &backend{environments: map[string]cellar.Environment{"": {Image: testenv.BareImage}}}
-	abandoned, foreign := maker.manifest("abandoned", shape{}), maker.manifest("foreign", shape{})
+	abandoned, foreign := maker.manifest("abandoned", spares.Shape{}), maker.manifest("foreign", spares.Shape{})
 	abandoned.Spec.SchedulerName, foreign.Spec.SchedulerName, foreign.Labels = "none", "none", nil
 	must(t, n.admin.pods.create(t.Context(), abandoned))
 	must(t, n.admin.pods.create(t.Context(), foreign))

@@ -18,11 +18,15 @@ const reachTimeout = 45 * time.Second
 func (b *backend) Find(ctx context.Context, query cellar.Request) (cellar.Instance, cellar.Info, error) {
 	name := keyLease(query.Tenant, query.Key)
 	if query.ID != "" {
-		records, err := b.cluster.listRecords(ctx, fmt.Sprintf("%s=%s,%s=%s", labelTenant, digest(query.Tenant), labelID, query.ID))
-		if len(records) == 0 {
+		records, newer, err := b.cluster.listRecords(ctx, fmt.Sprintf("%s=%s,%s=%s", labelTenant, digest(query.Tenant), labelID, query.ID))
+		switch {
+		case len(records) > 0:
+			name = records[0].leaseName()
+		case len(newer) > 0:
+			name = newer[0].Name // reading it gives the error
+		default:
 			return nil, cellar.Info{}, cmp.Or(err, cellar.ErrNotFound)
 		}
-		name = records[0].leaseName()
 	}
 	found, r, err := b.join(ctx, name, query.ID, query.Spec)
 	if err != nil {
@@ -106,7 +110,7 @@ func (r *record) outlived() *ending {
 }
 
 func (b *backend) List(ctx context.Context, tenant string) ([]cellar.Info, error) {
-	records, err := b.cluster.listRecords(ctx, fmt.Sprintf("%s=%s,!%s", labelTenant, digest(tenant), labelEnded))
+	records, _, err := b.cluster.listRecords(ctx, fmt.Sprintf("%s=%s,!%s", labelTenant, digest(tenant), labelEnded))
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ type backend struct {
 	config       Config
 	environments map[string]cellar.Environment
 	cluster      *cluster
-	pool         *spares.Pool[shape, *pod]
+	pool         *spares.Pool[spares.Shape, *pod]
 	warmed       sync.Map // the shapes whose spares never expire
 	hostIndex    hostIndex
 
@@ -81,6 +81,10 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if config.StartTimeout < 0 || config.StartTimeout > maxStartTimeout {
 		return nil, fmt.Errorf("%w: the start timeout of %v is out of range: give up to %v", cellar.ErrInvalid, config.StartTimeout, maxStartTimeout)
 	}
+	poolSize, err := spares.Size(config.Spares)
+	if err != nil {
+		return nil, err
+	}
 	environments, err := checkEnvironments(config.Environment, config.Environments)
 	if err != nil {
 		return nil, err
@@ -94,7 +98,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	}
 	b := &backend{config: config, environments: environments, cluster: cluster}
 	b.life, b.end = context.WithCancel(context.Background())
-	b.pool = spares.New(cmp.Or(config.Spares, 2), b.startSpare)
+	b.pool = spares.New(poolSize, b.startSpare)
 	b.background.Go(b.keepSweeping)
 	return b, nil
 }
@@ -133,6 +137,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 			cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureCPULimit),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation:      "by a restricted pod; its network is closed only if the namespace has a deny-all NetworkPolicy and the CNI plugin enforces it",
+			cellar.FeaturePackages:       "put them in the image, as deploy/sandbox/Dockerfile does",
 			cellar.FeatureMounts:         noHost,
 			cellar.FeatureWorkspaces:     noHost,
 			cellar.FeatureMemoryRecovery: "not promised: on cgroup v2, Kubernetes ends the whole pod if memory grows faster than the supervisor checks it",
@@ -151,7 +156,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 
 // Warm does not fail for want of room: the sandboxes that fill the cluster must still be served.
 func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
-	wanted, err := b.shapeOf(request.Spec)
+	wanted, err := spares.ShapeOf(request.Spec, b.environments)
 	if err != nil {
 		return err
 	}

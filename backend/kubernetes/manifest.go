@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/spares"
 )
 
 const (
@@ -33,40 +33,23 @@ const (
 	firstUser, users = 1 << 20, 1 << 30
 )
 
-// shape is all that is settled when a pod starts.
-type shape struct {
-	environment  string
-	memory, disk int64
-	processes    int
-	cpus         float64
-	fresh        bool
-}
-
-func (b *backend) shapeOf(spec cellar.Spec) (shape, error) {
-	if _, err := guest.Pick(b.environments, spec.Environment); err != nil {
-		return shape{}, err
-	}
-	limits := spec.Limits
-	return shape{spec.Environment, limits.Memory, limits.Disk, limits.Processes, limits.CPUs, spec.FreshInterpreter}, nil
-}
-
-func (b *backend) bootstrap(s shape) guest.Bootstrap {
+func (b *backend) bootstrap(s spares.Shape) guest.Bootstrap {
 	return guest.Bootstrap{
-		Environment: b.environments[s.environment], CPUs: s.cpus, Processes: s.processes, Fresh: s.fresh,
+		Environment: b.environments[s.Environment], CPUs: s.CPUs, Processes: s.Processes, Fresh: s.Fresh,
 		Detached: true, TTL: unclaimedTTL,
 	}
 }
 
 // manifest describes a pod that the restricted Pod Security profile admits.
-func (b *backend) manifest(name string, s shape) *corev1.Pod {
+func (b *backend) manifest(name string, s spares.Shape) *corev1.Pod {
 	bootstrap := b.bootstrap(s)
 	user := firstUser + rand.Int64N(users)
-	disk := s.disk + guestDisk
-	memory := s.memory + disk + guestMemory // files in the volume are memory too
+	disk := s.Disk + guestDisk
+	memory := s.Memory + disk + guestMemory // files in the volume are memory too
 	resources := func(share float64) corev1.ResourceList {
 		return corev1.ResourceList{
 			corev1.ResourceMemory: *resource.NewQuantity(int64(math.Ceil(float64(memory)*share/(1<<20)))<<20, resource.BinarySI),
-			corev1.ResourceCPU:    *resource.NewMilliQuantity(int64(math.Ceil(s.cpus*share*1000)), resource.DecimalSI),
+			corev1.ResourceCPU:    *resource.NewMilliQuantity(int64(math.Ceil(s.CPUs*share*1000)), resource.DecimalSI),
 		}
 	}
 	// One volume backs every writable place, so that they share one limit.

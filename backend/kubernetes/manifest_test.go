@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/spares"
 	"github.com/cellar/cellar/internal/testenv"
 )
 
@@ -34,7 +35,7 @@ func TestThePodIsRestrictedAndHasNoToken(t *testing.T) {
 
 	// The controls: the namespace refuses a looser pod, and a pod that asks for a token has one.
 	maker := &backend{config: Config{Reserve: 0.005}, environments: map[string]cellar.Environment{"": {Image: testenv.BareImage}}}
-	size := shape{memory: 256 << 20, disk: 16 << 20, cpus: 1}
+	size := spares.Shape{Memory: 256 << 20, Disk: 16 << 20, CPUs: 1}
 	control := maker.manifest("control", size)
 	control.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{}
 	wantError(t, n.admin.pods.create(t.Context(), control), nil, "violates PodSecurity")

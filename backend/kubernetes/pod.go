@@ -17,6 +17,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/spares"
 )
 
 const (
@@ -37,7 +38,7 @@ type pod struct {
 }
 
 // startPod makes a pod and connects to its guest. It leaves nothing behind if it fails.
-func (b *backend) startPod(ctx context.Context, wanted shape) (*pod, error) {
+func (b *backend) startPod(ctx context.Context, wanted spares.Shape) (*pod, error) {
 	name := "cellar-" + strings.ToLower(rand.Text()[:16])
 	made := time.Now()
 	// A request that was given up on could still make the pod, after its deletion.
@@ -122,7 +123,7 @@ func (c *cluster) watchPod(ctx context.Context, name string, done func(*corev1.P
 	return errors.New("the watch on the pod ended")
 }
 
-func (b *backend) startSpare(ctx context.Context, wanted shape) (*pod, error) {
+func (b *backend) startSpare(ctx context.Context, wanted spares.Shape) (*pod, error) {
 	spare, err := b.startPod(ctx, wanted)
 	if err == nil {
 		go spare.keepWhileSpare(func() bool { _, warmed := b.warmed.Load(wanted); return warmed })

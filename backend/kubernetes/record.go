@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,6 +19,9 @@ import (
 
 const (
 	recordAnnotation = "cellar/record"
+	// recordVersion rises when a release could no longer serve its successor's sandboxes, by a
+	// change to the record or to the guest's protocol. A lease's name, labels and holder never change.
+	recordVersion = 1
 	// maxRecordSize leaves room under Kubernetes' 256 KiB for an object's annotations.
 	maxRecordSize = 240 << 10
 	maxConflicts  = 20
@@ -28,6 +32,7 @@ const (
 // theirs. It is stored only once its pod is ready, so nobody waits on a
 // process that may have died.
 type record struct {
+	Version     int               `json:"version"`
 	ID          string            `json:"id"`
 	Key         string            `json:"key,omitempty"`
 	Tenant      string            `json:"tenant,omitempty"`
@@ -58,7 +63,7 @@ type declaration struct {
 func (b *backend) newRecord(request cellar.Request) *record {
 	spec := request.Spec
 	r := &record{
-		ID: request.ID, Key: request.Key, Tenant: request.Tenant, Environment: spec.Environment,
+		Version: recordVersion, ID: request.ID, Key: request.Key, Tenant: request.Tenant, Environment: spec.Environment,
 		Python: b.environments[spec.Environment].Python, Metadata: spec.Metadata, Limits: spec.Limits, Network: spec.Network,
 		Variables: slices.Sorted(maps.Keys(spec.Env)), NoRecovery: spec.NoRecovery, Fresh: spec.FreshInterpreter,
 	}
@@ -129,7 +134,16 @@ func (r *record) lease() (*coordinationv1.Lease, error) {
 	}}, nil
 }
 
+// isNewer reports whether a later release made the lease, as it may during a rolling upgrade.
+func isNewer(lease *coordinationv1.Lease) bool {
+	var head struct{ Version int }
+	return json.Unmarshal([]byte(lease.Annotations[recordAnnotation]), &head) == nil && head.Version > recordVersion
+}
+
 func decodeRecord(lease *coordinationv1.Lease) (*record, error) {
+	if isNewer(lease) {
+		return nil, errors.New("a later release of Cellar made this sandbox: upgrade this replica")
+	}
 	r, spec := &record{stored: lease.ObjectMeta}, lease.Spec
 	if json.Unmarshal([]byte(lease.Annotations[recordAnnotation]), r) != nil || r.leaseName() != lease.Name ||
 		spec.HolderIdentity == nil || spec.AcquireTime == nil || spec.RenewTime == nil {
@@ -150,19 +164,21 @@ func (c *cluster) getRecord(ctx context.Context, name, id string) (*record, erro
 	return decodeRecord(lease)
 }
 
-// listRecords leaves out damaged leases, which would otherwise spoil every listing.
-func (c *cluster) listRecords(ctx context.Context, selector string) ([]*record, error) {
+// listRecords leaves out damaged leases, which would otherwise spoil every
+// listing. Those of a later release it returns unread.
+func (c *cluster) listRecords(ctx context.Context, selector string) (records []*record, newer []coordinationv1.Lease, err error) {
 	leases, err := c.leases.list(ctx, metav1.ListOptions{LabelSelector: ours + "," + selector})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var records []*record
 	for _, lease := range leases.Items {
 		if r, err := decodeRecord(&lease); err == nil {
 			records = append(records, r)
+		} else if isNewer(&lease) {
+			newer = append(newer, lease)
 		}
 	}
-	return records, nil
+	return records, newer, nil
 }
 
 // storeRecord fails with a conflict if the lease has changed since it was read.

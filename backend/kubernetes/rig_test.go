@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/spares"
 	"github.com/cellar/cellar/internal/testenv"
 )
 
@@ -81,7 +82,7 @@ func newNamespace(t testing.TB, replacements ...string) *namespace {
 
 	user, err := connect(Config{Kubeconfig: n.kubeconfig, Namespace: n.name})
 	must(t, err)
-	trial := (&backend{environments: map[string]cellar.Environment{"": {Image: testenv.BareImage}}}).manifest("trial", shape{})
+	trial := (&backend{environments: map[string]cellar.Environment{"": {Image: testenv.BareImage}}}).manifest("trial", spares.Shape{})
 	eventually(t, "the namespace to admit pods", func() bool {
 		return user.pods.change(t.Context(), user.pods.request("POST").Param("dryRun", "All").Body(trial)) == nil
 	})
@@ -146,7 +147,7 @@ func (n *namespace) podNames() []string {
 
 func (n *namespace) podOf(sandbox *cellar.Sandbox) string {
 	n.t.Helper()
-	records, err := n.admin.listRecords(n.t.Context(), labelID+"="+sandbox.ID())
+	records, _, err := n.admin.listRecords(n.t.Context(), labelID+"="+sandbox.ID())
 	if len(records) != 1 {
 		n.t.Fatalf("the sandbox has %d records: %v", len(records), err)
 	}

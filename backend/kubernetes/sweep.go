@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -35,7 +36,7 @@ func (c *cluster) sweep(ctx context.Context, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	records, err := c.listRecords(ctx, "!"+labelEnded)
+	records, newer, err := c.listRecords(ctx, "!"+labelEnded)
 	if err != nil {
 		return err
 	}
@@ -44,6 +45,9 @@ func (c *cluster) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	held := map[string]bool{}
+	for _, lease := range newer { // their own release sweeps them
+		held[*cmp.Or(lease.Spec.HolderIdentity, new(""))] = true
+	}
 	for _, r := range records {
 		held[r.pod] = true
 		if !running[r.pod] {

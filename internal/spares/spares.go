@@ -18,23 +18,23 @@ type Sandbox interface {
 }
 
 // Pool keeps spares for each shape: all that must be settled when a sandbox starts.
-type Pool[Shape comparable, S Sandbox] struct {
+type Pool[K comparable, S Sandbox] struct {
 	// Delay lets a sandbox's first cell have the processors before its replacement does. Set it before use.
 	Delay time.Duration
 
 	size  int
-	start func(context.Context, Shape) (S, error)
+	start func(context.Context, K) (S, error)
 
 	life       context.Context
 	end        context.CancelFunc
 	background sync.WaitGroup
 
 	mu      sync.Mutex
-	shelves []*shelf[Shape, S] // the one used last is last
+	shelves []*shelf[K, S] // the one used last is last
 }
 
-type shelf[Shape comparable, S Sandbox] struct {
-	shape   Shape
+type shelf[K comparable, S Sandbox] struct {
+	shape   K
 	ready   []S
 	filling *attempt
 	dropped bool
@@ -47,14 +47,14 @@ type attempt struct {
 
 // New returns a pool that keeps size spares of each shape that it is asked for.
 // The context given to start ends when the pool is closed.
-func New[Shape comparable, S Sandbox](size int, start func(context.Context, Shape) (S, error)) *Pool[Shape, S] {
-	p := &Pool[Shape, S]{Delay: 50 * time.Millisecond, size: size, start: start}
+func New[K comparable, S Sandbox](size int, start func(context.Context, K) (S, error)) *Pool[K, S] {
+	p := &Pool[K, S]{Delay: 50 * time.Millisecond, size: size, start: start}
 	p.life, p.end = context.WithCancel(context.Background())
 	return p
 }
 
 // Take returns a live spare if one is ready. Call [Pool.Refill] once the caller has its sandbox.
-func (p *Pool[Shape, S]) Take(shape Shape) (spare S, ok bool) {
+func (p *Pool[K, S]) Take(shape K) (spare S, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.shelves {
@@ -71,10 +71,10 @@ func (p *Pool[Shape, S]) Take(shape Shape) (spare S, ok bool) {
 }
 
 // Refill starts to make up the shape's spares.
-func (p *Pool[Shape, S]) Refill(shape Shape) { p.refill(shape, p.Delay) }
+func (p *Pool[K, S]) Refill(shape K) { p.refill(shape, p.Delay) }
 
 // Fill waits until the shape has all its spares.
-func (p *Pool[Shape, S]) Fill(ctx context.Context, shape Shape) error {
+func (p *Pool[K, S]) Fill(ctx context.Context, shape K) error {
 	try := p.refill(shape, 0)
 	if try == nil {
 		return nil
@@ -87,7 +87,7 @@ func (p *Pool[Shape, S]) Fill(ctx context.Context, shape Shape) error {
 	}
 }
 
-func (p *Pool[Shape, S]) refill(shape Shape, delay time.Duration) *attempt {
+func (p *Pool[K, S]) refill(shape K, delay time.Duration) *attempt {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.size <= 0 || p.life.Err() != nil {
@@ -107,7 +107,7 @@ func (p *Pool[Shape, S]) refill(shape Shape, delay time.Duration) *attempt {
 }
 
 // fill stops at the first failure, so that a broken engine is not asked over and over.
-func (p *Pool[Shape, S]) fill(s *shelf[Shape, S]) error {
+func (p *Pool[K, S]) fill(s *shelf[K, S]) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer func() { s.filling = nil }()
@@ -129,9 +129,9 @@ func (p *Pool[Shape, S]) fill(s *shelf[Shape, S]) error {
 
 // The caller of shelfFor, drop and discard holds mu.
 
-func (p *Pool[Shape, S]) shelfFor(shape Shape) *shelf[Shape, S] {
-	found := &shelf[Shape, S]{shape: shape}
-	if i := slices.IndexFunc(p.shelves, func(s *shelf[Shape, S]) bool { return s.shape == shape }); i >= 0 {
+func (p *Pool[K, S]) shelfFor(shape K) *shelf[K, S] {
+	found := &shelf[K, S]{shape: shape}
+	if i := slices.IndexFunc(p.shelves, func(s *shelf[K, S]) bool { return s.shape == shape }); i >= 0 {
 		found = p.shelves[i]
 		p.shelves = slices.Delete(p.shelves, i, i+1)
 	} else if len(p.shelves) == maxShapes {
@@ -142,19 +142,19 @@ func (p *Pool[Shape, S]) shelfFor(shape Shape) *shelf[Shape, S] {
 	return found
 }
 
-func (p *Pool[Shape, S]) drop(s *shelf[Shape, S]) {
+func (p *Pool[K, S]) drop(s *shelf[K, S]) {
 	for _, spare := range s.ready {
 		p.discard(spare)
 	}
 	s.ready, s.dropped = nil, true
 }
 
-func (p *Pool[Shape, S]) discard(spare S) {
+func (p *Pool[K, S]) discard(spare S) {
 	p.background.Go(func() { _ = spare.Close(context.Background()) })
 }
 
 // Close destroys the spares, and waits until they are gone.
-func (p *Pool[Shape, S]) Close() {
+func (p *Pool[K, S]) Close() {
 	p.mu.Lock()
 	p.end()
 	for _, s := range p.shelves {
