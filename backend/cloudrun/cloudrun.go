@@ -94,6 +94,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 		Features: append(guest.Features(), cellar.FeatureRecovery),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation:  "in part: code gets none of the service's variables and cannot change its files, but can read them all; keep secrets out of files",
+			cellar.FeaturePackages:   "install them in the service's image",
 			cellar.FeatureMounts:     unshared,
 			cellar.FeatureWorkspaces: unshared,
 		},

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"strings"
 	"sync"
 
@@ -24,15 +25,16 @@ const DefaultFunction = "system.ai.python_exec"
 // maxProgramSize is the service's limit on a statement's parameters, less room for the name.
 const maxProgramSize = 1<<20 - 64
 
-// Config sets up the back end. Give either Token, or ClientID and ClientSecret.
+// Config sets up the back end. The zero value reads the environment.
 type Config struct {
-	// Host is the workspace's URL.
+	// Host is the workspace's URL: DATABRICKS_HOST by default.
 	Host string
-	// Token is a personal access token.
-	Token string
-	// ClientID and ClientSecret are a service principal's OAuth credentials.
+	// Token is a personal access token, and ClientID and ClientSecret are a service
+	// principal's OAuth credentials. Give one kind. With neither, they are
+	// DATABRICKS_TOKEN, DATABRICKS_CLIENT_ID and DATABRICKS_CLIENT_SECRET.
+	Token                  string
 	ClientID, ClientSecret string
-	// Warehouse is the id of a serverless or pro SQL warehouse.
+	// Warehouse is the id of a serverless or pro SQL warehouse: DATABRICKS_WAREHOUSE_ID by default.
 	Warehouse string
 	// Function, as catalog.schema.name, takes Python source and returns what it
 	// printed: [DefaultFunction] by default. [CreateFunction] makes one.
@@ -63,6 +65,11 @@ func open(config Config) (_ *warehouse, function string, err error) {
 	if function, err = quoteName(cmp.Or(config.Function, DefaultFunction)); err != nil {
 		return nil, "", err
 	}
+	config.Host = cmp.Or(config.Host, os.Getenv("DATABRICKS_HOST"))
+	config.Warehouse = cmp.Or(config.Warehouse, os.Getenv("DATABRICKS_WAREHOUSE_ID"))
+	if config.Token+config.ClientID+config.ClientSecret == "" {
+		config.Token, config.ClientID, config.ClientSecret = os.Getenv("DATABRICKS_TOKEN"), os.Getenv("DATABRICKS_CLIENT_ID"), os.Getenv("DATABRICKS_CLIENT_SECRET")
+	}
 	warehouse, err := newWarehouse(config)
 	return warehouse, function, err
 }
@@ -74,6 +81,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation: "Databricks' sandbox for Python functions; the workspace's own policy decides its network",
 			cellar.FeatureState:     "each cell is one call of a SQL function; put the code in one cell, or use another back end",
+			cellar.FeaturePackages:  "Python and its packages are Databricks'; use another back end for others",
 			cellar.FeatureFiles:     "a SQL function takes and returns only text; put the data in the code, or use another back end",
 		},
 	}

@@ -174,3 +174,18 @@ func TestErrorsNameTheFix(t *testing.T) {
 		t.Errorf("a cell over the service's limit gave %v", err)
 	}
 }
+
+func TestTheZeroConfigReadsTheEnvironment(t *testing.T) {
+	t.Setenv("DATABRICKS_HOST", cloudstandin.NewDatabricks(t).URL)
+	t.Setenv("DATABRICKS_WAREHOUSE_ID", cloudstandin.Warehouse)
+	t.Setenv("DATABRICKS_TOKEN", cloudstandin.Token)
+	t.Setenv("DATABRICKS_CLIENT_ID", "")
+	t.Setenv("DATABRICKS_CLIENT_SECRET", "")
+	backend, err := databricks.New(t.Context(), databricks.Config{})
+	must(t, err)
+	manager := cellar.NewManager(backend, cellar.Config{})
+	defer func() { must(t, manager.Close()) }()
+	if result := run(t, manager, "6 * 7"); result.Text != "42" {
+		t.Errorf("got %+v", result)
+	}
+}

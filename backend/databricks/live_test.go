@@ -14,10 +14,7 @@ import (
 // TestLive uses a real warehouse, at the workspace's cost. docs/cloud.md says how.
 func TestLive(t *testing.T) {
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend {
-		backend, err := databricks.New(t.Context(), databricks.Config{
-			Host: os.Getenv("DATABRICKS_HOST"), Warehouse: os.Getenv("DATABRICKS_WAREHOUSE_ID"), Function: os.Getenv("CELLAR_DATABRICKS_FUNCTION"),
-			Token: os.Getenv("DATABRICKS_TOKEN"), ClientID: os.Getenv("DATABRICKS_CLIENT_ID"), ClientSecret: os.Getenv("DATABRICKS_CLIENT_SECRET"),
-		})
+		backend, err := databricks.New(t.Context(), databricks.Config{Function: os.Getenv("CELLAR_DATABRICKS_FUNCTION")})
 		must(t, err)
 		return backend
 	})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -34,9 +35,9 @@ type api struct {
 }
 
 func newAPI(ctx context.Context, config Config) (*api, error) {
-	origin, err := cloudapi.ParseOrigin(cmp.Or(config.Endpoint, config.Location+"-aiplatform.googleapis.com"))
+	origin, err := cloudapi.ParseOrigin(cmp.Or(config.BaseURL, config.Location+"-aiplatform.googleapis.com"))
 	if err != nil {
-		return nil, fmt.Errorf("--vertex-endpoint is malformed: %w", err)
+		return nil, fmt.Errorf("--vertex-base-url is malformed: %w", err)
 	}
 	found := config.Credentials
 	if found == nil {
@@ -47,8 +48,8 @@ func newAPI(ctx context.Context, config Config) (*api, error) {
 			return nil, fmt.Errorf("there are no usable Google credentials (%s): %s", cloudapi.Printable(err.Error()), signIn)
 		}
 	}
-	a := &api{Client: cloudapi.Client{Origin: origin, Authorize: authorizer(found)}, project: config.Project, location: config.Location}
-	if a.project == "" {
+	a := &api{Client: cloudapi.Client{Origin: origin, Authorize: authorizer(found)}, location: config.Location}
+	if a.project = cmp.Or(config.Project, os.Getenv("GOOGLE_CLOUD_PROJECT")); a.project == "" {
 		a.project, _ = found.ProjectID(ctx) // a user's credentials have none
 	}
 	if !isID(a.project) {
@@ -93,7 +94,7 @@ func (a *api) create(ctx context.Context, what, collection string, resource obje
 	// A twin from a repeated request runs no code: a sandbox ends at its TTL, and an engine is empty.
 	err := a.Do(ctx, cloudapi.Request{Method: http.MethodPost, Path: version + collection, Body: resource, Repeatable: true, Steady: steady}, &op)
 	if err == nil && !op.Done && !isName(op.Name) {
-		err = errors.New("the service named no operation; check --vertex-endpoint")
+		err = errors.New("the service named no operation; check --vertex-base-url")
 	}
 	name := op.Name
 	for delay := firstPoll; err == nil && !op.Done; delay = min(2*delay, longestPoll) {
@@ -112,7 +113,7 @@ func (a *api) create(ctx context.Context, what, collection string, resource obje
 		status := map[int]int{5: http.StatusNotFound, 7: http.StatusForbidden, 8: http.StatusTooManyRequests}[op.Error.Code]
 		err = &cloudapi.Refusal{Status: cmp.Or(status, http.StatusBadRequest), Message: cloudapi.Printable(op.Error.Message)}
 	case !isName(op.Response.Name):
-		err = errors.New("the service did not name what it made; check --vertex-endpoint")
+		err = errors.New("the service did not name what it made; check --vertex-base-url")
 	default:
 		return op.Response.Name, nil
 	}

@@ -13,7 +13,7 @@ import (
 
 // TestLive uses the real service, at the project's cost. docs/cloud.md says how.
 func TestLive(t *testing.T) {
-	config := vertex.Config{Project: os.Getenv("GOOGLE_CLOUD_PROJECT"), Location: os.Getenv("CELLAR_VERTEX_LOCATION"), Engine: os.Getenv("CELLAR_VERTEX_ENGINE")}
+	config := vertex.Config{Project: ownProject, Location: os.Getenv("CELLAR_VERTEX_LOCATION"), Engine: os.Getenv("CELLAR_VERTEX_ENGINE")}
 	if config.Project == "" {
 		t.Fatal("set GOOGLE_CLOUD_PROJECT")
 	}

@@ -30,7 +30,7 @@ const (
 // Config sets up the back end.
 type Config struct {
 	// Project is an id or a number. By default it is the one in Sandbox or
-	// Engine, or else the credentials' own.
+	// Engine, or else GOOGLE_CLOUD_PROJECT, or else the credentials' own.
 	Project string
 	// Location is the one in Sandbox or Engine, or else [DefaultLocation], by default.
 	Location string
@@ -44,8 +44,8 @@ type Config struct {
 	Env map[string]string
 	// Credentials are Application Default Credentials by default.
 	Credentials *auth.Credentials
-	// Endpoint replaces https://LOCATION-aiplatform.googleapis.com.
-	Endpoint string
+	// BaseURL replaces https://LOCATION-aiplatform.googleapis.com.
+	BaseURL string
 }
 
 type backend struct {
@@ -87,6 +87,8 @@ func (b *backend) Capabilities() cellar.Capabilities {
 			cellar.FeatureIsolation:  "Google's managed sandbox, with no network",
 			cellar.FeatureStreaming:  "in batches, up to 4 s apart",
 			cellar.FeatureInterrupt:  "a timeout at once, and any other interrupt within 4 s",
+			cellar.FeatureBackground: "each look at a command would be a billed call; use nohup in a shell command",
+			cellar.FeaturePackages:   "Python and its packages are Google's; use another back end for others",
 			cellar.FeatureNetwork:    "Google's sandbox has none; attach the data with --file",
 			cellar.FeatureMounts:     unshared,
 			cellar.FeatureWorkspaces: unshared,

@@ -3,6 +3,7 @@ package vertex_test
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +18,16 @@ import (
 	"github.com/cellar/cellar/internal/testenv"
 )
 
+// ownProject is for the live test. The others must not see it, as the stand-in knows only its own.
+var ownProject = os.Getenv("GOOGLE_CLOUD_PROJECT")
+
+func TestMain(m *testing.M) {
+	if ownProject != "" {
+		_ = os.Unsetenv("GOOGLE_CLOUD_PROJECT")
+	}
+	os.Exit(m.Run())
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -27,7 +38,7 @@ func must(t *testing.T, err error) {
 // pointAt always sets credentials, so that none are looked for.
 func pointAt(t *testing.T, service *cloudstandin.Vertex, config vertex.Config) vertex.Config {
 	t.Helper()
-	config.Endpoint = service.URL
+	config.BaseURL = service.URL
 	if config.Credentials == nil {
 		var err error
 		config.Credentials, err = credentials.DetectDefault(&credentials.DetectOptions{
@@ -169,6 +180,14 @@ type staticToken string
 
 func (s staticToken) Token(context.Context) (*auth.Token, error) {
 	return &auth.Token{Value: string(s)}, nil
+}
+
+func TestTheProjectComesFromTheEnvironment(t *testing.T) {
+	t.Setenv("GOOGLE_CLOUD_PROJECT", "another")
+	_, err := manage(t, cloudstandin.NewVertex(t), vertex.Config{}).Sandbox(t.Context(), "key")
+	if err == nil || !strings.Contains(err.Error(), "on project another") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestErrorsNameTheFix(t *testing.T) {

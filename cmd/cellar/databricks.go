@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -35,13 +33,10 @@ func addDatabricksFlags(flags *pflag.FlagSet) backendOpener {
 	}
 }
 
-// databricksConfig takes secrets only from variables, which other users cannot list.
+// databricksConfig leaves secrets to variables, which other users cannot list.
 func databricksConfig(flags *pflag.FlagSet, function string) databricks.Config {
 	return databricks.Config{
-		Host:      cmp.Or(flags.Lookup("databricks-host").Value.String(), os.Getenv("DATABRICKS_HOST")),
-		Warehouse: cmp.Or(flags.Lookup("databricks-warehouse").Value.String(), os.Getenv("DATABRICKS_WAREHOUSE_ID")),
-		Token:     os.Getenv("DATABRICKS_TOKEN"), ClientID: os.Getenv("DATABRICKS_CLIENT_ID"), ClientSecret: os.Getenv("DATABRICKS_CLIENT_SECRET"),
-		Function: function,
+		Host: flags.Lookup("databricks-host").Value.String(), Warehouse: flags.Lookup("databricks-warehouse").Value.String(), Function: function,
 	}
 }
 

@@ -25,10 +25,7 @@ func addKubernetesFlags(flags *pflag.FlagSet) backendOpener {
 		if config.Runtime != "" {
 			return nil, errors.New("--runtime is Docker's: name a RuntimeClass with --kube-runtime-class")
 		}
-		own.Environment = cellar.Environment{
-			Image: config.Image, Dockerfile: config.Dockerfile,
-			Python: config.Python, Packages: config.Packages, Preload: config.Preload, Env: config.Env,
-		}
+		own.Environment = defaultEnvironment(config)
 		own.Environments, own.Spares, own.Progress = config.Environments, config.Spares, config.Progress
 		return kubernetes.New(ctx, own)
 	}

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/spf13/pflag"
 
@@ -21,12 +19,12 @@ func addVertexFlags(flags *pflag.FlagSet) backendOpener {
 	flags.StringVar(&config.Location, "vertex-location", "", "`REGION` of its sandboxes (default "+vertex.DefaultLocation+")")
 	flags.StringVar(&config.Engine, "vertex-engine", "", "`ID` or full name of an Agent Engine instance (default: make one, and delete it)")
 	flags.StringVar(&config.Sandbox, "vertex-sandbox", "", "full `NAME` of an existing sandbox, for all conversations to share")
-	flags.StringVar(&config.Endpoint, "vertex-endpoint", "", "`URL` to use instead of the region's own")
+	flags.StringVar(&config.BaseURL, "vertex-base-url", "", "`URL` to use instead of the region's own")
 	return func(ctx context.Context, shared auto.Config) (cellar.Backend, error) {
 		if err := refuseEnvironment("Vertex AI", shared); err != nil {
 			return nil, err
 		}
-		config.Project, config.Env = cmp.Or(config.Project, os.Getenv("GOOGLE_CLOUD_PROJECT")), shared.Env
+		config.Env = shared.Env
 		return vertex.New(ctx, config)
 	}
 }

@@ -10,7 +10,7 @@ import (
 func TestVertexFromTheCommand(t *testing.T) {
 	service := cloudstandin.NewVertex(t)
 	out, attached := t.TempDir(), placeFile(t, filepath.Join(t.TempDir(), "in.txt"), "abc")
-	cmd := program(t, "run", "--backend", "vertex", "--vertex-endpoint", service.URL, "--file", attached, "--out", out,
+	cmd := program(t, "run", "--backend", "vertex", "--vertex-base-url", service.URL, "--file", attached, "--out", out,
 		"-c", "text = open('in.txt').read()", "-c", "with open('out.txt', 'w') as f: print(f.write(text.upper()))")
 	cmd.Env = append(cmd.Env, "CELLAR_PYTHON=", "GOOGLE_CLOUD_PROJECT=", "GOOGLE_APPLICATION_CREDENTIALS="+service.KeyFile(t))
 	complete(t, cmd).exits(0).prints("3\n")
@@ -22,7 +22,7 @@ func TestVertexFromTheCommand(t *testing.T) {
 
 func TestDescribeOnVertex(t *testing.T) {
 	service := cloudstandin.NewVertex(t)
-	cmd := program(t, "describe", "--backend", "vertex", "--vertex-endpoint", service.URL, placeFile(t, filepath.Join(t.TempDir(), "a.csv"), "shop,paid\nA,2\n"))
+	cmd := program(t, "describe", "--backend", "vertex", "--vertex-base-url", service.URL, placeFile(t, filepath.Join(t.TempDir(), "a.csv"), "shop,paid\nA,2\n"))
 	cmd.Env = append(cmd.Env, "CELLAR_PYTHON=", "GOOGLE_CLOUD_PROJECT=", "GOOGLE_APPLICATION_CREDENTIALS="+service.KeyFile(t))
 	hasParts(t, complete(t, cmd).exits(0).stdout, "shop", "paid")
 }

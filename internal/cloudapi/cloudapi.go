@@ -125,6 +125,9 @@ func (c *Client) attempt(ctx context.Context, request Request, body []byte, repl
 	}
 	defer func() { _ = response.Body.Close() }()
 	content, err := io.ReadAll(io.LimitReader(response.Body, maxReplySize))
+	if _, token, _ := strings.Cut(header.Get("Authorization"), " "); response.StatusCode >= 300 && token != "" {
+		content = bytes.ReplaceAll(content, []byte(token), []byte("[token]")) // a gateway may quote it
+	}
 	switch {
 	case response.StatusCode >= 500:
 		return Uncertain(readRefusal(response, content))

@@ -3,6 +3,7 @@ package cloudapi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -43,5 +44,20 @@ func TestWhatIsCertain(t *testing.T) {
 	HTTP.CloseIdleConnections()
 	if err := post("/"); err == nil || errors.Is(err, ErrUncertain) {
 		t.Errorf("a refused connection gave %v", err)
+	}
+}
+
+func TestARefusalDoesNotShowTheToken(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.WriteHeader(http.StatusUnauthorized)
+		_, _ = fmt.Fprintf(w, `{"message": "got %s"}`, r.Header.Get("Authorization"))
+	}))
+	defer server.Close()
+	client := Client{Origin: server.URL, Authorize: func(_ context.Context, header http.Header) error {
+		header.Set("Authorization", "Bearer secret")
+		return nil
+	}}
+	if err := client.Do(t.Context(), Request{Method: http.MethodGet}, nil); fmt.Sprint(err) != "401: got Bearer [token]" {
+		t.Errorf("got %v", err)
 	}
 }
