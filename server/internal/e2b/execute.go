@@ -41,8 +41,9 @@ func execute(c *call) error {
 	env[folderVariable] = c.kernelFolder(context.Cwd)
 
 	s := c.openStream("application/x-ndjson", nil, line(event{"type": "keepalive"}))
-	result, err := c.sandbox.Kernel(context.ID).Run(s.ctx, request.Code, cellar.WithEnv(env),
-		cellar.WithOutput(func(output cellar.Output) { s.send(line(eventOf(output))) }))
+	lines := &lineGatherer{send: func(output cellar.Output) { s.send(line(eventOf(output))) }}
+	result, err := c.sandbox.Kernel(context.ID).Run(s.ctx, request.Code, cellar.WithEnv(env), cellar.WithOutput(lines.add))
+	lines.flush()
 	if err != nil || result.Status != cellar.StatusOK {
 		// To the SDKs, an answer that ends cleanly is a cell that ended in a live sandbox.
 		if gone := c.gone(); gone != nil {

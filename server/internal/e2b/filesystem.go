@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	typeFile, typeDirectory, typeSymlink = "FILE_TYPE_FILE", "FILE_TYPE_DIRECTORY", "FILE_TYPE_SYMLINK"
+
 	// folderSize is what E2B's file system gives for a folder. Ours gives none.
 	folderSize = 4096
 	// maxListedLinks is how many links a listing follows to tell files from folders.
@@ -20,16 +22,17 @@ const (
 )
 
 type entry struct {
-	Name          string    `json:"name"`
-	Type          string    `json:"type"`
-	Path          string    `json:"path"`
-	Size          int64     `json:"size,string"`
-	Mode          uint32    `json:"mode"`
-	Permissions   string    `json:"permissions"`
-	Owner         string    `json:"owner"`
-	Group         string    `json:"group"`
-	ModifiedTime  time.Time `json:"modifiedTime"`
-	SymlinkTarget string    `json:"symlinkTarget,omitempty"`
+	Name          string            `json:"name"`
+	Type          string            `json:"type"`
+	Path          string            `json:"path"`
+	Size          int64             `json:"size,string"`
+	Mode          uint32            `json:"mode"`
+	Permissions   string            `json:"permissions"`
+	Owner         string            `json:"owner"`
+	Group         string            `json:"group"`
+	ModifiedTime  time.Time         `json:"modifiedTime"`
+	SymlinkTarget string            `json:"symlinkTarget,omitempty"`
+	Metadata      map[string]string `json:"metadata,omitempty"`
 }
 
 type pathRequest struct {
@@ -46,7 +49,7 @@ type listResponse struct {
 }
 
 func entryOf(name string, info cellar.FileInfo) entry {
-	e := entry{Name: path.Base(name), Path: name, Type: "FILE_TYPE_FILE", Size: info.Size, Mode: info.Mode, Owner: user, Group: user}
+	e := entry{Name: path.Base(name), Path: name, Type: typeFile, Size: info.Size, Mode: info.Mode, Owner: user, Group: user}
 	// Code can give a file any time, and the protocol has only the years 1 to 9999.
 	if year := info.Modified.UTC().Year(); year >= 1 && year <= 9999 {
 		e.ModifiedTime = info.Modified.UTC()
@@ -54,9 +57,9 @@ func entryOf(name string, info cellar.FileInfo) entry {
 	mode := fs.FileMode(info.Mode).Perm()
 	switch info.Type {
 	case cellar.TypeDirectory:
-		e.Type, e.Size, mode = "FILE_TYPE_DIRECTORY", folderSize, mode|fs.ModeDir
+		e.Type, e.Size, mode = typeDirectory, folderSize, mode|fs.ModeDir
 	case cellar.TypeSymlink:
-		e.Type, e.SymlinkTarget, mode = "FILE_TYPE_SYMLINK", targetOf(name, info), mode|fs.ModeSymlink
+		e.Type, e.SymlinkTarget, mode = typeSymlink, targetOf(name, info), mode|fs.ModeSymlink
 	}
 	e.Permissions = mode.String()
 	return e
@@ -83,11 +86,12 @@ func statPath(c *call, request pathRequest) (entryResponse, error) {
 	if err != nil {
 		return entryResponse{}, err
 	}
-	described := entryOf(name, info)
+	described := []entry{entryOf(name, info)}
 	if info.Type == cellar.TypeSymlink {
-		c.followLink(&described)
+		c.followLink(&described[0])
 	}
-	return entryResponse{described}, nil
+	err = c.addMetadata(path.Dir(name), described)
+	return entryResponse{described[0]}, err
 }
 
 func listDir(c *call, request pathRequest) (listResponse, error) {
@@ -98,6 +102,9 @@ func listDir(c *call, request pathRequest) (listResponse, error) {
 		return listing, err
 	}
 	infos, err := c.sandbox.ListFiles(c.ctx, folder, int(cmp.Or(request.Depth, 1)))
+	if err != nil {
+		return listing, err
+	}
 	links := 0
 	for _, info := range infos {
 		if !path.IsAbs(info.Path) {
@@ -113,7 +120,7 @@ func listDir(c *call, request pathRequest) (listResponse, error) {
 		}
 		listing.Entries = append(listing.Entries, described)
 	}
-	return listing, err
+	return listing, c.addMetadata(name, listing.Entries)
 }
 
 func makeDir(c *call, request pathRequest) (entryResponse, error) {
@@ -127,7 +134,7 @@ func makeDir(c *call, request pathRequest) (entryResponse, error) {
 	}
 	response, err := statPath(c, request)
 	// The SDKs take "already exists" to mean that the directory is there.
-	if err == nil && response.Entry.Type != "FILE_TYPE_DIRECTORY" {
+	if err == nil && response.Entry.Type != typeDirectory {
 		return response, api.Invalid.Errorf("%.200q is there and is not a directory: remove it, or choose another path", name)
 	}
 	return response, cmp.Or(made, err)

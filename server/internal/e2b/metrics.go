@@ -38,16 +38,16 @@ func getMetrics(c *call) error {
 			}
 		}
 	}
-	runtime, err := c.sandbox.Inspect(c.ctx)
+	usage, err := c.sandbox.Usage(c.ctx)
 	if err != nil {
 		return err
 	}
-	samples := c.session.addSample(c.sandbox.Info(), runtime)
+	samples := c.session.addSample(c.sandbox.Info(), usage)
 	return c.reply(http.StatusOK, slices.DeleteFunc(samples, func(s sample) bool { return s.TimestampUnix < start || s.TimestampUnix > end }))
 }
 
 // addSample keeps the latest sample of each second, and returns all that are kept.
-func (s *session) addSample(info cellar.Info, runtime cellar.Runtime) []sample {
+func (s *session) addSample(info cellar.Info, usage cellar.Usage) []sample {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now().UTC()
@@ -57,10 +57,10 @@ func (s *session) addSample(info cellar.Info, runtime cellar.Runtime) []sample {
 		previous = s.samples[len(s.samples)-1]
 	}
 	cpus := cpuCount(info.Limits)
-	share := float64(runtime.CPUTime-previous.cpuTime) / float64(max(now.Sub(previous.Timestamp)*time.Duration(cpus), 1))
+	share := float64(usage.CPUTime-previous.cpuTime) / float64(max(now.Sub(previous.Timestamp)*time.Duration(cpus), 1))
 	s.samples = append(s.samples[max(len(s.samples)-maxSamples+1, 0):], sample{
-		Timestamp: now, TimestampUnix: now.Unix(), CPUCount: cpus, CPUUsedPct: 100 * min(max(share, 0), 1), cpuTime: runtime.CPUTime,
-		MemUsed: runtime.Memory, MemTotal: info.Limits.Memory, DiskUsed: runtime.Disk, DiskTotal: info.Limits.Disk,
+		Timestamp: now, TimestampUnix: now.Unix(), CPUCount: cpus, CPUUsedPct: 100 * min(max(share, 0), 1), cpuTime: usage.CPUTime,
+		MemUsed: usage.Memory, MemTotal: info.Limits.Memory, DiskUsed: usage.Disk, DiskTotal: info.Limits.Disk,
 	})
 	return slices.Clone(s.samples)
 }

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// envdVersion makes the SDKs themselves refuse file metadata, which later versions have.
-	envdVersion = "0.5.7"
+	// envdVersion opens all of the SDKs' gates, so that what is refused gets our reason.
+	envdVersion = "0.6.4"
 	// domain ends every name that the SDKs build for a sandbox. It cannot
 	// resolve, so nothing leaves for E2B's cloud, and the error says why.
 	domain = "cellar-offers-no-public-hosts.invalid"

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/server/internal/tenancy"
@@ -14,7 +15,9 @@ import (
 type session struct {
 	id     string
 	tenant *tenancy.Tenant
-	timing sync.Mutex // held while the deadline is compared and moved
+	// hasMetadata says that a file has been uploaded with metadata.
+	hasMetadata atomic.Bool
+	timing      sync.Mutex // held while the deadline is compared and moved
 
 	mu           sync.Mutex
 	accessTokens []string // one for each of the tenant's keys that has been used

@@ -40,9 +40,10 @@ func download(c *call) error {
 }
 
 type writtenFile struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
-	Path string `json:"path"`
+	Name     string            `json:"name"`
+	Type     string            `json:"type"`
+	Path     string            `json:"path"`
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 func upload(c *call) error {
@@ -59,10 +60,9 @@ func upload(c *call) error {
 func (c *call) uploadLimit() int64 { return c.sandbox.Info().Limits.Disk + smallBody }
 
 func (c *call) writeFiles() ([]writtenFile, error) {
-	for name := range c.request.Header {
-		if strings.HasPrefix(name, "X-Metadata-") {
-			return nil, notOffered("metadata on files", "keep it in a file of its own")
-		}
+	metadata, err := metadataOf(c.request.Header)
+	if err != nil {
+		return nil, err
 	}
 	body, err := c.unpackedBody()
 	if err != nil {
@@ -70,7 +70,7 @@ func (c *call) writeFiles() ([]writtenFile, error) {
 	}
 	mediaType, parameters, _ := mime.ParseMediaType(c.request.Header.Get("Content-Type"))
 	if mediaType != "multipart/form-data" {
-		file, err := c.writeFile(c.query("path"), body)
+		file, err := c.writeFile(c.query("path"), body, metadata)
 		return []writtenFile{file}, err
 	}
 	written := []writtenFile{}
@@ -78,7 +78,7 @@ func (c *call) writeFiles() ([]writtenFile, error) {
 		if len(written) > 0 && c.query("path") != "" {
 			return api.Invalid.Errorf("the request has one path and several files: send one, or leave the path out")
 		}
-		file, err := c.writeFile(cmp.Or(c.query("path"), name), content)
+		file, err := c.writeFile(cmp.Or(c.query("path"), name), content, metadata)
 		written = append(written, file)
 		return err
 	})
@@ -134,7 +134,7 @@ func malformedUpload(err error) error {
 	return api.Invalid.Errorf("the upload is malformed or cut short (%.200v): send it again", err)
 }
 
-func (c *call) writeFile(given string, content io.Reader) (writtenFile, error) {
+func (c *call) writeFile(given string, content io.Reader, metadata map[string]string) (writtenFile, error) {
 	if given == "" || strings.HasSuffix(given, "/") {
 		return writtenFile{}, api.Invalid.Errorf("the path %.200q names no file: give a file's name", given)
 	}
@@ -148,7 +148,10 @@ func (c *call) writeFile(given string, content io.Reader) (writtenFile, error) {
 	if failure := loan.end(); err != nil && failure != nil {
 		err = malformedUpload(failure) // which says more than its echo from a back end
 	}
-	return writtenFile{path.Base(name), "file", name}, err
+	if err == nil {
+		err = c.writeMetadata(resolved, metadata)
+	}
+	return writtenFile{path.Base(name), "file", name, metadata}, err
 }
 
 // bounded is a reader that fails beyond its room.

@@ -1,9 +1,9 @@
 """What a cell that comes by E2B's protocol gets besides: a starting folder, and values as JSON."""
 
-import json
 import os
 import sys
-from typing import Any
+
+from ..light import Any
 
 # server/internal/e2b sets this variable for each of its cells, and reads these forms.
 _FOLDER = "CELLAR_E2B_FOLDER"
@@ -58,6 +58,8 @@ def _columns(frame: Any) -> dict[str, list[object]]:
 
 
 def _encode(value: object) -> str:
+    import json
+
     text = json.dumps(value, default=_simplify, separators=(",", ":"))
     if "NaN" in text or "Infinity" in text:  # JSON has neither
         return json.dumps(json.loads(text, parse_constant=lambda _: None), separators=(",", ":"))
