@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -74,7 +75,7 @@ func (t *template) requestFork(ctx context.Context) (*credentialedStream, error)
 	}
 	defer func() { _ = theirs.Close() }() // so that the child's death is an end of file
 	stream := &credentialedStream{UnixConn: conn}
-	if err := stream.wantCredentials(1); err != nil {
+	if err := cmp.Or(checkDescriptors(theirs), stream.wantCredentials(1)); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	// This waits only if hundreds of requests are ahead of it, and the template is stuck if that lasts.
@@ -142,7 +143,11 @@ func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, requ
 
 func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err error) {
 	s.Instance, err = guest.Connect(ctx, stream)
-	s.supervisor = stream.takeSender()
+	if sender := stream.takeSender(); err == nil {
+		s.supervisor = sender
+	} else {
+		_ = sender.Close() // a complaint may be the template's own, and Close must not kill that
+	}
 	switch {
 	case err == nil && s.supervisor == nil:
 		return s.template.stale(ctx, "its supervisor could not be identified")
@@ -152,6 +157,9 @@ func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err 
 	reason := strings.TrimPrefix(err.Error(), cellar.ErrLost.Error()+": ")
 	if strings.HasPrefix(reason, "step attach") {
 		return fmt.Errorf("%w: cannot mount there (%s): choose another path in the sandbox, such as /data", cellar.ErrInvalid, reason)
+	}
+	if err := explainShortage(reason); err != nil {
+		return err
 	}
 	return s.template.stale(ctx, reason)
 }
