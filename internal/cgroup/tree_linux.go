@@ -51,6 +51,11 @@ func Open() *Tree {
 	} else if t.memory != nil && !t.limitsSwap() && swapIsOn() {
 		t.reason = "the kernel does not count swap, so a sandbox may swap beyond its memory limit; boot with swapaccount=1"
 	}
+	if t.pids != nil {
+		if err := leaveProcesses(t.pids); err != nil {
+			t.pids, t.reason = nil, err.Error()
+		}
+	}
 	if t.memory == nil && t.pids == nil && t.cpu == nil {
 		_ = removeParents(t.parents, closeWait)
 		return &Tree{reason: t.reason}
