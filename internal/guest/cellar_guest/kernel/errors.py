@@ -30,6 +30,11 @@ def describe(error: BaseException) -> Json:
     name, message = type(error).__name__, "<the exception cannot be printed>"
     with suppress(BaseException):
         message = str(error)
+    if message == "Query interrupted" and isinstance(error.__cause__, KeyboardInterrupt):
+        with suppress(Exception):
+            from ..recovery.duckdb import end_queries
+
+            end_queries()
     text = f"{name}: {message}\n"
     if isinstance(error, UsageError):
         outcome["hint"] = message

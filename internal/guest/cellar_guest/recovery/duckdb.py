@@ -30,6 +30,15 @@ def remember_connections(duckdb: Any) -> None:
     duckdb.connect = remembering
 
 
+def end_queries() -> None:
+    """Before 2.0, the threads of an interrupted query go on until its connection is used again."""
+    duckdb = sys.modules["duckdb"]
+    if not threads.any_busy():
+        for connection in (duckdb.default_connection(), *_connections):
+            with suppress(duckdb.ConnectionException):
+                connection.interrupt()
+
+
 def pause(resumptions: ExitStack) -> str:
     """Returns the reason why no copy can be made, or ""."""
     if name := _database_file():

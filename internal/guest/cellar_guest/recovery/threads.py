@@ -1,7 +1,6 @@
 """Decides whether a forked copy can do without the threads that fork leaves behind."""
 
 import bisect
-import ctypes
 import os
 import sys
 import time
@@ -14,7 +13,6 @@ _FFT = ("pypocketfft", "pyduccfft")
 _FORK_SAFE = ("libarrow", "libparquet", "libopenblas", "libscipy_openblas", "libjemalloc", *_FFT)
 # A copy does without the Python threads of these, or is mended.
 _DISPENSABLE = ("tqdm", "joblib")
-_OMP_PAUSE_SOFT = 1
 _SYSTEM = ("libc.", "libc-", "libm.", "libpthread", "libstdc++", "libc++", "libgcc", "ld-", "[")
 _STACK_BYTES = 8192
 _REST_SECONDS = 1
@@ -42,17 +40,6 @@ def _native_threads() -> list[int]:
     if threading := sys.modules.get("threading"):
         known.update(thread.native_id for thread in threading.enumerate())
     return [tid for name in os.listdir("/proc/self/task") if (tid := int(name)) not in known]
-
-
-def pause_openmp() -> None:
-    """Ends GNU OpenMP's idle threads, which a copy would wait for. It starts new ones when it needs them."""
-    if all_fork_safe():
-        return
-    with open("/proc/self/maps", "rb") as maps:
-        paths = {line.split(maxsplit=5)[5].strip() for line in maps if b"/libgomp" in line}
-    for path in paths:
-        with suppress(OSError, AttributeError):  # removed since, or older than OpenMP 5
-            ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
 def all_fork_safe() -> bool:
