@@ -83,7 +83,9 @@ func statPath(c *call, request pathRequest) (entryResponse, error) {
 		return entryResponse{}, err
 	}
 	info, err := c.sandbox.StatFile(c.ctx, resolved)
-	if err != nil {
+	if errors.Is(err, cellar.ErrInvalid) { // as for a path below a file, where nothing can be
+		return entryResponse{}, api.FileNotFound.Errorf("%v", err)
+	} else if err != nil {
 		return entryResponse{}, err
 	}
 	described := []entry{entryOf(name, info)}

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// linePatience is how long the start of a line waits for its end.
-	linePatience = 100 * time.Millisecond
+	// linePatience is how long the start of a line waits for its end, as long as Jupyter gathers output.
+	linePatience = 200 * time.Millisecond
 	maxHeldText  = 64 << 10
 )
 

@@ -43,13 +43,6 @@ func (a *Adapter) sessionOf(tenant *tenancy.Tenant, sandbox *cellar.Sandbox) *se
 	return s
 }
 
-// Sessions counts the sandboxes for which the adapter holds something.
-func (a *Adapter) Sessions() int {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return len(a.sessions)
-}
-
 func (s *session) noteAccessToken(token string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
