@@ -107,7 +107,12 @@ func (m *Manager) attach(ctx context.Context, query Request) (*Sandbox, error) {
 
 // admit holds a place under the caps while open runs, and then registers its sandbox.
 func (m *Manager) admit(ctx context.Context, open func(context.Context) (*Sandbox, error)) (*Sandbox, error) {
-	if err := m.reserve(); err != nil {
+	err := m.reserve()
+	if errors.Is(err, ErrFull) {
+		m.endTheDead()
+		err = m.reserve()
+	}
+	if err != nil {
 		return nil, err
 	}
 	ctx, release, err := m.hold(ctx)
@@ -180,6 +185,21 @@ func (m *Manager) reserve() error {
 	m.live++
 	m.work.Add(1)
 	return nil
+}
+
+// endTheDead frees the places of sandboxes that died unseen, which would otherwise keep them for their TTL.
+func (s *shared) endTheDead() {
+	s.mu.Lock()
+	sandboxes := s.sandboxes()
+	s.mu.Unlock()
+	for _, sandbox := range sandboxes {
+		sandbox.mu.Lock()
+		instance := sandbox.instance // not current(), which waits for a reset
+		sandbox.mu.Unlock()
+		if errors.Is(instance.Err(), ErrLost) {
+			_ = sandbox.check()
+		}
+	}
 }
 
 func (m *Manager) unreserve() {

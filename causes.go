@@ -42,10 +42,15 @@ var habits = []struct{ name, message, hint string }{
 	{"NameError", "'get_ipython'", "This is not IPython: use !command for the shell, and display() to show a value."},
 	{"TclError", "no display name", noScreen},
 	{"ImportError", "interactive framework", noScreen},
+	{"RuntimeError", "aleido", noChrome},
+	{"ValueError", "aleido", noChrome},
 	{"FileNotFoundError", "'/mnt/data", elsewhere},
 	{"FileNotFoundError", "'/content/", elsewhere},
 	{"OSError", "directory: '/mnt/data", elsewhere},
 }
+
+// noChrome answers plotly's advice to install kaleido, which needs a browser.
+const noChrome = "plotly cannot make pictures here: use fig.write_html, or draw with matplotlib for a PNG."
 
 const elsewhere = "The user's files are in the working directory, and new ones belong there too: use a relative path, and os.listdir() to see them."
 
@@ -57,10 +62,10 @@ func (c *circumstances) causeHint(result *Result) string {
 			strings.Join(result.RefusedHosts, ", "), c.reach())
 	}
 	evidence := tail(result.Stderr)
-	if c.isolated && !c.spec.Network.PackageIndex && containsAny(evidence, "No matching distribution found", "Could not find a version that satisfies") {
-		return "pip cannot reach a package index from this sandbox. " + operatorAdds("PACKAGE")
+	if c.backend.ClosesNetwork() && !c.spec.Network.PackageIndex && containsAny(evidence, "No matching distribution found", "Could not find a version that satisfies") {
+		return "pip cannot reach a package index from this sandbox. " + c.operatorAdds("PACKAGE")
 	}
-	if c.isolated && containsAny(evidence, "sudo: command not found", "sudo: not found", "conda: command not found", "/var/lib/dpkg/lock", "/var/lib/apt/lists") {
+	if c.backend.ClosesNetwork() && containsAny(evidence, "sudo: command not found", "sudo: not found", "conda: command not found", "/var/lib/dpkg/lock", "/var/lib/apt/lists") {
 		return "System packages cannot be installed in this sandbox: use the programs and Python packages that are here."
 	}
 	if containsAny(evidence, "Process Spawn", "Process ForkServer", "in spawn_main") && strings.Contains(evidence, "'__main__'") {
@@ -76,7 +81,7 @@ func (c *circumstances) causeHint(result *Result) string {
 		evidence = tail(result.Error.Traceback) + tail(result.Error.Message)
 	case result.Status == StatusOK:
 		// `!curl` raises nothing, and a download is often wrapped in a try that prints the error.
-		if c.isolated && (containsAny(evidence, noName...) || containsAny(tail(result.Stdout), noName...)) {
+		if c.backend.ClosesNetwork() && (containsAny(evidence, noName...) || containsAny(tail(result.Stdout), noName...)) {
 			return c.offlineHint()
 		}
 		return ""
@@ -87,7 +92,7 @@ func (c *circumstances) causeHint(result *Result) string {
 		return c.missingPackageHint(module)
 	case result.Error != nil && result.Error.Name == "EOFError" && containsAny(evidence, "when reading a line", "getpass"):
 		return "There is no user to answer input(): put the value in the code."
-	case !c.isolated:
+	case !c.backend.ClosesNetwork():
 		return ""
 	case containsAny(evidence, noName...) || containsAny(evidence, "Temporary failure in name resolution", "Name or service not known", "Network is unreachable", "gaierror"):
 		return c.offlineHint()
@@ -116,7 +121,9 @@ func (c *circumstances) reach() string {
 	if network.PackageIndex {
 		hosts = append(hosts, "the package index (by pip)")
 	}
-	if len(hosts) == 0 {
+	if len(hosts) == 0 && !c.backend.Has(FeatureNetwork) {
+		return "This sandbox has no network."
+	} else if len(hosts) == 0 {
 		return "This sandbox has no network; the operator can allow hosts with --allow-net."
 	}
 	return "Its network is HTTP and HTTPS only, through the proxy in $HTTPS_PROXY, to: " + strings.Join(hosts, ", ") + "."
@@ -134,14 +141,25 @@ func (c *circumstances) missingPackageHint(module string) string {
 		return fmt.Sprintf("%s is installed but has no module %s: check the name against the installed version.", top, module)
 	}
 	name := cmp.Or(distributions[module], module)
-	if c.spec.Network.PackageIndex || !c.isolated {
+	if c.spec.Network.PackageIndex || !c.backend.ClosesNetwork() {
 		return fmt.Sprintf("%s is not installed. Run `%%pip install %s` and import it again.", module, name)
 	}
-	return fmt.Sprintf("%s is not installed, and pip has no package index here. %s", module, operatorAdds(name))
+	return fmt.Sprintf("%s is not installed, and pip has no package index here. %s", module, c.operatorAdds(name))
 }
 
-func operatorAdds(name string) string {
-	return fmt.Sprintf("Use what is installed, or ask the operator to add it (--with %s) or to allow pip (--allow-pip).", name)
+// operatorAdds names only the flags that the back end takes.
+func (c *circumstances) operatorAdds(name string) string {
+	var ways []string
+	if c.backend.Has(FeaturePackages) {
+		ways = append(ways, "to add it (--with "+name+")")
+	}
+	if c.backend.Has(FeatureNetwork) {
+		ways = append(ways, "to allow pip (--allow-pip)")
+	}
+	if len(ways) == 0 {
+		return "Use what is installed."
+	}
+	return "Use what is installed, or ask the operator " + strings.Join(ways, " or ") + "."
 }
 
 // missingModule returns the module whose absence ended the code, or "".

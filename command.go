@@ -32,7 +32,8 @@ type Command struct {
 }
 
 // Start starts a command line as [Sandbox.Shell] does, and returns once it
-// runs. The context bounds only the start. A sandbox runs at most 64 at once.
+// runs. The context bounds only the start: if it ends first, whatever had begun
+// is killed. A sandbox runs at most 64 such commands at once.
 //
 // The command has no time limit unless [WithTimeout] gives one. It is killed
 // when the sandbox is reset or ends, or the manager closes. Running does not
@@ -68,6 +69,9 @@ func (s *Sandbox) Start(ctx context.Context, command string, options ...Option) 
 	go func() {
 		defer stop(nil)
 		c.result, c.err = s.perform(life, execution, settings)
+		if errors.Is(c.err, context.Canceled) {
+			c.err = cmp.Or(context.Cause(life), c.err)
+		}
 		s.retireCommand(c)
 		close(c.done)
 	}()

@@ -13,6 +13,10 @@
 // A Python exception, a timeout or a crash is a [Result]. An error means that
 // the code could not be run. Code that may have run is never run again.
 //
+// A program needs only [Manager], [Sandbox] and what they take and return.
+// [Backend], [Instance], [Request], [Execution] and their like are for those
+// who write a back end.
+//
 // Everything in a result comes from untrusted code: escape it before it
 // reaches a page, a query, a command or a terminal.
 package cellar

@@ -8,7 +8,7 @@ import (
 // Errors that callers can test for with [errors.Is]. File operations also
 // return [io/fs.ErrNotExist], [io/fs.ErrExist] and [io/fs.ErrPermission].
 var (
-	// ErrExpired means that the sandbox reached its idle TTL or maximum life.
+	// ErrExpired means that the sandbox reached its idle TTL, maximum life or deadline.
 	ErrExpired = errors.New("sandbox expired")
 	// ErrClosed means that the sandbox or its manager was closed.
 	ErrClosed = errors.New("sandbox closed")
@@ -16,7 +16,8 @@ var (
 	ErrLost = errors.New("sandbox lost")
 	// ErrNotFound means that no sandbox has the given id.
 	ErrNotFound = errors.New("no such sandbox")
-	// ErrFull means that a cap on sandboxes, kernels or waiting calls was reached.
+	// ErrFull means that a cap on sandboxes, kernels, commands or waiting calls
+	// was reached, or that a command's follower fell behind.
 	ErrFull = errors.New("at capacity")
 	// ErrUnsupported means that the back end lacks a feature that was asked for.
 	ErrUnsupported = errors.ErrUnsupported

@@ -3,14 +3,16 @@ package cellar_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"log"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/local"
-	"github.com/cellar/cellar/cellartest"
 )
 
 func check(err error) {
@@ -80,6 +82,83 @@ func ExampleSandbox_Shell() {
 	// exit code 0
 }
 
+func ExampleSandbox_Start() {
+	ctx := context.Background()
+	manager := newManager(cellar.Config{})
+	defer func() { check(manager.Close()) }()
+	sandbox, err := manager.Sandbox(ctx, "conversation-1")
+	check(err)
+
+	command, err := sandbox.Start(ctx, "echo listening; sleep 600")
+	check(err)
+	result, err := command.Follow(ctx, func(output cellar.Output) {
+		fmt.Print(output.Text)
+		command.Kill()
+	})
+	check(err)
+	fmt.Println(result.Status, len(sandbox.Commands()))
+	// Output:
+	// listening
+	// cancelled 0
+}
+
+func ExampleSandbox_WriteFile() {
+	ctx := context.Background()
+	manager := newManager(cellar.Config{})
+	defer func() { check(manager.Close()) }()
+	sandbox, err := manager.Sandbox(ctx, "conversation-1")
+	check(err)
+
+	check(sandbox.WriteFile(ctx, "in/name.txt", strings.NewReader("ada")))
+	result, err := sandbox.Run(ctx, "with open('title.txt', 'w') as f: f.write(open('in/name.txt').read().title())")
+	check(err)
+	file, err := sandbox.ReadFile(ctx, result.Files[0].Path)
+	check(err)
+	_, err = io.Copy(os.Stdout, file)
+	check(errors.Join(err, file.Close()))
+	// Output: Ada
+}
+
+func ExampleManager_Open() {
+	ctx := context.Background()
+	manager := newManager(cellar.Config{})
+	defer func() { check(manager.Close()) }()
+
+	spec := cellar.Spec{Limits: cellar.Limits{TTL: 5 * time.Minute}, Env: map[string]string{"REGION": "north"}}
+	sandbox, created, err := manager.Open(ctx, "conversation-1", spec)
+	check(err)
+	result, err := sandbox.Run(ctx, "import os; os.environ['REGION']")
+	check(err)
+	fmt.Println(created, sandbox.Info().Limits.TTL, result.Text)
+	// Output: true 5m0s 'north'
+}
+
+func ExampleSandbox_Kernel() {
+	ctx := context.Background()
+	manager := newManager(cellar.Config{})
+	defer func() { check(manager.Close()) }()
+	sandbox, err := manager.Sandbox(ctx, "conversation-1")
+	check(err)
+
+	_, err = sandbox.Run(ctx, "draft = 1")
+	check(err)
+	result, err := sandbox.Kernel("reviewer").Run(ctx, "'draft' in globals()")
+	check(err)
+	fmt.Println(result.Text)
+	// Output: False
+}
+
+func ExampleDisplay() {
+	manager := newManager(cellar.Config{})
+	defer func() { check(manager.Close()) }()
+
+	code := "class Total:\n    def _repr_html_(self): return '<b>42</b>'\nTotal()"
+	result, err := manager.RunOnce(context.Background(), cellar.Job{Code: code})
+	check(err)
+	fmt.Println(result.Displays[0].Text("text/html")) // for a chart, Bytes("image/png")
+	// Output: <b>42</b>
+}
+
 func ExampleFunction() {
 	stock := cellar.Function{
 		Name:        "stock",
@@ -98,20 +177,4 @@ func ExampleFunction() {
 	check(err)
 	fmt.Println(stock.Signature(), result.Text)
 	// Output: stock(item: str) 42
-}
-
-// A program's own tests can script the results, and need no Python.
-func Example_fake() {
-	ctx := context.Background()
-	var fake cellartest.Fake
-	fake.On("len(df)", cellar.Result{Text: "120"})
-	manager := cellar.NewManager(&fake, cellar.Config{})
-	defer func() { check(manager.Close()) }()
-
-	sandbox, err := manager.Sandbox(ctx, "conversation-1")
-	check(err)
-	result, err := sandbox.Run(ctx, "len(df)")
-	check(err)
-	fmt.Println(result.Text, fake.Calls()[0].Code)
-	// Output: 120 len(df)
 }

@@ -182,7 +182,7 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	result.DurationMS = float64(time.Since(started).Microseconds()) / 1000
 	collector.finish(result)
 	facts := circumstances{
-		spec: &s.request.Spec, execution: &execution, isolated: s.manager.capabilities.ClosesNetwork(),
+		spec: &s.request.Spec, execution: &execution, backend: &s.manager.capabilities,
 		stopped: stopped, lasting: s.request.Workspace != "", oneCell: s.request.OneCell, predecessor: s.takePredecessor(execution.Shell),
 	}
 	facts.unread = s.completeFiles(ctx, instance, result, settings.fileContents)

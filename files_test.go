@@ -85,3 +85,14 @@ func TestFileContentsStayWithinTheLimitWhateverSizesAreClaimed(t *testing.T) {
 	wantEqual(t, "the contents", fmt.Sprintf("%q", got), `["sixsix" "four" ""]`)
 	wantParts(t, result.Hint, "2 files", "ffiver", "10 B")
 }
+
+func TestAMoveIsCheckedBeforeTheBackEndSeesIt(t *testing.T) {
+	sandbox := newRig(t, cellar.Config{}).sandbox("key")
+	must(t, sandbox.WriteFile(t.Context(), "a/b", strings.NewReader("kept")))
+	for _, paths := range [][2]string{{"a", "a/c"}, {"a/b", "a"}, {".", "c"}, {"a", "/tmp"}, {"a", "../a"}, {"/etc/passwd", "c"}} {
+		wantError(t, sandbox.MoveFile(t.Context(), paths[0], paths[1]), cellar.ErrInvalid)
+	}
+	must(t, sandbox.MoveFile(t.Context(), "a/b", "/workspace/a/b"))
+	must(t, sandbox.MoveFile(t.Context(), "a", "ab"))
+	must(t, second(sandbox.StatFile(t.Context(), "ab/b")))
+}

@@ -17,7 +17,7 @@ const maxHintSize = 4096
 type circumstances struct {
 	spec        *Spec
 	execution   *Execution
-	isolated    bool
+	backend     *Capabilities
 	lasting     bool     // the workspace outlives the sandbox
 	oneCell     bool     // no cell will follow, so the variables do not matter
 	overfull    error    // set if the execution took a lasting workspace over its limit
@@ -84,6 +84,8 @@ func (c *circumstances) statusHint(result *Result) string {
 		return fmt.Sprintf("The %s was stopped at its caller's timeout. Do less in one step.", subject)
 	case result.Status == StatusTimeout && c.execution.Started != nil:
 		return fmt.Sprintf("The command was killed at its timeout of %v.", c.execution.Timeout)
+	case result.Status == StatusTimeout && c.oneCell:
+		return fmt.Sprintf("The cell was stopped at its timeout of %v. Do less in one run.", c.execution.Timeout)
 	case result.Status == StatusTimeout:
 		return fmt.Sprintf("The %s was stopped at its timeout of %v. Do less in one step, or start long work in the background.", subject, c.execution.Timeout)
 	case result.Status == StatusOutOfMemory:

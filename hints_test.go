@@ -1,6 +1,7 @@
 package cellar_test
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -73,4 +74,20 @@ func TestARestoreNamesTheCellsThatItLost(t *testing.T) {
 	wantParts(t, r.answer(crash).Hint, "after cell 1; files")
 	wantParts(t, r.answer(crash).Hint, "what cell 2 did")
 	wantParts(t, r.answer(crash).Hint, "what cells 2 to 3 did")
+}
+
+func TestHintsNameOnlyFlagsThatTheBackEndTakes(t *testing.T) {
+	failures := []cellar.Result{raised("ModuleNotFoundError", "No module named 'scipy'"), raised("OSError", "Network is unreachable"), {Stderr: "No matching distribution found"}}
+	for extra, want := range map[cellar.Feature]string{
+		cellar.FeatureFiles: "", cellar.FeaturePackages: "--with --with", cellar.FeatureNetwork: "--allow-pip --allow-net --allow-pip",
+	} {
+		fake := &cellartest.Fake{Features: []cellar.Feature{cellar.FeatureState, cellar.FeatureIsolation, extra}}
+		r := rigOn(t, fake, fake, cellar.Config{})
+		var hints string
+		for _, failure := range failures {
+			hints += r.answer(failure).Hint
+		}
+		wantParts(t, hints, "scipy is not installed", "no network", "package index")
+		wantEqual(t, "the flags with "+string(extra), strings.Join(regexp.MustCompile(`--[a-z-]+`).FindAllString(hints, -1), " "), want)
+	}
 }

@@ -90,8 +90,9 @@ func NewManager(backend Backend, config Config) *Manager {
 }
 
 // Tenant returns the manager for one tenant's sandboxes. It has keys and ids of
-// its own, shares no template with another tenant, and may have quota live
-// sandboxes (0: no cap of its own). The manager from [NewManager] is tenant "".
+// its own, and shares no template with another tenant. A quota above 0 caps its
+// live sandboxes from now on, one below 0 lifts the cap, and 0 changes nothing.
+// The manager from [NewManager] is tenant "".
 func (m *Manager) Tenant(name string, quota int) *Manager {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -103,7 +104,7 @@ func (m *Manager) Tenant(name string, quota int) *Manager {
 		}
 		m.tenants[name] = tenant
 	}
-	tenant.quota = quota
+	tenant.quota = cmp.Or(quota, tenant.quota)
 	return tenant
 }
 
@@ -248,13 +249,18 @@ func (m *Manager) Warm(ctx context.Context, spec Spec) error {
 // can outlive this process (see [Finder]) are left running until their TTL.
 func (m *Manager) Close() error { return m.closeOnce() }
 
+// sandboxes returns those of all tenants. The caller holds mu.
+func (s *shared) sandboxes() (all []*Sandbox) {
+	for _, tenant := range s.tenants {
+		all = slices.AppendSeq(all, maps.Values(tenant.byID))
+	}
+	return all
+}
+
 func (s *shared) close() error {
 	s.mu.Lock()
 	s.beginClosing()
-	var sandboxes []*Sandbox
-	for _, tenant := range s.tenants {
-		sandboxes = slices.AppendSeq(sandboxes, maps.Values(tenant.byID))
-	}
+	sandboxes := s.sandboxes()
 	s.mu.Unlock()
 	failures := make([]error, len(sandboxes))
 	var closers sync.WaitGroup

@@ -28,7 +28,7 @@ func (s *suite) testCommands(t *testing.T) {
 	})
 	s.test(t, "background/the memory limit holds", features{cellar.FeatureState, cellar.FeatureBackground, cellar.FeatureMemoryLimit, cellar.FeatureMemoryRecovery}, func(t *testing.T) {
 		sandbox := s.open(t, cellar.Spec{Limits: cellar.Limits{Memory: 128 << 20}})
-		hog := start(t, sandbox, `sleep 0.6; exec python3 -c "import time; held = b'x' * (160 << 20); time.sleep(600)"`)
+		hog := start(t, sandbox, `sleep 0.6; exec python3 -c "import time; held = b'x' * (384 << 20); time.sleep(600)"`)
 		wantStatus(t, await(t, hog), cellar.StatusOutOfMemory)
 	})
 }

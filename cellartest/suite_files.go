@@ -36,7 +36,13 @@ func (s *suite) testFiles(t *testing.T) {
 	s.test(t, "files/an upload past the disk limit fails and leaves room", features{cellar.FeatureState, cellar.FeatureFiles, cellar.FeatureDiskLimit}, func(t *testing.T) {
 		sandbox := s.open(t, cellar.Spec{Limits: cellar.Limits{Disk: 8 << 20}})
 		wantError(t, "24 MiB", sandbox.WriteFile(t.Context(), "large", noise(24<<20)), cellar.ErrDiskFull)
-		must(t, sandbox.WriteFile(t.Context(), "small", noise(2<<20)))
+		must(t, sandbox.WriteFile(t.Context(), "small", noise(5<<20)))
+		// A move that needs a copy has no room, and must lose nothing.
+		if err := sandbox.MoveFile(t.Context(), "small", "/tmp/small"); err != nil {
+			wantError(t, "the move", err, cellar.ErrDiskFull)
+			wantListing(t, sandbox, ".", 0, "small 5242880")
+		}
+		must(t, sandbox.WriteFile(t.Context(), "smaller", noise(2<<20)))
 	})
 }
 

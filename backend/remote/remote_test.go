@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/backend/remote"
 	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/server"
@@ -26,7 +27,11 @@ func must(t *testing.T, err error) {
 }
 
 func serve(t *testing.T, backend cellar.Backend, limits cellar.Limits) *httptest.Server {
-	manager := cellar.NewManager(backend, cellar.Config{Spec: cellar.Spec{Limits: limits}})
+	return serveSpec(t, backend, cellar.Spec{Limits: limits})
+}
+
+func serveSpec(t *testing.T, backend cellar.Backend, spec cellar.Spec) *httptest.Server {
+	manager := cellar.NewManager(backend, cellar.Config{Spec: spec})
 	t.Cleanup(func() { must(t, manager.Close()) })
 	handler, err := server.New(manager, server.Config{
 		Tenants: []server.Tenant{{Name: "test", Tokens: []string{token}}}, Logger: slog.New(slog.DiscardHandler),
@@ -132,4 +137,39 @@ func TestTenantsOfOneTokenStayApart(t *testing.T) {
 	if len(listed) != 1 || listed[0].Key != "k" || len(listed[0].Metadata) != 0 || open(t, manager.Tenant("ann", 0), "k").ID() != made.ID() {
 		t.Errorf("the tenant has %+v, want only %s", listed, made.ID())
 	}
+}
+
+func TestTheServersNetworkIsTheSandboxs(t *testing.T) {
+	open := cellar.Spec{Network: cellar.Network{Allow: []string{"api.example"}, PackageIndex: true}}
+	for want, spec := range map[string]cellar.Spec{"only these hosts, by HTTP and HTTPS: api.example": open, "no network": {}} {
+		manager := manage(t, serveSpec(t, &cellartest.Fake{}, spec))
+		sandbox, err := manager.Sandbox(t.Context(), "k")
+		must(t, err)
+		for _, facts := range []agent.Facts{agent.ManagerFacts(manager), agent.SandboxFacts(t.Context(), manager, sandbox)} {
+			if told := facts.Describe(); !strings.Contains(told, want) || strings.Count(told, "api.example") > 1 {
+				t.Errorf("a model is told %q, which should say %q", told, want)
+			}
+		}
+		_, _, err = manager.Open(t.Context(), "", cellar.Spec{Network: cellar.Network{Only: true}})
+		if errors.Is(err, cellar.ErrUnsupported) != spec.Network.Enabled() {
+			t.Errorf("with %q, asking for no network gave %v", want, err)
+		}
+	}
+}
+
+func TestClosingTheManagerKillsItsCommandsAndLeavesTheSandbox(t *testing.T) {
+	fake, killed := &cellartest.Fake{}, make(chan struct{})
+	fake.Handle("serve", func(ctx context.Context, call cellartest.Call) (cellar.Result, error) {
+		defer close(killed)
+		return cellartest.Hang(ctx, call)
+	})
+	manager := manage(t, serve(t, fake, cellar.Limits{}))
+	sandbox := open(t, manager, "k")
+	if err := sandbox.SetDeadline(time.Now()); !errors.Is(err, cellar.ErrUnsupported) {
+		t.Errorf("a deadline that only this process would keep gave %v", err)
+	}
+	_, err := sandbox.Start(t.Context(), "serve")
+	must(t, errors.Join(err, manager.Close()))
+	<-killed
+	must(t, fake.Sandboxes()[0].Err())
 }
