@@ -9,6 +9,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -65,7 +66,7 @@ func (c *conn) close(cause error) {
 }
 
 func (c *conn) fail(reason error) {
-	if errors.Is(reason, io.EOF) || errors.Is(reason, io.ErrUnexpectedEOF) {
+	if errors.Is(reason, io.EOF) || errors.Is(reason, io.ErrUnexpectedEOF) || errors.Is(reason, syscall.ECONNRESET) {
 		reason = errors.New("its supervisor ended")
 	}
 	c.close(fmt.Errorf("%w: %v", cellar.ErrLost, reason)) //nolint:errorlint // callers must not take it for the end of a file

@@ -82,7 +82,8 @@ class Supervisor:
             self._listen(address)
         self._hosts[0].link.flush()
         if self._plan.get("start_kernel"):
-            self._kernel(DEFAULT_KERNEL).start()
+            with suppress(OSError):  # the first cell tries again, and says what is lacking
+                self._kernel(DEFAULT_KERNEL).start()
         context.changes.report({})
         self._expire_if_due()
         context.loop.run()
