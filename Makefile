@@ -19,15 +19,15 @@ CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
 
 export CGO_ENABLED := 0
 # No test may fall back to an engine or a cluster that is not its own.
-test-go test-client test-race: export DOCKER_HOST := unix:///nonexistent/docker.sock
-test-go test-client test-race: export KUBECONFIG := /nonexistent/kubeconfig
+test-go test-client test-e2b test-race: export DOCKER_HOST := unix:///nonexistent/docker.sock
+test-go test-client test-e2b test-race: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-race test-user test-guest test-podman test-cgroup2 lint lint-go lint-python bench soak cross
+.PHONY: build test test-go test-client test-e2b test-race test-user test-guest test-podman test-cgroup2 lint lint-go lint-python bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
 
-test: test-go test-client
+test: test-go test-client test-e2b
 
 test-go:
 	$(GO_TEST) -skip TestConformance/podman ./...
@@ -37,6 +37,9 @@ test-podman:
 
 test-client: build
 	$(CLIENT) test CELLAR_BIN=$(CURDIR)/bin/cellar
+
+test-e2b: build
+	$(MAKE) -C server/testdata/e2b test PYTHON=$(PYTHON) CELLAR_BIN=$(CURDIR)/bin/cellar
 
 test-race:
 	CGO_ENABLED=1 $(GO_TEST) -race . ./internal/guest ./internal/egress ./internal/spares
