@@ -214,9 +214,22 @@ func (s *sandbox) remove() {
 	})
 	_ = s.supervisor.Close()
 	s.lastKills.Store(s.group.OOMKills())
-	_ = s.group.Close() // what stays is swept with the whole tree
-	s.template.backend.users.giveBack(s.user)
+	b := s.template.backend
+	retry(b.life, time.Second, s.group.Close) // what stays after that is swept with the whole tree
+	b.users.giveBack(s.user)
 	s.template.release()
+}
+
+// retry tries until it succeeds or ctx ends. When a thousand sandboxes end at
+// once on a busy machine, the last of their processes take minutes to go.
+func retry(ctx context.Context, pause time.Duration, try func() error) {
+	for try() != nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
 }
 
 // dying reports whether the supervisor has been killed, which its connection shows only a moment later.

@@ -114,6 +114,8 @@ func explainStart(lastLine string) error {
 	switch {
 	case strings.HasPrefix(lastLine, "cannot preload"):
 		return errors.New(lastLine)
+	case lastLine == new(guest.Log).LastLine(): // Python says why it fails, unless it is killed
+		return fmt.Errorf("%w: its template was killed while it started: check that the machine has memory to spare", errStale)
 	case strings.HasPrefix(lastLine, "step "):
 		return explainNamespaces(lastLine)
 	}

@@ -19,6 +19,10 @@ const (
 	killBatch = 64
 )
 
+// removers bounds the passes in progress. Linux removes one cgroup at a time,
+// and each call that waits for it there would take a thread, which Go never ends.
+var removers = make(chan struct{}, 2)
+
 // remove kills what is in the named cgroup of each parent, or with no name in the parent itself,
 // and removes it with everything below.
 func remove(parents []*parent, name string, wait time.Duration) error {
@@ -26,9 +30,11 @@ func remove(parents []*parent, name string, wait time.Duration) error {
 	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		late := time.Now().After(deadline)
 		var err error
+		removers <- struct{}{}
 		for _, p := range parents {
 			err = cmp.Or(err, tryRemove(filepath.Join(p.path, name)))
 		}
+		<-removers
 		if !errors.Is(err, unix.EBUSY) {
 			return err
 		}
