@@ -103,9 +103,9 @@ func (m *meter) measure(id string) usage {
 	if err != nil {
 		return usage{}
 	}
-	runtime, err := sandbox.Inspect(ctx)
-	if err != nil || runtime.Memory == 0 {
+	used, err := sandbox.Usage(ctx)
+	if err != nil || used == (cellar.Usage{}) {
 		return usage{}
 	}
-	return usage{MemoryBytes: runtime.Memory, DiskBytes: &runtime.Disk, CPUSeconds: runtime.CPUTime.Seconds()}
+	return usage{MemoryBytes: used.Memory, DiskBytes: &used.Disk, CPUSeconds: used.CPUTime.Seconds()}
 }

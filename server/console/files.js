@@ -1,4 +1,4 @@
-// Browses a sandbox's workspace.
+// Browses a sandbox's files.
 
 import { Poller } from "./api.js";
 import { $, KeyedList, element, setText } from "./dom.js";
@@ -21,10 +21,12 @@ const poller = new Poller(3000, () => listingPath(sandbox, folder), render, (pro
  */
 export function showFiles(id, path) {
   [sandbox, folder] = [id, path];
-  const names = folder === "." ? [] : folder.split("/");
+  const root = ["/home/user", "/tmp"].find((root) => `${folder}/`.startsWith(`${root}/`));
+  const steps = [root ?? ".", ...folder.slice(root?.length).split("/").filter((name) => name !== "" && name !== ".")];
+  $("root").value = steps[0];
   if ($("crumbs").contains(document.activeElement)) $("crumbs").focus();
-  $("crumbs").replaceChildren(...["workspace", ...names].map((name, depth) =>
-    element("a", { href: linkTo(id, "files", names.slice(0, depth).join("/")) }, visible(name))));
+  $("crumbs").replaceChildren(...steps.map((name, depth) =>
+    element("a", { href: linkTo(id, "files", steps.slice(root ? 0 : 1, depth + 1).join("/")) }, name === "." ? "workspace" : visible(name))));
   render({ files: [], omitted: 0 }, "Loading…");
   poller.start();
 }
@@ -67,6 +69,7 @@ async function receive(files) {
   poller.hurry();
 }
 
+$("root").addEventListener("change", () => location.assign(linkTo(sandbox, "files", $("root").value)));
 $("upload").addEventListener("click", () => pickFiles(receive));
 for (const type of ["dragover", "dragleave", "drop"]) {
   $("files").addEventListener(type, (/** @type {DragEvent} */ event) => {

@@ -50,16 +50,13 @@ const nearby = new IntersectionObserver((sightings) => {
   }
 }, { root: document.getElementById("main"), rootMargin: "1500px" });
 
-/**
- * @param {string} markup
- * @param {string} type "text/html" or "image/svg+xml"
- */
-export function guestFrame(markup, type) {
+/** @param {string} markup */
+export function guestFrame(markup) {
   const holder = element("div");
   starters.set(holder, () => {
     const frame = element("iframe", { title: "Output of the cell" });
     frame.setAttribute("sandbox", sandbox);
-    frame.addEventListener("load", () => fill(frame, markup, type), { once: true });
+    frame.addEventListener("load", () => fill(frame, markup), { once: true });
     frame.srcdoc = trusted.createHTML(blank);
     holder.append(frame);
   });
@@ -70,18 +67,25 @@ export function guestFrame(markup, type) {
 /**
  * @param {HTMLIFrameElement} frame
  * @param {string} markup
- * @param {string} type
  */
-function fill(frame, markup, type) {
+function fill(frame, markup) {
   const inner = /** @type {Document} */ (frame.contentDocument);
   const main = /** @type {HTMLElement} */ (inner.querySelector("main"));
   const template = inner.createElement("template"); // in which nothing loads or runs
   template.innerHTML = trusted.createHTML(markup);
   disarm(template.content);
-  // Colours of the guest's own were picked for a white page.
-  main.classList.toggle("paper", type !== "text/html" || /color|background|<svg|<img/i.test(markup.match(/<[^>]*>?|\{[^}]*\}?/g)?.join("") ?? ""));
+  main.classList.toggle("paper", hasColours(template.content));
   main.append(template.content);
   const fit = () => frame.style.setProperty("height", `${Math.min(maxHeight, Math.ceil(main.getBoundingClientRect().height))}px`);
   fit();
   new ResizeObserver(() => requestAnimationFrame(fit)).observe(main);
+}
+
+/**
+ * Colours of the guest's own were picked for a white page, so they get one in the dark theme too.
+ * @param {DocumentFragment} markup
+ */
+function hasColours(markup) {
+  const coloured = markup.querySelector("svg, img, [color], [bgcolor], [style*=color i], [style*=background i]");
+  return coloured !== null || [...markup.querySelectorAll("style")].some((style) => /color|background/i.test(style.textContent ?? ""));
 }

@@ -29,7 +29,10 @@ async function enter() {
   configureComposer(info);
   startList(info.quota);
   follow();
-  addEventListener("hashchange", follow);
+  addEventListener("hashchange", () => {
+    follow();
+    keepFocusInSight();
+  });
 }
 
 /** @param {string} problem */
@@ -45,9 +48,12 @@ function follow() {
   $("app").classList.toggle("at-list", route.atList);
   markSelected(route.id);
   showPage(route);
-  // On a narrow screen, what had the focus may just have gone out of sight.
+}
+
+/** On a narrow screen, going to a page hides the link that led there. */
+function keepFocusInSight() {
   const focused = document.activeElement;
-  if (focused === document.body || !focused?.checkVisibility()) $(route.atList ? "list-title" : "title").focus();
+  if (focused === document.body || !focused?.checkVisibility()) $(currentRoute().atList ? "list-title" : "title").focus();
 }
 
 let entering = false;

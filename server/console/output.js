@@ -44,5 +44,5 @@ function displayOf(display) {
   if (!markup) return element("pre", {}, settled(form(texts.find(form) ?? "")));
   // The plain form is all there is to see of markup that needs a script.
   const asText = element("details", { hidden: !plain }, element("summary", {}, "As text"), element("pre", {}, plain));
-  return element("figure", {}, guestFrame(form(markup), markup), asText);
+  return element("figure", {}, guestFrame(form(markup)), asText);
 }

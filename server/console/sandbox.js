@@ -23,6 +23,7 @@ let runtime = {};
 
 const poller = new Poller(1000, () => `console/sandboxes/${route?.id}?after=${revision}`, render, (problem) => {
   if (problem.ended) end(problem.code === "not_found" ? "It was closed, or it is not this tenant’s." : problem.message);
+  else if (problem.status) setState("notice warn", "This page is out of date. ", problem.message);
 });
 
 /** @param {import("./route.js").Route} next */
@@ -50,7 +51,7 @@ async function inspect(id) {
 function open(id) {
   [revision, ended, runtime] = [0, false, {}];
   setTitle(id || "Try a cell", id ? "\u00a0" : "It runs in a new sandbox, which stays until its TTL runs out.");
-  setText($("ended"), "");
+  setText($("state"), "");
   for (const figure of $("figures").querySelectorAll("dd")) figure.textContent = "–";
   showDetails();
   openTimeline(id);
@@ -88,6 +89,7 @@ function setTitle(title, subtitle) {
 /** @param {{now: string, sandbox: Sandbox, usage: import("./types.js").Usage, history?: import("./timeline.js").Changes}} answer */
 function render({ now, sandbox, usage, history }) {
   setClock(now);
+  setText($("state"), "");
   const about = [sandbox.key && sandbox.id, sandbox.environment, runtime.python && `Python ${runtime.python}`];
   setTitle(visible(sandbox.key || sandbox.id), visible(about.filter(Boolean).join(" · ")) || "\u00a0");
   setFigure("age", span(secondsSince(sandbox.created), 2));
@@ -109,11 +111,21 @@ function setFigure(id, value, note = "") {
   if ($(id).textContent !== `${value} ${note}`) $(id).replaceChildren(`${value} `, element("small", {}, note));
 }
 
+/**
+ * @param {string} className
+ * @param {string} news
+ * @param {string} reason
+ */
+function setState(className, news, reason) {
+  $("state").className = className;
+  if ($("state").textContent !== news + reason) $("state").replaceChildren(element("b", {}, news), reason);
+}
+
 /** @param {string} reason */
 function end(reason) {
   ended = true;
   poller.stop();
-  $("ended").replaceChildren(element("b", {}, "This sandbox has ended. "), reason);
+  setState("notice", "This sandbox has ended. ", reason);
   tell("");
   endTimeline();
   arrange();
