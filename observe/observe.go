@@ -1,10 +1,7 @@
 // Package observe records each cell and command as an audit record, as
 // Prometheus metrics and as an OpenTelemetry span. None of them holds code,
-// output, variables or keys.
-//
-//	manager := cellar.NewManager(backend, cellar.Config{
-//		Observe: observe.All(observe.Spans(otel.GetTracerProvider()), observe.Audit(slog.Default())),
-//	})
+// output, variables or keys. Each names the call's kind: cell, shell, or
+// background for a command from [cellar.Sandbox.Start].
 package observe
 
 import (
@@ -20,8 +17,9 @@ import (
 type Observer = func(context.Context, cellar.Call) (context.Context, func(*cellar.Result, error))
 
 // All joins observers. Each gets the context of the one before it, so put
-// [Spans] before [Audit] to have trace ids in the log.
+// [Spans] before [Audit] to have trace ids in the log. Nil ones are left out.
 func All(observers ...Observer) Observer {
+	observers = slices.DeleteFunc(slices.Clone(observers), func(observer Observer) bool { return observer == nil })
 	return func(ctx context.Context, call cellar.Call) (context.Context, func(*cellar.Result, error)) {
 		finishers := make([]func(*cellar.Result, error), len(observers))
 		for i, observer := range observers {
@@ -36,7 +34,10 @@ func All(observers ...Observer) Observer {
 }
 
 func kindOf(call cellar.Call) string {
-	if call.Shell {
+	switch {
+	case call.Background: // apart, as its hours would swamp the durations of commands
+		return "background"
+	case call.Shell:
 		return "shell"
 	}
 	return "cell"

@@ -111,3 +111,13 @@ func TestSpansJoinTheCallersTraceAndTheLog(t *testing.T) {
 		}
 	}
 }
+
+func TestABackgroundCommandIsAKindOfItsOwn(t *testing.T) {
+	var log bytes.Buffer
+	observer := observe.All(nil, observe.Audit(slog.New(slog.NewTextHandler(&log, nil))))
+	_, finish := observer(t.Context(), cellar.Call{Shell: true, Background: true})
+	finish(&cellar.Result{Status: cellar.StatusOK}, nil)
+	if !strings.Contains(log.String(), "kind=background") {
+		t.Fatalf("got %s", &log)
+	}
+}

@@ -10,8 +10,8 @@ import (
 	"github.com/cellar/cellar"
 )
 
-// Spans wraps each cell in a span named cellar.cell, and each command in one
-// named cellar.shell. Host functions run inside it. Any status but ok marks it as failed.
+// Spans wraps each call in a span named for its kind, such as cellar.cell.
+// Host functions run inside it. Any status but ok marks it as failed.
 func Spans(provider trace.TracerProvider) Observer {
 	tracer := provider.Tracer("github.com/cellar/cellar/observe")
 	return func(ctx context.Context, call cellar.Call) (context.Context, func(*cellar.Result, error)) {

@@ -99,8 +99,8 @@ func deleteArtifact(x *exchange, _ nothing) (nothing, error) {
 }
 
 func explainArtifact(err error, name string) error {
-	if errors.Is(err, fs.ErrNotExist) { // whose text may hold a path on the host
-		return api.FileNotFound.Errorf("the session has no artifact %.200q of that version: /v1/artifacts lists what it has", name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return api.FileNotFound.Errorf("the session has no artifact %.200q, or not that version of it: /v1/artifacts lists what it has", name)
 	}
 	return err
 }

@@ -28,6 +28,7 @@ type exchange struct {
 	request *http.Request
 	body    pacedBody
 	writer  pacedWriter
+	held    int64 // see heldBody
 }
 
 // serve is the path of every request: authenticate, admit, handle, count.
@@ -39,6 +40,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, route *route) {
 		body:   pacedBody{ReadCloser: r.Body, control: control, patience: s.patience},
 		writer: pacedWriter{ResponseWriter: w, control: control, patience: s.patience},
 	}
+	defer x.releaseBody()
 	if r.ContentLength == 0 {
 		x.body.err = io.EOF
 	}
@@ -136,7 +138,7 @@ func encode(w io.Writer, value any) error {
 // read returns the whole body, if it is within limit.
 func (x *exchange) read(limit int64) ([]byte, error) {
 	if x.request.ContentLength <= limit {
-		body, err := io.ReadAll(io.LimitReader(&x.body, limit+1))
+		body, err := io.ReadAll(&heldBody{Reader: io.LimitReader(&x.body, limit+1), x: x})
 		if err != nil || int64(len(body)) <= limit {
 			return body, err
 		}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -46,6 +47,16 @@ func (s *Server) checkRequest(r *http.Request) error {
 	// The mux would redirect to a tidied path, which names another file or route.
 	if given := r.URL.EscapedPath(); given != "/" && path.Clean(given) != strings.TrimSuffix(given, "/") {
 		return api.Invalid.Errorf(`the path has "//", "." or ".." in it: remove that; a file below /tmp is written files/%%2Ftmp/NAME`)
+	}
+	return nil
+}
+
+// checkHosts refuses names that no request could match.
+func checkHosts(names []string) error {
+	for _, name := range names {
+		if _, err := netip.ParseAddr(name); err != nil && name != "*" && (name == "" || strings.ContainsAny(name, ":/*, ")) {
+			return fmt.Errorf("%q is not a host name: give one like cellar.example.com, with no scheme or port, or * for any", name)
+		}
 	}
 	return nil
 }

@@ -226,12 +226,12 @@ func TestConnectionsAreCapped(t *testing.T) {
 func TestDownloadsCannotRunAsPages(t *testing.T) {
 	r := newRig(t)
 	sandbox := r.sandbox(`{"key":"k"}`)
-	r.fake.On("", cellar.Result{Files: []cellar.File{{Path: "a\"\n.html", Content: []byte("<html><script></script>")}}})
+	r.fake.On("", cellar.Result{Files: []cellar.File{{Path: "a\"é.html", Content: []byte("<html><script></script>")}}})
 	r.do("POST "+sandbox+"/run", `{"code":"","save_artifacts":true}`).is(200)
-	for _, path := range []string{sandbox + "/files/a%22%0A.html", "/v1/artifacts/a%22%0A.html?session=k"} {
+	for _, path := range []string{sandbox + "/files/a%22%C3%A9.html", "/v1/artifacts/a%22%C3%A9.html?session=k"} {
 		header := r.do("GET "+path, "").is(200, "<script>").header
 		if header.Get("Content-Type") != "application/octet-stream" || header.Get("X-Content-Type-Options") != "nosniff" ||
-			header.Get("Content-Disposition") != "attachment; filename*=utf-8''a%22%0A.html" || !strings.Contains(header.Get("Content-Security-Policy"), "sandbox") {
+			header.Get("Content-Disposition") != "attachment; filename*=utf-8''a%22%C3%A9.html" || !strings.Contains(header.Get("Content-Security-Policy"), "sandbox") {
 			t.Errorf("%s has the headers %v", path, header)
 		}
 	}

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +11,7 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
@@ -16,25 +19,31 @@ import (
 
 const (
 	maxMCPMessage = 32 << 20
-	sessionHeader = "Mcp-Session-Id"
+	// maxMCPGreeting bounds the message that starts a session, which the session keeps.
+	maxMCPGreeting = 64 << 10
+	sessionHeader  = "Mcp-Session-Id"
 )
 
 // ServeMCP speaks MCP on a pair of streams, such as stdin and stdout, until in
 // or ctx ends. The session has one sandbox, which is closed by then.
 func ServeMCP(ctx context.Context, manager *cellar.Manager, in io.Reader, out io.Writer) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	parent := ctx
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	tools := newMCPTools(ctx, newToolbox(manager))
 	defer tools.endAll()
 	// The SDK waits for its reader, and closing stdin does not end a read from it.
 	reader, writer := io.Pipe()
 	go func() {
 		_, err := io.Copy(writer, in)
-		_ = writer.CloseWithError(err)
-		cancel()
+		if errors.Is(err, io.ErrClosedPipe) { // the SDK gave up, and says why itself
+			return
+		}
+		cancel(cmp.Or(err, io.EOF))
+		_ = writer.Close()
 	}()
 	err := tools.server().Run(ctx, &mcp.IOTransport{Reader: reader, Writer: unclosed{out}, MaxLineLength: maxMCPMessage})
-	if ctx.Err() != nil || errors.Is(err, io.EOF) {
+	if err = cmp.Or(context.Cause(ctx), err); parent.Err() != nil || errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
@@ -63,6 +72,14 @@ func newMCPEndpoint(stopping context.Context, toolbox *toolbox) *mcpEndpoint {
 	return e
 }
 
+// close ends every session, which would otherwise wait hours for its timeout.
+func (e *mcpEndpoint) close() {
+	e.tools.endAll()
+	for session := range e.server.Sessions() {
+		_ = session.Close()
+	}
+}
+
 func serveMCP(x *exchange) error {
 	endpoint := x.account.mcp
 	session := x.request.Header.Get(sessionHeader)
@@ -72,8 +89,17 @@ func serveMCP(x *exchange) error {
 	if x.request.Method == http.MethodDelete {
 		endpoint.tools.end(session) // the SDK would wait for a running cell
 	}
-	request := x.request.WithContext(x.ctx)
-	request.Body = &x.body
+	limit := int64(maxMCPMessage)
+	if session == "" {
+		limit = maxMCPGreeting
+	}
+	body, err := x.read(limit)
+	if err != nil {
+		return err
+	}
+	// A session's calls all run under the context of its first request, whose trace is not theirs.
+	request := x.request.WithContext(trace.ContextWithSpanContext(x.ctx, trace.SpanContext{}))
+	request.Body = io.NopCloser(bytes.NewReader(body))
 	endpoint.handler.ServeHTTP(&x.writer, request)
 	return nil
 }

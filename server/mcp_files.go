@@ -63,12 +63,21 @@ func addFileTool[In any](t *mcpTools, server *mcp.Server, act func(context.Conte
 	mcp.AddTool(server, tool, func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		ctx, conversation, leave := t.join(ctx, request.Session)
 		defer leave()
-		sandbox, err := conversation.open(ctx)
+		sandbox, successor, err := conversation.open(ctx)
 		if err != nil {
 			return nil, nil, err
 		}
 		content, err := act(ctx, sandbox, in)
-		return &mcp.CallToolResult{Content: []mcp.Content{content}}, nil, err
+		result := &mcp.CallToolResult{}
+		if err != nil {
+			result.SetError(err)
+		} else {
+			result.Content = []mcp.Content{content}
+		}
+		if successor {
+			result.Content = append(result.Content, &mcp.TextContent{Text: newSandboxNotice})
+		}
+		return result, nil, nil
 	})
 }
 

@@ -46,18 +46,23 @@ func (t *mcpTools) join(ctx context.Context, session *mcp.ServerSession) (contex
 	}
 }
 
-// open returns the sandbox, or its successor if it has expired.
-func (c *conversation) open(ctx context.Context) (*cellar.Sandbox, error) {
+// newSandboxNotice is for a model that the manager does not tell: one whose
+// sandbox was deleted, or whose next call is for a file.
+const newSandboxNotice = "This is a new sandbox, because the last one has ended. Variables are gone, and files may be: run the set-up code again."
+
+// open returns the sandbox, or its successor if it has ended. Only the first call to get a successor is told so.
+func (c *conversation) open(ctx context.Context) (sandbox *cellar.Sandbox, successor bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.ctx.Err(); err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	sandbox, err := c.manager.Sandbox(ctx, c.key)
-	if err == nil {
-		c.sandbox = sandbox
+	if sandbox, err = c.manager.Sandbox(ctx, c.key); err != nil {
+		return nil, false, err
 	}
-	return sandbox, err
+	successor = c.sandbox != nil && c.sandbox.ID() != sandbox.ID()
+	c.sandbox = sandbox
+	return sandbox, successor, nil
 }
 
 func (c *conversation) close() {

@@ -93,6 +93,17 @@ func (h *host) says(tool, arguments string, failed bool, want string) *mcp.CallT
 	return result
 }
 
+// text joins all the text of a call's result.
+func (h *host) text(tool, arguments string) (text string) {
+	h.t.Helper()
+	for _, content := range h.call(tool, arguments).Content {
+		if part, ok := content.(*mcp.TextContent); ok {
+			text += part.Text + "\n"
+		}
+	}
+	return text
+}
+
 func TestMCPRunsCellsInOneSandbox(t *testing.T) {
 	onBothTransports(t, func(t *testing.T, r *rig, h *host) {
 		chart := base64.StdEncoding.EncodeToString([]byte(png))
@@ -198,11 +209,7 @@ func TestMCPSessionsAreApart(t *testing.T) {
 
 func TestMCPSessionsAreCapped(t *testing.T) {
 	r := newRig(t, func(s *setup) { s.maxMCPSessions = 1 })
-	initialize := func(token string) reply {
-		return r.as(token).do("POST /mcp",
-			`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"test","version":"1"}}}`,
-			"Content-Type", "application/json", "Accept", "application/json, text/event-stream")
-	}
+	initialize := func(token string) reply { return r.as(token).postMCP("", initializeMCP) }
 	session := initialize("ann-token").is(200).header.Get("Mcp-Session-Id")
 	initialize("ann-token").is(429)
 	initialize("bob-token").is(200)

@@ -6,9 +6,11 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
@@ -104,6 +106,9 @@ func (t *mcpTools) run(ctx context.Context, request *mcp.CallToolRequest) (*cell
 	}
 	ctx, conversation, leave := t.join(ctx, request.Session)
 	defer leave()
+	if request.Extra != nil {
+		ctx = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(request.Extra.Header))
+	}
 	var options []cellar.Option
 	if token := request.Params.GetProgressToken(); token != nil {
 		progress := reportProgress(ctx, request.Session, token)
@@ -113,14 +118,21 @@ func (t *mcpTools) run(ctx context.Context, request *mcp.CallToolRequest) (*cell
 	if request.Params.Name == agent.ToolPythonExec {
 		return t.toolbox.manager.RunOnce(ctx, cellar.Job{Code: code.Source}, options...)
 	}
-	sandbox, err := conversation.open(ctx)
+	sandbox, successor, err := conversation.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if code.Shell {
-		return sandbox.Shell(ctx, code.Source, options...)
+	run := sandbox.Shell
+	if !code.Shell {
+		run, options = sandbox.Run, append(options, cellar.WithCheckpoint())
 	}
-	return sandbox.Run(ctx, code.Source, append(options, cellar.WithCheckpoint())...)
+	result, err := run(ctx, code.Source, options...)
+	if successor && err != nil {
+		err = fmt.Errorf("%w. %s", err, newSandboxNotice)
+	} else if successor && result.State != cellar.StateLost {
+		result.State, result.Hint = cellar.StateLost, strings.TrimSpace(newSandboxNotice+" "+result.Hint)
+	}
+	return result, err
 }
 
 func imagesOf(displays []cellar.Display) (images []mcp.Content, omitted int) {

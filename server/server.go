@@ -74,11 +74,13 @@ type bounds struct {
 	heartbeat      time.Duration
 	maxConnections int64
 	maxMCPSessions int // for one tenant
+	// maxHeldBodies bounds the bodies that one tenant's requests hold in memory together.
+	maxHeldBodies int64
 }
 
 var defaultBounds = bounds{
 	headerTimeout: 10 * time.Second, patience: 30 * time.Second, heartbeat: 15 * time.Second,
-	maxConnections: 8192, maxMCPSessions: 4096,
+	maxConnections: 8192, maxMCPSessions: 4096, maxHeldBodies: 256 << 20,
 }
 
 // Server is an [http.Handler] for the whole API. The limits in the manager's
@@ -105,6 +107,7 @@ type account struct {
 	toolbox    *toolbox
 	mcp        *mcpEndpoint
 	meter      *meter
+	held       atomic.Int64 // see heldBody
 }
 
 // New returns a server for manager, which stays the caller's to close.
@@ -112,7 +115,13 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	if len(config.Tenants) == 0 {
 		return nil, errors.New("the server has no tenant: give at least one, with a token")
 	}
+	if err := checkHosts(config.Hosts); err != nil {
+		return nil, err
+	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
+	if config.Artifacts != nil {
+		config.Artifacts = discreetStore{config.Artifacts, config.Logger}
+	}
 	config.Registry = cmp.Or(config.Registry, prometheus.NewRegistry())
 	config.ShutdownGrace = cmp.Or(config.ShutdownGrace, defaultShutdownGrace)
 	s := &Server{config: config, accounts: map[*tenancy.Tenant]*account{}, mux: http.NewServeMux(), bounds: defaultBounds}
@@ -141,7 +150,8 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 
 // Serve answers on listener until ctx ends. Then it refuses new work, lets
 // running calls finish within the grace, interrupts the rest, and returns nil.
-// For TLS, pass a listener from [crypto/tls.NewListener].
+// A server that has returned from Serve is spent. For TLS, pass a listener
+// from [crypto/tls.NewListener].
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	var connections atomic.Int64
 	server := &http.Server{
@@ -159,8 +169,13 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 			}
 		},
 	}
-	defer func() { _ = server.Close() }()
-	defer s.interrupt()
+	defer func() {
+		s.interrupt()
+		_ = server.Close()
+		for _, account := range s.accounts {
+			account.mcp.close()
+		}
+	}()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {
@@ -178,9 +193,6 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	flushing, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	_ = server.Shutdown(flushing)
-	for _, account := range s.accounts {
-		account.mcp.tools.endAll()
-	}
 	return nil
 }
 

@@ -14,29 +14,51 @@ type toolbox struct {
 	manager *cellar.Manager
 
 	mu       sync.Mutex
-	runtimes map[string]cellar.Runtime // by environment
+	runtimes map[string]chan *cellar.Runtime // by environment; whoever takes the value out learns it, if it is nil
 }
 
 func newToolbox(manager *cellar.Manager) *toolbox {
-	return &toolbox{manager: manager, runtimes: map[string]cellar.Runtime{}}
+	return &toolbox{manager: manager, runtimes: map[string]chan *cellar.Runtime{}}
 }
 
 // tools learns an environment's packages from one throw-away sandbox. While
 // there is no room for that, the descriptions go without them.
 func (t *toolbox) tools(ctx context.Context, environment string) []agent.Tool {
-	facts := agent.ManagerFacts(t.manager)
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	if _, known := t.runtimes[environment]; !known {
-		if sandbox, _, err := t.manager.Open(ctx, "", cellar.Spec{Environment: environment}); err == nil {
-			if runtime, err := sandbox.Inspect(ctx); err == nil {
-				t.runtimes[environment] = runtime
-			}
-			_ = sandbox.Close()
-		}
+	slot := t.runtimes[environment]
+	if slot == nil {
+		slot = make(chan *cellar.Runtime, 1)
+		slot <- nil
+		t.runtimes[environment] = slot
 	}
-	facts.Runtime = t.runtimes[environment]
+	t.mu.Unlock()
+
+	facts := agent.ManagerFacts(t.manager)
+	select {
+	case runtime := <-slot:
+		defer func() { slot <- runtime }()
+		if runtime == nil {
+			runtime = t.inspect(ctx, environment)
+		}
+		if runtime != nil {
+			facts.Runtime = *runtime
+		}
+	case <-ctx.Done():
+	}
 	return facts.Tools()
+}
+
+func (t *toolbox) inspect(ctx context.Context, environment string) *cellar.Runtime {
+	sandbox, _, err := t.manager.Open(ctx, "", cellar.Spec{Environment: environment})
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = sandbox.Close() }()
+	runtime, err := sandbox.Inspect(ctx)
+	if err != nil {
+		return nil
+	}
+	return &runtime
 }
 
 func listTools(x *exchange, _ nothing) (api.ToolList, error) {
