@@ -13,6 +13,8 @@ from typing import Any
 _LOST = "it was lost when the kernel was restored"
 _LOKY = "joblib.externals.loky"
 _abandoned: list[object] = []
+# The descriptors and the addresses of semaphores that libraries make again by themselves.
+replaced: set[int] = set()
 
 
 def has_children() -> bool:
@@ -90,7 +92,10 @@ def _future(future: Any) -> str:
 
 
 def _queue(queue: Any) -> str:
-    return "a multiprocessing queue" if not queue._closed and not queue.close() else ""
+    if queue._closed:
+        return ""
+    queue.close()
+    return "" if type(queue).__name__ == "_SafeQueue" else "a multiprocessing queue"  # the first is an executor's
 
 
 def _server(server: Any) -> str:
@@ -103,6 +108,14 @@ def _joblib_executor(executor: Any) -> str:
     executor._flags.broken = RuntimeError(_LOST)
     vars(sys.modules[f"{_LOKY}.reusable_executor"])["_executor"] = None
     _abandoned.append(executor)
+    replaced.update(worker.sentinel for worker in executor._processes.values())
+    for pipe in (executor._call_queue, executor._result_queue, executor._executor_manager_thread_wakeup):
+        replaced.update((pipe._reader._handle, pipe._writer._handle))
+    return ""
+
+
+def _joblib_lock(lock: Any) -> str:
+    replaced.add(lock._semlock.handle)
     return ""
 
 
@@ -116,6 +129,7 @@ _MENDERS = (
     ("concurrent.futures._base", "Future", _future),
     ("socketserver", "BaseServer", _server),
     (f"{_LOKY}.process_executor", "ProcessPoolExecutor", _joblib_executor),
+    (f"{_LOKY}.backend.synchronize", "SemLock", _joblib_lock),
 )
 
 
@@ -124,6 +138,7 @@ def mend() -> list[str]:
     menders = {getattr(sys.modules[module], name): mender for module, name, mender in _MENDERS if module in sys.modules}
     kinds = tuple(menders)
     lost = []
+    replaced.clear()
     for value in gc.get_objects():
         if issubclass(type(value), kinds):
             mender = next(menders[kind] for kind in kinds if isinstance(value, kind))
@@ -131,5 +146,6 @@ def mend() -> list[str]:
                 lost.append(mender(value))
     for module in ("multiprocessing.resource_tracker", f"{_LOKY}.backend.resource_tracker"):
         if tracker := getattr(sys.modules.get(module), "_resource_tracker", None):
+            replaced.add(tracker._fd)
             tracker._fd = tracker._pid = None
     return lost

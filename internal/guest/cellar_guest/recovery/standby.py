@@ -128,10 +128,11 @@ class _State:
         if self._random is not None:
             sys.modules["random"].setstate(self._random)
         lost = sqlite.close_connections({each.locked_path for each in self.descriptors if each.locked_path})
-        lost += [loss for each in self.descriptors if (loss := each.restore()) and each.fd not in self._unnamed]
+        losses = {each.fd: each.restore() for each in self.descriptors}
         # The search visits every object, so it is skipped when there is nothing to find.
         missing = [*self._threads, *(handles.mend() if self._threaded or self._has_children else ()), *lost]
-        if shared_memory():
+        missing += [loss for fd, loss in losses.items() if fd not in self._unnamed and fd not in handles.replaced]
+        if shared_memory() - handles.replaced:
             missing.append("shared memory and mapped files, whose contents are not rolled back")
         return _together([name for name in dict.fromkeys(missing) if name])
 
@@ -145,8 +146,7 @@ def _together(names: list[str]) -> list[str]:
     return list(entries.values())
 
 
-def shared_memory() -> bool:
-    """Says whether this process has a writable mapping that a fork shares rather than copies."""
+def shared_memory() -> set[int]:
+    """Returns the addresses of the writable mappings that a fork shares rather than copies."""
     with open("/proc/self/maps", "rb") as maps:
-        text = maps.read()
-    return b" rw-s " in text or b" rwxs " in text
+        return {int(line.partition(b"-")[0], 16) for line in maps if b" rw-s " in line or b" rwxs " in line}
