@@ -11,14 +11,11 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/cgroup"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/spares"
 )
 
-const (
-	defaultSpares = 2
-	maxSpares     = 1000
-	// forkTimeout bounds the making of one sandbox from a running template.
-	forkTimeout = time.Minute
-)
+// forkTimeout bounds the making of one sandbox from a running template.
+const forkTimeout = time.Minute
 
 type backend struct {
 	environments guest.Environments
@@ -40,8 +37,9 @@ type backend struct {
 }
 
 func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
-	if config.Spares > maxSpares {
-		return nil, fmt.Errorf("%w: %d spares are too many: keep at most %d", cellar.ErrInvalid, config.Spares, maxSpares)
+	spareCount, err := spares.Size(config.Spares)
+	if err != nil {
+		return nil, err
 	}
 	if err := checkKernel(); err != nil {
 		return nil, err
@@ -51,7 +49,7 @@ func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
 		return nil, err
 	}
 	// Before any child starts: on cgroup v2 this process has to be alone to move.
-	b := &backend{cgroups: cgroup.Open(), users: users, spares: max(0, cmp.Or(config.Spares, defaultSpares)), lines: map[lineKey]*line{}}
+	b := &backend{cgroups: cgroup.Open(), users: users, spares: spareCount, lines: map[lineKey]*line{}}
 	b.life, b.end = context.WithCancel(context.Background())
 	b.environments, err = guest.Resolve(ctx, config.Environment, config.Environments, config.Progress)
 	if err == nil {

@@ -139,7 +139,7 @@ func TestADeadTemplateOrSpareIsReplaced(t *testing.T) {
 	}
 	first := currentTemplate(b)
 	spares := descendants(first.launcher.Process.Pid)[1:] // the template comes first
-	if len(spares) != 2*defaultSpares {
+	if len(spares) != 2*b.spares {
 		t.Fatalf("the spares' supervisors and kernels are %v", spares)
 	}
 	for _, pid := range spares {
