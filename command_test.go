@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -196,4 +197,39 @@ func TestFailedInputStopsTheCommandAndSaysWhy(t *testing.T) {
 		wantEqual(t, "the status", result.Status, status)
 		wantEqual(t, "whether the hint names the cause", strings.Contains(result.Hint, "the disk broke"), status != cellar.StatusOK)
 	}
+}
+
+// lasting is a back end whose sandboxes keep their own TTL.
+type lasting struct {
+	hooked
+	cellar.Finder
+}
+
+type renewable struct {
+	cellar.Instance
+	renewals *atomic.Int32
+}
+
+func (r renewable) Renew(context.Context, time.Duration) error {
+	r.renewals.Add(1)
+	return nil
+}
+
+func TestWaitingRenewsASandboxThatKeepsItsOwnTTL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fake, renewals := &cellartest.Fake{}, &atomic.Int32{}
+		r := rigOn(t, lasting{hooked: hooked{Fake: fake, create: func(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
+			instance, err := fake.Create(ctx, request)
+			return renewable{instance, renewals}, err
+		}}}, fake, cellar.Config{})
+		sandbox, _, err := r.Open(t.Context(), "", cellar.Spec{})
+		must(t, err)
+		command, err := sandbox.Start(t.Context(), "hang")
+		must(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), 55*time.Minute)
+		defer cancel()
+		wantError(t, second(command.Wait(ctx)), context.DeadlineExceeded)
+		<-sandbox.Done()
+		wantEqual(t, "the renewals, one each ten minutes of waiting", renewals.Load(), 6)
+	})
 }

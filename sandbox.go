@@ -65,9 +65,6 @@ type Runtime struct {
 	Packages []string
 	// Kernels names the kernels that have been started, oldest first.
 	Kernels []string
-	// Memory and Disk are the bytes in use.
-	Memory, Disk int64
-	CPUTime      time.Duration
 }
 
 // Usage is what a sandbox takes now. A back end leaves out what it does not know.
@@ -202,6 +199,9 @@ func (s *Sandbox) reset(ctx context.Context) error {
 	defer s.resetting.Unlock()
 	s.mu.Lock()
 	old := s.instance
+	for _, command := range s.commands {
+		command.stop(errReset) // also one that has yet to start
+	}
 	s.predecessor, s.commands, s.endedCommands = nil, nil, nil
 	s.cancelRunning(errReset)
 	s.mu.Unlock()

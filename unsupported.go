@@ -11,7 +11,7 @@ import (
 // when the contract grows.
 type UnsupportedInstance struct{}
 
-func (UnsupportedInstance) mustEmbedUnsupportedInstance() {}
+func (UnsupportedInstance) mustEmbedUnsupportedInstance() {} //nolint:unused // it is how other packages' types become an Instance
 
 func unsupported(what string) error {
 	return errorf(ErrUnsupported, "this back end cannot %s", what)

@@ -44,7 +44,7 @@ def _move(context: Context, origin: str, destination: str) -> Generator[None, No
         with open_parent(context, destination, create=True) as (target, new):
             with suppress(FileNotFoundError):
                 if stat.S_ISDIR(os.lstat(new, dir_fd=target).st_mode) != is_folder:
-                    raise OSError(errno.EEXIST, "a file and a folder cannot replace each other: give the whole new path")
+                    raise OSError(errno.EEXIST, "a file and a folder cannot replace each other: give the full path")
             try:
                 os.rename(old, new, src_dir_fd=source, dst_dir_fd=target)
             except OSError as error:
