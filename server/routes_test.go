@@ -97,7 +97,7 @@ func TestBadRequestsNameTheirFault(t *testing.T) {
 	}
 	r.do("POST "+sandbox+"/shell", `{"command":"cat","stream_stdin":true}`).fails(400, api.Invalid, "execution_id")
 	r.do("GET "+sandbox+"/files?depth=all", "").fails(400, api.Invalid, "depth")
-	r.do("GET /v2/sandboxes/x/y", "").fails(404, api.NoRoute)
+	r.do("GET /v3/sandboxes/x/y", "").fails(404, api.NoRoute)
 	if allow := r.do("GET /v1/run", "").fails(405, api.MethodNotAllowed).header.Get("Allow"); allow != "POST" {
 		t.Errorf("Allow is %q", allow)
 	}
