@@ -4,7 +4,7 @@
 # make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
 # make test-race     the core under the race detector, which needs a C compiler
 # make test-user     as root: the native back end again, as an ordinary user
-# make test-guest    the conformance suite on one interpreter: PYTHON=python3.14
+# make test-guest    the conformance suite on one interpreter: PYTHON=python3.15
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-cgroup2  the limits on cgroup v2, under QEMU
 # make cross         builds for the other systems

@@ -65,11 +65,15 @@ func TestTheVeryFirstCellCanBeRestored(t *testing.T) {
 
 func TestOnlyWhatHasNoFinalizerIsMadeImmortal(t *testing.T) {
 	manager := manage(t, start(t, Config{Environment: cellar.Environment{Preload: []string{"logging"}}, Spares: -1}))
-	const code = `import logging, sys, weakref
+	const code = `import gc, importlib, logging, sys, weakref
+gc.unfreeze()
+gc.collect()
 immortal = sys.getrefcount(logging.getLogger) > 1 << 30
 instance = weakref.ref(logging.lastResort)
 logging.lastResort = logging._defaultLastResort = None
-immortal == ((3, 12) <= sys.version_info < (3, 15) and not sys.abiflags), instance() is None`
+importlib.reload(logging)
+gc.collect()
+immortal == ((3, 12) <= sys.version_info < (3, 16) and not sys.abiflags), instance() is None`
 	if got := value(t, open(t, manager, cellar.Spec{}), code); got != "(True, True)" {
 		t.Errorf("(functions are immortal where they can be, instances are freed) = %s", got)
 	}

@@ -10,7 +10,7 @@ _SIZE_STEP = 16
 _MAX_HOLES = 100_000
 # CPython stops counting an object's references once the count's low half is this.
 _IMMORTAL = 0xFFFFFFFF
-_KNOWN_LAYOUTS = ((3, 12), (3, 13), (3, 14))
+_KNOWN_LAYOUTS = ((3, 12), (3, 13), (3, 14), (3, 15))
 # Nothing can tell that one of these is never freed. An instance of a class might have a finalizer to run.
 _INERT = frozenset(
     {bytes, classmethod, float, frozenset, int, property, staticmethod, str, tuple}

@@ -4,7 +4,6 @@ json, signal, socket, typing and contextlib take longer to import than Python
 takes to start. What runs before a first cell uses these instead; see late.py.
 """
 
-import _json
 import _socket
 import sys
 
@@ -44,14 +43,20 @@ def _refuse(value: object) -> NoReturn:
 
 class _Parsers:
     strict = True
-    object_hook = object_pairs_hook = None
+    array_hook = object_hook = object_pairs_hook = None
     parse_int = int
     parse_float = parse_constant = float
 
 
-_accelerator: Any = _json
-_encode = _accelerator.make_encoder(None, _refuse, _json.encode_basestring_ascii, None, ":", ",", False, False, False)
-_scan = _accelerator.make_scanner(_Parsers)
+try:
+    _json: Any = __import__("_json")
+    _encode = _json.make_encoder(None, _refuse, _json.encode_basestring_ascii, None, ":", ",", False, False, False)
+    _scan = _json.make_scanner(_Parsers)
+except (ImportError, AttributeError, TypeError):  # it is CPython's own, and a later version may change it
+    import json
+
+    _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).iterencode
+    _scan = json.JSONDecoder().raw_decode
 
 
 def to_json(value: object) -> bytes:
