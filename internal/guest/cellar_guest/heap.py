@@ -8,6 +8,8 @@ import types
 _LARGEST_SMALL_OBJECT = 512
 _SIZE_STEP = 16
 _MAX_HOLES = 100_000
+_MADV_COLLAPSE = 25
+_HUGE_PAGE = 2 << 20
 # CPython stops counting an object's references once the count's low half is this.
 _IMMORTAL = 0xFFFFFFFF
 _KNOWN_LAYOUTS = ((3, 12), (3, 13), (3, 14), (3, 15))
@@ -40,7 +42,9 @@ def _stop_counting_references() -> None:
         deeper: list[object] = []  # what the collector does not know of
         for value in level:
             kind = type(value)
-            if (issubclass(kind, type) or type(kind) is type and kind in _INERT) and words[count := id(value) >> 2] < 1 << 31:
+            if (issubclass(kind, type) or type(kind) is type and kind in _INERT) and words[
+                count := id(value) >> 2
+            ] < 1 << 31:
                 words[count] = _IMMORTAL
                 if kind is types.CodeType:
                     deeper += (value.co_consts, value.co_names)
@@ -64,3 +68,20 @@ def _plug_holes() -> None:
             previous = address
             if in_a_row * size >= 12 << 10:  # only a fresh pool has this long a run
                 break
+
+
+def use_huge_pages() -> None:
+    """Lets a fork copy one entry for each 2 MiB of heap instead of 512. Linux before 6.1 refuses, which is harmless."""
+    advise = ctypes.CDLL(None).madvise
+    advise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    start = size = 0
+    with open("/proc/self/smaps", "rb") as smaps:
+        lines = smaps.readlines()
+    for name, *values in map(bytes.split, lines):
+        if not name.endswith(b":"):
+            start, end = (int(address, 16) for address in name.split(b"-"))
+            is_heap = values[0] == b"rw-p" and values[3] == b"0"
+            size = end - start if is_heap else 0
+        # A region that is mostly untouched would be filled in.
+        elif name == b"Anonymous:" and size >= _HUGE_PAGE and int(values[0]) << 10 > size * 3 // 4:
+            advise(start, size, _MADV_COLLAPSE)

@@ -26,8 +26,11 @@ def main() -> None:
     modules = sys.argv[2:]
     preload.load(modules)
     if modules:
+        from .. import heap
+
         preload.finish()
         _check_forkable(modules)
+        heap.use_huge_pages()
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
     inherited = descriptors.survey({host, own_pids})
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
