@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/bytesize"
 	"github.com/cellar/cellar/internal/mimetype"
 )
@@ -25,7 +26,8 @@ type Artifact struct {
 // ArtifactStore keeps artifacts by conversation key. Names come from sandboxed
 // code, and are untrusted. Its methods may be called concurrently.
 type ArtifactStore interface {
-	// Save stores the next version of name.
+	// Save stores the next version of name. A refusal that a server may pass on
+	// to its client wraps [cellar.ErrInvalid] or [cellar.ErrTooLarge].
 	Save(ctx context.Context, key, name string, content io.Reader) (Artifact, error)
 	// Open reads a version; 0 is the latest. It returns [fs.ErrNotExist] if there is none.
 	Open(ctx context.Context, key, name string, version int) (io.ReadCloser, error)
@@ -48,7 +50,7 @@ func (a Artifact) reference() string {
 // hooks, which must not land in a user's folder.
 func checkArtifactName(name string) error {
 	if !fs.ValidPath(name) || isHidden(name) || strings.Contains(name, `\`) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("artifact name %.80q is refused: use a relative path with no control character and no part that starts with a dot", name)
+		return fmt.Errorf("%w: the artifact name %.80q is refused: use a relative path with no control character and no part that starts with a dot", cellar.ErrInvalid, name)
 	}
 	return nil
 }

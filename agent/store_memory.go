@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/bytesize"
 )
 
@@ -46,7 +47,7 @@ func (s *MemoryStore) Save(_ context.Context, key, name string, content io.Reade
 	}
 	cost := int64(len(data)) + entryCost
 	if cost > limit {
-		return Artifact{}, fmt.Errorf("it is over the memory store's limit of %s: raise that, or use a directory store", bytesize.Format(limit))
+		return Artifact{}, fmt.Errorf("%w: it is over the memory store's limit of %s: raise that, or use a directory store", cellar.ErrTooLarge, bytesize.Format(limit))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

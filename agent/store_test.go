@@ -38,6 +38,7 @@ func TestStoresKeepVersions(t *testing.T) {
 			for _, name := range []string{"", ".", "../a", "/a", `..\a`, "a\x1b[2J", "a\nb", ".versions/a/1", "o/.git/config"} {
 				_, err := store.Save(ctx, "k", name, strings.NewReader("x"))
 				fails(t, err, "refused")
+				equal(t, errors.Is(err, cellar.ErrInvalid), true)
 			}
 
 			var savers sync.WaitGroup
@@ -71,6 +72,7 @@ func TestMemoryStoreDropsTheOldest(t *testing.T) {
 	equal(t, errors.Is(err, fs.ErrNotExist), true)
 	_, err = store.Save(t.Context(), "k", "a", strings.NewReader(strings.Repeat("x", 3001)))
 	fails(t, err, "limit")
+	equal(t, errors.Is(err, cellar.ErrTooLarge), true)
 	equal(t, len(readArtifact(t, store, "k", "a", 2)), 1000)
 
 	must(store.Save(t.Context(), "k", "b", strings.NewReader(strings.Repeat("x", 1000))))
