@@ -136,3 +136,15 @@ func TestAFolderIsShownInPart(t *testing.T) {
 	r.fake.Sandboxes()[0].SetFile("z/a", nil)
 	r.do("GET "+watched(sandbox)+"/files", "").is(200, `{"files":[{"path":"z",`, `"omitted":5`)
 }
+
+// BenchmarkConsoleList gives the server's work for one refresh of a list of 1,000, besides measuring 25 of them.
+func BenchmarkConsoleList(b *testing.B) {
+	r := newRig(b, withHistory)
+	for i := range 1000 {
+		_, err := r.manager().Sandbox(b.Context(), fmt.Sprint("thread-", i))
+		must(b, err)
+	}
+	for b.Loop() {
+		b.ReportMetric(float64(len(r.do("GET /console/sandboxes", "").is(200).body)), "answer-bytes")
+	}
+}

@@ -25,6 +25,8 @@ type watchedList struct {
 	Page      int          `json:"page"`
 	PageSize  int          `json:"page_size"`
 	Sandboxes []watchedRow `json:"sandboxes"`
+	// History says that the rows know what is running.
+	History bool `json:"history"`
 }
 
 type watchedRow struct {
@@ -65,7 +67,7 @@ func watchSandboxes(x *exchange, _ nothing) (watchedList, error) {
 	for i, usage := range x.account.meter.read(x.ctx, ids...) {
 		list.Sandboxes[i].Usage = usage
 	}
-	list.Now = time.Now()
+	list.Now, list.History = time.Now(), x.server.config.History != nil
 	return list, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cellar/cellar"
 )
@@ -77,6 +78,8 @@ func (h *History) begin(call cellar.Call, e *entry) {
 	defer h.mu.Unlock()
 	if h.tenants == nil {
 		h.tenants = map[string]*tenantHistory{}
+		// A console may have entries from another replica, or from before a restart, and goes by their numbers.
+		h.revision = time.Now().UnixMicro()
 	}
 	tenant := h.tenants[name]
 	if tenant == nil {

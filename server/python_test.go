@@ -12,7 +12,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/auto"
 	"github.com/cellar/cellar/internal/testenv"
 	"github.com/cellar/cellar/observe"
@@ -33,15 +32,15 @@ func TestPythonKeepsItsVariablesAfterAHangUp(t *testing.T) {
 	r.do("POST "+sandbox+"/run", `{"code":"x"}`).is(200, `"text":"42"`, `"state":"kept"`)
 }
 
-// BenchmarkWarmCell compares the library with HTTP, which has keep-alive, an audit file and metrics.
+// BenchmarkWarmCell compares the library with HTTP, which has keep-alive, an audit file, metrics and history.
 func BenchmarkWarmCell(b *testing.B) {
 	log, err := os.Create(filepath.Join(b.TempDir(), "audit"))
 	must(b, err)
 	defer func() { _ = log.Close() }()
 	metrics, err := observe.Metrics(prometheus.NewRegistry())
 	must(b, err)
-	r := newRig(b, withPython(b, "native"), func(s *setup) {
-		s.manager = cellar.Config{Observe: observe.All(observe.Audit(slog.New(slog.NewTextHandler(log, nil))), metrics)}
+	r := newRig(b, withPython(b, "native"), withHistory, func(s *setup) {
+		s.manager.Observe = observe.All(observe.Audit(slog.New(slog.NewTextHandler(log, nil))), metrics, s.manager.Observe)
 	})
 	path := r.sandbox(`{"key":"k"}`) + "/run"
 	sandbox, err := r.server.directory.Lookup(r.token).Manager.Sandbox(b.Context(), "k")

@@ -54,7 +54,7 @@ function setOffline(text) {
   $("app").classList.toggle("offline", text !== "");
 }
 
-/** @param {{now: string, total: number, matched: number, page: number, page_size: number, sandboxes: Row[]}} list */
+/** @param {{now: string, total: number, matched: number, page: number, page_size: number, sandboxes: Row[], history: boolean}} list */
 function render(list) {
   setOffline("");
   setClock(list.now);
@@ -62,6 +62,7 @@ function render(list) {
   pages = Math.max(1, Math.ceil(list.matched / list.page_size));
   rows.update(list.sandboxes);
   markSelected(selected);
+  $("only-running").hidden = !list.history;
   $("list").hidden = list.matched === 0;
   setText($("count"), list.total.toLocaleString("en") + (quota ? ` of ${quota.toLocaleString("en")}` : ""));
   const empty = list.total ? "No sandbox matches." : "No sandboxes yet. They appear here as clients make them.";

@@ -98,8 +98,8 @@ function render({ now, sandbox, usage, history }) {
   setFigure("cpu", percent(usage.cpu_share), usage.cpu_seconds ? `${duration(usage.cpu_seconds * 1000)} in all` : "");
   setFigure("disk", bytes(usage.disk_bytes), `of ${bytes(sandbox.limits.disk_bytes)}`);
   showDetails(sandbox, runtime);
-  revision = history?.revision ?? 0;
-  mergeHistory(history);
+  const complete = mergeHistory(history);
+  revision = history && complete ? history.revision : 0;
 }
 
 /**

@@ -1,6 +1,6 @@
 /** @type {Record<string, [string, string]>} */
 const statuses = {
-  idle: ["Idle", ""],
+  live: ["Live", ""],
   running: ["Running", "busy"],
   ok: ["Done", "good"],
   cancelled: ["Stopped", ""],
@@ -14,7 +14,7 @@ const statuses = {
  * Gives the word and the colour for a result's status.
  * @param {string} [status]
  */
-export function statusOf(status = "idle") {
+export function statusOf(status = "live") {
   const [label, tone] = statuses[status] ?? ["Failed", "bad"];
   return { label, tone };
 }

@@ -24,7 +24,10 @@ export function openTimeline(id) {
   render();
 }
 
-/** @param {Changes} [changes] absent if the server keeps no history */
+/**
+ * Reports whether we now have every entry. We may not if another replica has answered.
+ * @param {Changes} [changes] absent if the server keeps no history
+ */
 export function mergeHistory(changes) {
   if (changes) {
     for (const entry of changes.changed) remembered.set(entry.id, entry);
@@ -36,6 +39,7 @@ export function mergeHistory(changes) {
     return shown ? "" : "Nothing has run here yet. Cells and commands appear as they start.";
   };
   render();
+  return remembered.size === changes?.kept.length;
 }
 
 export function endTimeline() {

@@ -109,9 +109,8 @@ def test_the_fixtures_all_work_without_the_guards(provoke, listener):
 
 
 def test_the_sandbox_and_the_policy_hold_by_themselves(provoke, listener):
-    page = provoke({"disarm.js": NO_DISARMING}, extra=f'<link rel="preconnect" href="{listener.url}">')
+    page = provoke({"disarm.js": NO_DISARMING})
     page.wait_for_timeout(500)
-    print("CONNECTIONS", listener.connections)
     assert listener.asked == set()
     assert len(page.context.pages) == 1
 

@@ -85,6 +85,10 @@ def test_a_cell_streams_in_a_new_sandbox_and_stops(api, console, screenshot):
     [sandbox] = api.ids()
     other = console(api, sandbox)
     expect(other.locator(".entry .stdout")).to_have_text("99%")
+    api.make("idle")
+    other.get_by_role("button", name="Running").click()
+    expect(other.locator("#count")).to_have_text("2")
+    expect(other.locator("#rows tr")).to_have_count(1)
     expect(other.locator("#rows").get_by_role("img", name="Running")).to_be_visible()
     screenshot(page, "running")
 

@@ -50,6 +50,7 @@ def test_a_thousand_sandboxes_no_history_and_a_dead_server(crowded, console, scr
     rows = page.locator("#rows tr")
     expect(page.locator("#range")).to_have_text("1–25 of 1,000")
     expect(rows).to_have_count(25)
+    expect(page.locator("#only-running")).to_be_hidden()
     page.get_by_role("button", name="Older").click()
     expect(rows.first).to_contain_text("thread-974")
 
