@@ -21,7 +21,6 @@ type caller struct {
 	*calls
 	name   string
 	server *server
-	ledger *ledger
 	random *rand.Rand
 	cells  int
 }
@@ -43,10 +42,10 @@ func (c *caller) converse(ctx context.Context) {
 	for range 1 + c.random.IntN(6) {
 		c.cells++
 		cell := fmt.Sprint(c.name, "-", c.cells)
-		got, err := made.run(ctx, c.ledger.code(cell, 0.03*c.random.Float64()))
+		got, err := made.run(ctx, c.server.ledger.code(cell, 0.03*c.random.Float64()))
 		if err != nil {
 			if c.explain(client, "run", err) {
-				c.ledger.noteRefusal(cell)
+				c.server.ledger.noteRefusal(cell)
 			}
 			break
 		}
@@ -56,7 +55,7 @@ func (c *caller) converse(ctx context.Context) {
 		case "restored":
 			possible = history
 		}
-		c.untrue.add(c.ledger.verify(cell, got, possible))
+		c.untrue.add(c.server.ledger.verify(cell, got, possible))
 		if got.Status == "ok" {
 			c.ok.Add(1)
 			history, possible = append(history, cell), []string{cell}

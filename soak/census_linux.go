@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 )
@@ -72,38 +71,31 @@ func (s *server) census(ctx context.Context) (census, error) {
 	return c, nil
 }
 
-// idleCensus is the census of a server that has no sandbox, once it has its spares and no longer changes.
-func (s *server) idleCensus(ctx context.Context) (census, error) {
-	if err := s.client().cycle(ctx); err != nil {
-		return nil, err
+// firstCensus is for a server that has just started, which it says only once it has its spares.
+// The least of a few counts leaves out what comes and goes with the count's own connection.
+func (s *server) firstCensus(ctx context.Context) (census, error) {
+	least, err := s.census(ctx)
+	for n := 0; n < 2 && err == nil && pause(ctx, 20*time.Millisecond); n++ {
+		var next census
+		next, err = s.census(ctx)
+		for name, value := range next {
+			least[name] = min(least[name], value)
+		}
 	}
-	hasSpares := func() bool { // each is a supervisor and a kernel
-		return len(slices.DeleteFunc(descendants(), func(p process) bool { return p.depth < supervisorDepth })) == 2*spares
-	}
-	var now, last census
-	var err error
-	if !eventually(ctx, patience, func() bool {
-		last = now
-		pause(ctx, 50*time.Millisecond)
-		now, err = s.census(ctx)
-		return err != nil || hasSpares() && len(now.beyond(last)) == 0 && len(last.beyond(now)) == 0
-	}) {
-		err = fmt.Errorf("the idle server did not come to rest with %d spares: %v", spares, now)
-	}
-	return now, err
+	return least, err
 }
 
 // beyond names the counters that have grown by more than their slack.
 func (c census) beyond(before census) (grown []string) {
 	for _, counter := range counters {
-		if c[counter.name] > before[counter.name]+counter.slack {
+		if was, counted := before[counter.name]; counted && c[counter.name] > was+counter.slack {
 			grown = append(grown, counter.name)
 		}
 	}
 	return grown
 }
 
-// checkFlat gives the server time to clear up, and then judges each counter.
+// checkFlat gives the server time to clear up, and then judges each counter that before has.
 func (r *report) checkFlat(ctx context.Context, server *server, before census, limit time.Duration) error {
 	if err := server.client().cycle(ctx); err != nil { // which replaces a dead template or spare
 		return err
@@ -113,7 +105,7 @@ func (r *report) checkFlat(ctx context.Context, server *server, before census, l
 	eventually(ctx, limit, func() bool {
 		now, err = server.census(ctx)
 		// Missing spares would hide as much of a leak.
-		return err != nil || len(now.beyond(before)) == 0 && !slices.Contains(before.beyond(now), processes)
+		return err != nil || len(now.beyond(before)) == 0 && now[processes] == before[processes]
 	})
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return err
@@ -121,9 +113,10 @@ func (r *report) checkFlat(ctx context.Context, server *server, before census, l
 	for _, counter := range counters {
 		if was, counted := before[counter.name]; counted {
 			r.atMost(fmt.Sprintf("%s: growth from %.0f", counter.name, was), now[counter.name]-was, counter.slack)
-		} else {
-			r.printf("%s: not counted, as the server has no cgroups\n", counter.name)
 		}
+	}
+	if len(server.cgroups) == 0 {
+		r.printf("the server has no cgroups, so none were counted\n")
 	}
 	return nil
 }

@@ -82,7 +82,7 @@ func (c crowd) grow(ctx context.Context, s *soak, client *client, first int) err
 
 func runCrowd(ctx context.Context, s *soak, server *server) error {
 	client, all := server.client(), make(crowd, crowdSize(s))
-	before, err := server.idleCensus(ctx)
+	before, err := server.firstCensus(ctx)
 	if err != nil {
 		return err
 	}
@@ -119,6 +119,6 @@ func runCrowd(ctx context.Context, s *soak, server *server) error {
 	}
 	s.none("sandboxes over the cap, not refused as full", unrefused.list)
 	s.none("failures to close", share(ctx, 32, 0, len(all), func(n int) error { return all[n].close(ctx) }))
-	before[serverMemory] = full[serverMemory] // Go takes minutes to give back what it has freed
+	delete(before, serverMemory) // Go takes minutes to give back what it has freed
 	return s.checkFlat(ctx, server, before, patience)
 }

@@ -11,7 +11,7 @@ import (
 
 const digestCell = `import hashlib
 digest = hashlib.sha256()
-with open("big", "rb") as file:
+with open("/tmp/big", "rb") as file:
     while piece := file.read(1 << 20): digest.update(piece)
 digest.hexdigest()`
 
@@ -26,7 +26,7 @@ var filesSection = section{
 	run:   runFiles,
 }
 
-// A door is one way for the file "big" into and out of a new sandbox.
+// A door is one way for the file /tmp/big into and out of a new sandbox.
 type door struct {
 	name string
 	open func(context.Context, *client) (*transfer, error)
@@ -38,7 +38,7 @@ type transfer struct {
 	download func(io.Writer) error
 }
 
-var doors = []door{{"Cellar's API", openOwnDoor}}
+var doors = []door{{"Cellar's API", openOwnDoor}, {"E2B's, as bytes", e2bDoor(asBytes)}, {"E2B's, as a form", e2bDoor(asForm)}}
 
 // stream is call for bodies of any size, which only the section's limit bounds.
 func (c *client) stream(ctx context.Context, method, path string, from io.Reader, to io.Writer, headers ...string) error {
@@ -52,9 +52,11 @@ func (c *client) stream(ctx context.Context, method, path string, from io.Reader
 func openOwnDoor(ctx context.Context, c *client) (*transfer, error) {
 	made, err := c.create(ctx, object{})
 	return &transfer{
-		sandbox:  made,
-		upload:   func(from io.Reader) error { return c.stream(ctx, "PUT", made.path("/files/big"), from, io.Discard) },
-		download: func(to io.Writer) error { return c.stream(ctx, "GET", made.path("/files/big"), nil, to) },
+		sandbox: made,
+		upload: func(from io.Reader) error {
+			return c.stream(ctx, "PUT", made.path("/files/%2Ftmp/big"), from, io.Discard)
+		},
+		download: func(to io.Writer) error { return c.stream(ctx, "GET", made.path("/files/%2Ftmp/big"), nil, to) },
 	}, err
 }
 
@@ -89,7 +91,7 @@ func (d door) pass(ctx context.Context, s *soak, server *server) error {
 }
 
 func runFiles(ctx context.Context, s *soak, server *server) error {
-	before, err := server.idleCensus(ctx)
+	before, err := server.firstCensus(ctx)
 	if err != nil {
 		return err
 	}

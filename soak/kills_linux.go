@@ -19,7 +19,7 @@ var killsSection = section{
 	limit: 20 * time.Minute,
 	needs: func(*soak) room { return room{memory: 512 * mib, processes: 200, descriptors: 200} },
 	// Without imports to wait for, there is time for more kills.
-	flags: func(s *soak) []string { return []string{"--preload=", "--allow-private", s.ledger.address()} },
+	flags: func(*soak) []string { return []string{"--preload="} },
 	run:   runKills,
 }
 
@@ -106,7 +106,7 @@ func killAll(ctx context.Context, s *soak, server *server, seen *calls) (left []
 }
 
 func runKills(ctx context.Context, s *soak, server *server) error {
-	before, err := server.idleCensus(ctx)
+	before, err := server.firstCensus(ctx)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func runKills(ctx context.Context, s *soak, server *server) error {
 	var finished atomic.Bool
 	var callers sync.WaitGroup
 	for n := range killCallers {
-		c := &caller{calls: &seen, name: fmt.Sprint("caller", n), server: server, ledger: s.ledger, random: rand.New(rand.NewPCG(s.seed, uint64(n+1)))}
+		c := &caller{calls: &seen, name: fmt.Sprint("caller", n), server: server, random: rand.New(rand.NewPCG(s.seed, uint64(n+1)))}
 		callers.Go(func() {
 			for !finished.Load() && ctx.Err() == nil {
 				c.converse(ctx)
@@ -133,7 +133,7 @@ func runKills(ctx context.Context, s *soak, server *server) error {
 	s.note("connections broken by a killed server", float64(seen.broke.Load()))
 	s.none("untrue results", seen.untrue.list)
 	s.none("unclear errors, and calls that hung", seen.unclear.list)
-	s.ledger.audit(&s.report)
+	server.ledger.audit(&s.report)
 	s.none("left by killed servers", left)
 
 	// What a dead sandbox held must go even if its user never comes back.

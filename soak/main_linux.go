@@ -21,7 +21,6 @@ type soak struct {
 	packages       []string
 	scale          float64
 	seed           uint64
-	ledger         *ledger
 }
 
 type section struct {
@@ -69,10 +68,6 @@ func (s *soak) runAll(ctx context.Context, only string) error {
 	if err != nil {
 		return err
 	}
-	if s.ledger, err = openLedger(); err != nil {
-		return err
-	}
-	defer s.ledger.close()
 	var failures []error
 	for _, each := range chosen {
 		if err := s.run(ctx, each); err != nil {
@@ -113,7 +108,12 @@ func (s *soak) run(ctx context.Context, each section) error {
 	defer stopGuard()
 
 	started := time.Now()
-	server, err := s.newServer(each.flags(s)...)
+	ledger, err := openLedger()
+	if err != nil {
+		return err
+	}
+	defer ledger.close()
+	server, err := s.newServer(ledger, each.flags(s)...)
 	if err != nil {
 		return err
 	}

@@ -17,13 +17,13 @@ import (
 	"time"
 )
 
-const spares = 2
-
 // server is a `cellar serve` process, and its successors after a kill.
 type server struct {
-	binary  string
-	flags   []string
-	token   string
+	binary string
+	flags  []string
+	token  string
+	// ledger is all that its sandboxes can reach.
+	ledger  *ledger
 	log     *os.File
 	command *exec.Cmd
 	exited  chan struct{}
@@ -32,7 +32,7 @@ type server struct {
 	current             atomic.Pointer[client]
 }
 
-func (s *soak) newServer(flags ...string) (*server, error) {
+func (s *soak) newServer(ledger *ledger, flags ...string) (*server, error) {
 	if err := adoptOrphans(); err != nil {
 		return nil, err
 	}
@@ -40,12 +40,12 @@ func (s *soak) newServer(flags ...string) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	flags = append([]string{"serve", "--backend=native", "--listen=127.0.0.1:0", "--python", s.python, fmt.Sprint("--spares=", spares)}, flags...)
+	flags = append([]string{"serve", "--backend=native", "--listen=127.0.0.1:0", "--python", s.python, "--allow-private", ledger.address()}, flags...)
 	for _, name := range s.packages {
 		flags = append(flags, "--with", name)
 	}
 	// The log has no name from here on, so nothing can leave it behind.
-	return &server{binary: s.binary, flags: flags, token: rand.Text(), log: log}, os.Remove(log.Name())
+	return &server{binary: s.binary, flags: flags, token: rand.Text(), ledger: ledger, log: log}, os.Remove(log.Name())
 }
 
 func (s *server) client() *client { return s.current.Load() }
