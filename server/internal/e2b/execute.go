@@ -32,17 +32,17 @@ func execute(c *call) error {
 	if err := checkLanguage(request.Language); err != nil {
 		return err
 	}
-	context, err := c.findContext(cmp.Or(request.ContextID, defaultContext.ID))
+	target, err := c.findContext(cmp.Or(request.ContextID, defaultContext.ID))
 	if err != nil {
 		return err
 	}
 	env := map[string]string{}
 	maps.Copy(env, request.EnvVars)
-	env[folderVariable] = c.kernelFolder(context.Cwd)
+	env[folderVariable] = c.kernelFolder(target.Cwd)
 
 	s := c.openStream("application/x-ndjson", nil, line(event{"type": "keepalive"}))
 	lines := &lineGatherer{send: func(output cellar.Output) { s.send(line(eventOf(output))) }}
-	result, err := c.sandbox.Kernel(context.ID).Run(s.ctx, request.Code, cellar.WithEnv(env), cellar.WithOutput(lines.add))
+	result, err := c.sandbox.Kernel(target.ID).Run(s.ctx, request.Code, cellar.WithEnv(env), cellar.WithOutput(lines.add))
 	lines.flush()
 	if err != nil || result.Status != cellar.StatusOK {
 		// To the SDKs, an answer that ends cleanly is a cell that ended in a live sandbox.

@@ -176,21 +176,20 @@ func (c *call) follow(command *cellar.Command) error {
 	return s.close(processEvent("end", endOf(result)), endFrame(nil))
 }
 
+// endOf says how a command ended. The SDKs take the exit code 0, and nothing else, for success.
 func endOf(result *cellar.Result) event {
-	code, exited := -1, result.Status == cellar.StatusOK || result.Status == cellar.StatusError
-	if result.ExitCode != nil && (*result.ExitCode != 0 || result.Status == cellar.StatusOK) {
-		code = int(int32(*result.ExitCode))
+	if result.Status == cellar.StatusOK {
+		return event{"exitCode": 0, "exited": true, "status": "exit status 0"}
 	}
-	end := event{"exitCode": code, "exited": exited, "status": fmt.Sprintf("exit status %d", code)}
+	code := int32(-1)
+	if result.ExitCode != nil {
+		code = cmp.Or(int32(*result.ExitCode), code)
+	}
+	status, hint := fmt.Sprintf("exit status %d", code), result.Hint
 	if result.Status == cellar.StatusCancelled {
-		end["status"] = "signal: killed"
-	} else if !exited && result.Hint != "" {
-		end["status"] = result.Hint
+		status, hint = "signal: killed", ""
 	}
-	if code != 0 {
-		end["error"] = end["status"]
-	}
-	return end
+	return event{"exitCode": code, "exited": result.Status == cellar.StatusError, "status": status, "error": strings.TrimSpace(status + "\n" + hint)}
 }
 
 func listProcesses(c *call, _ nothing) (event, error) {
