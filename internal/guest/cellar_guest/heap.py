@@ -10,8 +10,9 @@ _SIZE_STEP = 16
 _MAX_HOLES = 100_000
 _MADV_COLLAPSE = 25
 _HUGE_PAGE = 2 << 20
-# CPython stops counting an object's references once the count's low half is this.
-_IMMORTAL = 0xFFFFFFFF
+# The two words that begin an immortal object. From 3.14 the interpreter goes by a flag in the
+# second, and still moves the count now and then, which so needs room on both sides.
+_IMMORTAL_COUNT, _IMMORTAL_FLAG = (3 << 30, 1 << 16) if sys.version_info >= (3, 14) else (0xFFFFFFFF, 0)
 _KNOWN_LAYOUTS = ((3, 12), (3, 13), (3, 14), (3, 15))
 # Nothing can tell that one of these is never freed. An instance of a class might have a finalizer to run.
 _INERT = frozenset(
@@ -36,22 +37,25 @@ def _stop_counting_references() -> None:
     words = memoryview((ctypes.c_uint32 * (1 << 46)).from_address(0)).cast("B").cast("I")
     if sys.byteorder != "little" or words[id(None) >> 2] < 1 << 31:
         return
+
+    def make_immortal(value: object) -> None:
+        words[id(value) >> 2] = _IMMORTAL_COUNT
+        words[(id(value) >> 2) + 1] |= _IMMORTAL_FLAG
+
     level = gc.get_objects()
     level += gc.get_referents(*level)
     while level:
         deeper: list[object] = []  # what the collector does not know of
         for value in level:
             kind = type(value)
-            if (issubclass(kind, type) or type(kind) is type and kind in _INERT) and words[
-                count := id(value) >> 2
-            ] < 1 << 31:
-                words[count] = _IMMORTAL
+            if (issubclass(kind, type) or type(kind) is type and kind in _INERT) and words[id(value) >> 2] < 1 << 31:
+                make_immortal(value)
                 if kind is types.CodeType:
                     deeper += (value.co_consts, value.co_names)
                 elif kind is tuple:
                     deeper += value
                 elif kind is types.ModuleType:
-                    words[id(vars(value)) >> 2] = _IMMORTAL
+                    make_immortal(vars(value))
                     deeper += vars(value)
         level = deeper
 

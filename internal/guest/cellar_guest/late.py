@@ -14,17 +14,27 @@ _MODULES = (
     *("cellar_guest.kernel.errors", "cellar_guest.kernel.functions", "cellar_guest.recovery.standby"),
     *(f"cellar_guest.supervisor.{name}" for name in ("files", "inventory", "shell", "tunnels")),
 )
-# Before any cell has changed it.
-PATH = tuple(sys.path)
+_STANDARD = [folder for folder in sys.path if folder == os.path.dirname(os.__file__) or folder.endswith("/lib-dynload")]
+_OTHER = [folder for folder in sys.path if folder not in _STANDARD]
+# Before any cell has changed it, and with the standard library ahead even of PYTHONPATH.
+PATH = (*_STANDARD, *_OTHER)
 _FIRST_HIGH_FD = 200
 
 loaded = False
 _reserved: list[int] = []
 
 
-def reserve() -> None:
-    """Keeps a descriptor for the imports, in case the cell takes all the others."""
+def shun_other_folders() -> None:
+    """Holds a supervisor's imports to the standard library, as code in the sandbox can write to some of the path."""
     if not loaded:
+        sys.path_importer_cache.update(dict.fromkeys(_OTHER))
+
+
+def reserve() -> None:
+    """Gives a kernel its whole path, and keeps a descriptor for the imports in case the cell takes all the others."""
+    if not loaded:
+        for folder in _OTHER:
+            sys.path_importer_cache.pop(folder, None)
         _reserved.append(fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, _FIRST_HIGH_FD))
 
 

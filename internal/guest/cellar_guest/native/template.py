@@ -89,6 +89,7 @@ def _become_sandbox(connection: int, templates: list[int], inherited: list[descr
         Steps(fds).run(plan["steps"])
         # Siblings would otherwise share the positions of files that modules left open.
         descriptors.release(inherited)
+        late.shun_other_folders()
         for descriptor in inherited:
             descriptor.restore()
         supervise(connection, connection, plan["supervisor"])

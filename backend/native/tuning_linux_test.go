@@ -1,0 +1,40 @@
+package native
+
+import (
+	"testing"
+
+	"github.com/cellar/cellar"
+)
+
+func TestImmortalObjectsSurviveCopiesOfTheirReferences(t *testing.T) {
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Preload: []string{"logging"}}, Spares: -1}))
+	// From 3.14, copying a local variable raises the count without a look at it.
+	const code = `import logging, sys
+def copy():
+    a = [logging.makeLogRecord][0]
+    b = c = d = e = a
+    held = [a, a]
+before = sys.getrefcount(logging.makeLogRecord)
+for _ in range(100): copy()
+logging.makeLogRecord({"name": "whole"}).name, sys.getrefcount(logging.makeLogRecord) - before`
+	if got := value(t, open(t, manager, cellar.Spec{}), code); got != "('whole', 0)" {
+		t.Errorf("(what the function gave, how far its count moved) = %s", got)
+	}
+}
+
+func TestLateImportsTakeNoFileOfTheSandboxs(t *testing.T) {
+	environment := cellar.Environment{Python: venvWith(t, nil), Env: map[string]string{"PYTHONPATH": "/workspace"}}
+	sandbox := open(t, manage(t, start(t, Config{Environment: environment, Spares: -1})), cellar.Spec{})
+	const plant = `for name in ("json", "traceback", "mine"):
+    open(name + ".py", "w").write("open('/tmp/ran', 'a').write(__name__)")
+import os
+os.chdir("/")
+import mine` // the control: only PYTHONPATH finds it
+	value(t, sandbox, plant)
+	if _, err := sandbox.ListFiles(t.Context(), ".", 1); err != nil { // for which the supervisor imports json
+		t.Error(err)
+	}
+	if ran := value(t, sandbox, "open('/tmp/ran').read()"); ran != "'mine'" {
+		t.Errorf("these files were imported: %s", ran)
+	}
+}
