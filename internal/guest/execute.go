@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/cellar/cellar"
@@ -183,7 +184,7 @@ func (i *Instance) conclude(ctx context.Context, payload []byte, kernel outcome)
 	}
 	if r.Errno == "ECANCELED" && ctx.Err() != nil {
 		return nil, ctx.Err()
-	} else if r.Errno == "ENOENT" || r.Errno == "ENOTDIR" || r.Errno == "EACCES" {
+	} else if slices.Contains([]string{"ENOENT", "ENOTDIR", "EACCES", "ELOOP", "ENAMETOOLONG"}, r.Errno) { // a bad path
 		return nil, fmt.Errorf("the sandbox could not start the code: %w", &r.refusal)
 	} else if r.Errno != "" {
 		return nil, fmt.Errorf("the sandbox could not start the code: %w; end some of its processes, or reset it", &r.refusal)

@@ -40,10 +40,14 @@ def move(context: Context, call: Call, request: wire.Json) -> None:
 def _move(context: Context, origin: str, destination: str) -> Generator[None, None, None]:
     refuse_mounts(context, origin)
     with open_parent(context, origin) as (source, old):
-        is_folder = stat.S_ISDIR(os.lstat(old, dir_fd=source).st_mode)
+        original = os.lstat(old, dir_fd=source)
         with open_parent(context, destination, create=True) as (target, new):
             with suppress(FileNotFoundError):
-                if stat.S_ISDIR(os.lstat(new, dir_fd=target).st_mode) != is_folder:
+                replaced = os.lstat(new, dir_fd=target)
+                # Through two mounts of one folder, removing the original would remove its copy.
+                if os.path.samestat(original, replaced):
+                    raise OSError(errno.EINVAL, "they are one file, by a hard link or two mounts: choose another path")
+                if stat.S_ISDIR(replaced.st_mode) != stat.S_ISDIR(original.st_mode):
                     raise OSError(errno.EEXIST, "a file and a folder cannot replace each other: give the full path")
             try:
                 os.rename(old, new, src_dir_fd=source, dst_dir_fd=target)
