@@ -43,6 +43,17 @@ func TestASlowEnvironmentHoldsUpNoOtherCallersTools(t *testing.T) {
 	}
 }
 
+func TestASlowEnvironmentHoldsUpNoShutdown(t *testing.T) {
+	building := make(chan struct{}, 1)
+	r := newRig(t, func(s *setup) { s.backend, s.manager.Spec.Environment = slowToBuild{s.backend, building}, "slow" })
+	h := overHTTP(t, r)
+	go func() { _, _ = h.ListTools(t.Context(), nil) }()
+	<-building
+	stopped := make(chan error, 1)
+	go func() { stopped <- r.stop() }()
+	eventually(t, "the server has stopped", func() bool { return len(stopped) > 0 })
+}
+
 func TestATenantsWaitingBodiesAreBoundedTogether(t *testing.T) {
 	r := newRig(t, func(s *setup) { s.maxHeldBodies = 3 << 20 })
 	r.hang()

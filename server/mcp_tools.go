@@ -70,6 +70,10 @@ func (t *mcpTools) namePackages(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 		result, err := next(ctx, method, request)
 		if list, ok := result.(*mcp.ListToolsResult); ok && err == nil {
+			// Closing a session waits for its requests, and an environment can take minutes to build.
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			defer context.AfterFunc(t.stopping, cancel)()
 			for _, described := range t.toolbox.tools(ctx, "") {
 				if i := slices.IndexFunc(list.Tools, func(tool *mcp.Tool) bool { return tool.Name == described.Name }); i >= 0 {
 					tool := *list.Tools[i]

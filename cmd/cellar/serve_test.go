@@ -69,9 +69,23 @@ func (s *served) printed(prefix string) string {
 	return rest
 }
 
-func (s *served) post(token, path, body string, status int, parts ...string) {
+func (s *served) post(token, path, body string, status int, parts ...string) string {
 	s.t.Helper()
-	request, err := http.NewRequest(http.MethodPost, s.url+path, strings.NewReader(body))
+	return s.send(http.MethodPost, token, path, body, status, parts...)
+}
+
+// remembers runs a cell, and reports whether the console can show its code.
+func (s *served) remembers(token string) bool {
+	s.t.Helper()
+	var made struct{ ID string }
+	noError(s.t, json.Unmarshal([]byte(s.post(token, "/v1/sandboxes", "", 201)), &made))
+	s.post(token, "/v1/sandboxes/"+made.ID+"/run", `{"code":"sensitive = 1"}`, 200)
+	return strings.Contains(s.send(http.MethodGet, token, "/console/sandboxes/"+made.ID, "", 200), "sensitive")
+}
+
+func (s *served) send(method, token, path, body string, status int, parts ...string) string {
+	s.t.Helper()
+	request, err := http.NewRequest(method, s.url+path, strings.NewReader(body))
 	noError(s.t, err)
 	request.Header.Set("Authorization", "Bearer "+token)
 	request.Header.Set("Traceparent", "00-"+servedTrace+"-00f067aa0ba902b7-01")
@@ -83,6 +97,23 @@ func (s *served) post(token, path, body string, status int, parts ...string) {
 		s.t.Fatalf("%s gave %s %s, want %d", path, response.Status, answer, status)
 	}
 	hasParts(s.t, string(answer), parts...)
+	return string(answer)
+}
+
+func TestServeHasAConsoleWhoseHistoryCanBeOff(t *testing.T) {
+	t.Parallel()
+	for flag, want := range map[string]bool{"--spares=0": true, "--no-history": false} {
+		s := startServing(t, serveProgram(t, flag))
+		s.url = s.printed("Listening on ")
+		token := s.printed("CELLAR_TOKEN=")
+		if console := s.printed("Console at "); console != s.url+"/" || s.remembers(token) != want {
+			t.Errorf("with %s, the console is at %s; it should have a history: %v", flag, console, want)
+		}
+		s.send(http.MethodGet, "", "/", "", 200, "<title>Cellar")
+	}
+	if got := browsable("https://[::]:8700"); got != "https://localhost:8700" {
+		t.Errorf("got %s", got)
+	}
 }
 
 const servedTrace = "0123456789abcdef0123456789abcdef"
@@ -184,6 +215,9 @@ func TestAPrivateServerEndsWithItsStdin(t *testing.T) {
 	s, token := startPrivate(t, cmd)
 	s.post("inherited", "/v1/sandboxes", "", 401)
 	s.post(token, "/v1/sandboxes", `{"ttl_seconds":86400}`, 201)
+	if s.remembers(token) {
+		t.Error("a private server keeps a history")
+	}
 	noError(t, stdin.Close(), cmd.Wait())
 }
 

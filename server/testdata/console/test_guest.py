@@ -132,9 +132,9 @@ def test_the_page_takes_no_markup_and_cannot_be_framed(api, console):
         page.evaluate("document.body.innerHTML = '<b>'")
 
     def can_be_framed():
-        embed = "new Promise(onload => document.body.append(Object.assign(document.createElement('iframe'), {src: '/', onload})))"
         page.goto(f"{api.url}/healthz")  # even the same origin may not
-        page.evaluate(embed)
+        page.evaluate("""new Promise(onload =>
+            document.body.append(Object.assign(document.createElement("iframe"), { src: "/", onload })))""")
         return page.frames[1].locator("#token, #title").count() > 0
 
     assert not can_be_framed()
