@@ -13,7 +13,8 @@ _FFT = ("pypocketfft", "pyduccfft")
 _FORK_SAFE = ("libarrow", "libparquet", "libopenblas", "libscipy_openblas", "libjemalloc", *_FFT)
 # A copy does without the Python threads of these, or is mended.
 _DISPENSABLE = ("tqdm", "joblib")
-_SYSTEM = ("libc.", "libc-", "libm.", "libpthread", "libstdc++", "libc++", "libgcc", "ld-", "[")
+# Python is among them, since its addresses lie about on the stacks of libraries' threads too.
+_SYSTEM = ("libc.", "libc-", "libm.", "libpthread", "libstdc++", "libc++", "libgcc", "ld-", "[", "libpython", "python")
 _STACK_BYTES = 8192
 _REST_SECONDS = 1
 # The file of the library that each native thread was found to belong to.
@@ -122,10 +123,10 @@ def _owner(tid: int, patient: bool) -> str | None:
         try:
             with open(f"/proc/self/task/{tid}/syscall") as file:
                 fields = file.read().split()
-            if len(fields) > 2:
-                _owners[tid] = _library_on_stack(int(fields[-2], 16))
+            if len(fields) > 2 and (library := _library_on_stack(int(fields[-2], 16))):
+                _owners[tid] = library
             elif patient:
-                time.sleep(0.001)  # it is running
+                time.sleep(0.001)  # it is running, or about to end
         except OSError:
             return "" if os.path.exists(f"/proc/self/task/{tid}") else None
     return _owners.get(tid, "")
