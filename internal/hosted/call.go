@@ -99,10 +99,7 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 	timed, cancel := context.WithTimeout(ctx, execution.Timeout)
 	defer cancel()
 	deadline, _ := timed.Deadline()
-	stdin := &input{}
-	if execution.Stdin != nil {
-		stdin = readAhead(timed, execution.Stdin)
-	}
+	stdin, unread := &input{}, execution.Stdin
 
 	// Until the code is sent, ctx can call it off. After that it must be seen to its end.
 	patience := ctx
@@ -116,11 +113,17 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 		} else {
 			<-ctx.Done() // the manager's timer, which started first
 		}
+		if unread != nil {
+			share = 0 // the command is waiting for it
+		}
 		c.next.Cancel = ctx.Err() != nil
 		err := c.step(patience, s.life, share)
 		switch {
 		case err == nil:
 			patience = s.life
+			if unread != nil { // not sooner: a source that breaks must stop a command that has started
+				stdin, unread = readAhead(timed, unread), nil
+			}
 		case patience == ctx && !errors.Is(err, cloudapi.ErrUncertain):
 			return nil, err
 		case errors.Is(s.Err(), cellar.ErrClosed):
