@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -17,6 +18,8 @@ const (
 	inputPiece = 256 << 10
 	// refollowDelay spaces out the tries at following a command again.
 	refollowDelay = 100 * time.Millisecond
+
+	gapHint = "Some output may be missing, as it came faster than it was taken from the server: send it to a file instead."
 )
 
 // runInBackground starts a command on the server, and follows it to its end.
@@ -50,12 +53,16 @@ func (i *instance) runInBackground(ctx context.Context, execution cellar.Executi
 
 	result := &cellar.Result{}
 	events := &stream{instance: i, execution: &execution}
-	for {
+	for fellBehind := false; ; {
 		err := events.follow(ctx, requestCtx, path+"/wait", api.WaitRequest{OmitStreamed: true}, result)
 		switch {
 		case err == nil:
+			if fellBehind {
+				result.Hint = strings.TrimSpace(result.Hint + " " + gapHint)
+			}
 			return i.settle(ctx, result), nil
-		case errors.Is(err, cellar.ErrFull): // this follower fell behind
+		case errors.Is(err, cellar.ErrFull):
+			fellBehind = true
 			time.Sleep(refollowDelay)
 			continue
 		}
