@@ -48,6 +48,18 @@ def test_a_kill_and_a_timeout_end_a_command(sandbox, plain):
     assert plain(sandbox.start("sleep 600", timeout=0.05)).wait().status == "timeout"
 
 
+def test_a_command_from_before_a_reset_leaves_the_next_with_its_pid_alone(sandbox, plain):
+    old = plain(sandbox.start("sleep 600"))
+    sandbox.reset()
+    new = plain(sandbox.start("sleep 600"))
+    old.kill()
+    assert new.is_running()
+    assert not old.is_running()
+    with pytest.raises(CellarError, match="was reset"):
+        old.wait(0.01)
+    new.kill()
+
+
 def test_making_moving_and_describing(sandbox):
     sandbox.make_dir("/tmp/a/b")
     with pytest.raises(FileExistsError):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ._errors import WaitTimeoutError
+from ._errors import CellarError, WaitTimeoutError
 from ._execution import follow
 from ._functions import HostFunctions
 from ._options import RunOptions, seconds
@@ -23,18 +23,34 @@ _PIECE_BYTES = 1 << 20
 class AsyncCommand:
     """A shell command in the background. It runs until it ends, is killed, or its sandbox ends."""
 
-    def __init__(self, server: Server, sandbox_path: str, described: Mapping[str, Any]) -> None:
+    def __init__(
+        self, server: Server, sandbox_path: str, described: Mapping[str, Any], resets: Callable[[], int]
+    ) -> None:
         self.pid: int = described["pid"]
         self.line: str = described["command"]
         self._server = server
-        self._path = f"{sandbox_path}/commands/{self.pid}"
+        self._sandbox_path = sandbox_path
+        self._resets, self._resets_before = resets, resets()
+
+    @property
+    def _was_reset(self) -> bool:
+        """A reset kills it, and starts the pids again, so its own may now be another command's."""
+        return self._resets() != self._resets_before
+
+    @property
+    def _path(self) -> str:
+        if self._was_reset:
+            error = CellarError("the command was killed when its sandbox was reset: start it again")
+            error.code = "not_running"
+            raise error
+        return f"{self._sandbox_path}/commands/{self.pid}"
 
     def __repr__(self) -> str:
         return f"<AsyncCommand {self.pid}: {self.line!r}>"
 
     async def is_running(self) -> bool:
         """Says whether it still runs, without counting as use of the sandbox."""
-        return bool((await self._server.json("GET", self._path))["running"])
+        return not self._was_reset and bool((await self._server.json("GET", self._path))["running"])
 
     async def wait(
         self,
@@ -79,4 +95,5 @@ class AsyncCommand:
 
     async def kill(self) -> None:
         """Kills its process group, unless it has ended. Its result is then "cancelled"."""
-        await self._server.json("DELETE", self._path)
+        if not self._was_reset:
+            await self._server.json("DELETE", self._path)

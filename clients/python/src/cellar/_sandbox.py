@@ -45,6 +45,7 @@ class AsyncSandbox:
         if self._functions.declarations:
             self._body["functions"] = self._functions.declarations
         self._opened: tuple[Server, SandboxInfo] | None = None
+        self._resets = 0
 
     @classmethod
     async def create(cls, key: str | None = None, **options: Unpack[Options]) -> Self:
@@ -143,16 +144,19 @@ class AsyncSandbox:
             "stdin": stdin,
             "keep_stdin": keep_stdin,
         }
-        return AsyncCommand(self._server, self._path, await self._request("POST", "/commands", body))
+        return self._command(await self._request("POST", "/commands", body))
 
     async def command(self, pid: int) -> AsyncCommand:
         """Returns the background command with this pid, which is running or has lately ended."""
-        return AsyncCommand(self._server, self._path, await self._request("GET", f"/commands/{pid:d}"))
+        return self._command(await self._request("GET", f"/commands/{pid:d}"))
 
     async def list_commands(self) -> list[AsyncCommand]:
         """Returns the background commands that are running, oldest first."""
         answer = await self._request("GET", "/commands")
-        return [AsyncCommand(self._server, self._path, described) for described in answer["commands"]]
+        return [self._command(described) for described in answer["commands"]]
+
+    def _command(self, described: Mapping[str, Any]) -> AsyncCommand:
+        return AsyncCommand(self._server, self._path, described, lambda: self._resets)
 
     def kernel(self, name: str = "default") -> AsyncKernel:
         """Returns the kernel with this name, which starts with its first cell."""
@@ -238,6 +242,7 @@ class AsyncSandbox:
     async def reset(self) -> None:
         """Drops all variables, processes and files. The id stays."""
         await self._request("POST", "/reset")
+        self._resets += 1
 
     async def kill(self) -> None:
         """Destroys the sandbox, unless it has gone already."""
