@@ -4,7 +4,7 @@
 # make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
 # make test-race     the core under the race detector, which needs a C compiler
 # make test-user     as root: the native back end again, as an ordinary user
-# make test-guest    the conformance suite on one interpreter: PYTHON=python3.15
+# make test-guest    the conformance suite on one interpreter: PYTHON=python3.15; LIBRARIES=1 adds pandas and its like
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-cgroup2  the limits on cgroup v2, under QEMU
 # make cross         builds for the other systems
@@ -52,7 +52,7 @@ test-user:
 		CELLAR_TEST_STRICT=$(CELLAR_TEST_STRICT) ./native.test -test.skip 'Libraries|Siblings'
 
 test-guest:
-	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run Conformance
+	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run 'Conformance|Immortal|First|LateImports$(if $(LIBRARIES),|Libraries)'
 
 test-cgroup2:
 	scripts/test-cgroup2 ./internal/cgroup
