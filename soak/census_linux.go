@@ -30,7 +30,7 @@ var counters = []struct {
 	slack float64
 }{
 	{descriptors, 0}, {goroutines, 2}, {processes, 0}, {zombies, 0}, {mounts, 0}, {cgroups, 0},
-	{serverMemory, 32}, {guestMemory, 24}, {cgroupMemory, 32},
+	{serverMemory, 16}, {guestMemory, 24}, {cgroupMemory, 32},
 }
 
 func (s *server) census(ctx context.Context) (census, error) {
