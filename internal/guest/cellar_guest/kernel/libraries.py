@@ -109,7 +109,22 @@ def _multiprocessing(context: Any) -> None:
     context._default_context._default_context = context._concrete_contexts["fork"]
 
 
+def _offer_submodule(package: Any, name: str) -> None:
+    """In a notebook something has always imported it, so cells use it after importing only its package."""
+    if name not in vars(package):
+
+        def find(wanted: str) -> object:
+            if wanted != name:
+                raise AttributeError(f"module {package.__name__!r} has no attribute {wanted!r}")
+            __import__(f"{package.__name__}.{name}")
+            return sys.modules[f"{package.__name__}.{name}"]
+
+        vars(package).setdefault("__getattr__", find)
+
+
 _ADAPTERS: dict[str, Callable[[Any], None]] = {
+    "collections": lambda package: _offer_submodule(package, "abc"),
+    "importlib": lambda package: _offer_submodule(package, "util"),
     "linecache": source.share_with,
     "pandas": _pandas,
     "polars": _polars,
