@@ -23,7 +23,8 @@ func Python(t testing.TB) string {
 // pass exactly this list share one cached environment.
 func DataPackages() []string {
 	return []string{
-		`numpy==2.4.6; python_version >= "3.11"`,
+		`numpy==2.5.5; python_version >= "3.15"`,
+		`numpy==2.4.6; python_version >= "3.11" and python_version < "3.15"`,
 		`numpy==2.2.6; python_version < "3.11"`,
 		`pandas==3.1.2; python_version >= "3.11"`,
 		`pandas==2.3.3; python_version < "3.11"`,

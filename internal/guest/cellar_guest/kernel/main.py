@@ -72,7 +72,8 @@ class Kernel:
     def _configure(self, settings: wire.Json) -> None:
         if env := settings.get("env"):
             os.environ.update(env)
-            time.tzset()
+            if "TZ" in env:
+                time.tzset()
         libraries.fit_memory(settings.get("memory", 0))
         display.limits.update(text=settings["output"], bundle=settings["displays"])
         if settings.get("functions"):

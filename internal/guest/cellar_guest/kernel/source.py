@@ -46,7 +46,7 @@ class Compiler:
                 pass
         tree = self._parse(code, name)
         if isinstance(tree, SyntaxError):
-            lines = _rewrite(_remember(name, _dedent(lines)))
+            lines = _rewrite(_remember(name, _dedent(_unfence(lines))))
             tree = self._parse("\n".join(lines), name)
             if isinstance(tree, SyntaxError):
                 raise tree
@@ -84,6 +84,16 @@ def share_with(linecache: Any) -> None:
 def _is_silenced(last: ast.Expr, lines: list[str]) -> bool:
     rest = lines[(last.end_lineno or 1) - 1].encode()[last.end_col_offset :]
     return rest.lstrip().startswith(b";")
+
+
+def _unfence(lines: list[str]) -> list[str]:
+    """Blanks a Markdown fence around the whole cell, as models write by habit, and keeps the line numbers."""
+    filled = [i for i, line in enumerate(lines) if line.strip()]
+    if len(filled) < 2 or lines[filled[-1]].strip() != "```":
+        return lines
+    if lines[filled[0]].strip().lower() not in ("```", "```python", "```python3", "```py"):
+        return lines
+    return ["" if i in (filled[0], filled[-1]) else line for i, line in enumerate(lines)]
 
 
 def _dedent(lines: list[str]) -> list[str]:
