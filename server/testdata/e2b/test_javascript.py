@@ -13,5 +13,7 @@ def test_the_javascript_sdk():
         (pytest.fail if os.environ.get("CELLAR_TEST_STRICT") else pytest.skip)("this needs Node and npm")
     # Node looks for packages beside the file.
     script = shutil.copy(Path(__file__).with_name("sdk.test.js"), installed)
-    run = subprocess.run(["node", "--test-reporter=tap", script], capture_output=True, text=True, timeout=2 * PATIENCE)
-    assert run.returncode == 0 and "\nok 1 " in run.stdout, run.stdout + run.stderr
+    # After a refusal the SDK leaves a timer running, for which Node would wait a minute.
+    command = ["node", "--test", "--test-force-exit", "--test-reporter=tap", script]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
+    assert run.returncode == 0 and "what is not offered says so" in run.stdout, run.stdout + run.stderr
