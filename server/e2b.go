@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar/server/internal/e2b"
+	"github.com/cellar/cellar/server/internal/tenancy"
 )
 
 // typingPatience is how long a client may take over one piece of a command's streamed input.
@@ -26,10 +27,16 @@ func (s *Server) e2bRoutes() (routes []*route) {
 			}
 			request := x.request.WithContext(x.ctx)
 			request.Body = &x.body
-			return x.refuseE2B(adapted.Serve(&x.writer, request))
+			return x.refuseE2B(adapted.Serve(&x.writer, request, x.holdFor))
 		}})
 	}
 	return routes
+}
+
+// holdFor is an [e2b.Hold]. Of a stream of messages, the largest counts.
+func (x *exchange) holdFor(tenant *tenancy.Tenant, body io.Reader) io.Reader {
+	x.account = x.server.accounts[tenant]
+	return &heldBody{Reader: body, x: x}
 }
 
 // refuseE2B answers with err, if there is one and the answer has not begun.

@@ -160,7 +160,60 @@ func TestE2BMetadataIsTheCallersAlone(t *testing.T) {
 func TestARepeatedE2BCreateMakesOneSandbox(t *testing.T) {
 	r := newRig(t)
 	first := parse[e2bSandbox](t, r.keyed("POST /v2/sandboxes", "", "Idempotency-Key", "once").is(201).body)
-	r.keyed("POST /v2/sandboxes", "", "Idempotency-Key", "once").is(201, first.ID)
+	r.keyed("POST /v2/sandboxes", "", "Idempotency-Key", "once").is(201, first.ID, `"metadata":{}`)
+	for _, other := range []string{`{"allow_internet_access":false}`, `{"envVars":{"A":"b"}}`, `{"metadata":{"user":"ben"}}`, `{"memoryMB":512}`} {
+		r.keyed("POST /v2/sandboxes", other, "Idempotency-Key", "once").is(400, "other options")
+	}
+}
+
+// expiries returns when a sandbox would end, before and after it is used.
+func expiries(r *rig, id string) (before, after time.Time) {
+	r.t.Helper()
+	endAt := func() time.Time {
+		return parse[struct{ EndAt time.Time }](r.t, r.keyed("GET /sandboxes/"+id, "").is(200).body).EndAt
+	}
+	before = endAt()
+	r.do("POST /v1/sandboxes/"+id+"/run", `{"code":"1"}`).is(200)
+	return before, endAt()
+}
+
+func TestConnectingMovesADeadlineAndSetsNone(t *testing.T) {
+	r := newRig(t)
+	own := strings.TrimPrefix(r.sandbox(`{"limits":{"ttl_seconds":200}}`), "/v1/sandboxes/")
+	for id, livesOnInUse := range map[string]bool{own: true, r.e2bSandbox(`{"timeout":200}`).ID: false} {
+		asked := time.Now().Add(900 * time.Second)
+		r.keyed("POST /sandboxes/"+id+"/connect", `{"timeout":900}`).is(200)
+		if before, after := expiries(r, id); before.Before(asked) || after.After(before) != livesOnInUse {
+			t.Errorf("asked for %v, got %v, and %v after use; use should lengthen it: %v", asked, before, after, livesOnInUse)
+		}
+	}
+}
+
+func TestAnE2BTimeoutBeyondTheMaximumLifeIsRefused(t *testing.T) {
+	r := newRig(t, func(s *setup) { s.manager.Spec.Limits.MaxLife = 10 * time.Minute })
+	r.keyed("POST /sandboxes", `{"timeout":601}`).is(400, "maximum life")
+	path := "POST /sandboxes/" + r.e2bSandbox(`{"timeout":600}`).ID
+	r.keyed(path+"/timeout", `{"timeout":600}`).is(400, "maximum life")
+	r.keyed(path+"/timeout", `{"timeout":200}`).is(204)
+	r.keyed(path+"/connect", `{"timeout":600}`).is(200)
+}
+
+func TestE2BBodiesCountAsTheirTenants(t *testing.T) {
+	r := newRig(t, func(s *setup) { s.maxHeldBodies = 1 << 20 })
+	r.hang()
+	sandbox, bobs := r.e2bSandbox(""), r.as("bob-token").e2bSandbox("")
+	hanging := sandbox.open("POST /execute", strings.NewReader(`{"code":"hang"}`+strings.Repeat(" ", 2<<20)), sandbox.headers()...)
+	// These are small enough to have been sent whole when the server refuses them.
+	padding := strings.Repeat(" ", freeBody+4096)
+	sandbox.inside("POST /process.Process/List", padding).is(429, "bodies together")
+	r.keyed("POST /sandboxes", padding).is(429, "bodies together")
+	for _, stream := range []string{"Start", "StreamInput"} {
+		sandbox.inside("POST /process.Process/"+stream, framed(padding), "Content-Type", connectStream).is(200, "bodies together")
+	}
+	sandbox.inside("POST /process.Process/List", "{}").is(200)
+	bobs.inside("POST /process.Process/List", padding).is(200)
+	must(t, hanging.Body.Close())
+	eventually(t, "there is room again", func() bool { return sandbox.inside("POST /process.Process/List", padding).status == 200 })
 }
 
 func TestNoE2BSandboxIsMadeWhoseNetworkCannotBeClosed(t *testing.T) {
@@ -254,6 +307,7 @@ func TestMalformedConnectRequestsRunNothing(t *testing.T) {
 	for body, cause := range map[string]string{
 		"": "no message", start[:3]: "within a message", start[:20]: "within a message", start + start: "goes on",
 		"\x01" + start[1:]: "compressed", "\x00\xff\xff\xff\xff": "over the limit", framed("{"): "JSON", framed("{}"): "name a program",
+		framed(`{"process":{"cmd":"true","cwd":"` + strings.Repeat("./", 4096) + `"}}`): "cwd within",
 	} {
 		sandbox.inside("POST /process.Process/Start", body, "Content-Type", connectStream).is(200, "\x02\x00\x00\x00", `{"error":`, cause)
 	}
@@ -283,13 +337,17 @@ func TestE2BSandboxesWorkThroughAnyReplicaThatHasTheKey(t *testing.T) {
 		return newRig(t, func(s *setup) { s.backend, s.config.Tenants[0].Tokens = backend, tokens })
 	}
 	first := replica("ann-token")
-	sandbox := first.e2bSandbox(`{"metadata":{"note":"kept"}}`)
+	create := func(r *rig) reply {
+		return r.keyed("POST /v2/sandboxes", `{"metadata":{"note":"kept"}}`, "Idempotency-Key", "once").is(201)
+	}
+	sandbox := parse[e2bSandbox](t, create(first).body).on(first)
 	inContext := fmt.Sprintf(`{"context_id":%q,"code":`, parse[struct{ ID string }](t, sandbox.inside("POST /contexts", "").is(200).body).ID)
 	sandbox.inside("POST /execute", inContext+`"x = 42"}`).is(200)
 	sandbox.inside("POST /files?path=note", "text").is(200)
 	must(t, first.stop())
 
 	second := replica("new-token", "ann-token")
+	create(second).is(201, sandbox.ID)
 	sandbox.on(second).inside("POST /execute", inContext+`"x, open('note').read()"}`).is(200, `"text":"(42, 'text')"`)
 	second.keyed("GET /v2/sandboxes", "").is(200, `"metadata":{"note":"kept"}`)
 	sandbox.on(replica("new-token")).inside("GET /health", "").is(401, "withdrawn")

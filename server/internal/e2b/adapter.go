@@ -5,6 +5,7 @@ package e2b
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"sync"
 
@@ -40,10 +41,13 @@ type Route struct {
 	handle  func(*call) error
 }
 
+// Hold counts what is read through it as a tenant's memory, and fails if that is too much.
+type Hold func(*tenancy.Tenant, io.Reader) io.Reader
+
 // Serve authenticates a request and answers it. An error is for [Refuse] or,
 // if the answer has begun, a reason to break the connection.
-func (r *Route) Serve(w http.ResponseWriter, request *http.Request) error {
-	return r.handle(&call{ctx: request.Context(), adapter: r.adapter, writer: w, request: request})
+func (r *Route) Serve(w http.ResponseWriter, request *http.Request, hold Hold) error {
+	return r.handle(&call{ctx: request.Context(), adapter: r.adapter, writer: w, request: request, hold: hold})
 }
 
 // Routes returns all that the adapter answers.
@@ -96,6 +100,7 @@ type call struct {
 	adapter *Adapter
 	writer  http.ResponseWriter
 	request *http.Request
+	hold    Hold
 
 	// These are set as the caller shows its right to them.
 	tenant  *tenancy.Tenant

@@ -24,12 +24,15 @@ func tooLarge(limit int64) error {
 	return api.TooLarge.Errorf("the request is over the limit of %s for this call: send less, and write data to a file", bytesize.Format(limit))
 }
 
+// heldBody is the body, for reading one message of it into memory.
+func (c *call) heldBody() io.Reader { return c.hold(c.tenant, c.request.Body) }
+
 // decode reads the body as JSON. An empty one leaves the values as they are.
 func (c *call) decode(limit int64, values ...any) error {
 	if c.request.ContentLength > limit {
 		return tooLarge(limit)
 	}
-	body, err := io.ReadAll(io.LimitReader(c.request.Body, limit+1))
+	body, err := io.ReadAll(io.LimitReader(c.heldBody(), limit+1))
 	if err != nil {
 		return err
 	}

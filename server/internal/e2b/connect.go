@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -57,7 +56,7 @@ func (c *call) decodeOnlyFrame(limit int64, value any) error {
 	if err := c.requireType(streamType); err != nil {
 		return err
 	}
-	message, err := readFrame(c.request.Body, limit)
+	message, err := readFrame(c.heldBody(), limit)
 	if errors.Is(err, io.EOF) {
 		return api.Invalid.Errorf("the request has no message: send one")
 	} else if err != nil {
@@ -87,13 +86,14 @@ func readFrame(r io.Reader, limit int64) ([]byte, error) {
 	if size > limit {
 		return nil, tooLarge(limit)
 	}
-	var message bytes.Buffer // which grows with what comes, not with what is announced
-	if _, err := io.CopyN(&message, r, size); errors.Is(err, io.EOF) {
-		return nil, errCutFrame
-	} else if err != nil {
+	message, err := io.ReadAll(io.LimitReader(r, size)) // which grows with what comes, not with what is announced
+	if err != nil {
 		return nil, err
 	}
-	return message.Bytes(), nil
+	if int64(len(message)) < size {
+		return nil, errCutFrame
+	}
+	return message, nil
 }
 
 // frame takes only our own messages, which always encode.

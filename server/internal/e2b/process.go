@@ -101,8 +101,8 @@ func startProcess(c *call) error {
 	switch {
 	case request.PTY != nil:
 		return errTerminals
-	case config.Cmd == "" || len(request.Tag) > maxPathSize:
-		return api.Invalid.Errorf("the process is malformed: name a program, and keep its tag within %d bytes", maxPathSize)
+	case config.Cmd == "" || max(len(request.Tag), len(config.Cwd)) > maxPathSize:
+		return api.Invalid.Errorf("the process is malformed: name a program, and keep its tag and cwd within %d bytes", maxPathSize)
 	}
 	timeout, err := c.commandTimeout()
 	if err != nil {

@@ -2,8 +2,10 @@ package e2b
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"net/http"
@@ -24,9 +26,11 @@ const (
 
 	defaultTemplate = "base"
 	defaultTimeout  = 300 * time.Second
-	// ownMetadata begins the names that the remote back end keeps in a server's metadata.
+	// ownMetadata begins the names that we and the remote back end keep in a sandbox's metadata.
 	ownMetadata = "cellar."
-	mebibyte    = 1 << 20
+	// optionsLabel holds the digest of the options that came with an idempotency key.
+	optionsLabel = ownMetadata + "e2b-options"
+	mebibyte     = 1 << 20
 )
 
 var defaultTemplates = []string{"", defaultTemplate, "code-interpreter-v1"}
@@ -108,10 +112,14 @@ func createSandbox(c *call) error {
 	key := c.request.Header.Get("Idempotency-Key")
 	if key != "" {
 		key = "e2b:" + key
+		spec.Metadata = withDigest(spec)
 	}
 	sandbox, created, err := c.tenant.Manager.Open(c.ctx, key, spec)
 	if err != nil {
 		return err
+	}
+	if !created && sandbox.Info().Metadata[optionsLabel] != spec.Metadata[optionsLabel] {
+		return api.Invalid.Errorf("this idempotency key has made a sandbox with other options: use a new key, or kill sandbox %s", sandbox.ID())
 	}
 	c.sandbox, c.session = sandbox, c.adapter.sessionOf(c.tenant, sandbox)
 	if created {
@@ -120,6 +128,15 @@ func createSandbox(c *call) error {
 		}
 	}
 	return c.replyWithTokens(http.StatusCreated)
+}
+
+// withDigest returns the spec's metadata with optionsLabel, by which any replica
+// can tell a repeated request from one that asks for something else, such as no network.
+func withDigest(spec cellar.Spec) map[string]string {
+	options, _ := json.Marshal([]any{spec.Environment, spec.Limits.CPUs, spec.Limits.Memory, spec.Env, spec.Metadata, spec.Network})
+	metadata := map[string]string{optionsLabel: fmt.Sprintf("%.8x", sha256.Sum256(options))}
+	maps.Copy(metadata, spec.Metadata)
+	return metadata
 }
 
 // spec turns a request into a spec, if it is within the operator's limits.
@@ -161,9 +178,9 @@ func overLimit(what string, most float64, unit, flag string) error {
 
 // timeout checks how long a sandbox is asked to live from now. Nothing, or 0, is the default.
 func (c *call) timeout(seconds *int32) (time.Duration, error) {
-	most := c.tenant.Ceiling.TTL
+	most, setting := c.tenant.Ceiling.TTL, "--ttl"
 	if life := c.tenant.Ceiling.MaxLife; life > 0 && life < most {
-		most = life
+		most, setting = life, "the maximum life"
 	}
 	if seconds == nil || *seconds == 0 {
 		return min(defaultTimeout, cmp.Or(most, defaultTimeout)), nil
@@ -173,7 +190,7 @@ func (c *call) timeout(seconds *int32) (time.Duration, error) {
 		return 0, api.Invalid.Errorf("the sandbox's timeout is negative: give a time such as 300 seconds")
 	}
 	if most > 0 && timeout > most {
-		return 0, overLimit("the sandbox's timeout", most.Seconds(), " s", "--ttl")
+		return 0, overLimit("the sandbox's timeout", most.Seconds(), " s", setting)
 	}
 	return timeout, nil
 }
@@ -181,10 +198,26 @@ func (c *call) timeout(seconds *int32) (time.Duration, error) {
 // endAfter makes the sandbox end after timeout, busy or idle. Where several
 // servers share sandboxes, there is no deadline and only idle time counts.
 func (c *call) endAfter(timeout time.Duration) error {
-	if err := c.sandbox.SetDeadline(time.Now().Add(timeout)); err != nil && !errors.Is(err, cellar.ErrUnsupported) {
+	if err := c.sandbox.SetDeadline(time.Now().Add(timeout)); err == nil {
+		c.session.hasDeadline.Store(true)
+	} else if !errors.Is(err, cellar.ErrUnsupported) {
 		return err
 	}
 	return c.sandbox.Renew(c.ctx, timeout)
+}
+
+// lastAtLeast gives no deadline to a sandbox that has none, as that lives while it is used.
+func (c *call) lastAtLeast(timeout time.Duration) error {
+	c.session.timing.Lock()
+	defer c.session.timing.Unlock()
+	switch info := c.sandbox.Info(); {
+	case time.Until(info.Expires) >= timeout:
+		return nil
+	case c.session.hasDeadline.Load():
+		return c.endAfter(timeout)
+	default:
+		return c.sandbox.Renew(c.ctx, max(timeout, info.Limits.TTL))
+	}
 }
 
 type timeoutRequest struct {
@@ -201,12 +234,7 @@ func connectSandbox(c *call) error {
 	if err != nil {
 		return err
 	}
-	c.session.timing.Lock()
-	if time.Until(c.sandbox.Info().Expires) < timeout {
-		err = c.endAfter(timeout)
-	}
-	c.session.timing.Unlock()
-	if err != nil {
+	if err := c.lastAtLeast(timeout); err != nil {
 		return err
 	}
 	return c.replyWithTokens(http.StatusOK)
@@ -226,6 +254,10 @@ func setTimeout(c *call) error {
 	timeout, err := c.timeout(request.Timeout)
 	if err != nil {
 		return err
+	}
+	info := c.sandbox.Info()
+	if left := info.Limits.MaxLife - time.Since(info.Created); info.Limits.MaxLife > 0 && timeout > left {
+		return api.Invalid.Errorf("the sandbox reaches its maximum life in %d s: ask for no more than that, or create another", left/time.Second)
 	}
 	c.session.timing.Lock()
 	defer c.session.timing.Unlock()

@@ -17,6 +17,8 @@ type session struct {
 	tenant *tenancy.Tenant
 	// hasMetadata says that a file has been uploaded with metadata.
 	hasMetadata atomic.Bool
+	// hasDeadline says that E2B's timeout ends the sandbox, busy or idle.
+	hasDeadline atomic.Bool
 	timing      sync.Mutex // held while the deadline is compared and moved
 
 	mu           sync.Mutex

@@ -96,7 +96,7 @@ func streamInput(c *call) error {
 	}
 	var target selector
 	for {
-		text, err := readFrame(c.request.Body, smallBody)
+		text, err := readFrame(c.heldBody(), smallBody)
 		if errors.Is(err, io.EOF) {
 			return c.send(http.StatusOK, streamType, append(frame(0, nothing{}), endFrame(nil)...))
 		}
