@@ -45,7 +45,7 @@ export async function upload(sandbox, folder, files) {
     }
     sent.push(name);
   }
-  if (sent.length) tell(`Uploaded ${sent.length === 1 ? sent[0] : counted(sent.length, "file")}.`);
+  if (sent.length) tell(`Uploaded ${sent.length === 1 ? sent[0] : counted(sent.length, "file")} to ${folder === "." ? "the workspace" : visible(folder)}.`);
 }
 
 /** @type {(sandbox: string, path: string) => Promise<boolean>} */

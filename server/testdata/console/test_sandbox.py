@@ -129,7 +129,7 @@ def test_files_go_in_and_out(api, console, screenshot):
         chooser.value.set_files({"name": name, "mimeType": "text/plain", "buffer": content})
 
     upload(b"first")
-    expect(page.locator("#message")).to_have_text(f"Uploaded {name}.")
+    expect(page.locator("#message")).to_have_text(f"Uploaded {name} to out.")
     upload(b"<b>second</b>")
     page.get_by_role("button", name="Replace").click()
     expect(page.locator("#file-rows")).to_contain_text("13 B")
