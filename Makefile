@@ -2,7 +2,7 @@
 # make lint          gofmt, golangci-lint, ruff and mypy
 # make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one
 # make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
-# make test-race     the core under the race detector, which needs a C compiler
+# make test-race     the Go tests under the race detector, which needs a C compiler; test-race-core is quick
 # make test-user     as root: the native back end again, as an ordinary user
 # make test-guest    the conformance suite on one interpreter: PYTHON=python3.15; LIBRARIES=1 adds pandas and its like
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
@@ -19,10 +19,10 @@ CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
 
 export CGO_ENABLED := 0
 # No test may fall back to an engine or a cluster that is not its own.
-test-go test-client test-e2b test-race: export DOCKER_HOST := unix:///nonexistent/docker.sock
-test-go test-client test-e2b test-race: export KUBECONFIG := /nonexistent/kubeconfig
+test-go test-client test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
+test-go test-client test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-e2b test-race test-user test-guest test-podman test-cgroup2 lint lint-go lint-python bench soak cross
+.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-podman test-cgroup2 lint lint-go lint-python bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -42,6 +42,9 @@ test-e2b: build
 	$(MAKE) -C server/testdata/e2b test PYTHON=$(PYTHON) CELLAR_BIN=$(CURDIR)/bin/cellar
 
 test-race:
+	CGO_ENABLED=1 $(GO_TEST) -race -skip 'TestConformance/podman' ./...
+
+test-race-core:
 	CGO_ENABLED=1 $(GO_TEST) -race . ./internal/guest ./internal/egress ./internal/spares
 	CGO_ENABLED=1 $(GO_TEST) -race ./backend/native -run 'Conformance|Template|Closing'
 
