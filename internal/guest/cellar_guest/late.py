@@ -5,9 +5,10 @@ So a template that preloads nothing loads them after its first fork, and that
 one sandbox's kernel loads them after its first cell, or to describe an error.
 """
 
-import fcntl
 import os
 import sys
+
+from .kernel.channel import copy_high
 
 _MODULES = (
     *("binascii", "json", "re", "socket", "traceback"),
@@ -18,7 +19,6 @@ _STANDARD = [folder for folder in sys.path if folder == os.path.dirname(os.__fil
 _OTHER = [folder for folder in sys.path if folder not in _STANDARD]
 # Before any cell has changed it, and with the standard library ahead even of PYTHONPATH.
 PATH = (*_STANDARD, *_OTHER)
-_FIRST_HIGH_FD = 200
 
 loaded = False
 _reserved: list[int] = []
@@ -35,7 +35,7 @@ def reserve() -> None:
     if not loaded:
         for folder in _OTHER:
             sys.path_importer_cache.pop(folder, None)
-        _reserved.append(fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, _FIRST_HIGH_FD))
+        _reserved.append(copy_high(0))
 
 
 def load() -> None:
