@@ -10,6 +10,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/attachment"
 )
 
 var errNoArtifacts = api.Unsupported.Errorf("this server keeps no artifacts: download files from the sandbox instead")
@@ -73,7 +74,7 @@ func readArtifact(x *exchange) error {
 		return explainArtifact(err, name)
 	}
 	defer func() { _ = content.Close() }()
-	return x.download(name, content)
+	return attachment.Send(&x.writer, x.request, name, content)
 }
 
 func deleteArtifacts(x *exchange, _ nothing) (nothing, error) {

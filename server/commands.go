@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -11,11 +10,12 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/stdin"
 )
 
 // commands serves background commands. The library keeps them, and this keeps their open inputs.
 type commands struct {
-	inputs sync.Map // *cellar.Command to *openInput
+	inputs sync.Map // *cellar.Command to *stdin.Pipe
 }
 
 func (c *commands) start(x *exchange, limit int64) error {
@@ -31,7 +31,7 @@ func (c *commands) start(x *exchange, limit int64) error {
 		return missing("command", "python -m http.server")
 	}
 	options := []cellar.Option{cellar.WithDir(request.Dir), cellar.WithEnv(request.Env), cellar.WithTimeout(api.Duration(request.TimeoutSeconds))}
-	input := newOpenInput(request.Stdin)
+	input := stdin.New(request.Stdin, errInputClosed)
 	if request.KeepStdin {
 		options = append(options, cellar.WithStdin(input))
 	} else if request.Stdin != "" {
@@ -39,14 +39,14 @@ func (c *commands) start(x *exchange, limit int64) error {
 	}
 	command, err := sandbox.Start(x.ctx, *request.Command, options...)
 	if err != nil {
-		input.close()
+		input.Close()
 		return err
 	}
 	if request.KeepStdin {
 		c.inputs.Store(command, input)
 		go func() {
 			<-command.Done()
-			input.close()
+			input.Close()
 			c.inputs.Delete(command)
 		}()
 	}
@@ -131,9 +131,9 @@ func waitForCommand(x *exchange, request *api.WaitRequest) error {
 
 var errInputClosed = api.NotRunning.Errorf("the command takes no more input: it has ended, its input was closed, or it was started without keep_stdin")
 
-func (c *commands) input(command *cellar.Command) *openInput {
+func (c *commands) input(command *cellar.Command) *stdin.Pipe {
 	stored, _ := c.inputs.Load(command)
-	input, _ := stored.(*openInput)
+	input, _ := stored.(*stdin.Pipe)
 	return input
 }
 
@@ -150,7 +150,7 @@ func (c *commands) write(x *exchange) error {
 	if input == nil {
 		return errInputClosed
 	}
-	if err := input.write(x.ctx, piece); err != nil {
+	if err := input.Send(x.ctx, piece); err != nil {
 		return err
 	}
 	x.writer.WriteHeader(http.StatusNoContent)
@@ -159,50 +159,6 @@ func (c *commands) write(x *exchange) error {
 
 func (c *commands) closeInput(x *exchange, _ nothing) (nothing, error) {
 	command, err := x.command()
-	if input := c.input(command); input != nil {
-		input.close()
-	}
+	c.input(command).Close()
 	return nothing{}, err
-}
-
-// openInput is a command's input that comes in several requests. Each is taken whole or not at all.
-type openInput struct {
-	pieces chan []byte
-	closed chan struct{}
-	close  func()
-	unread []byte
-}
-
-func newOpenInput(first string) *openInput {
-	closed := make(chan struct{})
-	return &openInput{make(chan []byte), closed, sync.OnceFunc(func() { close(closed) }), []byte(first)}
-}
-
-func (in *openInput) write(ctx context.Context, piece []byte) error {
-	select {
-	case <-in.closed:
-		return errInputClosed
-	default:
-	}
-	select {
-	case in.pieces <- piece:
-		return nil
-	case <-in.closed:
-		return errInputClosed
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (in *openInput) Read(p []byte) (int, error) {
-	for len(in.unread) == 0 {
-		select {
-		case in.unread = <-in.pieces:
-		case <-in.closed:
-			return 0, io.EOF
-		}
-	}
-	n := copy(p, in.unread)
-	in.unread = in.unread[n:]
-	return n, nil
 }

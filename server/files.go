@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"mime"
 	"net/http"
-	"path"
 	"sync"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/server/internal/attachment"
 )
 
 func listFiles(x *exchange, sandbox *cellar.Sandbox, _ nothing) (api.FileList, error) {
@@ -75,21 +74,7 @@ func readFile(x *exchange) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	return x.download(name, file)
-}
-
-// download sends a guest's bytes in a way that no browser runs as a page or a script of this origin.
-func (x *exchange) download(name string, content io.Reader) error {
-	header := x.writer.Header()
-	header.Set("Content-Type", "application/octet-stream")
-	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
-	header.Set("Content-Security-Policy", "default-src 'none'; sandbox")
-	header.Set("Cross-Origin-Resource-Policy", "same-origin")
-	if x.request.Method == http.MethodHead {
-		return nil
-	}
-	_, err := io.Copy(&x.writer, content)
-	return err
+	return attachment.Send(&x.writer, x.request, name, file)
 }
 
 // upload is a request body of bounded size, lent to a back end.

@@ -79,14 +79,14 @@ func TestInputThatWasGivenUpNeverArrives(t *testing.T) {
 	in := newStdin()
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := in.send(ended, []byte("lost")); !errors.Is(err, context.Canceled) {
+	if err := in.Send(ended, []byte("lost")); !errors.Is(err, context.Canceled) {
 		t.Fatal(err)
 	}
 	go func() {
-		_ = in.send(t.Context(), []byte("kept"))
-		in.release()
+		_ = in.Send(t.Context(), []byte("kept"))
+		in.Close()
 	}()
-	if got, _ := io.ReadAll(in); string(got) != "kept" || in.send(t.Context(), []byte("late")) == nil {
+	if got, _ := io.ReadAll(in); string(got) != "kept" || in.Send(t.Context(), []byte("late")) == nil {
 		t.Fatalf("got %q, or input was taken after the end", got)
 	}
 }

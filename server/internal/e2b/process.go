@@ -12,6 +12,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/stdin"
 )
 
 // loginShell is how the SDKs run a command line, unless they are told otherwise.
@@ -42,7 +43,7 @@ type process struct {
 	Config processConfig `json:"config"`
 	PID    int           `json:"pid"`
 	Tag    string        `json:"tag,omitempty"`
-	stdin  *stdin        // nil if it takes none
+	stdin  *stdin.Pipe   // nil if it takes none
 }
 
 // processOf also describes commands that Cellar's own API has started.
@@ -60,7 +61,7 @@ func (s *session) track(command *cellar.Command, p *process) {
 	s.processes[command] = p
 	go func() {
 		<-command.Done()
-		p.stdin.release()
+		p.stdin.Close()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.processes, command)
@@ -117,7 +118,7 @@ func startProcess(c *call) error {
 	}
 	command, err := c.sandbox.Start(c.ctx, config.line(), options...)
 	if err != nil {
-		p.stdin.release()
+		p.stdin.Close()
 		if errors.Is(err, fs.ErrNotExist) { // which the SDKs would take for a missing process
 			return api.Invalid.Errorf("the cwd %.200q does not exist: make it first", cwd)
 		}

@@ -1,59 +1,16 @@
 package e2b
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net/http"
-	"sync"
 
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/stdin"
 )
 
-// stdin is a command's input. Unlike with io.Pipe, a sender can give up while the command does not read.
-type stdin struct {
-	pieces chan []byte
-	closed chan struct{}
-	once   sync.Once
-	unread []byte
-}
-
-func newStdin() *stdin { return &stdin{pieces: make(chan []byte), closed: make(chan struct{})} }
-
-func (s *stdin) Read(p []byte) (int, error) {
-	for len(s.unread) == 0 {
-		select {
-		case s.unread = <-s.pieces:
-		case <-s.closed:
-			return 0, io.EOF
-		}
-	}
-	n := copy(p, s.unread)
-	s.unread = s.unread[n:]
-	return n, nil
-}
-
-// send hands over all of piece or none of it.
-func (s *stdin) send(ctx context.Context, piece []byte) error {
-	select {
-	case <-s.closed:
-	default:
-		select {
-		case s.pieces <- piece:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-s.closed:
-		}
-	}
-	return api.Invalid.Errorf("the command's stdin is closed: start another command")
-}
-
-// release ends the input, after what was sent. It does nothing to nil.
-func (s *stdin) release() {
-	if s != nil {
-		s.once.Do(func() { close(s.closed) })
-	}
+func newStdin() *stdin.Pipe {
+	return stdin.New("", api.Invalid.Errorf("the command's stdin is closed: start another command"))
 }
 
 type input struct {
@@ -61,7 +18,7 @@ type input struct {
 	PTY   []byte `json:"pty"`
 }
 
-func (c *call) stdinOf(wanted selector) (*stdin, error) {
+func (c *call) stdinOf(wanted selector) (*stdin.Pipe, error) {
 	command, err := c.runningCommand(wanted)
 	if err != nil {
 		return nil, err
@@ -80,12 +37,12 @@ func sendInput(c *call, request processRequest) (nothing, error) {
 	if err != nil {
 		return nothing{}, err
 	}
-	return nothing{}, in.send(c.ctx, request.Input.Stdin)
+	return nothing{}, in.Send(c.ctx, request.Input.Stdin)
 }
 
 func closeStdin(c *call, request processRequest) (nothing, error) {
 	in, err := c.stdinOf(request.Process)
-	in.release()
+	in.Close()
 	return nothing{}, err
 }
 

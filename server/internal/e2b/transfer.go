@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/attachment"
 )
 
 const maxParts = 10_000
@@ -27,16 +28,7 @@ func download(c *call) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	// A browser may open a signed URL, and must not run a guest's bytes as a page of this origin.
-	header := c.writer.Header()
-	header.Set("Content-Type", "application/octet-stream")
-	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
-	header.Set("Content-Security-Policy", "default-src 'none'; sandbox")
-	header.Set("Cross-Origin-Resource-Policy", "same-origin")
-	if c.request.Method != http.MethodHead {
-		_, err = io.Copy(c.writer, file)
-	}
-	return err
+	return attachment.Send(c.writer, c.request, name, file) // a browser may open a signed URL
 }
 
 type writtenFile struct {
