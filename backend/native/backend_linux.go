@@ -23,6 +23,7 @@ type backend struct {
 	cgroups      *cgroup.Tree
 	users        *users
 	spares       int
+	forkTimeout  time.Duration
 	// editPlan lets tests take a guard away, to show that it is what stops an access.
 	editPlan func([]step) []step
 
@@ -49,7 +50,7 @@ func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
 		return nil, err
 	}
 	// Before any child starts: on cgroup v2 this process has to be alone to move.
-	b := &backend{cgroups: cgroup.Open(), users: users, spares: spareCount, lines: map[lineKey]*line{}}
+	b := &backend{cgroups: cgroup.Open(), users: users, spares: spareCount, forkTimeout: forkTimeout, lines: map[lineKey]*line{}}
 	b.life, b.end = context.WithCancel(context.Background())
 	b.environments, err = guest.Resolve(ctx, config.Environment, config.Environments, config.Progress)
 	if err == nil {
@@ -111,13 +112,15 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 // errStale marks a failure that a template or a spare caused by dying.
 var errStale = errors.New("cannot make a sandbox")
 
+var errStalled = fmt.Errorf("%w: its template did not answer within %v: check that the machine is not overloaded", errStale, forkTimeout)
+
 func (b *backend) create(ctx context.Context, request cellar.Request) (*sandbox, error) {
 	t, err := b.template(ctx, request)
 	if err != nil {
 		return nil, err
 	}
 	defer t.release()
-	ctx, cancel := context.WithTimeout(ctx, forkTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, b.forkTimeout, errStalled)
 	defer cancel()
 	index, err := t.environment.PackageIndex(ctx, request.Spec.Network)
 	if err != nil {

@@ -163,6 +163,27 @@ func TestADeadTemplateOrSpareIsReplaced(t *testing.T) {
 	}
 }
 
+func TestAStoppedTemplateIsReplacedAndKeepsItsSandboxes(t *testing.T) {
+	b, manager := bare(t)
+	stopped := currentTemplate(b)
+	veteran := open(t, manager, cellar.Spec{})
+	value(t, veteran, "x = 1")
+	if err := syscall.Kill(descendants(stopped.launcher.Process.Pid)[0], syscall.SIGSTOP); err != nil {
+		t.Fatal(err)
+	}
+	b.forkTimeout = 100 * time.Millisecond
+	request := cellar.Request{Spec: cellar.Spec{Limits: cellar.DefaultLimits()}}
+	if _, err := b.create(t.Context(), request); !errors.Is(err, errStale) { // which Create tries again
+		t.Fatal(err)
+	}
+	b.forkTimeout = forkTimeout
+	if got := value(t, open(t, manager, cellar.Spec{}), "2") + value(t, veteran, "x"); got != "21" {
+		t.Errorf("got %s", got)
+	}
+	_ = veteran.Close()
+	eventually(t, "it ends", func() bool { return !stopped.alive() })
+}
+
 func TestAnOldTemplateIsReplacedAndEndsWithItsLastSandbox(t *testing.T) {
 	b, manager := bare(t)
 	old := currentTemplate(b)

@@ -56,7 +56,7 @@ func (b *backend) template(ctx context.Context, request cellar.Request) (*templa
 		}
 		l := b.line(key)
 		current := l.current
-		usable := current != nil && current.alive()
+		usable := current != nil && current.alive() && !current.stalled.Load()
 		if l.starting == nil && (!usable || time.Since(current.started) > templateLife) {
 			b.startTemplate(key, l)
 		}

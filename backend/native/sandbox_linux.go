@@ -58,6 +58,10 @@ func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, 
 	if err != nil {
 		_ = stream.Close()
 		_ = s.Close(ctx)
+		if errors.Is(context.Cause(ctx), errStalled) {
+			t.stalled.Store(true)
+			return nil, errStalled
+		}
 		return nil, err
 	}
 	go func() { // a dead sandbox must not hold its cgroup and its template until somebody asks for it

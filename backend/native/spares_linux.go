@@ -31,7 +31,7 @@ func (t *template) takeSpare(request cellar.Request) *sandbox {
 
 // newSpare makes a sandbox that is forked, confined and rehearsed, and has run no one's code.
 func (t *template) newSpare(ctx context.Context, shape cellar.Limits) (*sandbox, error) {
-	ctx, cancel := context.WithTimeout(ctx, forkTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, t.backend.forkTimeout, errStalled)
 	defer cancel()
 	spare, err := t.fork(ctx, cellar.Request{Spec: cellar.Spec{Limits: shape}})
 	if err != nil {

@@ -39,6 +39,8 @@ type template struct {
 	cloning  sync.Mutex
 	clones   *net.UnixConn // to the launcher
 	dead     chan struct{}
+	// stalled is set when a fork has timed out. Its sandboxes live on, and new ones come from a successor.
+	stalled atomic.Bool
 	// holders counts its line, its sandboxes and calls in progress. Its
 	// sandboxes live inside its PID namespace, so it ends only after them.
 	holders atomic.Int64
