@@ -89,12 +89,20 @@ func (c *circumstances) statusHint(result *Result) string {
 	case result.Status == StatusTimeout:
 		return fmt.Sprintf("The %s was stopped at its timeout of %v. Do less in one step, or start long work in the background.", subject, c.execution.Timeout)
 	case result.Status == StatusOutOfMemory:
-		return fmt.Sprintf("The %s ran out of memory (the limit is %s). Work in chunks, use smaller types, or del what is no longer needed.",
-			subject, bytesize.Format(c.spec.Limits.Memory))
+		return fmt.Sprintf("The %s ran out of memory%s. Work in chunks, use smaller types, or del what is no longer needed.",
+			subject, c.limit(FeatureMemoryLimit, bytesize.Format(c.spec.Limits.Memory)))
 	case result.Status == StatusCrashed && c.ended == nil:
 		return "The Python process " + describeExit(result.ExitCode) + ". Avoid the call that ended it."
 	}
 	return ""
+}
+
+// limit gives a limit's figure only where the back end enforces it: elsewhere it was not the one reached.
+func (c *circumstances) limit(feature Feature, figure string) string {
+	if !c.backend.Has(feature) {
+		return ""
+	}
+	return " (the limit is " + figure + ")"
 }
 
 func describeExit(code *int) string {
