@@ -2,15 +2,13 @@ package server
 
 import (
 	"cmp"
-	"errors"
-	"io"
 	"net/http"
-	"sync"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/internal/bytesize"
 	"github.com/cellar/cellar/server/internal/attachment"
+	"github.com/cellar/cellar/server/internal/upload"
 )
 
 func listFiles(x *exchange, sandbox *cellar.Sandbox, _ nothing) (api.FileList, error) {
@@ -54,10 +52,8 @@ func writeFile(x *exchange) error {
 	if x.request.ContentLength > limit {
 		return tooLarge
 	}
-	upload := &upload{body: &x.body, room: limit, tooLarge: tooLarge}
-	err = sandbox.WriteFile(x.ctx, x.request.PathValue("path"), upload)
-	if failure := upload.finish(); err != nil {
-		return cmp.Or(failure, err) // the body's own error says more than its echo from a back end
+	if err := upload.Write(x.ctx, sandbox, x.request.PathValue("path"), &upload.Bounded{Reader: &x.body, Room: limit, Err: tooLarge}); err != nil {
+		return err
 	}
 	x.writer.WriteHeader(http.StatusNoContent)
 	return nil
@@ -75,39 +71,4 @@ func readFile(x *exchange) error {
 	}
 	defer func() { _ = file.Close() }()
 	return attachment.Send(&x.writer, x.request, name, file)
-}
-
-// upload is a request body of bounded size, lent to a back end.
-type upload struct {
-	body     *pacedBody
-	room     int64
-	tooLarge error
-
-	mu      sync.Mutex // a back end may still be reading when it gives up
-	failure error
-	done    bool
-}
-
-func (u *upload) Read(p []byte) (int, error) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.done {
-		return 0, io.ErrClosedPipe
-	}
-	n, err := u.body.Read(p)
-	if u.room -= int64(n); u.room < 0 {
-		n, err = 0, u.tooLarge
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		u.failure = err
-	}
-	return n, err
-}
-
-// finish takes the body back, and returns why reading it failed, if it did.
-func (u *upload) finish() error {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.done = true
-	return u.failure
 }

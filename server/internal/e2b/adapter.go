@@ -72,7 +72,7 @@ func (a *Adapter) Routes() []*Route {
 
 		{Pattern: "GET /health", handle: inSandbox((*call).noContent), Finishing: true},
 		{Pattern: "GET /files", handle: signedOrInSandbox("read", download)},
-		{Pattern: "POST /files", handle: signedOrInSandbox("write", upload)},
+		{Pattern: "POST /files", handle: signedOrInSandbox("write", receiveFiles)},
 		{Pattern: "POST /filesystem.Filesystem/Stat", handle: unary(statPath)},
 		{Pattern: "POST /filesystem.Filesystem/ListDir", handle: unary(listDir)},
 		{Pattern: "POST /filesystem.Filesystem/MakeDir", handle: unary(makeDir)},

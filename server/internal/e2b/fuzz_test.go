@@ -14,6 +14,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/upload"
 )
 
 // isExplained reports whether an error is one that a client is told as its own fault.
@@ -51,11 +52,14 @@ func FuzzForms(f *testing.F) {
 			if resolved := absolute(name); !path.IsAbs(resolved) || path.Clean(resolved) != resolved {
 				t.Fatalf("%q became %q", name, resolved)
 			}
-			content, err := io.ReadAll(&loan{content: part})
-			if err == nil && !bytes.Contains(body, append(content, "\r\n--b"...)) && !bytes.Contains(body, append(content, "\n--b"...)) {
+			content, err := io.ReadAll(part)
+			if err != nil {
+				return upload.Malformed(err)
+			}
+			if !bytes.Contains(body, append(content, "\r\n--b"...)) && !bytes.Contains(body, append(content, "\n--b"...)) {
 				t.Fatalf("%q has no whole file %q", body, content)
 			}
-			return err
+			return nil
 		})
 		if err != nil && !isExplained(err) {
 			t.Fatal(err)

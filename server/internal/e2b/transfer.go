@@ -3,17 +3,16 @@ package e2b
 import (
 	"cmp"
 	"compress/gzip"
-	"errors"
 	"io"
 	"mime"
 	"mime/multipart"
 	"net/http"
 	"path"
 	"strings"
-	"sync"
 
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/attachment"
+	"github.com/cellar/cellar/server/internal/upload"
 )
 
 const maxParts = 10_000
@@ -38,7 +37,7 @@ type writtenFile struct {
 	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
-func upload(c *call) error {
+func receiveFiles(c *call) error {
 	written, err := c.writeFiles()
 	if err != nil {
 		// The SDKs read no answer until they have sent everything.
@@ -50,6 +49,10 @@ func upload(c *call) error {
 
 // uploadLimit is the most that one request can hold, packed or unpacked.
 func (c *call) uploadLimit() int64 { return c.sandbox.Info().Limits.Disk + smallBody }
+
+func (c *call) withinDisk(body io.Reader) io.Reader {
+	return &upload.Bounded{Reader: body, Room: c.uploadLimit(), Err: api.DiskFull.Errorf("the upload is larger than the sandbox's disk: send less")}
+}
 
 func (c *call) writeFiles() ([]writtenFile, error) {
 	metadata, err := metadataOf(c.request.Header)
@@ -78,16 +81,16 @@ func (c *call) writeFiles() ([]writtenFile, error) {
 }
 
 func (c *call) unpackedBody() (io.Reader, error) {
-	var body io.Reader = &bounded{c.request.Body, c.uploadLimit()}
+	body := c.withinDisk(c.request.Body)
 	switch encoding := c.request.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
 		return body, nil
 	case "gzip":
 		unpacked, err := gzip.NewReader(body)
 		if err != nil {
-			return nil, malformedUpload(err)
+			return nil, upload.Malformed(err)
 		}
-		return &bounded{unpacked, c.uploadLimit()}, nil
+		return c.withinDisk(unpacked), nil
 	}
 	return nil, notOffered("that Content-Encoding", "send the file plain, or with gzip")
 }
@@ -100,12 +103,12 @@ func eachFilePart(body io.Reader, boundary string, write func(name string, conte
 		if err == io.EOF { //nolint:errorlint // a wrapped one is a form that was cut short
 			return nil
 		} else if err != nil {
-			return malformedUpload(err)
+			return upload.Malformed(err)
 		}
 		// Part.FileName would drop the folders.
 		_, parameters, err := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
 		if err != nil {
-			return malformedUpload(err)
+			return upload.Malformed(err)
 		}
 		if parameters["name"] == "file" {
 			if err := write(formEscapes.Replace(parameters["filename"]), part); err != nil {
@@ -119,13 +122,6 @@ func eachFilePart(body io.Reader, boundary string, write func(name string, conte
 // formEscapes undoes what the HTML standard, and so each SDK, does to a file name in a form.
 var formEscapes = strings.NewReplacer("%22", `"`, "%0D", "\r", "%0A", "\n")
 
-func malformedUpload(err error) error {
-	if problem, ok := errors.AsType[*api.Problem](err); ok {
-		return problem
-	}
-	return api.Invalid.Errorf("the upload is malformed or cut short (%.200v): send it again", err)
-}
-
 func (c *call) writeFile(given string, content io.Reader, metadata map[string]string) (writtenFile, error) {
 	if given == "" || strings.HasSuffix(given, "/") {
 		return writtenFile{}, api.Invalid.Errorf("the path %.200q names no file: give a file's name", given)
@@ -135,56 +131,9 @@ func (c *call) writeFile(given string, content io.Reader, metadata map[string]st
 	if err != nil {
 		return writtenFile{}, err
 	}
-	loan := &loan{content: content}
-	err = c.sandbox.WriteFile(c.ctx, resolved, loan)
-	if failure := loan.end(); err != nil && failure != nil {
-		err = malformedUpload(failure) // which says more than its echo from a back end
-	}
+	err = upload.Write(c.ctx, c.sandbox, resolved, content)
 	if err == nil {
 		err = c.writeMetadata(resolved, metadata)
 	}
 	return writtenFile{path.Base(name), "file", name, metadata}, err
-}
-
-// bounded is a reader that fails beyond its room.
-type bounded struct {
-	io.Reader
-	room int64
-}
-
-func (b *bounded) Read(p []byte) (int, error) {
-	n, err := b.Reader.Read(p)
-	if b.room -= int64(n); b.room < 0 {
-		return 0, api.DiskFull.Errorf("the upload is larger than the sandbox's disk: send less")
-	}
-	return n, err
-}
-
-// loan lends a reader to a back end, which may still be reading when it gives up.
-type loan struct {
-	mu      sync.Mutex
-	content io.Reader
-	failure error
-}
-
-func (l *loan) Read(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.content == nil {
-		return 0, io.ErrClosedPipe
-	}
-	n, err := l.content.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		l.failure = err
-		err = malformedUpload(err) // so that nobody takes io.ErrUnexpectedEOF for a short last read
-	}
-	return n, err
-}
-
-// end takes the reader back, and returns why reading it failed, if it did.
-func (l *loan) end() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.content = nil
-	return l.failure
 }
