@@ -39,10 +39,6 @@ var systemPaths = strings.Fields(`
 	/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/ca-certificates/extracted /etc/crypto-policies
 	/etc/pki/ca-trust/extracted /etc/pki/tls/cert.pem /etc/pki/tls/certs/ca-bundle.crt /etc/pki/tls/openssl.cnf`)
 
-// coreCounts size pools that would count the host's cores, and use up the limit on processes. DuckDB reads the last.
-var coreCounts = strings.Fields(`OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS NUMEXPR_MAX_THREADS POLARS_MAX_THREADS
-	RAYON_NUM_THREADS LOKY_MAX_CPU_COUNT PYTHON_CPU_COUNT SLURM_CPUS_ON_NODE`)
-
 // stores hold interpreters whose libraries lie all over them.
 var stores = []string{"/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew"}
 
@@ -238,9 +234,7 @@ func (r *rootFS) variables(threads int) map[string]string {
 		"PATH": strings.Join(append(path, "/usr/local/bin", "/usr/bin", "/bin"), ":"), "VIRTUAL_ENV": layerPath,
 		"HOME": homePath, "USER": "user", "LOGNAME": "user",
 	}
-	for _, name := range coreCounts {
-		variables[name] = fmt.Sprint(threads)
-	}
+	guest.SetCoreCount(variables, threads)
 	if base := r.environment.Prefixes[0]; inside(base) != base { // it looks for these where it used to be
 		variables["LD_LIBRARY_PATH"] = inside(base) + "/lib"
 		variables["PYTHONTZPATH"] = inside(base) + "/share/zoneinfo:/usr/share/zoneinfo"

@@ -53,9 +53,8 @@ type Bootstrap struct {
 	// Fresh is the spec's FreshInterpreter.
 	Fresh bool
 
-	// Listen makes the guest outlive its first host. Others join through [Bootstrap.AttachCommand].
-	Listen bool
-	// Detached implies Listen, and starts with no host: set [BootstrapVariable] instead of calling Connect.
+	// Detached makes a guest that starts with no host and outlives them all: set
+	// [BootstrapVariable] instead of calling Connect, and join it through [Bootstrap.AttachCommand].
 	Detached bool
 	// TTL ends a guest that has been idle so long, until [Instance.KeepTTL] changes it. Zero is never.
 	TTL time.Duration
@@ -103,10 +102,7 @@ func (b Bootstrap) Packed() string {
 func (b Bootstrap) plan() object {
 	layer, home, scratch := b.Root+OwnPath+"/venv", b.Root+HomePath, b.Root+"/tmp"
 	variables := map[string]string{"VIRTUAL_ENV": layer, "HOME": home, "TMPDIR": scratch, "USER": "user", "LOGNAME": "user"}
-	// By default these count the host's cores, and would use up the limit on processes.
-	for name := range strings.FieldsSeq("OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS NUMEXPR_MAX_THREADS POLARS_MAX_THREADS RAYON_NUM_THREADS LOKY_MAX_CPU_COUNT") {
-		variables[name] = fmt.Sprint(min(64, max(2, math.Ceil(b.CPUs))))
-	}
+	SetCoreCount(variables, int(min(64, max(2, math.Ceil(b.CPUs)))))
 	mounts := make([]string, len(b.Mounts))
 	for i, mount := range b.Mounts {
 		mounts[i] = mount.Guest
@@ -115,7 +111,7 @@ func (b Bootstrap) plan() object {
 		"layer": layer, "mounts": mounts, "start_kernel": !b.Fresh, "ttl": b.TTL.Seconds(),
 		"roots": map[string]string{".": b.Root + WorkspacePath, "/tmp": scratch, HomePath: home},
 	}
-	if b.Listen || b.Detached {
+	if b.Detached {
 		supervisor["listen"] = b.socket()
 	}
 	return object{
@@ -142,6 +138,9 @@ func (b Bootstrap) Explain(failure string) error {
 	missing := strings.Contains(lower, "not found") || strings.Contains(lower, "no such file") || strings.Contains(lower, "error finding executable")
 	if missing && strings.Contains(failure, b.python()) && (strings.Contains(lower, "exec") || strings.Contains(lower, "failed to load")) {
 		return fmt.Errorf("%w: the image has no %s: use one with CPython 3.10 or later, or give its path in the image with --python", cellar.ErrInvalid, b.python())
+	}
+	if len(b.Prefixes) == 0 { // the back end adds no packages
+		failure = strings.Replace(failure, "install it with --with", "install it in the image", 1)
 	}
 	return fmt.Errorf("cannot start Python: %s", printable(failure))
 }

@@ -70,7 +70,7 @@ func printed(t *testing.T, instance *guest.Instance, code string) string {
 
 func TestBootstrapOverStandardInput(t *testing.T) {
 	b := newBootstrap(t)
-	b.Environment.Env = map[string]string{"SEASON": "spring"}
+	b.Environment.Env, b.CPUs = map[string]string{"SEASON": "spring"}, 36.5
 	stream, log := launch(t, b.Command())
 	instance, err := b.Connect(t.Context(), stream, log)
 	if err != nil {
@@ -79,8 +79,8 @@ func TestBootstrapOverStandardInput(t *testing.T) {
 	if err := instance.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, guest.Options{}); err != nil {
 		t.Fatal(err)
 	}
-	got := printed(t, instance, "import os, sys; print(os.environ['SEASON'], sys.prefix)")
-	if want := "spring " + b.Root + "/opt/cellar/venv"; got != want {
+	got := printed(t, instance, "import os, sys; print(os.environ['SEASON'], sys.prefix, os.cpu_count(), os.environ.get('SLURM_CPUS_ON_NODE'))")
+	if want := "spring " + b.Root + "/opt/cellar/venv 37 37"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	instance.Detach()
@@ -125,6 +125,17 @@ func TestBootstrapSaysWhyItFailed(t *testing.T) {
 		prefix, command := spoil(&b), b.Command()
 		command[len(command)-1] = prefix + command[len(command)-1]
 		stream, log := launch(t, command)
+		if _, err := b.Connect(t.Context(), stream, log); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAFailedPreloadSuggestsWithOnlyWherePackagesCanBeAdded(t *testing.T) {
+	for want, prefixes := range map[string][]string{"install it with --with": {"/absent"}, "install it in the image": nil} {
+		b := newBootstrap(t)
+		b.Environment.Preload, b.Prefixes = []string{"absent"}, prefixes
+		stream, log := launch(t, b.Command())
 		if _, err := b.Connect(t.Context(), stream, log); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
