@@ -19,7 +19,7 @@ import (
 
 func (f *File) open() (io.ReadCloser, error) {
 	if f.Path == "" {
-		return io.NopCloser(bytes.NewReader(f.Data)), nil
+		return io.NopCloser(bytes.NewReader(f.Content)), nil
 	}
 	// Opening a pipe would block, and a device may have no end.
 	info, err := os.Stat(f.Path)

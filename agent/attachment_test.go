@@ -44,8 +44,8 @@ func TestAUsersImageIsReadAndChecked(t *testing.T) {
 	_ = png.Encode(&picture, image.NewGray(image.Rect(0, 0, 4, 4)))
 	path := filepath.Join(t.TempDir(), "a.png")
 	equal(t, os.WriteFile(path, picture.Bytes(), 0o600), nil)
-	_, err := talk.run(t.Context(), []agent.Part{{Image: &agent.File{Name: "a.png", Data: []byte("damaged")}}})
+	_, err := talk.run(t.Context(), []agent.Part{{Image: &agent.File{Name: "a.png", Content: []byte("damaged")}}})
 	fails(t, err, "give a PNG or JPEG")
 	talk.ask([]agent.Part{{Image: &agent.File{Path: path}}})
-	equal(t, talk.lastRequest().History[0].Parts, []agent.Part{{Image: &agent.File{MIMEType: "image/png", Data: picture.Bytes()}}})
+	equal(t, talk.lastRequest().History[0].Parts, []agent.Part{{Image: &agent.File{MIMEType: "image/png", Content: picture.Bytes()}}})
 }

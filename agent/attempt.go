@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/cellar/cellar"
 )
@@ -16,27 +15,36 @@ type outcome struct {
 	failed bool
 }
 
-// modelCanMend lists the failures to start code that the model should hear of and get past.
-var modelCanMend = []error{cellar.ErrInvalid, cellar.ErrTooLarge, cellar.ErrExpired, cellar.ErrLost}
+const (
+	notRun     = "The run was stopped before this code, which did not run."
+	mayHaveRun = "No result came back, and it is not known whether this code ran: check what it left before you run it again."
+)
 
-// attempt takes code through the policy and the sandbox. An error means that it did not run.
+// attempt takes code through the policy and the sandbox. An error ends the
+// run, and the outcome then says whether the code may have run.
 func (r *run) attempt(ctx context.Context, code Code) (outcome, error) {
 	if err := ctx.Err(); err != nil {
-		return outcome{}, err
+		return outcome{text: notRun, failed: true}, err
 	}
 	r.emit(Event{Kind: EventCode, Code: new(code)})
 	if r.Policy != nil {
 		if err := r.Policy(ctx, code); ctx.Err() != nil {
-			return outcome{}, ctx.Err()
+			return outcome{text: notRun, failed: true}, ctx.Err()
 		} else if err != nil {
 			return r.refuse(fmt.Errorf("refused: %w", err)), nil
 		}
 	}
 	result, err := r.execute(ctx, code)
-	if slices.ContainsFunc(modelCanMend, func(kind error) bool { return errors.Is(err, kind) }) {
+	switch {
+	case errors.Is(err, cellar.ErrInvalid), errors.Is(err, cellar.ErrTooLarge):
 		return r.refuse(err), nil
-	} else if err != nil {
-		return outcome{}, err
+	case errors.Is(err, cellar.ErrExpired), errors.Is(err, cellar.ErrLost): // the model goes on in the next sandbox
+		reason := clipped(err.Error(), maxHintText)
+		r.notify("no result: %s", reason)
+		r.count(false)
+		return outcome{text: mayHaveRun + "\n" + reason, failed: true}, nil
+	case err != nil: // such as a connection that broke while the code ran
+		return outcome{text: mayHaveRun, failed: true}, err
 	}
 	r.emit(Event{Kind: EventResult, Result: result})
 	saved := r.saveArtifacts(ctx, result)
@@ -70,7 +78,9 @@ func (r *run) execute(ctx context.Context, code Code) (*cellar.Result, error) {
 	}
 	replaced := sandbox.ID() != r.sandbox.ID()
 	if r.sandbox = sandbox; replaced {
-		r.meetSandbox(ctx)
+		if err := r.meetSandbox(ctx); err != nil {
+			return nil, err
+		}
 	}
 	run := r.sandbox.Run
 	if code.Shell {

@@ -92,12 +92,12 @@ type ToolResult struct {
 	Failed bool   `json:"failed,omitempty"`
 }
 
-// File is content that is inline, in Data, or on the host, at Path.
+// File is inline, in Content, or on the host, at Path.
 type File struct {
 	// Name defaults to the last element of Path, or to one made from the content and MIMEType.
 	Name     string `json:"name,omitempty"`
 	MIMEType string `json:"mime_type,omitempty"`
-	Data     []byte `json:"data,omitempty"`
+	Content  []byte `json:"content,omitempty"`
 	Path     string `json:"-"`
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // PythonExec carries out the python_exec tool: it runs code in a throw-away
-// sandbox and returns the model's text. An error means that the code did not run.
+// sandbox and returns the model's text. An error means that there is no result.
 //
 // Source with a literal \n for each newline is repaired first, if it does not
 // compile and the repair does.

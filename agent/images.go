@@ -52,7 +52,7 @@ func imagePart(name string, data []byte) []Part {
 	if _, _, err := image.Decode(bytes.NewReader(data)); err != nil {
 		return nil
 	}
-	return []Part{{Image: &File{Name: name, MIMEType: "image/" + format, Data: data}}}
+	return []Part{{Image: &File{Name: name, MIMEType: "image/" + format, Content: data}}}
 }
 
 // loadImages returns a user's message with each image inline and checked.
@@ -87,7 +87,7 @@ func (c *Conversation) forgetOldImages() {
 		for i, part := range message.Parts {
 			if part.Image != nil && part.Native == nil {
 				images = append(images, &message.Parts[i])
-				size += len(part.Image.Data)
+				size += len(part.Image.Content)
 			}
 		}
 	}

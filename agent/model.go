@@ -83,9 +83,8 @@ var errReplyTimeout = fmt.Errorf("the model did not finish its reply within %v: 
 
 // generate gets the model's next reply, to as much of the history as it can read.
 func (r *run) generate(ctx context.Context, request Request, stream func(Part)) (Reply, error) {
-	history := recent{r.conversation.History, r.Fences}
 	for skipped := r.conversation.Skipped; ; {
-		started := false
+		history, started := recent{r.conversation.History, r.Fences}, false
 		request.History = history.from(skipped)
 		reply, err := r.generatePatiently(ctx, request, func(part Part) {
 			started = true
@@ -99,9 +98,13 @@ func (r *run) generate(ctx context.Context, request Request, stream func(Part)) 
 			return reply, err
 		}
 		var shorter bool
-		if skipped, shorter = history.halve(skipped); !shorter {
-			return Reply{}, fmt.Errorf("%w: the last question and results are too long by themselves; start a new conversation, and attach long text as a file, or use a model that reads more", err)
+		if skipped, shorter = history.halve(skipped); shorter {
+			continue
 		}
+		if !r.partFromUnanswered() {
+			return Reply{}, fmt.Errorf("%w: the last question and results are too long by themselves; ask again with less, attach long text as a file, or use a model that reads more", err)
+		}
+		skipped = len(r.conversation.History) - 1
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"unicode"
 
 	"github.com/cellar/cellar"
 )
@@ -36,12 +38,32 @@ type DenyList struct {
 	AllowShell bool
 }
 
+// Validate reports a name that no code could use, and that would so deny nothing.
+func (d DenyList) Validate() error {
+	isOdd := func(r rune) bool {
+		return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) && !unicode.IsMark(r)
+	}
+	for _, name := range d.Names {
+		for word := range strings.SplitSeq(name, ".") {
+			if word == "" || strings.ContainsFunc(word, isOdd) {
+				return fmt.Errorf("the deny list cannot hold %.80q: give each Python name by itself, such as subprocess or os.system", name)
+			}
+		}
+	}
+	return nil
+}
+
 // Policy returns the list's policy. It parses code in a throw-away sandbox of
-// the manager's, and refuses whatever it cannot check.
+// the manager's, and refuses whatever it cannot check: all code, if the list is not valid.
 func (d DenyList) Policy(manager *cellar.Manager) Policy {
-	names := append([]string{}, d.Names...)
+	names, invalid := []string{}, d.Validate()
+	for _, name := range d.Names {
+		names = append(names, strings.TrimPrefix(name, "builtins."))
+	}
 	return func(ctx context.Context, code Code) error {
-		if code.Shell && d.AllowShell {
+		if invalid != nil {
+			return invalid
+		} else if code.Shell && d.AllowShell {
 			return nil
 		} else if code.Shell {
 			return errors.New("shell commands are not allowed here: use Python")

@@ -66,6 +66,20 @@ func (h recent) halve(start int) (next int, ok bool) {
 	return next, ok
 }
 
+// partFromUnanswered gives this run's question a message of its own, if it
+// shares one with an earlier question. One that is too long would fail them all.
+func (r *run) partFromUnanswered() bool {
+	c, count := r.conversation, r.unanswered
+	last := c.History[len(c.History)-1]
+	if r.answer.Turns > 1 || (recent{fences: r.Fences}).questionIn(Message{Role: RoleUser, Parts: last.Parts[:count]}) == nil {
+		return false
+	}
+	r.unanswered = 0
+	c.History = append(c.History[:len(c.History)-1], Message{Role: RoleUser, Parts: slices.Clone(last.Parts[:count])},
+		Message{Role: RoleModel, Parts: []Part{{Text: "[This got no reply.]"}}}, Message{Role: RoleUser, Parts: last.Parts[count:]})
+	return true
+}
+
 // imageAsText is the length of text that costs a model about as much as an image.
 const imageAsText = 4 << 10
 
@@ -78,7 +92,7 @@ func (m Message) size() (size int) {
 		case part.ToolResult != nil:
 			size += len(part.ToolResult.Text)
 		case part.File != nil:
-			size += len(part.File.Data)
+			size += len(part.File.Content)
 		case part.Image != nil:
 			size += imageAsText
 		}

@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
@@ -71,4 +72,17 @@ func TestWhatCannotBeShortenedIsAnError(t *testing.T) {
 	fails(t, err, "attach long text as a file")
 	equal(t, []any{errors.Is(err, agent.ErrTooLong), talk.conversation.Skipped}, []any{true, 0})
 	equal(t, talk.ask(agent.Prompt("Print less.")).Reason, agent.ReasonAnswered)
+}
+
+func TestAQuestionThatIsTooLongSpoilsNoLaterOne(t *testing.T) {
+	talk, _ := smallTalk(t, 10)
+	talk.ask(question, block)
+	long := strings.Repeat("y", 6000)
+	for range 2 {
+		_, err := talk.run(t.Context(), agent.Prompt(long))
+		fails(t, err, "ask again with less")
+	}
+	equal(t, talk.ask(agent.Prompt("Short?"), block).Reason, agent.ReasonAnswered)
+	contains(t, talk.lastRequest().History[0].Text(), "left out", "Short?")
+	equal(t, strings.Count(string(must(json.Marshal(talk.conversation))), long), 2)
 }

@@ -18,6 +18,8 @@ type run struct {
 	sandbox *cellar.Sandbox
 	// loss tells the model that its sandbox was replaced.
 	loss string
+	// unanswered counts the parts that were in the user's message before this run added its own.
+	unanswered int
 	// failedThisTurn makes failures in one reply count once: the model has had no chance to mend them.
 	failedThisTurn bool
 }
@@ -97,7 +99,7 @@ func (r *run) conclude(reply Reply) {
 	r.conversation.addReply(reply.Message)
 	switch {
 	case reply.Finish == FinishCutOff:
-		r.stop(ReasonCutOff, "the reply was cut off by the limit on tokens, and no unfinished code was run")
+		r.stop(ReasonCutOff, "the reply was cut off by its limit on tokens or by the end of the model's context, and no unfinished code was run")
 	case reply.Finish == FinishBlocked:
 		r.stop(ReasonBlocked, "the provider blocked the reply"+labelled(": ", clipped(reply.Detail, 512)))
 	case reply.Finish == FinishMalformed, reply.Message.isEmpty():

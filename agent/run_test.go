@@ -133,6 +133,34 @@ func TestACancelledRunResumesAndRunsNothingTwice(t *testing.T) {
 	equal(t, len(fake.Calls()), 1)
 }
 
+func TestCodeWithNoResultIsNotSaidNotToHaveRun(t *testing.T) {
+	for protocol, reply := range map[agent.Protocol]agent.Reply{agent.ProtocolTools: runs("pay()"), agent.ProtocolFences: says("```python\npay()\n```")} {
+		for _, failure := range []error{errors.New("the connection broke"), cellar.ErrLost} {
+			talk, fake := fakeTalk(t)
+			talk.Protocol = protocol
+			fake.Handle("pay", func(context.Context, cellartest.Call) (cellar.Result, error) { return cellar.Result{}, failure })
+			_, _ = talk.run(t.Context(), question, reply)
+			talk.ask(nil)
+			contains(t, talk.conversation.History[2].Text()+strings.Join(talk.results(), ""), "not known whether")
+			equal(t, len(fake.Calls()), 1)
+		}
+	}
+}
+
+func TestARunThatIsCancelledEarlyForgetsNoFile(t *testing.T) {
+	talk, fake := fakeTalk(t)
+	talk.NoProfile = true
+	talk.ask([]agent.Part{inline("a.csv", "one")})
+	fake.Sandboxes()[0].Kill()
+	must(talk.Manager.Sandbox(t.Context(), talk.conversation.Key))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := talk.run(ctx, question)
+	fails(t, err, "canceled")
+	talk.ask(question)
+	contains(t, talk.conversation.History[2].Text(), "in place again: `a.csv`")
+}
+
 func TestStoredConversationsAreChecked(t *testing.T) {
 	talk, _ := fakeTalk(t)
 	for want, conversation := range map[string]agent.Conversation{
@@ -161,7 +189,7 @@ func TestALongWaitIsLeftToTheCaller(t *testing.T) {
 }
 
 func inline(name, content string) agent.Part {
-	return agent.Part{File: &agent.File{Name: name, MIMEType: "text/csv; charset=utf-8", Data: []byte(content)}}
+	return agent.Part{File: &agent.File{Name: name, MIMEType: "text/csv; charset=utf-8", Content: []byte(content)}}
 }
 
 func TestFilesGoInUnderTheirOwnNames(t *testing.T) {

@@ -138,6 +138,8 @@ func TestDenyList(t *testing.T) {
 			t.Errorf("%q: %v", source, err)
 		}
 	}
+	fails(t, agent.DenyList{Names: []string{"builtins.eval"}}.Policy(manager)(t.Context(), agent.Code{Source: "eval('1')"}), "uses eval")
+	fails(t, agent.DenyList{Names: []string{"os.*"}}.Policy(manager)(t.Context(), agent.Code{Source: "1"}), "cannot hold")
 	shell := agent.Code{Source: "ls", Shell: true}
 	fails(t, policy(t.Context(), shell), "shell")
 	equal(t, []error{lenient(t.Context(), shell), lenient(t.Context(), agent.Code{Source: "if 1:\n    !ls\n%pip list"})}, []error{nil, nil})

@@ -65,7 +65,7 @@ func SaveArtifacts(ctx context.Context, store ArtifactStore, key string, sandbox
 	number := 0
 	for _, chart := range charts {
 		name := nextChartName(ctx, store, key, &number, chart.MIMEType)
-		artifact, err := store.Save(ctx, key, name, bytes.NewReader(chart.Data))
+		artifact, err := store.Save(ctx, key, name, bytes.NewReader(chart.Content))
 		note(name, artifact, err)
 	}
 	return saved, errors.Join(failures...)
@@ -94,7 +94,7 @@ func chartsOf(result *cellar.Result) (charts []File) {
 				data = []byte(display.Text(mimeType))
 			}
 			if len(data) > 0 {
-				charts = append(charts, File{MIMEType: mimeType, Data: data})
+				charts = append(charts, File{MIMEType: mimeType, Content: data})
 				break
 			}
 		}

@@ -27,7 +27,7 @@ func (r *run) builtinTurn(ctx context.Context) error {
 			r.emit(Event{Kind: EventResult, Result: part.Result})
 		case part.Image != nil:
 			name := nextChartName(ctx, r.Artifacts, r.conversation.Key, new(0), part.Image.MIMEType)
-			made := cellar.File{Path: name, Size: int64(len(part.Image.Data)), Content: part.Image.Data}
+			made := cellar.File{Path: name, Size: int64(len(part.Image.Content)), Content: part.Image.Content}
 			for _, artifact := range r.saveArtifacts(ctx, &cellar.Result{Files: []cellar.File{made}}) {
 				saved[part.Image] = artifact
 			}
@@ -58,7 +58,7 @@ func (r *run) inline(message []Part) ([]Part, error) {
 	for _, earlier := range r.conversation.History {
 		for _, part := range earlier.Parts {
 			if part.File != nil {
-				room -= int64(len(part.File.Data))
+				room -= int64(len(part.File.Content))
 			}
 		}
 	}
@@ -79,7 +79,7 @@ func (r *run) inline(message []Part) ([]Part, error) {
 		if file.MIMEType == "" {
 			file.MIMEType = mimetype.ByName(file.Name)
 		}
-		if file.Data, err = record.read(); err != nil {
+		if file.Content, err = record.read(); err != nil {
 			return nil, err
 		}
 		parts = append(parts, Part{Text: "Attached file: " + nameAndSize(file.Name, record.Size)}, Part{File: &file})

@@ -24,9 +24,6 @@ func (r *run) fencesTurn(ctx context.Context) error {
 	reply.Message.Parts = replaceText(reply.Message.Parts, block.Kept)
 	r.conversation.addReply(reply.Message)
 	outcome, err := r.attempt(ctx, Code{Source: block.Code})
-	if err != nil {
-		outcome.text = "The run was stopped before this code, which did not run."
-	}
 	r.conversation.tell(append([]Part{{Text: r.Fences.Wrap(outcome.text)}}, outcome.images...)...)
 	return err
 }

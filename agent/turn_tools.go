@@ -31,11 +31,11 @@ func (r *run) toolsTurn(ctx context.Context) error {
 	// Calls share one sandbox, so they run in the order written.
 	for _, call := range calls[:min(len(calls), maxCallsInReply)] {
 		outcome, err := r.callTool(ctx, *call, request.Tools)
+		result := &ToolResult{CallID: call.ID, Name: call.Name, Text: outcome.text, Failed: outcome.failed}
+		r.conversation.tell(append(outcome.images, Part{ToolResult: result})...)
 		if err != nil {
 			return err
 		}
-		result := &ToolResult{CallID: call.ID, Name: call.Name, Text: outcome.text, Failed: outcome.failed}
-		r.conversation.tell(append(outcome.images, Part{ToolResult: result})...)
 	}
 	r.conversation.closeCalls(fmt.Sprintf("Not run: one reply may make at most %d calls.", maxCallsInReply))
 	return nil

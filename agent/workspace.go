@@ -18,7 +18,7 @@ func (r *run) prepare(ctx context.Context, message []Part) (err error) {
 	}
 	if r.Protocol == ProtocolBuiltin {
 		parts, err := r.inline(message)
-		c.tell(parts...)
+		r.ask(parts)
 		return err
 	}
 	switch {
@@ -52,13 +52,24 @@ func (r *run) prepare(ctx context.Context, message []Part) (err error) {
 	}
 	// The description changes no more than it must: providers cache it, and some sign it.
 	if r.sandbox != nil && (c.Sandbox.ID != r.sandbox.ID() || hasFiles(message)) {
-		r.meetSandbox(ctx)
+		if err := r.meetSandbox(ctx); err != nil {
+			return err
+		}
+	}
+	r.ask(parts)
+	return nil
+}
+
+// ask adds the user's message, after word of any loss.
+func (r *run) ask(message []Part) {
+	c := r.conversation
+	if c.awaitsModel() && !(Message{Parts: message}).isEmpty() {
+		r.unanswered = len(c.History[len(c.History)-1].Parts)
 	}
 	if r.loss != "" {
 		c.tell(Part{Text: "[" + r.loss + "]"})
 	}
-	c.tell(parts...)
-	return nil
+	c.tell(message...)
 }
 
 func hasFiles(parts []Part) bool {
@@ -82,16 +93,22 @@ func (r *run) facts() Facts {
 }
 
 // meetSandbox records what is in the sandbox, and notes the loss if it replaces one that the model has used.
-func (r *run) meetSandbox(ctx context.Context) {
+func (r *run) meetSandbox(ctx context.Context) error {
+	attached := slices.Clone(r.conversation.Files)
 	if last := r.conversation.Sandbox.ID; !r.Stateless && last != "" && last != r.sandbox.ID() {
 		r.loss = sentences("The sandbox was replaced by a new one: earlier variables and imports are lost, and files that code wrote may be too.", r.restoreFiles(ctx))
 	}
 	facts := SandboxFacts(ctx, r.Manager, r.sandbox)
+	if err := ctx.Err(); err != nil { // what could not be looked at is not gone
+		r.conversation.Files = attached
+		return err
+	}
 	packages, files := facts.Runtime.Packages, facts.Files
 	r.conversation.Sandbox = SandboxRecord{
 		ID: r.sandbox.ID(), Python: facts.Runtime.Python,
 		Packages: packages[:min(len(packages), maxRecorded)], Files: files[:min(len(files), maxRecorded)],
 	}
+	return nil
 }
 
 // restoreFiles puts back the attached files that it can, forgets the others, and says which is which.

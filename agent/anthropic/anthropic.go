@@ -48,10 +48,10 @@ func New(name string, config Config) (*Model, error) {
 	if base != "" {
 		options = append(options, option.WithBaseURL(base))
 	}
-	if provider.Secret = strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv(provider.Key))); provider.Secret != "" {
-		options = append(options, option.WithAPIKey(provider.Secret))
-	} else if provider.Secret = strings.TrimSpace(os.Getenv("ANTHROPIC_AUTH_TOKEN")); provider.Secret != "" {
-		options = append(options, option.WithAuthToken(provider.Secret))
+	if key := strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv(provider.Key))); key != "" {
+		options = append(options, option.WithAPIKey(key))
+	} else if token := strings.TrimSpace(os.Getenv("ANTHROPIC_AUTH_TOKEN")); token != "" {
+		provider.Key, options = "ANTHROPIC_AUTH_TOKEN", append(options, option.WithAuthToken(token))
 	} else {
 		return nil, errors.New("anthropic: there is no API key: set ANTHROPIC_API_KEY")
 	}
@@ -62,6 +62,10 @@ func (m *Model) origin() string { return "anthropic:" + m.name }
 
 // Generate implements [agent.Model].
 func (m *Model) Generate(ctx context.Context, request agent.Request, stream func(agent.Part)) (agent.Reply, error) {
+	return m.provider.Generate(ctx, request, stream, m.generate)
+}
+
+func (m *Model) generate(ctx context.Context, request agent.Request, stream func(agent.Part)) (agent.Reply, error) {
 	params, prefix, err := m.params(request)
 	if err != nil {
 		return agent.Reply{}, err
@@ -82,7 +86,7 @@ func (m *Model) Generate(ctx context.Context, request agent.Request, stream func
 		return agent.Reply{}, m.explain(err)
 	}
 	if message.StopReason == "" {
-		return agent.Reply{}, m.provider.Unfinished()
+		return agent.Reply{}, service.Unfinished()
 	}
 	return m.reply(message, prefix), nil
 }
@@ -130,5 +134,5 @@ func (m *Model) explain(err error) error {
 		statuses := map[string]int{"overloaded_error": 529, "api_error": 500, "timeout_error": 504, "rate_limit_error": 429}
 		status = cmp.Or(statuses[string(refusal.Type())], http.StatusBadRequest)
 	}
-	return m.provider.Refused(status, cmp.Or(refusal.Message, refusal.RawJSON()), header)
+	return m.provider.Refused(service.Refusal{Status: status, Message: cmp.Or(refusal.Message, refusal.RawJSON()), Header: header})
 }

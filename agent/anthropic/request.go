@@ -28,7 +28,7 @@ type thought struct {
 // params returns the request, and the hash of its content.
 func (m *Model) params(request agent.Request) (params sdk.MessageNewParams, prefix string, err error) {
 	if request.RunCode {
-		return params, "", errors.New("anthropic: the builtin protocol is not offered: use the tools or fences protocol")
+		return params, "", errors.New("the builtin protocol is not offered: use the tools or fences protocol")
 	}
 	// Each turn repeats the last one's request, so most of it can come from the cache.
 	params = sdk.MessageNewParams{Model: m.name, MaxTokens: m.maxTokens, CacheControl: sdk.NewCacheControlEphemeralParam()}
@@ -67,7 +67,7 @@ func (m *Model) message(message agent.Message, prefix string) sdk.MessageParam {
 		case part.ToolResult != nil:
 			blocks = append(blocks, sdk.NewToolResultBlock(service.Identifier(part.ToolResult.CallID), part.ToolResult.Text, part.ToolResult.Failed))
 		case part.Image != nil:
-			blocks = append(blocks, sdk.NewImageBlockBase64(part.Image.MIMEType, base64.StdEncoding.EncodeToString(part.Image.Data)))
+			blocks = append(blocks, sdk.NewImageBlockBase64(part.Image.MIMEType, base64.StdEncoding.EncodeToString(part.Image.Content)))
 		case message.Origin != m.origin() || json.Unmarshal(part.Native, &thought) != nil || thought.Prefix != prefix:
 		case thought.Redacted != "":
 			blocks = append(blocks, sdk.NewRedactedThinkingBlock(thought.Redacted))

@@ -50,13 +50,16 @@ type Model struct {
 func New(ctx context.Context, name string, config Config) (*Model, error) {
 	provider := service.Service{Name: "gemini", Key: "GEMINI_API_KEY", URL: "GOOGLE_GEMINI_BASE_URL"}
 	key := strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv("GOOGLE_API_KEY"), os.Getenv(provider.Key)))
+	if os.Getenv("GOOGLE_API_KEY") != "" {
+		provider.Key = "GOOGLE_API_KEY"
+	}
 	settings := &genai.ClientConfig{Backend: genai.BackendGeminiAPI, APIKey: key}
 	// The SDK's own messages for missing settings quote all the others, the key included.
 	if config.Vertex || isSet("GOOGLE_GENAI_USE_VERTEXAI") || isSet("GOOGLE_GENAI_USE_ENTERPRISE") {
 		provider = service.Service{Name: "vertex", Key: "your Google Cloud credentials and GOOGLE_CLOUD_PROJECT", URL: "GOOGLE_VERTEX_BASE_URL"}
 		settings.Backend = genai.BackendVertexAI
 		if settings.Project = cmp.Or(config.Project, os.Getenv("GOOGLE_CLOUD_PROJECT")); settings.Project != "" {
-			settings.APIKey, settings.Credentials = "", config.Credentials
+			settings.APIKey = ""
 			settings.Location = cmp.Or(config.Location, os.Getenv("GOOGLE_CLOUD_LOCATION"), os.Getenv("GOOGLE_CLOUD_REGION"), "global")
 		} else if key == "" {
 			return nil, errors.New("vertex: there is no project: set GOOGLE_CLOUD_PROJECT, or GOOGLE_API_KEY for express mode")
@@ -66,14 +69,20 @@ func New(ctx context.Context, name string, config Config) (*Model, error) {
 	} else if os.Getenv("GOOGLE_GENAI_API_VERSION") == "" {
 		settings.HTTPOptions.APIVersion = "v1beta" // v1 lacks the -latest aliases and many previews
 	}
-	provider.Secret = key
 	settings.HTTPOptions.BaseURL = cmp.Or(config.BaseURL, os.Getenv(provider.URL))
 	if err := provider.CheckURL(settings.HTTPOptions.BaseURL); err != nil {
 		return nil, err
 	}
+	if settings.Project != "" {
+		var err error
+		if settings.Credentials, err = findCredentials(config.Credentials); err != nil {
+			return nil, err
+		}
+	}
 	client, err := genai.NewClient(ctx, settings)
 	if err != nil {
-		return nil, provider.Errorf("%w; set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`", err)
+		cause, _, _ := strings.Cut(err.Error(), "ClientConfig:")
+		return nil, fmt.Errorf("%s: %s; check %s", provider.Name, cause, provider.Key)
 	}
 	service.Bound(settings.HTTPClient) // the SDK's own, which signs requests
 	return &Model{name, int32(min(config.MaxTokens, math.MaxInt32)), provider, client.Models}, nil
@@ -101,6 +110,10 @@ func (m *Model) CanRunCode() error {
 
 // Generate implements [agent.Model].
 func (m *Model) Generate(ctx context.Context, request agent.Request, stream func(agent.Part)) (agent.Reply, error) {
+	return m.provider.Generate(ctx, request, stream, m.generate)
+}
+
+func (m *Model) generate(ctx context.Context, request agent.Request, stream func(agent.Part)) (agent.Reply, error) {
 	builder := replyBuilder{stream: stream}
 	builder.Message = agent.Message{Role: agent.RoleModel, Origin: m.origin()}
 	for chunk, err := range m.models.GenerateContentStream(ctx, m.name, m.contents(request.History), m.settings(request)) {
@@ -110,7 +123,7 @@ func (m *Model) Generate(ctx context.Context, request agent.Request, stream func
 		builder.add(chunk)
 	}
 	if !builder.finished {
-		return agent.Reply{}, m.provider.Unfinished()
+		return agent.Reply{}, service.Unfinished()
 	}
 	return builder.build(), nil
 }
@@ -120,7 +133,7 @@ func (m *Model) explain(err error) error {
 	if !ok {
 		return m.provider.Failed(err)
 	}
-	err = m.provider.Refused(refusal.Code, refusal.Message, nil)
+	err = m.provider.Refused(service.Refusal{Status: refusal.Code, Message: refusal.Message})
 	for _, detail := range refusal.Details {
 		if detail["reason"] == "API_KEY_INVALID" {
 			return fmt.Errorf("%w: check %s", err, m.provider.Key)

@@ -70,7 +70,7 @@ func (b *replyBuilder) addPart(native *genai.Part) {
 	case native.CodeExecutionResult != nil:
 		part.Result = outcome(native.CodeExecutionResult)
 	case native.InlineData != nil:
-		part.Image = &agent.File{MIMEType: native.InlineData.MIMEType, Data: native.InlineData.Data}
+		part.Image = &agent.File{MIMEType: native.InlineData.MIMEType, Content: native.InlineData.Data}
 	default:
 		b.addText(native)
 		return

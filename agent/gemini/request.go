@@ -76,9 +76,9 @@ func convert(part agent.Part, isOwn bool) *genai.Part {
 	case part.Text != "":
 		converted.Text = part.Text
 	case part.Image != nil:
-		converted.InlineData = &genai.Blob{MIMEType: part.Image.MIMEType, Data: part.Image.Data}
+		converted.InlineData = &genai.Blob{MIMEType: part.Image.MIMEType, Data: part.Image.Content}
 	case part.File != nil:
-		converted.InlineData = &genai.Blob{MIMEType: part.File.MIMEType, Data: part.File.Data}
+		converted.InlineData = &genai.Blob{MIMEType: part.File.MIMEType, Data: part.File.Content}
 	case part.ToolCall != nil && converted.FunctionCall == nil:
 		converted.FunctionCall, converted.ThoughtSignature = &genai.FunctionCall{Name: part.ToolCall.Name}, []byte(unsigned)
 		_ = json.Unmarshal([]byte(service.Arguments(part.ToolCall)), &converted.FunctionCall.Args)

@@ -42,16 +42,16 @@ type Model struct {
 // New returns the named model. It makes no request.
 func New(name string, config Config) (*Model, error) {
 	provider := service.Service{Name: "openai", Key: "OPENAI_API_KEY", URL: "OPENAI_BASE_URL"}
-	provider.Secret = strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv(provider.Key)))
+	key := strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv(provider.Key)))
 	base := cmp.Or(config.BaseURL, os.Getenv(provider.URL))
 	if err := provider.CheckURL(base); err != nil {
 		return nil, err
 	}
-	if provider.Secret == "" && base == "" {
+	if key == "" && base == "" {
 		return nil, errors.New("openai: there is no API key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own")
 	}
 	options := append(sdk.DefaultClientOptions(), option.WithEnvironmentProduction(),
-		option.WithBaseURL(cmp.Or(base, "https://api.openai.com/v1/")), option.WithAPIKey(provider.Secret),
+		option.WithBaseURL(cmp.Or(base, "https://api.openai.com/v1/")), option.WithAPIKey(key),
 		option.WithMaxRetries(0), option.WithHTTPClient(service.Bound(&http.Client{})))
 	isOpenAI := base == "" || strings.Contains(base, ".openai.com/") || strings.Contains(base, ".azure.com/")
 	return &Model{name, int64(config.MaxTokens), isOpenAI, provider, sdk.NewChatCompletionService(options...)}, nil
@@ -61,6 +61,10 @@ func (m *Model) origin() string { return "openai:" + m.name }
 
 // Generate implements [agent.Model].
 func (m *Model) Generate(ctx context.Context, request agent.Request, stream func(agent.Part)) (agent.Reply, error) {
+	return m.provider.Generate(ctx, request, stream, m.generate)
+}
+
+func (m *Model) generate(ctx context.Context, request agent.Request, stream func(agent.Part)) (agent.Reply, error) {
 	params, err := m.params(request)
 	if err != nil {
 		return agent.Reply{}, err
@@ -77,24 +81,26 @@ func (m *Model) Generate(ctx context.Context, request agent.Request, stream func
 		return agent.Reply{}, m.explain(err)
 	}
 	if reply.finish == "" {
-		return agent.Reply{}, m.provider.Unfinished()
+		return agent.Reply{}, service.Unfinished()
 	}
 	return reply.build(m.origin()), nil
 }
 
 func (m *Model) explain(err error) error {
 	if inStream, ok := errors.AsType[*ssestream.StreamError](err); ok {
-		return m.provider.Refused(http.StatusInternalServerError, messageIn(inStream.Event.Data), nil)
+		return m.provider.Refused(service.Refusal{Status: http.StatusInternalServerError, Message: messageIn(inStream.Event.Data)})
 	}
 	refusal, ok := errors.AsType[*sdk.Error](err)
 	if !ok {
 		return m.provider.Failed(err)
 	}
 	if refusal.Code == "insufficient_quota" { // a 429 that no wait will cure
-		return m.provider.Errorf("%s", refusal.Message)
+		return errors.New(cmp.Or(refusal.Message, refusal.Code))
 	}
 	body, _ := io.ReadAll(refusal.Response.Body)
-	return m.provider.Refused(refusal.StatusCode, cmp.Or(refusal.Message, messageIn(body)), refusal.Response.Header)
+	return m.provider.Refused(service.Refusal{
+		Status: refusal.StatusCode, Message: cmp.Or(refusal.Message, messageIn(body)), Code: refusal.Code, Header: refusal.Response.Header,
+	})
 }
 
 // messageIn reads an error's body, whose shape differs from server to server.

@@ -15,7 +15,7 @@ import (
 func (m *Model) params(request agent.Request) (sdk.ChatCompletionNewParams, error) {
 	params := sdk.ChatCompletionNewParams{Model: m.name}
 	if request.RunCode {
-		return params, errors.New("openai: Chat Completions cannot run code: use the tools or fences protocol")
+		return params, errors.New("this API cannot run code itself: use the tools or fences protocol")
 	}
 	params.StreamOptions.IncludeUsage = sdk.Bool(true)
 	// OpenAI's reasoning models refuse the older field, and some other servers ignore the newer.
@@ -85,7 +85,7 @@ func userMessages(message agent.Message) []sdk.ChatCompletionMessageParamUnion {
 			messages = append(messages, sdk.ToolMessage(part.ToolResult.Text, part.ToolResult.CallID))
 		case part.Image != nil:
 			hasImage = true
-			url := "data:" + part.Image.MIMEType + ";base64," + base64.StdEncoding.EncodeToString(part.Image.Data)
+			url := "data:" + part.Image.MIMEType + ";base64," + base64.StdEncoding.EncodeToString(part.Image.Content)
 			content = append(content, sdk.ImageContentPart(sdk.ChatCompletionContentPartImageImageURLParam{URL: url}))
 		case part.Text != "":
 			content = append(content, sdk.TextContentPart(part.Text))

@@ -136,6 +136,9 @@ func (a *askFlags) agentConfig(ctx context.Context) (config agent.Config, err er
 	if config.Protocol == agent.ProtocolBuiltin && (a.confirm || len(a.deny) > 0) {
 		return config, errors.New("with --protocol builtin the provider runs the code, so --confirm and --deny cannot see it first: use --protocol tools")
 	}
+	if err := (agent.DenyList{Names: a.deny}).Validate(); err != nil {
+		return config, err
+	}
 	config.Model, err = newModel(ctx, a.model, a.maxTokens)
 	return config, err
 }
@@ -150,7 +153,7 @@ func (a *askFlags) attachments(ctx context.Context, limits cellar.Limits) ([]age
 		file := &agent.File{Name: attachment.name, Path: attachment.path}
 		if info, err := os.Stat(file.Path); err == nil && !info.Mode().IsRegular() {
 			file.Path = ""
-			if file.Data, err = unlessStopped(ctx, func() ([]byte, error) { return readFileUpTo(attachment.path, maxPipedFile) }); err != nil {
+			if file.Content, err = unlessStopped(ctx, func() ([]byte, error) { return readFileUpTo(attachment.path, maxPipedFile) }); err != nil {
 				return nil, explainFileError("attach", attachment.path, err)
 			}
 		}

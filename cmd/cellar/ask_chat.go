@@ -63,7 +63,7 @@ func (c *chat) ask(ctx context.Context, question string) error {
 var fixes = map[agent.Reason]string{
 	agent.ReasonErrorLimit: "; --error-retries allows more",
 	agent.ReasonTurnLimit:  "; --max-turns allows more",
-	agent.ReasonCutOff:     "; --max-tokens allows more",
+	agent.ReasonCutOff:     "; --max-tokens raises the first",
 }
 
 // converse asks each line of standard input. At a terminal, a failure or Ctrl-C ends only its question.

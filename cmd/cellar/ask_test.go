@@ -67,7 +67,7 @@ func TestAskRefusesBadSetUpBeforeAnythingStarts(t *testing.T) {
 	refusals(map[string]string{
 		"--protocol fence": "tools, fences or builtin", "--protocol builtin": "needs a Gemini model", "--protocol builtin --confirm": "--confirm",
 		"--error-retries -1": "0 or more", "--code-delimiters <code>": "opener and the closer", "--file missing.csv": "no such file",
-		"--conversation " + other: "not a saved conversation", "--out " + other: "--out",
+		"--conversation " + other: "not a saved conversation", "--out " + other: "--out", "--deny subprocess,os.system": "each Python name by itself",
 	})
 	holdsContent(t, other, `{"mine": 1}`)
 }

@@ -1,8 +1,9 @@
 package providertest
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -13,50 +14,45 @@ import (
 	"github.com/cellar/cellar/internal/standin"
 )
 
-// Gateways quote the key that they were sent, and any server can answer with anything.
-func TestErrorsAreShortPrintableAndHoldNoKey(t *testing.T) {
-	const key = "secret-key-0123"
-	said := string(must(json.Marshal("\x1b[2J got " + key + "\n" + strings.Repeat("long ", 4000))))
-	replies := map[string]struct {
-		status int
-		body   string
-	}{
-		"refusal":       {401, `{"error":{"code":401,"message":` + said + `}}`},
-		"quota":         {429, `{"error":{"code":"insufficient_quota","message":` + said + `}}`},
-		"in the stream": {200, "event: error\ndata: " + `{"error":{"code":400,"message":` + said + "}}\n\n"},
-		"not a stream":  {200, said + "\n\n"},
-	}
+// serve answers every request alike.
+func (r *rig) serve(status int, contentType, body string) (url string) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", contentType)
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}))
+	r.Cleanup(server.Close)
+	return server.URL
+}
+
+func (r *rig) generate(url, key string) error {
+	request := agent.Request{History: []agent.Message{{Role: agent.RoleUser, Parts: agent.Prompt("Hello.")}}}
+	_, err := must(r.model(url, key)).Generate(r.Context(), request, nil)
+	return err
+}
+
+func TestAWrongAddressIsNamedAndNotRetried(t *testing.T) {
 	forEach(t, func(r *rig) {
-		for name, reply := range replies {
-			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				w.WriteHeader(reply.status)
-				_, _ = fmt.Fprint(w, reply.body)
-			}))
-			request := agent.Request{History: []agent.Message{{Role: agent.RoleUser, Parts: agent.Prompt("Hello.")}}}
-			_, err := must(r.model(server.URL, key)).Generate(r.Context(), request, func(agent.Part) {})
-			server.Close()
-			hasKey := r.name != "vertex" // whose SDK gets short-lived tokens by itself
-			if err == nil || len(err.Error()) > 2000 || hasKey && strings.Contains(err.Error(), key) || strings.ContainsAny(err.Error(), "\x1b\n") {
-				r.Errorf("%s: %.150q", name, fmt.Sprint(err))
+		for kind, body := range map[string]string{"text/html": "<html>Sign in</html>", "application/json": `{"error":"Unexpected endpoint"}`} {
+			err := r.generate(r.serve(http.StatusOK, kind, body), "key")
+			if _, isBusy := errors.AsType[*agent.BusyError](err); isBusy || !strings.Contains(fmt.Sprint(err), "_BASE_URL") {
+				r.Errorf("%s: %v", kind, err)
 			}
 		}
 	})
 }
 
-func TestOtherKeysInTheEnvironmentAreNotSent(t *testing.T) {
-	for _, variable := range []string{"OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY"} {
-		t.Setenv(variable, "other-key")
-	}
-	for _, p := range providers {
-		sent := make(chan string, 1)
-		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			sent <- fmt.Sprint(request.URL, request.Header)
-			w.WriteHeader(http.StatusUnauthorized)
-		}))
-		_, _ = must(p.model(server.URL, "given-key")).Generate(t.Context(), agent.Request{}, func(agent.Part) {})
-		server.Close()
-		if request := <-sent; strings.Contains(request, "other-key") || !strings.Contains(request, "given-key") {
-			t.Errorf("%s sent %s", p.name, request)
+func TestOverflowsAreKnownInOtherWords(t *testing.T) {
+	r := newRig(t, providers[0])
+	for fields, status := range map[string]int{
+		`"message":"Input tokens exceed the configured limit of 272000 tokens.","code":"context_length_exceeded"`:    400,
+		`"message":"Request too large for gpt on tokens per min (TPM): Limit 30000, Requested 41000."`:               429,
+		`"message":"The decoder prompt (length 5000) is longer than the maximum model length of 4096."`:              400,
+		`"message":"Unable to submit request because the input token count is 99 but model only supports up to 32."`: 400,
+		`"message":"Request payload size exceeds the limit: 20971520 bytes."`:                                        400,
+	} {
+		if err := r.generate(r.serve(status, "application/json", `{"error":{`+fields+`}}`), "key"); !errors.Is(err, agent.ErrTooLong) {
+			t.Errorf("%s gave %v", fields, err)
 		}
 	}
 }

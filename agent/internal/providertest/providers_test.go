@@ -183,7 +183,7 @@ func TestConversationGoesOnAfterItsToolsChange(t *testing.T) {
 	forEach(t, func(r *rig) {
 		r.script(calling(standin.Python("1")), standin.Turn{Thought: "Done.", Text: "One."}, calling(standin.Python("2")), standin.Turn{Text: "Two."})
 		r.ask("First?", agent.ReasonAnswered)
-		if _, err := r.run(agent.Part{File: &agent.File{Name: "new.bin", Data: []byte("x")}}); err != nil {
+		if _, err := r.run(agent.Part{File: &agent.File{Name: "new.bin", Content: []byte("x")}}); err != nil {
 			r.Fatal(err)
 		}
 		r.equal("described", strings.Contains(r.last().Tools["run_python"], "new.bin"), true)
@@ -310,7 +310,7 @@ func TestBuiltinBecomesTheSameEvents(t *testing.T) {
 		{Code: "plot()", Outcome: "OUTCOME_OK", Output: "drawn", PNG: picture()},
 	}}, standin.Turn{Text: "Yes."})
 	r.config = agent.Config{Model: r.config.Model, Protocol: agent.ProtocolBuiltin}
-	answer := must(r.run(agent.Part{File: &agent.File{Name: "a.csv", Data: []byte("a\n1\n")}}, agent.Part{Text: "Plot it."}))
+	answer := must(r.run(agent.Part{File: &agent.File{Name: "a.csv", Content: []byte("a\n1\n")}}, agent.Part{Text: "Plot it."}))
 	var kinds []string
 	for _, event := range r.events {
 		kinds = append(kinds, string(event.Kind))

@@ -1,5 +1,5 @@
-// Package service holds what the providers share: a bounded HTTP client, and
-// errors that name their fix.
+// Package service holds what the providers share: a bounded HTTP client, errors
+// that name their fix, and the removal of credentials from what a server says.
 package service
 
 import (
@@ -17,23 +17,15 @@ import (
 	"time"
 
 	"github.com/cellar/cellar/agent"
-	"github.com/cellar/cellar/internal/clip"
-	"github.com/cellar/cellar/internal/terminal"
-)
-
-const (
-	maxResponse = 128 << 20
-	maxMessage  = 1000
-	// A shorter key is a placeholder, such as "ollama", and may be a word of the message.
-	shortestSecret = 8
 )
 
 // overflows holds the words in which servers say that a request is more than the model can read.
 var overflows = []string{
-	"maximum context length", "exceeds the context window", // OpenAI, vLLM
+	"maximum context length", "exceeds the context window", "context_length_exceeded", // OpenAI, vLLM
+	"longer than the maximum model length",       // vLLM
 	"prompt is too long", "exceed context limit", // Anthropic
-	"exceeds the maximum number of tokens", // Gemini
-	"exceeds the available context size",   // llama.cpp
+	"exceeds the maximum number of tokens", "but model only supports up to", "payload size exceeds the limit", // Gemini
+	"exceeds the available context size", // llama.cpp
 }
 
 // Service is a provider, as a user sets it up.
@@ -41,28 +33,6 @@ type Service struct {
 	Name string
 	// Key and URL name the variables that hold the credential and the address.
 	Key, URL string
-	// Secret is the credential, which no error may show.
-	Secret string
-}
-
-// failure has a message that is fit to print, and a cause that may not be.
-type failure struct {
-	message string
-	cause   error
-}
-
-func (f failure) Error() string { return f.message }
-func (f failure) Unwrap() error { return f.cause }
-
-// Errorf makes an error of a server's or an SDK's words: one short line, without the credential.
-func (s Service) Errorf(format string, args ...any) error {
-	err := fmt.Errorf(format, args...)
-	message := strings.ToValidUTF8(err.Error(), "?")
-	if len(s.Secret) >= shortestSecret {
-		message = strings.ReplaceAll(message, s.Secret, "[key]")
-	}
-	message, _ = clip.Middle(message, maxMessage)
-	return failure{s.Name + ": " + terminal.Line(strings.Join(strings.Fields(message), " ")), errors.Unwrap(err)}
 }
 
 // CheckURL refuses a base URL that is set and cannot work.
@@ -73,19 +43,31 @@ func (s Service) CheckURL(base string) error {
 	return nil
 }
 
-// Refused explains an error response. The header may be nil.
-func (s Service) Refused(status int, message string, header http.Header) error {
-	err := s.Errorf("%s (HTTP %d)", cmp.Or(strings.TrimSpace(message), http.StatusText(status)), status)
-	message = strings.ToLower(message)
+// Refusal is a server's error response.
+type Refusal struct {
+	Status  int
+	Message string
+	// Code is the server's name for the error, if it gives one.
+	Code string
+	// Header may be nil.
+	Header http.Header
+}
+
+// Refused explains an error response.
+func (s Service) Refused(refusal Refusal) error {
+	status := refusal.Status
+	err := fmt.Errorf("%s (HTTP %d)", cmp.Or(strings.TrimSpace(refusal.Message), http.StatusText(status)), status)
+	said := strings.ToLower(refusal.Message + " " + refusal.Code)
 	switch {
-	case status == http.StatusRequestEntityTooLarge, slices.ContainsFunc(overflows, func(words string) bool { return strings.Contains(message, words) }):
+	case status == http.StatusRequestEntityTooLarge, slices.ContainsFunc(overflows, func(words string) bool { return strings.Contains(said, words) }),
+		status == http.StatusTooManyRequests && strings.HasPrefix(said, "request too large"): // for a whole minute's allowance
 		return failure{err.Error(), agent.ErrTooLong}
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		return fmt.Errorf("%w: check %s", err, s.Key)
 	case status == http.StatusNotFound, status/100 == 3:
 		return fmt.Errorf("%w: check the model's name, and %s if it is set", err, s.URL)
 	case status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, status >= 500 && status != http.StatusNotImplemented:
-		return &agent.BusyError{Err: err, RetryAfter: retryAfter(header)}
+		return &agent.BusyError{Err: err, RetryAfter: retryAfter(refusal.Header)}
 	}
 	return err
 }
@@ -106,37 +88,24 @@ func retryAfter(header http.Header) time.Duration {
 // Failed explains an error that came with no response, or in the middle of one.
 func (s Service) Failed(err error) error {
 	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" {
-		return fmt.Errorf("%s: cannot connect: %w; check the network, and %s if it is set", s.Name, dial, s.URL)
+		return fmt.Errorf("cannot connect: %w; check the network, and %s if it is set", dial, s.URL)
+	}
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return errors.New("the reply is over 128 MiB: set a limit on its tokens")
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) {
-		return s.Unfinished()
+		return Unfinished()
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok { // a gateway's URL may hold its key
 		err = request.Err
 	}
-	return s.Errorf("%w", err)
+	if errors.Is(err, errNoStream) {
+		return fmt.Errorf("%w: check %s, and any proxy", err, s.URL)
+	}
+	return err
 }
 
 // Unfinished is the error for a stream that ends with no reason. Its reply may hold half a program.
-func (s Service) Unfinished() error {
-	return &agent.BusyError{Err: fmt.Errorf("%s: the connection ended before the reply did, and nothing of it was run", s.Name)}
-}
-
-// Bound limits a client's responses to 128 MiB, and stops it from taking a key along a redirect.
-func Bound(client *http.Client) *http.Client {
-	client.Transport = boundedTransport{cmp.Or(client.Transport, http.DefaultTransport)}
-	client.CheckRedirect = func(*http.Request, []*http.Request) error {
-		return errors.New("the server redirects, which is not followed: give its final address")
-	}
-	return client
-}
-
-type boundedTransport struct{ next http.RoundTripper }
-
-func (t boundedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := t.next.RoundTrip(request)
-	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxResponse)
-	}
-	return response, err
+func Unfinished() error {
+	return &agent.BusyError{Err: errors.New("the connection ended before the reply did, and nothing of it was run")}
 }
