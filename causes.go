@@ -97,12 +97,12 @@ func (c *circumstances) causeHint(result *Result) string {
 	case containsAny(evidence, noName...) || containsAny(evidence, "Temporary failure in name resolution", "Name or service not known", "Network is unreachable", "gaierror"):
 		return c.offlineHint()
 	case containsAny(evidence, "No space left on device", "File too large"):
-		return fmt.Sprintf("The sandbox's disk is full (the limit is %s): remove files, or write less.", bytesize.Format(limits.Disk))
+		return "The sandbox's disk is full" + c.limit(FeatureDiskLimit, bytesize.Format(limits.Disk)) + ": remove files, or write less."
 	case strings.Contains(evidence, "Read-only file system"):
 		return "That place is read-only: write in the working directory or in /tmp."
 	case containsAny(evidence, "can't start new thread", "fork: Resource temporarily unavailable", "fork: retry") ||
 		strings.Contains(evidence, "[Errno 11]") && strings.Contains(evidence, "fork"):
-		return fmt.Sprintf("The sandbox is at its limit of %d processes and threads: use fewer, and end those that are done.", limits.Processes)
+		return "The sandbox can start no more processes or threads" + c.limit(FeatureProcessLimit, fmt.Sprint(limits.Processes, " processes")) + ": use fewer, and end those that are done."
 	}
 	return ""
 }

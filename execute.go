@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"path"
 	"strings"
@@ -176,6 +177,9 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	execution.Output = collector.add
 	started := time.Now()
 	result, stopped, err := s.supervise(ctx, instance, execution, settings.stopping)
+	if stopped != nil && errors.Is(err, context.Canceled) {
+		result, err = calledOff(ctx, execution, stopped)
+	}
 	if err != nil {
 		return nil, s.explain(err)
 	}
@@ -198,6 +202,20 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 		})
 	}
 	return result, nil
+}
+
+// calledOff is the outcome of code that was stopped before its back end could start it.
+func calledOff(ctx context.Context, execution Execution, stopped error) (*Result, error) {
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case isGone(stopped):
+		return nil, stopped
+	case errors.Is(stopped, errTimeout):
+		hint := fmt.Sprintf("None of the code ran, as it could not start within its timeout of %v. Try again.", execution.Timeout)
+		return &Result{Status: StatusTimeout, Hint: hint}, nil
+	}
+	return &Result{Status: StatusCancelled, Hint: "None of the code ran, as it was stopped before it could start."}, nil
 }
 
 // supervise runs an execution under its deadline, and says why it was stopped, if it was.
