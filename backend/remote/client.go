@@ -118,17 +118,10 @@ func (c *client) call(ctx context.Context, method, path string, body, answer any
 	if answer == nil {
 		return nil
 	}
-	if err := decode(io.LimitReader(response.Body, maxAnswer), answer); err != nil {
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(answer); err != nil {
 		return fmt.Errorf("the answer from %s cannot be read (%w): check that it is a Cellar server", c.base, err)
 	}
 	return nil
-}
-
-// decode keeps the large numbers in a display exact.
-func decode(content io.Reader, value any) error {
-	decoder := json.NewDecoder(content)
-	decoder.UseNumber()
-	return decoder.Decode(value)
 }
 
 // finish reads to the end of a body, so that its connection can be used again.

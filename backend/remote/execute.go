@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/internal/bundle"
 )
 
 const (
@@ -41,7 +42,14 @@ func (i *instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	if execution.Live || execution.Stdin != nil || len(i.spec.Functions) > 0 {
 		err = (&stream{instance: i, execution: &execution, id: id}).follow(ctx, requestCtx, path, body, result)
 	} else {
-		err = i.client.call(requestCtx, http.MethodPost, path, body, result)
+		whole := struct {
+			*cellar.Result
+			Displays []bundle.Forms `json:"displays"`
+		}{Result: result}
+		err = i.client.call(requestCtx, http.MethodPost, path, body, &whole)
+		for _, forms := range whole.Displays {
+			result.Displays = append(result.Displays, forms.Display())
+		}
 	}
 	if err != nil {
 		return i.withoutResult(ctx, err)

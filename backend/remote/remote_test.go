@@ -2,6 +2,7 @@ package remote_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -120,6 +121,20 @@ func TestABrokenConnectionIsAResultAndRunsNothingAgain(t *testing.T) {
 				t.Errorf("got %+v after %d calls", result, len(fake.Calls()))
 			}
 		})
+	}
+}
+
+// Decoded, a list of empty objects would take fifty times its size.
+func TestADisplaysJSONStaysAsItWasWritten(t *testing.T) {
+	fake, written := &cellartest.Fake{}, `{"z":[{},{}],"a":12345678901234567890123}`
+	fake.On("", cellar.Result{Displays: []cellar.Display{{"application/json": json.RawMessage(written), "text/plain": "é\n"}}})
+	sandbox := open(t, manage(t, serve(t, fake, cellar.Limits{})), "k")
+	for _, options := range [][]cellar.Option{nil, {cellar.WithOutput(func(cellar.Output) {})}} {
+		result, err := sandbox.Run(t.Context(), "1", options...)
+		must(t, err)
+		if form, _ := result.Displays[0]["application/json"].(json.RawMessage); string(form) != written || result.Displays[0].Text("text/plain") != "é\n" {
+			t.Errorf("got %#v", result.Displays)
+		}
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/internal/bundle"
 )
 
 // maxFunctionResult is the limit that [cellar.Function] states.
@@ -80,11 +81,14 @@ func nextEvent(events *bufio.Reader) (name string, data []byte, err error) {
 func (s *stream) handle(ctx context.Context, name string, data []byte) error {
 	switch kind := cellar.OutputKind(name); kind {
 	case cellar.OutputStdout, cellar.OutputStderr, cellar.OutputDisplay, cellar.OutputValue:
-		var output api.Output
-		if err := decode(bytes.NewReader(data), &output); err != nil {
+		var output struct {
+			api.Output
+			Display bundle.Forms `json:"display"`
+		}
+		if err := json.Unmarshal(data, &output); err != nil {
 			return err
 		}
-		s.execution.Output(cellar.Output{Kind: kind, Text: output.Text, Display: output.Display})
+		s.execution.Output(cellar.Output{Kind: kind, Text: output.Text, Display: output.Display.Display()})
 	case api.EventCall:
 		var call api.Call
 		if err := json.Unmarshal(data, &call); err != nil {
