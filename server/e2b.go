@@ -19,6 +19,7 @@ func (s *Server) e2bRoutes() (routes []*route) {
 			if s.draining.Load() && !adapted.Finishing {
 				return x.refuseE2B(errShuttingDown)
 			}
+			x.urgent = adapted.Finishing && !adapted.Lingers
 			if adapted.Streams {
 				x.writer.patience = min(x.writer.patience, streamPatience)
 			}
@@ -35,7 +36,7 @@ func (s *Server) e2bRoutes() (routes []*route) {
 
 // holdFor is an [e2b.Hold]. Of a stream of messages, the largest counts.
 func (x *exchange) holdFor(tenant *tenancy.Tenant, body io.Reader) io.Reader {
-	x.account = x.server.accounts[tenant]
+	_ = x.enter(x.server.accounts[tenant]) // a refusal comes from the first read
 	return &heldBody{Reader: body, x: x}
 }
 

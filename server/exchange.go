@@ -16,8 +16,10 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/server/internal/jsonstream"
 )
 
 // exchange is one request and its answer.
@@ -28,7 +30,8 @@ type exchange struct {
 	request *http.Request
 	body    pacedBody
 	writer  pacedWriter
-	held    int64 // see heldBody
+	held    holdings
+	urgent  bool // it helps work to end, so is served however busy its tenant is
 }
 
 // serve is the path of every request: authenticate, admit, handle, count.
@@ -36,11 +39,13 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, route *route) {
 	started := time.Now()
 	control := http.NewResponseController(w)
 	x := &exchange{
-		ctx: r.Context(), server: s, request: r,
+		server: s, request: r, urgent: route.finishing,
 		body:   pacedBody{ReadCloser: r.Body, control: control, patience: s.patience},
 		writer: pacedWriter{ResponseWriter: w, control: control, patience: s.patience},
 	}
-	defer x.releaseBody()
+	x.held.result = &allowance.Share{}
+	x.ctx = allowance.Context(r.Context(), x.held.result)
+	defer x.leave()
 	if r.ContentLength == 0 {
 		x.body.err = io.EOF
 	}
@@ -69,16 +74,20 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, route *route) {
 	}
 }
 
-func (x *exchange) admit(route *route) (err error) {
+func (x *exchange) admit(route *route) error {
 	if !route.public {
-		if x.account, err = x.server.authenticate(x.request); err != nil {
+		account, err := x.server.authenticate(x.request)
+		if err == nil {
+			err = x.enter(account)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	if x.server.draining.Load() && !route.finishing {
 		return errShuttingDown
 	}
-	return nil
+	return route.checkQuery(x.request.URL.RawQuery)
 }
 
 var errShuttingDown = api.ShuttingDown.Errorf("the server is shutting down: try again when it is back")
@@ -117,7 +126,7 @@ func (x *exchange) reply(status int, value any) error {
 
 func (x *exchange) send(status int, mediaType string, value any) error {
 	var body bytes.Buffer
-	if err := encode(&body, value); err != nil {
+	if err := jsonstream.Write(&body, "", value, "\n"); err != nil {
 		return err
 	}
 	header := x.writer.Header()
@@ -126,13 +135,6 @@ func (x *exchange) send(status int, mediaType string, value any) error {
 	x.writer.WriteHeader(status)
 	_, err := x.writer.Write(body.Bytes())
 	return err
-}
-
-// encode writes one line of JSON.
-func encode(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
 }
 
 // read returns the whole body, if it is within limit.

@@ -72,9 +72,9 @@ func TestTenantsSeeNothingOfEachOther(t *testing.T) {
 
 	ann.fake.On("write", cellar.Result{Files: []cellar.File{{Path: "a.txt", Content: []byte("secret")}}})
 	ann.do("POST "+sandbox+"/run", `{"code":"write","save_artifacts":true}`).is(200)
-	bob.do("GET /v1/artifacts?session=thread", "").is(200, `{"artifacts":[]}`)
-	bob.do("GET /v1/artifacts/a.txt?session=thread", "").fails(404, api.FileNotFound)
-	ann.do("GET /v1/artifacts/a.txt?session=thread", "").is(200, "secret")
+	bob.do("GET /v1/artifacts?key=thread", "").is(200, `{"artifacts":[]}`)
+	bob.do("GET /v1/artifacts/a.txt?key=thread", "").fails(404, api.FileNotFound)
+	ann.do("GET /v1/artifacts/a.txt?key=thread", "").is(200, "secret")
 
 	ann.hang()
 	events := ann.stream(sandbox+"/run", `{"code":"hang","execution_id":"e"}`)
@@ -228,7 +228,7 @@ func TestDownloadsCannotRunAsPages(t *testing.T) {
 	sandbox := r.sandbox(`{"key":"k"}`)
 	r.fake.On("", cellar.Result{Files: []cellar.File{{Path: "a\"é.html", Content: []byte("<html><script></script>")}}})
 	r.do("POST "+sandbox+"/run", `{"code":"","save_artifacts":true}`).is(200)
-	for _, path := range []string{sandbox + "/files/a%22%C3%A9.html", "/v1/artifacts/a%22%C3%A9.html?session=k"} {
+	for _, path := range []string{sandbox + "/files/a%22%C3%A9.html", "/v1/artifacts/a%22%C3%A9.html?key=k"} {
 		header := r.do("GET "+path, "").is(200, "<script>").header
 		if header.Get("Content-Type") != "application/octet-stream" || header.Get("X-Content-Type-Options") != "nosniff" ||
 			header.Get("Content-Disposition") != "attachment; filename*=utf-8''a%22%C3%A9.html" || !strings.Contains(header.Get("Content-Security-Policy"), "sandbox") {

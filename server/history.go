@@ -13,18 +13,18 @@ import (
 const (
 	maxSandboxEntries = 50
 	maxSandboxHistory = 8 << 20
-	maxHistory        = 64 << 20
+	maxTenantHistory  = 64 << 20
 )
 
 // History remembers the latest cells and commands of each live sandbox, with
-// their code and output, for the console. It holds at most 64 MiB, in memory.
+// their code and output, for the console. It holds at most 64 MiB for each
+// tenant, in memory.
 //
 // The zero value works. Give its Observe method to the manager, and the History
 // itself to [Config].
 type History struct {
 	mu       sync.Mutex
 	tenants  map[string]*tenantHistory
-	size     int
 	revision int64 // counts changes, so that a reader can ask for only the news
 }
 
@@ -122,15 +122,8 @@ func (h *History) changed(e *entry) {
 		ended := slices.IndexFunc(sandbox.entries, func(e *entry) bool { return e.Result != nil || e.Failure != "" })
 		h.drop(sandbox.entries[max(0, ended)])
 	}
-	for h.size > maxHistory {
-		// The tenant that holds the most gives way, so that none can wipe out another's history.
-		largest := sandbox.tenant
-		for _, tenant := range h.tenants {
-			if tenant.size > largest.size {
-				largest = tenant
-			}
-		}
-		h.drop(largest.entries.Front().Value.(*entry))
+	for tenant := sandbox.tenant; tenant.size > maxTenantHistory; {
+		h.drop(tenant.entries.Front().Value.(*entry))
 	}
 }
 
@@ -139,7 +132,6 @@ func (h *History) charge(e *entry, size int) {
 	e.charged = size
 	e.sandbox.size += growth
 	e.sandbox.tenant.size += growth
-	h.size += growth
 }
 
 func (h *History) drop(e *entry) {

@@ -28,7 +28,11 @@ func (r *rig) historySize() int {
 	h := r.server.config.History
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.size
+	size := 0
+	for _, tenant := range h.tenants {
+		size += tenant.size
+	}
+	return size
 }
 
 func (r *rig) manager() *cellar.Manager { return r.server.directory.Lookup(r.token).Manager }
@@ -118,7 +122,7 @@ func TestHistoryBoundsASandboxAndKeepsWhatRuns(t *testing.T) {
 	}
 }
 
-func TestHistoryBoundsItsMemoryAtTheLargestTenantsCost(t *testing.T) {
+func TestHistoryBoundsEachTenantsMemory(t *testing.T) {
 	history, hers, his := &History{}, make(chan struct{}), make(chan struct{})
 	defer close(his)
 	// A fake back end would keep every chart too, so this stands in for the manager.
@@ -130,7 +134,9 @@ func TestHistoryBoundsItsMemoryAtTheLargestTenantsCost(t *testing.T) {
 		listen(cellar.Output{Kind: cellar.OutputDisplay, Display: cellar.Display{"image/png": strings.Repeat("A", 1<<20)}})
 		finish(&cellar.Result{}, nil)
 	}
-	chart("bob", "0", his)
+	for i := range 50 { // more than half of what one tenant may hold
+		chart("bob", fmt.Sprint(i/5), his)
+	}
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -141,10 +147,10 @@ func TestHistoryBoundsItsMemoryAtTheLargestTenantsCost(t *testing.T) {
 	for i := range 200 {
 		chart("ann", fmt.Sprint(i/5), hers)
 	}
-	if grown := heap() - before; grown < maxHistory/2 || grown > maxHistory+8<<20 {
+	if grown := heap() - before; grown < maxTenantHistory/2 || grown > maxTenantHistory+8<<20 {
 		t.Fatalf("200 MiB of charts take %d bytes", grown)
 	}
-	if len(history.since("bob", "0", 0).Kept) != 1 {
+	if len(history.since("bob", "0", 0).Kept) != 5 {
 		t.Fatal("one tenant's charts pushed out another's")
 	}
 	close(hers)
@@ -180,7 +186,7 @@ func TestHistoryIsFreedHoweverASandboxEnds(t *testing.T) {
 				h := r.server.config.History
 				h.mu.Lock()
 				defer h.mu.Unlock()
-				return h.size == 0 && len(h.tenants["ann"].sandboxes) == 0 && h.tenants["ann"].entries.Len() == 0
+				return h.tenants["ann"].size == 0 && len(h.tenants["ann"].sandboxes) == 0 && h.tenants["ann"].entries.Len() == 0
 			})
 		})
 	}

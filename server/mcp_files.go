@@ -93,7 +93,10 @@ func readFileTool(ctx context.Context, sandbox *cellar.Sandbox, in readArguments
 	if _, err := io.CopyN(io.Discard, file, in.Offset); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBlob+1))
+	data, err := io.ReadAll(io.LimitReader(file, maxFileText+1))
+	if err == nil && (in.Base64 || in.Offset == 0 && imageOf(data) != nil) {
+		data, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(data), file), maxFileBlob+1))
+	}
 	switch {
 	case err != nil:
 		return nil, err

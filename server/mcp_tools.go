@@ -32,6 +32,8 @@ var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 type mcpTools struct {
 	stopping context.Context
 	toolbox  *toolbox
+	// hold, if set, bounds what a call holds in memory until its context ends, which is after its answer has left.
+	hold func(context.Context) context.Context
 
 	mu            sync.Mutex
 	conversations map[string]*conversation // by session id
@@ -108,6 +110,9 @@ func (t *mcpTools) run(ctx context.Context, request *mcp.CallToolRequest) (*cell
 	if err != nil {
 		return nil, err
 	}
+	if t.hold != nil {
+		ctx = t.hold(ctx)
+	}
 	ctx, conversation, leave := t.join(ctx, request.Session)
 	defer leave()
 	if request.Extra != nil {
@@ -142,14 +147,20 @@ func (t *mcpTools) run(ctx context.Context, request *mcp.CallToolRequest) (*cell
 func imagesOf(displays []cellar.Display) (images []mcp.Content, omitted int) {
 	for _, display := range displays {
 		for _, mimeType := range imageTypes {
-			if data := display.Bytes(mimeType); data != nil {
-				if image := imageOf(data); image != nil && len(images) < maxImages {
-					images = append(images, image)
-				} else {
-					omitted++
-				}
-				break
+			size := len(display.Text(mimeType))
+			if size == 0 {
+				continue
 			}
+			var image *mcp.ImageContent
+			if size <= 2*maxImageSize && len(images) < maxImages { // otherwise it is not worth decoding
+				image = imageOf(display.Bytes(mimeType))
+			}
+			if image != nil {
+				images = append(images, image)
+			} else {
+				omitted++
+			}
+			break
 		}
 	}
 	return images, omitted

@@ -39,10 +39,12 @@ type setup struct {
 
 func newRig(t testing.TB, changes ...func(*setup)) *rig {
 	t.Helper()
-	fake := &cellartest.Fake{}
+	fake, store := &cellartest.Fake{}, &agent.MemoryStore{}
 	s := setup{backend: fake, bounds: defaultBounds, config: Config{
-		Tenants:   []Tenant{{Name: "ann", Tokens: []string{"ann-token"}}, {Name: "bob", Tokens: []string{"bob-token"}, Quota: 1}},
-		Artifacts: &agent.MemoryStore{}, Logger: slog.New(slog.DiscardHandler), ShutdownGrace: -1,
+		Tenants: []Tenant{
+			{Name: "ann", Tokens: []string{"ann-token"}, Artifacts: store}, {Name: "bob", Tokens: []string{"bob-token"}, Quota: 1, Artifacts: store},
+		},
+		Logger: slog.New(slog.DiscardHandler), ShutdownGrace: -1,
 	}}
 	for _, change := range changes {
 		change(&s)

@@ -2,7 +2,9 @@ package server
 
 import (
 	"net/http"
+	"net/url"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/cellar/cellar"
@@ -107,6 +109,26 @@ func codeRoute[In any](pattern, name, summary string, limit int64, handle func(*
 func (r *route) with(query ...parameter) *route {
 	r.query = query
 	return r
+}
+
+// checkQuery refuses what the route would ignore, such as a mistyped filter, or the rest of a file's name after its "?".
+func (r *route) checkQuery(raw string) error {
+	if raw == "" || !strings.HasPrefix(r.path, "/v1/") {
+		return nil
+	}
+	query, err := url.ParseQuery(raw)
+	if err != nil {
+		return api.Invalid.Errorf("the query is malformed (%.200v): percent-encode its values", err)
+	}
+	for name, values := range query {
+		if !slices.ContainsFunc(r.query, func(known parameter) bool { return known.name == name }) {
+			return api.Invalid.Errorf(`this route has no parameter %.80q: /openapi.json lists those it has, and a "?" in a name is written %%3F`, name)
+		}
+		if len(values) > 1 {
+			return api.Invalid.Errorf("the parameter %q is given %d times: give it once", name, len(values))
+		}
+	}
+	return nil
 }
 
 func (r *route) duringShutdown() *route {

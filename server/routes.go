@@ -16,7 +16,7 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 		command = sandbox + "/commands/{pid}"
 		file    = sandbox + "/files/{path...}"
 	)
-	session := parameter{"session", "string", "A sandbox's key, or its id if it had none."}
+	key := parameter{"key", "string", "A sandbox's key, or its id if it had none."}
 
 	health := jsonRoute("GET "+healthPath, "health", "Say whether the server takes work", getHealth)
 	health.public = true
@@ -85,11 +85,11 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 		jsonRoute("GET /v1/tools", "listTools", "Describe the tools for a model", listTools).
 			with(parameter{"environment", "string", "One of the operator's environments."}),
 		sandboxRoute("GET "+sandbox+"/tools", "listSandboxTools", "Describe one sandbox's tools for a model", listSandboxTools),
-		jsonRoute("GET /v1/artifacts", "listArtifacts", "List a session's artifacts", listArtifacts).with(session),
+		jsonRoute("GET /v1/artifacts", "listArtifacts", "List a key's artifacts", listArtifacts).with(key),
 		newRoute[nothing, rawBytes]("GET /v1/artifacts/{name...}", "readArtifact", "Download an artifact", readArtifact).
-			with(session, parameter{"version", "integer", "The latest by default."}),
-		jsonRoute("DELETE /v1/artifacts", "deleteArtifacts", "Delete a session's artifacts", deleteArtifacts).with(session),
-		jsonRoute("DELETE /v1/artifacts/{name...}", "deleteArtifact", "Delete every version of an artifact", deleteArtifact).with(session),
+			with(key, parameter{"version", "integer", "The latest by default."}),
+		jsonRoute("DELETE /v1/artifacts", "deleteArtifacts", "Delete a key's artifacts", deleteArtifacts).with(key),
+		jsonRoute("DELETE /v1/artifacts/{name...}", "deleteArtifact", "Delete every version of an artifact", deleteArtifact).with(key),
 
 		newRoute[nothing, plainText]("GET /metrics", "getMetrics", "Read Prometheus metrics", s.metrics.serve).duringShutdown(),
 		newRoute[nothing, anyJSON]("GET /openapi.json", "getOpenAPI", "Read this document", func(x *exchange) error {

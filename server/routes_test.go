@@ -137,13 +137,13 @@ func TestArtifactsOutliveTheirSandbox(t *testing.T) {
 		r.do("POST "+sandbox+"/run", `{"code":"","save_artifacts":true}`).is(200, `"artifacts":[{"name":"o/a.txt"`)
 	}
 	r.do("DELETE "+sandbox, "").is(204)
-	r.do("GET /v1/artifacts?session=k", "").is(200, `"version":2`)
-	r.do("GET /v1/artifacts/o/a.txt?session=k", "").is(200, "second")
-	r.do("GET /v1/artifacts/o/a.txt?session=k&version=1", "").is(200, "first")
-	r.do("GET /v1/artifacts/o/a.txt?session=k&version=3", "").fails(404, api.FileNotFound)
-	r.do("GET /v1/artifacts", "").fails(400, api.Invalid, "session")
+	r.do("GET /v1/artifacts?key=k", "").is(200, `"version":2`)
+	r.do("GET /v1/artifacts/o/a.txt?key=k", "").is(200, "second")
+	r.do("GET /v1/artifacts/o/a.txt?key=k&version=1", "").is(200, "first")
+	r.do("GET /v1/artifacts/o/a.txt?key=k&version=3", "").fails(404, api.FileNotFound)
+	r.do("GET /v1/artifacts", "").fails(400, api.Invalid, "?key=")
 
-	r = newRig(t, func(s *setup) { s.config.Artifacts = nil })
+	r = newRig(t, func(s *setup) { s.config.Tenants[0].Artifacts = nil })
 	r.do("POST "+r.sandbox("")+"/run", `{"code":"","save_artifacts":true}`).fails(501, api.Unsupported)
 }
 

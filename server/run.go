@@ -2,12 +2,12 @@ package server
 
 import (
 	"context"
-	"net/http"
 	"strings"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/jsonstream"
 )
 
 // job is a request to run code, whichever route it came by.
@@ -126,12 +126,13 @@ func (x *exchange) answer(job *job, obtain func(context.Context, *stream) (*cell
 	}
 	result := x.complete(job, ran)
 	if events == nil {
-		return x.reply(http.StatusOK, result)
+		x.writer.Header().Set("Content-Type", "application/json")
+		return jsonstream.Write(&x.writer, "", resultJSON(result), "\n")
 	}
 	if job.OmitStreamed {
 		result.Stdout, result.Stderr, result.Displays, result.TruncatedBytes = "", "", nil, 0
 	}
-	return events.last(api.EventResult, result)
+	return events.last(api.EventResult, resultJSON(result))
 }
 
 func (x *exchange) options(job *job) ([]cellar.Option, error) {
@@ -146,7 +147,7 @@ func (x *exchange) options(job *job) ([]cellar.Option, error) {
 	if len(job.Env) > 0 {
 		options = append(options, cellar.WithEnv(job.Env))
 	}
-	if job.SaveArtifacts && x.server.config.Artifacts == nil {
+	if job.SaveArtifacts && x.account.artifacts == nil {
 		return nil, errNoArtifacts
 	}
 	if job.FileContents {
@@ -156,12 +157,12 @@ func (x *exchange) options(job *job) ([]cellar.Option, error) {
 }
 
 // complete adds to a result what the request asked for besides.
-func (x *exchange) complete(job *job, ran *cellar.Result) *api.Result {
+func (x *exchange) complete(job *job, ran *cellar.Result) api.Result {
 	var saved []agent.Artifact
 	if job.SaveArtifacts {
 		saved = x.saveArtifacts(job.sandbox, ran)
 	}
-	result := &api.Result{Result: *ran, Artifacts: artifactsOf(saved)}
+	result := api.Result{Result: *ran, Artifacts: artifactsOf(saved)}
 	if job.ForModel {
 		result.ModelText = agent.FormatResult(ran, saved...)
 	}

@@ -46,9 +46,9 @@ func createSandbox(x *exchange, request api.CreateRequest) (opened, error) {
 func listSandboxes(x *exchange, _ nothing) (api.SandboxList, error) {
 	list := api.SandboxList{Sandboxes: []api.Sandbox{}}
 	infos, err := x.account.Manager.List(x.ctx)
-	key := x.query("key")
+	key, all := x.query("key"), !x.request.URL.Query().Has("key")
 	for _, info := range infos {
-		if key == "" || key == info.Key {
+		if all || key != "" && key == info.Key {
 			list.Sandboxes = append(list.Sandboxes, api.SandboxOf(info))
 		}
 	}

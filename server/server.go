@@ -29,8 +29,6 @@ type Config struct {
 	// Hosts holds the names by which clients reach the server, besides
 	// localhost and IP addresses. "*" allows any.
 	Hosts []string
-	// Artifacts keeps the files of calls that ask for it. Nil refuses those calls.
-	Artifacts agent.ArtifactStore
 	// History lets the console show cells and commands. The manager must have
 	// been given its Observe method. Nil keeps no code or output.
 	History *History
@@ -52,7 +50,12 @@ type Tenant struct {
 	Tokens []string
 	// Quota caps its live sandboxes; 0 is no cap of its own.
 	Quota int
-	// Operator lets its requests raise limits as well as lower them.
+	// Artifacts keeps the files of its calls that ask for that. Nil refuses those
+	// calls. Tenants that are given the same store see only their own in it, but
+	// share its room: give each its own [agent.MemoryStore].
+	Artifacts agent.ArtifactStore
+	// Operator lets its requests raise limits as well as lower them, and lifts
+	// the bound on the memory that its results take together.
 	Operator bool
 }
 
@@ -76,11 +79,13 @@ type bounds struct {
 	maxMCPSessions int // for one tenant
 	// maxHeldBodies bounds the bodies that one tenant's requests hold in memory together.
 	maxHeldBodies int64
+	// maxHeldResults does the same for the displays and file contents of its calls.
+	maxHeldResults int64
 }
 
 var defaultBounds = bounds{
 	headerTimeout: 10 * time.Second, patience: 30 * time.Second, heartbeat: 15 * time.Second,
-	maxConnections: 8192, maxMCPSessions: 4096, maxHeldBodies: 256 << 20,
+	maxConnections: 8192, maxMCPSessions: 4096, maxHeldBodies: 256 << 20, maxHeldResults: 256 << 20,
 }
 
 // Server is an [http.Handler] for the whole API. The limits in the manager's
@@ -107,7 +112,10 @@ type account struct {
 	toolbox    *toolbox
 	mcp        *mcpEndpoint
 	meter      *meter
-	held       atomic.Int64 // see heldBody
+	artifacts  agent.ArtifactStore // nil if it keeps none
+	operator   bool
+
+	requests, bodies, results atomic.Int64 // see held.go
 }
 
 // New returns a server for manager, which stays the caller's to close.
@@ -119,9 +127,6 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 		return nil, err
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	if config.Artifacts != nil {
-		config.Artifacts = discreetStore{config.Artifacts, config.Logger}
-	}
 	config.Registry = cmp.Or(config.Registry, prometheus.NewRegistry())
 	config.ShutdownGrace = cmp.Or(config.ShutdownGrace, defaultShutdownGrace)
 	s := &Server{config: config, accounts: map[*tenancy.Tenant]*account{}, mux: http.NewServeMux(), bounds: defaultBounds}
@@ -134,11 +139,16 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 		if given.Operator {
 			tenant.Ceiling = cellar.Limits{}
 		}
-		toolbox := newToolbox(tenant.Manager)
-		s.accounts[tenant] = &account{
-			Tenant: tenant, toolbox: toolbox, mcp: newMCPEndpoint(s.stopping, toolbox),
+		a := &account{
+			Tenant: tenant, operator: given.Operator, toolbox: newToolbox(tenant.Manager),
 			meter: &meter{manager: tenant.Manager, readings: map[string]*reading{}},
 		}
+		a.mcp = newMCPEndpoint(s.stopping, a.toolbox)
+		a.mcp.tools.hold = func(ctx context.Context) context.Context { return s.holdResult(ctx, a) }
+		if given.Artifacts != nil {
+			a.artifacts = discreetStore{given.Artifacts, config.Logger}
+		}
+		s.accounts[tenant] = a
 	}
 	var err error
 	if s.metrics, err = newMetrics(config.Registry, s.directory.All()); err != nil {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"net/http"
 	"sync"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/jsonstream"
 )
 
 // streamPatience is less than the manager's wait for a stopped cell, which a blocked listener holds up.
@@ -36,30 +36,22 @@ func (x *exchange) openStream(ctx context.Context) (context.Context, *stream) {
 	ctx, s.hangUp = context.WithCancel(context.WithValue(ctx, streamKey{}, s))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.beat = time.AfterFunc(s.heartbeat, func() { _ = s.flush([]byte(":\n\n")) })
+	s.beat = time.AfterFunc(s.heartbeat, func() { _ = s.send("", nil) })
 	return ctx, s
 }
 
 func (s *stream) output(output cellar.Output) {
-	_ = s.send(string(output.Kind), api.Output{Text: output.Text, Display: output.Display})
+	_ = s.send(string(output.Kind), outputJSON(output))
 }
 
 // send is safe for concurrent use, also after the handler has returned.
 func (s *stream) send(name string, data any) error {
-	event, err := formatEvent(name, data)
-	if err != nil {
-		return err
-	}
-	return s.flush(event)
-}
-
-func (s *stream) flush(event []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return context.Canceled
 	}
-	if s.write(event) == nil {
+	if s.write(name, data) == nil {
 		s.err = s.writer.FlushError()
 	}
 	if s.err != nil {
@@ -70,14 +62,17 @@ func (s *stream) flush(event []byte) error {
 	return nil
 }
 
-func (s *stream) write(event []byte) error {
+// write sends a comment if name is empty.
+func (s *stream) write(name string, data any) error {
 	if s.writer.status == 0 {
 		s.writer.Header().Set("Content-Type", api.EventStream)
 		s.writer.Header().Set("X-Accel-Buffering", "no")
 		s.writer.WriteHeader(http.StatusOK)
 	}
-	if s.err == nil {
-		_, s.err = s.writer.Write(event)
+	if s.err == nil && name == "" {
+		_, s.err = s.writer.Write([]byte(":\n\n"))
+	} else if s.err == nil {
+		s.err = jsonstream.Write(s.writer, "event: "+name+"\ndata: ", data, "\n\n")
 	}
 	return s.err
 }
@@ -95,16 +90,5 @@ func (s *stream) close() bool {
 // last sends the final event. It is not flushed, so that it leaves together with the end of the body.
 func (s *stream) last(name string, data any) error {
 	s.close()
-	event, err := formatEvent(name, data)
-	if err != nil {
-		return err
-	}
-	return s.write(event)
-}
-
-func formatEvent(name string, data any) ([]byte, error) {
-	event := bytes.NewBufferString("event: " + name + "\ndata: ")
-	err := encode(event, data)
-	event.WriteByte('\n')
-	return event.Bytes(), err
+	return s.write(name, data)
 }

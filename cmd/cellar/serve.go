@@ -62,7 +62,7 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	flags.StringArrayVar(&f.hosts, "allow-host", nil, "`NAME` by which clients reach this server, besides localhost and addresses")
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "PEM `FILE` with the certificate chain, for HTTPS")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `FILE` with the certificate's key")
-	flags.StringVar(&f.artifacts, "artifact-dir", "", "`DIR` in which artifacts last (default: the latest 256 MiB, in memory)")
+	flags.StringVar(&f.artifacts, "artifact-dir", "", "`DIR` in which artifacts last (default: each tenant's latest 256 MiB, in memory)")
 	flags.Var(countValue(&f.maxSandboxes), "max-sandboxes", "cap on live sandboxes, of all tenants together (default 1000)")
 	flags.IntVar(&f.spares, "spares", 2, "keep `N` sandboxes ready")
 	flags.Var(durationValue(&f.shellTimeout), "shell-timeout", "time limit for one shell command (default 120s)")
@@ -88,6 +88,9 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	}
 	tenants, madeToken, err := file.tenants(f.private)
 	if err != nil {
+		return err
+	}
+	if err := f.giveArtifactStores(tenants); err != nil {
 		return err
 	}
 	telemetry, err := f.logs.open(cmd)
@@ -124,7 +127,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	defer closeManager(cmd, manager)
 	api, err := server.New(manager, server.Config{
 		Tenants: tenants, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts,
-		Artifacts: f.artifactStore(), History: history, Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,
+		History: history, Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,
 	})
 	if err != nil {
 		return err
@@ -175,11 +178,20 @@ func (f *serveFlags) open() (listener net.Listener, url string, err error) {
 	return listener, "http://" + listener.Addr().String(), nil
 }
 
-func (f *serveFlags) artifactStore() agent.ArtifactStore {
+// giveArtifactStores gives each tenant its own, so that none pushes out another's artifacts or waits for its lock.
+func (f *serveFlags) giveArtifactStores(tenants []server.Tenant) error {
 	if f.artifacts != "" {
-		return &agent.DirectoryStore{Dir: f.artifacts}
+		if err := os.MkdirAll(f.artifacts, 0o700); err != nil {
+			return fmt.Errorf("cannot use --artifact-dir: %w; give a folder, or a path at which one can be made", err)
+		}
 	}
-	return &agent.MemoryStore{}
+	for i := range tenants {
+		tenants[i].Artifacts = &agent.MemoryStore{}
+		if f.artifacts != "" {
+			tenants[i].Artifacts = &agent.DirectoryStore{Dir: f.artifacts}
+		}
+	}
+	return nil
 }
 
 // announce writes to stdout, so that a token stays out of the log.

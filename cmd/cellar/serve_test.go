@@ -21,7 +21,9 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/server"
 )
 
 // anywhere picks a back end that works on every machine, and starts quickly.
@@ -113,6 +115,27 @@ func TestServeHasAConsoleWhoseHistoryCanBeOff(t *testing.T) {
 	}
 	if got := browsable("https://[::]:8700"); got != "https://localhost:8700" {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestATenantLosesOnlyItsOwnArtifacts(t *testing.T) {
+	tenants := make([]server.Tenant, 2)
+	noError(t, (&serveFlags{}).giveArtifactStores(tenants))
+	hers, his := tenants[0].Artifacts, tenants[1].Artifacts
+	his.(*agent.MemoryStore).Limit = 4000
+	save := func(store agent.ArtifactStore, key string) {
+		_, err := store.Save(t.Context(), key, "a", strings.NewReader(strings.Repeat("x", 1000)))
+		noError(t, err)
+	}
+	save(hers, "ann")
+	for range 10 {
+		save(his, "bob")
+	}
+	if kept, err := hers.List(t.Context(), "ann"); err != nil || len(kept) != 1 {
+		t.Errorf("she has %v: %v", kept, err)
+	}
+	if err := (&serveFlags{artifacts: os.Args[0]}).giveArtifactStores(tenants); err == nil {
+		t.Error("a file was taken for --artifact-dir")
 	}
 }
 

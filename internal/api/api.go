@@ -129,7 +129,7 @@ type Artifact struct {
 	Size     int64  `json:"size"`
 }
 
-// ArtifactList holds a session's artifacts.
+// ArtifactList holds a key's artifacts.
 type ArtifactList struct {
 	Artifacts []Artifact `json:"artifacts"`
 }

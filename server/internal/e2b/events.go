@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
+	"io"
 	"strings"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/server/internal/jsonstream"
 )
 
 // event is one line of a cell's answer.
@@ -91,28 +92,36 @@ func closingLines(result *cellar.Result) (lines [][]byte) {
 	return append(lines, endOfExecution)
 }
 
-// line encodes an event in ASCII, because the JavaScript SDK spoils a character that two reads share.
+// writeLine encodes an event in ASCII, because the JavaScript SDK spoils a character that two reads share.
+func writeLine(w io.Writer, e event) error { return jsonstream.Write(asciiWriter{w}, "", e, "\n") }
+
+// line is for an event of ours, which always encodes.
 func line(e event) []byte {
 	var encoded bytes.Buffer
-	encoder := json.NewEncoder(&encoded)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(e); err != nil {
-		return line(eventOf(cellar.Output{Kind: cellar.OutputStderr, Text: fmt.Sprintf("a display was left out: %v\n", err)}))
+	_ = writeLine(&encoded, e)
+	return encoded.Bytes()
+}
+
+// asciiWriter escapes the other characters in JSON. Each write holds whole ones.
+type asciiWriter struct{ io.Writer }
+
+func (w asciiWriter) Write(text []byte) (int, error) {
+	plain := bytes.IndexFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
+	if plain < 0 {
+		return w.Writer.Write(text)
 	}
-	rest := encoded.Bytes()
-	escaped := make([]byte, 0, len(rest))
-	for len(rest) > 0 {
-		if rest[0] < utf8.RuneSelf {
-			escaped, rest = append(escaped, rest[0]), rest[1:]
+	escaped := append(make([]byte, 0, 2*len(text)), text[:plain]...)
+	for _, character := range string(text[plain:]) {
+		if character < utf8.RuneSelf {
+			escaped = append(escaped, byte(character))
 			continue
 		}
-		character, size := utf8.DecodeRune(rest)
 		var units [2]uint16
 		for _, unit := range utf16.AppendRune(units[:0], character) {
 			const digits = "0123456789abcdef"
 			escaped = append(escaped, '\\', 'u', digits[unit>>12], digits[unit>>8&15], digits[unit>>4&15], digits[unit&15])
 		}
-		rest = rest[size:]
 	}
-	return escaped
+	_, err := w.Writer.Write(escaped)
+	return len(text), err
 }

@@ -3,6 +3,7 @@ package e2b
 import (
 	"cmp"
 	"errors"
+	"io"
 	"maps"
 	"strings"
 
@@ -41,7 +42,9 @@ func execute(c *call) error {
 	env[folderVariable] = c.kernelFolder(target.Cwd)
 
 	s := c.openStream("application/x-ndjson", nil, line(event{"type": "keepalive"}))
-	lines := &lineGatherer{send: func(output cellar.Output) { s.send(line(eventOf(output))) }}
+	lines := &lineGatherer{send: func(output cellar.Output) {
+		s.sendBy(func(w io.Writer) error { return writeLine(w, eventOf(output)) })
+	}}
 	result, err := c.sandbox.Kernel(target.ID).Run(s.ctx, request.Code, cellar.WithEnv(env), cellar.WithOutput(lines.add))
 	lines.flush()
 	if err != nil || result.Status != cellar.StatusOK {

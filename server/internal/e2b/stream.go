@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -38,12 +39,20 @@ func (c *call) openStream(mediaType string, first, keepalive []byte) *stream {
 }
 
 func (s *stream) send(piece []byte) {
+	s.sendBy(func(w io.Writer) error {
+		_, err := w.Write(piece)
+		return err
+	})
+}
+
+// sendBy sends all that write writes, with nothing in between.
+func (s *stream) sendBy(write func(io.Writer) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
 		return
 	}
-	if _, s.err = s.writer.Write(piece); s.err == nil {
+	if s.err = write(s.writer); s.err == nil {
 		s.err = http.NewResponseController(s.writer).Flush()
 	}
 	if s.err != nil {
