@@ -1,6 +1,7 @@
 package cloudrun_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -138,6 +139,27 @@ func TestASandboxThatOutlivesItsLauncherIsDeleted(t *testing.T) {
 	must(t, syscall.Kill(guest, 0)) // the control: it is still there
 	if must(t, sandbox.Close()); len(l.live()) > 0 {
 		t.Errorf("it was not deleted: %s", l.arguments())
+	}
+}
+
+func TestASandboxThatAppearsAfterItWasGivenUpIsDeleted(t *testing.T) {
+	l := newLauncher(t)
+	// This launcher is so slow that it makes its sandbox only after the first deletion.
+	slow := launcher{t.TempDir(), l.python}
+	must(t, os.WriteFile(slow.path(), []byte(`#!/bin/sh
+cd "$(dirname "$0")"
+if [ "$1" = delete ]; then
+	[ -e asked ] && exec rm late.live
+	touch asked late.live
+	echo "not found" >&2
+	exit 1
+fi
+exec sleep 600`), 0o700))
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	_, err := slow.manager(t, cloudrun.Config{}).Sandbox(ctx, "key")
+	if !errors.Is(err, context.DeadlineExceeded) || len(slow.live()) > 0 {
+		t.Errorf("got %v, and left %v", err, slow.live())
 	}
 }
 

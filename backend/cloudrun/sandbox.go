@@ -95,7 +95,10 @@ func (s *sandbox) end() error {
 	}
 	_ = s.command.Process.Kill()
 	<-s.exited
-	return err
+	if err != nil {
+		return err
+	}
+	return s.delete() // a launcher that was slow may have made it since
 }
 
 func (s *sandbox) endsCleanly() bool {

@@ -130,6 +130,9 @@ func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cel
 		result, err = b.read(ctx, ended, execution)
 	}
 	switch {
+	case errors.Is(err, errQueued):
+		const hint = "When last seen, the cell was waiting for the warehouse, which may be starting. Try again, or raise the timeout."
+		return &cellar.Result{Status: cellar.StatusCancelled, Hint: hint}, nil
 	case errors.Is(err, errCancelled):
 		return &cellar.Result{Status: cellar.StatusCancelled}, nil
 	case !errors.Is(err, cloudapi.ErrUncertain):

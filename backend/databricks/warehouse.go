@@ -21,8 +21,11 @@ const (
 	stopTimeout = 6 * time.Second
 )
 
-// errCancelled means that the context ended, and the statement was cancelled.
-var errCancelled = errors.New("the statement was cancelled")
+var (
+	// errCancelled means that the context ended, and the statement was cancelled.
+	errCancelled = errors.New("the statement was cancelled")
+	errQueued    = fmt.Errorf("%w while it waited for the warehouse", errCancelled)
+)
 
 // warehouse runs statements through the SQL Statement Execution API.
 type warehouse struct {
@@ -82,9 +85,8 @@ func (s *statement) failure() string {
 // run submits a statement and polls until it ends. If ctx ends first it cancels
 // the statement, which ceasing to poll would not do.
 func (w *warehouse) run(ctx context.Context, text string, parameters ...parameter) (*statement, error) {
-	steady, release := context.WithCancel(context.WithoutCancel(ctx))
+	steady, release := cloudapi.Outlast(ctx, stopTimeout)
 	defer release()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopTimeout, release) })()
 	// Not waiting gives the id at once, and only the id can cancel.
 	body := submission{w.id, text, parameters, "0s", "INLINE", "JSON_ARRAY"}
 	var current statement
@@ -95,29 +97,38 @@ func (w *warehouse) run(ctx context.Context, text string, parameters ...paramete
 		return nil, fmt.Errorf("%s did not answer as a Databricks workspace: check DATABRICKS_HOST", w.Origin)
 	}
 	path := statementsPath + "/" + url.PathEscape(current.ID)
+	queued := false // the answer to a submission says so of every statement
 	for delay := firstPoll; current.Status.State == "PENDING" || current.Status.State == "RUNNING"; delay = min(delay*3/2, longestPoll) {
 		err := cloudapi.Sleep(ctx, delay)
 		if err == nil {
 			err = w.Do(ctx, cloudapi.Request{Method: http.MethodGet, Path: path, Repeatable: true}, &current)
 		}
 		if err != nil {
-			return nil, w.giveUp(ctx, path, err)
+			return w.giveUp(ctx, path, queued, err)
 		}
+		queued = current.Status.State == "PENDING"
 	}
 	return &current, nil
 }
 
-func (w *warehouse) giveUp(ctx context.Context, path string, cause error) error {
+// giveUp cancels a statement, and returns it if it had ended since the last poll.
+func (w *warehouse) giveUp(ctx context.Context, path string, queued bool, cause error) (*statement, error) {
 	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
 	err := w.Do(limited, cloudapi.Request{Method: http.MethodPost, Path: path + "/cancel", Body: struct{}{}, Repeatable: true}, nil)
+	var last statement
+	seen := w.Do(limited, cloudapi.Request{Method: http.MethodGet, Path: path, Repeatable: true}, &last) == nil
 	switch {
+	case seen && (last.Status.State == "SUCCEEDED" || last.Status.State == "FAILED"):
+		return &last, nil
 	case ctx.Err() == nil:
-		return cloudapi.Uncertain(w.explain(cause))
+		return nil, cloudapi.Uncertain(w.explain(cause))
 	case err != nil:
-		return cloudapi.Uncertain(fmt.Errorf("it was to be stopped, and cancelling it failed: %w", err))
+		return nil, cloudapi.Uncertain(fmt.Errorf("it was to be stopped, and cancelling it failed: %w", err))
+	case queued:
+		return nil, errQueued
 	}
-	return errCancelled
+	return nil, errCancelled
 }
 
 // explain adds the fix to a failure.

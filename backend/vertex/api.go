@@ -88,7 +88,7 @@ type operation struct {
 func (a *api) create(ctx context.Context, what, collection string, resource object) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, operationTimeout, fmt.Errorf("it took over %v; try again", operationTimeout))
 	defer cancel()
-	steady, release := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
+	steady, release := cloudapi.Outlast(ctx, cleanUpTimeout)
 	defer release()
 	var op operation
 	// A twin from a repeated request runs no code: a sandbox ends at its TTL, and an engine is empty.

@@ -99,7 +99,7 @@ func (s *sandbox) Reset(ctx context.Context) error {
 
 func (s *sandbox) Close(ctx context.Context) error {
 	if !s.owned {
-		return s.Leave(ctx, !s.shared)
+		return s.Leave(ctx)
 	}
 	s.End()
 	return s.delete(ctx)

@@ -116,7 +116,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	case request.Tenant != "" && request.Tenant != "default":
 		return nil, fmt.Errorf("%w: tenants cannot share one Vertex AI sandbox: drop --vertex-sandbox", cellar.ErrUnsupported)
 	case !request.OneCell:
-		options.Name, s.shared = "shared", true
+		options.Name, options.Shared, s.shared = "shared", true, true
 	}
 	if s.Session, err = hosted.Start(ctx, s.execute, options); err != nil {
 		if !s.owned && errors.Is(err, cellar.ErrExpired) {

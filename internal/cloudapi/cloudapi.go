@@ -182,6 +182,18 @@ func Sleep(ctx context.Context, delay time.Duration) error {
 	}
 }
 
+// Outlast returns a context for [Request.Steady] that ends a grace after ctx does.
+func Outlast(ctx context.Context, grace time.Duration) (steady context.Context, release func()) {
+	steady, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		time.AfterFunc(grace, func() { end(fmt.Errorf("no answer came within %v of the call being stopped", grace)) })
+	})
+	return steady, func() {
+		stop()
+		end(nil)
+	}
+}
+
 // ParseOrigin returns the scheme and host of an address, which may lack the scheme.
 // Credentials go there, so plain HTTP is only for loopback.
 func ParseOrigin(address string) (string, error) {

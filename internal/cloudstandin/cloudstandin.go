@@ -19,7 +19,7 @@ import (
 
 type object = map[string]any
 
-// Fault replaces the answer to one request.
+// Fault replaces the answer to one request, or with no Status only delays it.
 type Fault struct {
 	// On is a part of the request's method and path, as in "POST /api".
 	On     string
@@ -27,6 +27,8 @@ type Fault struct {
 	Body   string
 	// Acted has the service do the work first.
 	Acted bool
+	// Hold is called before the answer.
+	Hold func()
 }
 
 // Server is what the stand-ins have in common.
@@ -50,12 +52,15 @@ func (s *Server) start(t *testing.T, handler http.Handler, packages []string) {
 	s.machines = cellar.NewManager(backend, cellar.Config{Spec: cellar.Spec{NoRecovery: true, Limits: cellar.Limits{Timeout: 300 * time.Second}}})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fault := s.note(r.Method + " " + r.URL.Path)
-		if fault == nil {
-			handler.ServeHTTP(w, r)
-			return
-		}
 		if fault.Acted {
 			handler.ServeHTTP(httptest.NewRecorder(), r)
+		}
+		if fault.Hold != nil {
+			fault.Hold()
+		}
+		if fault.Status == 0 {
+			handler.ServeHTTP(w, r)
+			return
 		}
 		w.WriteHeader(fault.Status)
 		_, _ = w.Write([]byte(fault.Body))
@@ -67,17 +72,17 @@ func (s *Server) start(t *testing.T, handler http.Handler, packages []string) {
 	})
 }
 
-func (s *Server) note(request string) *Fault {
+func (s *Server) note(request string) Fault {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.requests = append(s.requests, request)
 	for i, fault := range s.faults {
 		if strings.Contains(request, fault.On) {
 			s.faults = slices.Delete(s.faults, i, i+1)
-			return &fault
+			return fault
 		}
 	}
-	return nil
+	return Fault{}
 }
 
 // Inject queues faults, each for the next request that it matches.

@@ -74,8 +74,9 @@ func (r Relay) request(ctx context.Context, request object, reply any) error {
 type Transcript struct {
 	// Output takes an execution's output.
 	Output func(cellar.Output)
-	// Data gathers the bytes of a file.
-	Data bytes.Buffer
+	// Data gathers the bytes of a file, if Reading is set.
+	Data    bytes.Buffer
+	Reading bool
 	// Done is set by the call's last frame.
 	Done bool
 
@@ -98,7 +99,9 @@ func (t *Transcript) Add(batch []byte) error {
 		}
 		switch f.kind {
 		case kindData:
-			t.Data.Write(f.payload)
+			if t.Reading {
+				t.Data.Write(f.payload)
+			}
 		case kindStdout, kindStderr, kindDisplay, kindValue:
 			passOutput(execution, f)
 		case kindOutcome:
@@ -106,9 +109,6 @@ func (t *Transcript) Add(batch []byte) error {
 				return errMalformed
 			}
 		case kindDone:
-			if json.Unmarshal(f.payload, &report{}) != nil && t.Output != nil {
-				return errMalformed
-			}
 			t.Done, t.reply = true, f.payload
 		}
 	}
@@ -117,10 +117,19 @@ func (t *Transcript) Add(batch []byte) error {
 
 // Result is that of an execution that is done.
 func (t *Transcript) Result(ctx context.Context) (*cellar.Result, error) {
+	if _, err := decodeReport(t.reply); err != nil { // conclude would end a connection, and there is none
+		return &cellar.Result{Status: cellar.StatusCrashed, Hint: "The code has run, but the sandbox sent a malformed result."}, nil
+	}
 	return (&Instance{}).conclude(ctx, t.reply, t.kernel)
 }
 
 // FileError says why a read or a write that is done failed, if it did.
 func (t *Transcript) FileError(operation, path string) error {
 	return pathError(operation, path, decodeReply(t.reply, nil))
+}
+
+// CutOffByReset is the result of code whose sandbox was reset under it, perhaps by another process.
+func CutOffByReset() *cellar.Result {
+	const hint = "The sandbox was reset. Variables, files and installed packages are gone: run the set-up code again."
+	return &cellar.Result{Status: cellar.StatusCancelled, State: cellar.StateLost, Hint: hint}
 }

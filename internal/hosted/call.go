@@ -21,6 +21,8 @@ const (
 	uploadSize  = 8 << 20 // of a file, in one request
 )
 
+var errReset = errors.New("the sandbox was reset during the call")
+
 // call is one of the guest's calls, which may take many requests.
 type call struct {
 	guest.Transcript
@@ -49,6 +51,9 @@ func (c *call) step(ctx, steady context.Context, wait time.Duration) error {
 	answer, err := c.session.exchange(ctx, steady, r)
 	if err != nil {
 		return err
+	}
+	if answer.State == stateReset {
+		return errReset
 	}
 	if err := c.add(answer); err != nil {
 		return cloudapi.Uncertain(err)
@@ -126,6 +131,8 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 			}
 		case patience == ctx && !errors.Is(err, cloudapi.ErrUncertain):
 			return nil, err
+		case errors.Is(err, errReset):
+			return guest.CutOffByReset(), nil
 		case errors.Is(s.Err(), cellar.ErrClosed):
 			return &cellar.Result{Status: cellar.StatusCancelled, State: cellar.StateLost}, nil
 		case s.Err() != nil:
@@ -162,6 +169,7 @@ func (s *Session) WriteFile(ctx context.Context, path string, content io.Reader)
 // ReadFile implements [cellar.Instance].
 func (s *Session) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
 	d := &download{ctx: ctx, call: s.newCall(guest.OpenFile("read", path)), path: path}
+	d.call.Reading = true
 	if d.fill(); d.err != nil && !errors.Is(d.err, io.EOF) {
 		d.call.release()
 		return nil, d.err

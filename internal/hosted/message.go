@@ -68,6 +68,8 @@ type start struct {
 	Packed    string         `json:"packed"`
 	Alone     bool           `json:"alone,omitempty"`
 	Settings  map[string]any `json:"settings"`
+	// Anew ends a guest that is running, instead of joining it.
+	Anew bool `json:"anew,omitempty"`
 }
 
 // newStart describes a guest. Its output and displays are held to what the service can return at once.
@@ -86,6 +88,7 @@ func newStart(env map[string]string, spec cellar.Spec, maxOutput, maxDisplays in
 const (
 	stateGone   = "gone"   // there is no guest, and the call did not begin
 	stateDied   = "died"   // the guest ended during the call
+	stateReset  = "reset"  // the call's guest has been replaced
 	stateUnseen = "unseen" // the recalled request never came
 )
 

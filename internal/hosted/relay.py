@@ -301,7 +301,7 @@ class Relay:
             guest.stop()
 
     def _find(self, name: str, start: Json | None) -> Guest:
-        if name in self._guests and not self._guests[name].is_alive():
+        if name in self._guests and (start and start.get("anew") or not self._guests[name].is_alive()):
             self._stop(name)
         if start:
             if name not in self._guests:
@@ -319,6 +319,8 @@ class Relay:
         if not name:
             guest.pump(0, lambda: True)
             return {}, b""
+        if not size and name not in guest.calls:
+            return {"state": "reset"}, b""
         call = guest.open(name, request["kind"], body[:size]) if size else guest.calls[name]
         request["begun"] = True
         call.unsent += body[size:]

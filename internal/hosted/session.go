@@ -22,6 +22,7 @@ const (
 	sessionDisplays = 32 << 20
 	maxResends      = 4
 	resendDelay     = 250 * time.Millisecond
+	leaveTimeout    = 30 * time.Second
 )
 
 // Program is Python for a service to run, with the files to put in its working directory first.
@@ -47,8 +48,10 @@ type Options struct {
 	Name string
 	// Alone says that nothing else uses the service's sandbox.
 	Alone bool
-	Env   map[string]string
-	Spec  cellar.Spec
+	// Shared says that the guest outlasts the session.
+	Shared bool
+	Env    map[string]string
+	Spec   cellar.Spec
 }
 
 // Session is a guest in a service's sandbox. With ID, Renew, Reset, Detach and Close, it is a [cellar.Instance].
@@ -85,21 +88,26 @@ func Start(ctx context.Context, service Service, options Options) (*Session, err
 	s := &Session{service: service, options: options, prefix: rand.Text(), turn: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.Requests = guest.Relay(s.request).Requests()
-	if err := s.start(ctx); err != nil {
-		s.end(err)
-		return nil, err
+	answer, err := s.deliver(ctx, ctx, s.starting())
+	if err == nil && answer.State != "" {
+		err = cannotStart(answer)
 	}
-	return s, nil
+	if err == nil {
+		return s, nil
+	}
+	if errors.Is(err, cloudapi.ErrUncertain) && !options.Alone && !options.Shared { // nothing else would ever end the guest
+		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+		defer cancel()
+		_ = s.Leave(limited)
+	}
+	s.end(err)
+	return nil, err
 }
 
-func (s *Session) start(ctx context.Context) error {
+func (s *Session) starting() request {
 	r := request{Start: newStart(s.options.Env, s.options.Spec, sessionOutput, sessionDisplays)}
 	r.Start.Alone = s.options.Alone
-	answer, err := s.deliver(ctx, ctx, r)
-	if err == nil && answer.State != "" {
-		return cannotStart(answer)
-	}
-	return err
+	return r
 }
 
 // Err implements [cellar.Instance].
@@ -114,22 +122,22 @@ func (s *Session) Ping(ctx context.Context) error {
 	return err
 }
 
-// Restart replaces the guest with an empty one.
+// Restart replaces the guest with an empty one, in one request, so that no other finds it missing.
 func (s *Session) Restart(ctx context.Context) error {
-	if _, err := s.exchange(ctx, ctx, request{Stop: true}); err != nil {
-		return err
-	}
-	return s.start(ctx)
+	r := s.starting()
+	r.Start.Anew = true
+	_, err := s.exchange(ctx, ctx, r)
+	return err
 }
 
 // End makes calls return, and tells the service nothing.
 func (s *Session) End() { s.end(cellar.ErrClosed) }
 
-// Leave is End for a sandbox that stays. It cancels this session's calls, and with stop ends the guest too.
-func (s *Session) Leave(ctx context.Context, stop bool) error {
+// Leave is End for a sandbox that stays. It cancels this session's calls, and ends a guest that is not shared.
+func (s *Session) Leave(ctx context.Context) error {
 	live := s.Err() == nil
 	if s.End(); live {
-		_, err := s.deliver(ctx, ctx, request{Abandon: []string{s.prefix}, Stop: stop})
+		_, err := s.deliver(ctx, ctx, request{Abandon: []string{s.prefix}, Stop: !s.options.Shared})
 		return err
 	}
 	return nil
@@ -194,7 +202,7 @@ func (s *Session) deliver(ctx, steady context.Context, r request) (*reply, error
 		case answer.State == stateGone && r.Start == nil:
 			answer.State = stateDied // and took with it what it knew
 			return answer, nil
-		case answer.State == "" || answer.State == stateDied:
+		case answer.State == "" || answer.State == stateDied || answer.State == stateReset:
 			return answer, nil
 		case answer.State != stateUnseen && answer.State != stateGone:
 			return nil, failure

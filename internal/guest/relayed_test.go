@@ -1,0 +1,27 @@
+package guest
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cellar/cellar"
+)
+
+func TestATranscriptRefusesAReportThatIsTooCrowded(t *testing.T) {
+	for files, want := range map[int]cellar.Status{1: cellar.StatusOK, 2 * maxChangedFiles: cellar.StatusCrashed} {
+		transcript := Transcript{Output: func(cellar.Output) {}}
+		if err := transcript.Add(frame{kindDone, 0, []byte(`{"files":[` + strings.Repeat("{},", files) + `{}]}`)}.encode()); err != nil {
+			t.Fatal(err)
+		}
+		if result, err := transcript.Result(t.Context()); err != nil || result.Status != want {
+			t.Errorf("%d files gave %+v, %v", files, result, err)
+		}
+	}
+}
+
+func TestATranscriptKeepsNoDataOfAnExecution(t *testing.T) {
+	transcript := Transcript{Output: func(cellar.Output) {}}
+	if err := transcript.Add(frame{kindData, 0, []byte("forged")}.encode()); err != nil || transcript.Data.Len() > 0 {
+		t.Errorf("got %v, and kept %d bytes", err, transcript.Data.Len())
+	}
+}
