@@ -109,7 +109,10 @@ func describeExit(code *int) string {
 	if code == nil {
 		return "died"
 	}
-	signals := map[int]string{4: "an illegal instruction", 6: "an abort", 7: "a bus error", 8: "an arithmetic fault", 9: "SIGKILL", 11: "a segmentation fault"}
+	signals := map[int]string{
+		4: "an illegal instruction", 6: "an abort", 7: "a bus error", 8: "an arithmetic fault", 9: "SIGKILL",
+		11: "a segmentation fault", 13: "SIGPIPE", 14: "an alarm that had no handler", 15: "SIGTERM",
+	}
 	if name, ok := signals[*code-128]; ok {
 		return "died of " + name
 	}

@@ -52,6 +52,14 @@ func TestTheVeryFirstCellIsLikeAnyOther(t *testing.T) {
 	}
 }
 
+func TestTheVeryFirstCellIsOutOfMemoryEvenIfNothingCanBeImported(t *testing.T) {
+	_, manager := bare(t)
+	result := run(t, open(t, manager, cellar.Spec{}), "import builtins\nbuiltins.__import__ = None\nraise MemoryError")
+	if result.Status != cellar.StatusOutOfMemory {
+		t.Errorf("got %+v", result)
+	}
+}
+
 func TestTheVeryFirstCellCanBeRestored(t *testing.T) {
 	_, manager := bare(t)
 	sandbox := open(t, manager, cellar.Spec{})

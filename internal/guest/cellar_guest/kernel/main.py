@@ -179,7 +179,8 @@ def _describe(error: BaseException) -> wire.Json:
         from . import errors
     except Exception:  # a first cell has left nothing to import with
         name, message = type(error).__name__, str(error)
-        return {"error": {"name": name, "message": message, "traceback": f"{name}: {message}\n"}}
+        described = {"name": name, "message": message, "traceback": f"{name}: {message}\n"}
+        return {"error": described, "out_of_memory": isinstance(error, MemoryError)}
     return errors.describe(error)
 
 

@@ -46,7 +46,7 @@ class Compiler:
                 pass
         tree = self._parse(code, name)
         if isinstance(tree, SyntaxError):
-            lines = _rewrite(_remember(name, _dedent(_unfence(lines))))
+            lines = _rewrite(_remember(name, _strip_prompts(_dedent(_unfence(lines)))))
             tree = self._parse("\n".join(lines), name)
             if isinstance(tree, SyntaxError):
                 raise tree
@@ -100,6 +100,12 @@ def _dedent(lines: list[str]) -> list[str]:
     first = next((line for line in lines if line.strip() and not line.lstrip().startswith("#")), "")
     indent = first[: len(first) - len(first.lstrip(" \t"))]
     return [line.removeprefix(indent) for line in lines]
+
+
+def _strip_prompts(lines: list[str]) -> list[str]:
+    if not next((line for line in lines if line.strip()), "").startswith(">>> "):
+        return lines
+    return [line[4:] if line[:4].rstrip() in (">>>", "...") else line for line in lines]
 
 
 def _rewrite(lines: list[str]) -> list[str]:
