@@ -133,6 +133,8 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
 	if err := s.Configure(ctx, request.Spec, options); err != nil {
 		_ = s.Close(ctx)
 		return nil, err

@@ -148,7 +148,8 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 				return nil, err
 			}
 		}
-		if err = s.Configure(ctx, request.Spec, options); err == nil {
+		err = spares.Claim(ctx, func(ctx context.Context) error { return s.Configure(ctx, request.Spec, options) })
+		if err == nil {
 			b.spares.Refill(shape)
 			return s, nil
 		}

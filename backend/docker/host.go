@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/moby/moby/client"
 
@@ -16,17 +17,21 @@ import (
 // endpoint is where an engine listens.
 type endpoint struct {
 	host string
-	// certificates is a Docker context's folder of ca.pem, cert.pem and key.pem, if it has one.
+	// certificates is a folder of ca.pem, cert.pem and key.pem, unless DOCKER_CERT_PATH decides.
 	certificates string
 }
 
 // findEngine looks where the docker command does, and then where Podman listens. It connects to nothing.
 func findEngine(host string, sockets []string) (endpoint, error) {
-	if host = cmp.Or(host, os.Getenv("DOCKER_HOST"), os.Getenv("CONTAINER_HOST")); host != "" {
-		return endpoint{host: host}, nil
-	}
 	home, _ := os.UserHomeDir()
 	settings := cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker"))
+	if host = cmp.Or(host, os.Getenv("DOCKER_HOST"), os.Getenv("CONTAINER_HOST")); host != "" {
+		found := endpoint{host: withoutLogin(host)}
+		if strings.HasPrefix(host, "tcp://") && os.Getenv(client.EnvTLSVerify) != "" && os.Getenv(client.EnvOverrideCertPath) == "" {
+			found.certificates = settings // the client library would speak plain HTTP
+		}
+		return found, nil
+	}
 	var config struct{ CurrentContext string }
 	_ = readJSON(filepath.Join(settings, "config.json"), &config) // there need be none
 	if name := cmp.Or(os.Getenv("DOCKER_CONTEXT"), config.CurrentContext, "default"); name != "default" {
@@ -38,6 +43,15 @@ func findEngine(host string, sockets []string) (endpoint, error) {
 		}
 	}
 	return endpoint{host: client.DefaultDockerHost}, nil
+}
+
+// withoutLogin drops a user and password, which serve no purpose here and would show in messages.
+func withoutLogin(host string) string {
+	scheme, address, _ := strings.Cut(host, "://")
+	if at := strings.LastIndexByte(address, '@'); at >= 0 && scheme != "unix" && scheme != "npipe" {
+		return scheme + "://" + address[at+1:]
+	}
+	return host
 }
 
 func usualSockets() []string {
@@ -56,7 +70,7 @@ func contextEndpoint(settings, name string) (endpoint, error) {
 	if readJSON(filepath.Join(settings, "contexts", "meta", id, "meta.json"), &meta) != nil || meta.Endpoints.Docker.Host == "" {
 		return endpoint{}, fmt.Errorf("%w: the Docker context %q cannot be read: pick another with `docker context use`, or set DOCKER_HOST", cellar.ErrInvalid, name)
 	}
-	found := endpoint{host: meta.Endpoints.Docker.Host}
+	found := endpoint{host: withoutLogin(meta.Endpoints.Docker.Host)}
 	if folder := filepath.Join(settings, "contexts", "tls", id, "docker"); exists(folder) {
 		found.certificates = folder
 	}

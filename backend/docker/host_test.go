@@ -4,9 +4,12 @@ package docker
 
 import (
 	"crypto/sha256"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -53,6 +56,33 @@ func TestUnreachableEngine(t *testing.T) {
 		_, err := New(t.Context(), Config{Host: host})
 		wantMessage(t, err, host, want)
 	}
+}
+
+func TestAPasswordInTheEnginesAddressIsNotShown(t *testing.T) {
+	_, err := New(t.Context(), Config{Host: "ssh://core:hush@builder.invalid/run/podman.sock"})
+	if wantMessage(t, err, "builder.invalid"); strings.Contains(fmt.Sprint(err), "hush") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTLSVerifyAloneUsesTheUsualCertificates(t *testing.T) {
+	engine := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Api-Version", "1.41")
+		_, _ = io.WriteString(w, `{"OSType": "linux"}`)
+	}))
+	defer engine.Close()
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: engine.Certificate().Raw})
+	t.Setenv("DOCKER_TLS_VERIFY", "1")
+	t.Setenv("DOCKER_CERT_PATH", "")
+	t.Setenv("DOCKER_CONFIG", folderOf(t, map[string]string{"ca.pem": string(authority)}))
+	host := "tcp://" + engine.Listener.Addr().String()
+	reached, err := reach(t.Context(), host)
+	must(t, err)
+	must(t, reached.Close())
+
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	_, err = reach(t.Context(), host)
+	wantMessage(t, err, "certificate")
 }
 
 // A relay from loopback stands for an engine on another machine.

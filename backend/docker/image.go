@@ -5,8 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
+	"path"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -74,7 +73,9 @@ func (b *backend) ensure(ctx context.Context, environment cellar.Environment, na
 	environment.Image = found.ID
 	ready := prepared{Environment: environment}
 	if found.Config != nil {
-		ready.volumes = slices.Collect(maps.Keys(found.Config.Volumes))
+		for volume := range found.Config.Volumes { // an engine takes "/data/" for "/data" only in some places
+			ready.volumes = append(ready.volumes, path.Join("/", volume))
+		}
 	}
 	return ready, nil
 }

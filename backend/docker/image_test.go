@@ -116,7 +116,7 @@ func TestDockerfile(t *testing.T) {
 			t.Parallel()
 			config := targets[name].config(t, "")
 			folder := folderOf(t, map[string]string{
-				"Dockerfile": fromBare + "COPY . /app\nENV GREETING=hello\nVOLUME /store\nUSER root\nWORKDIR /workspace\n" +
+				"Dockerfile": fromBare + "COPY . /app\nENV GREETING=hello\nVOLUME /store /spare/ /tmp/\nUSER root\nWORKDIR /workspace\n" +
 					"COPY kept.txt /workspace/\nENTRYPOINT [\"false\"]\n",
 				".dockerignore": "*.log\nprivate\n!private/public.txt\nDockerfile\n",
 				"kept.txt":      rand.Text(), "noise.log": "1", "private/key": "k", "private/public.txt": "p",
@@ -130,6 +130,8 @@ func TestDockerfile(t *testing.T) {
 			wantPrinted(t, manager, "import glob, os\nprint(sorted(glob.glob('/app/*.*') + glob.glob('/app/*/*')), os.environ['GREETING'], "+
 				"os.getuid(), os.listdir(), os.access('.', os.W_OK), os.access('/store', os.W_OK))",
 				"['/app/kept.txt', '/app/private/public.txt'] hello 1000 [] True False")
+			wantPrinted(t, manager, "import os\nprint(os.access('/tmp', os.W_OK), [line.split()[2] for line in open('/proc/mounts') if line.split()[1] in ('/spare', '/tmp')])",
+				"True ['tmpfs', 'tmpfs']")
 
 			must(t, os.WriteFile(filepath.Join(folder, "noise.log"), []byte("2"), 0o644))
 			_, afterIgnored := builds()

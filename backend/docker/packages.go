@@ -113,7 +113,7 @@ func (b *backend) packageIndex(ctx context.Context, environment prepared) (*egre
 		}
 		index = pyenv.Index{URLs: append([]string{url}, strings.Fields(os.Getenv("PIP_EXTRA_INDEX_URL"))...), CABundle: os.Getenv("PIP_CERT")}
 	}
-	if err != nil {
+	if err = cmp.Or(ctx.Err(), err); err != nil { // a caller that left would be taken for a host without pip
 		return nil, err
 	}
 	b.index = (*egress.Index)(&index)

@@ -156,13 +156,13 @@ func (p *pod) claim(ctx context.Context, spec cellar.Spec, options guest.Options
 	p.mu.Lock()
 	p.claimed = true
 	p.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	if err := p.Configure(ctx, spec, options); err != nil {
-		return err
-	}
-	// Without use, a very short TTL could run out before the sandbox is handed over.
-	return p.KeepTTL(ctx, max(spec.Limits.TTL, time.Second))
+	return spares.Claim(ctx, func(ctx context.Context) error {
+		if err := p.Configure(ctx, spec, options); err != nil {
+			return err
+		}
+		// Without use, a very short TTL could run out before the sandbox is handed over.
+		return p.KeepTTL(ctx, max(spec.Limits.TTL, time.Second))
+	})
 }
 
 // Close deletes the pod. The kubelet takes seconds to stop it, in which other

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cellar/cellar"
 )
 
 type fake struct {
@@ -49,4 +53,18 @@ func TestPool(t *testing.T) {
 	if left := live.Load(); left != 1 {
 		t.Errorf("%d sandboxes are left, want only the one taken", left)
 	}
+}
+
+func TestASpareThatDoesNotAnswerIsLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+		if err := Claim(t.Context(), hang); !errors.Is(err, cellar.ErrLost) {
+			t.Errorf("got %v", err)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := Claim(ctx, hang); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a caller that left got %v", err)
+		}
+	})
 }
