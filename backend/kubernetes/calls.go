@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest"
 	"github.com/cellar/cellar/internal/peek"
 )
 
@@ -17,10 +18,14 @@ func (s *sandbox) call(ctx context.Context, call func(*pod) error) error {
 	if err != nil {
 		return err
 	}
-	if err = call(p); err == nil || p.Err() == nil {
+	return s.explain(ctx, p, call(p))
+}
+
+// explain replaces a guest's ErrLost, which speaks of its connection, and would have the manager destroy the sandbox.
+func (s *sandbox) explain(ctx context.Context, p *pod, err error) error {
+	if err == nil || p.Err() == nil {
 		return err
 	}
-	// A guest's ErrLost speaks of its connection, and would have the manager destroy the sandbox.
 	if _, err := s.connection(ctx); err != nil {
 		return err
 	}
@@ -55,11 +60,13 @@ func (s *sandbox) explainBreak(ctx context.Context, broken *pod, execution cella
 	switch {
 	case ended && why.OutOfMemory:
 		result.Status = cellar.StatusOutOfMemory
-	case s.Err() != nil || ctx.Err() != nil: // the manager explains these
+	case s.Err() != nil || errors.Is(context.Cause(ctx), cellar.ErrClosed): // the manager explains an end, and its own reset
 	case next != nil && next.name != broken.name:
-		result.Status = cellar.StatusCancelled
-		result.Hint = "The sandbox was reset. Variables, files and installed packages are gone: run the set-up code again."
+		*result = *guest.CutOffByReset()
 	default:
+		if ctx.Err() != nil {
+			result.Status = cellar.StatusCancelled
+		}
 		result.Hint = "The connection to the sandbox broke, which interrupts running code. Check how far it got before running it again."
 		if result.State = cellar.StateKept; execution.Shell {
 			result.State = ""
@@ -93,10 +100,26 @@ func (s *sandbox) WriteFile(ctx context.Context, path string, content io.Reader)
 
 func (s *sandbox) ReadFile(ctx context.Context, path string) (reader io.ReadCloser, err error) {
 	err = s.do(ctx, func(p *pod) error {
-		reader, err = p.ReadFile(ctx, path)
+		file, err := p.ReadFile(ctx, path)
+		if err == nil {
+			reader = download{file, func(err error) error { return s.explain(ctx, p, err) }}
+		}
 		return err
 	})
 	return reader, err
+}
+
+type download struct {
+	io.ReadCloser
+	explain func(error) error
+}
+
+func (d download) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	if errors.Is(err, cellar.ErrLost) {
+		err = d.explain(err)
+	}
+	return n, err
 }
 
 func (s *sandbox) ListFiles(ctx context.Context, path string, depth int) (entries []cellar.FileInfo, err error) {

@@ -39,19 +39,35 @@ type record struct {
 	Environment string            `json:"environment,omitempty"`
 	Python      string            `json:"python,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
-	Limits      cellar.Limits     `json:"limits"`
+	Limits      limits            `json:"limits"`
 	Network     cellar.Network    `json:"network"`
 	Functions   []declaration     `json:"functions,omitempty"`
 	// Variables names those of the spec. Their values may be secrets, and are in the pod's memory alone.
 	Variables  []string `json:"variables,omitempty"`
 	NoRecovery bool     `json:"no_recovery,omitempty"`
-	Fresh      bool     `json:"fresh,omitempty"`
+	Fresh      bool     `json:"fresh_interpreter,omitempty"`
 	// Ending is kept for a while, so that the sandbox's next user is told.
 	Ending *ending `json:"ending,omitempty"`
 
 	pod           string
 	created, used time.Time
 	stored        metav1.ObjectMeta
+}
+
+// limits is [cellar.Limits] as it is stored, whatever form that takes elsewhere.
+type limits struct {
+	Timeout      time.Duration `json:"timeout_ns"`
+	ShellTimeout time.Duration `json:"shell_timeout_ns"`
+	TTL          time.Duration `json:"ttl_ns"`
+	MaxLife      time.Duration `json:"max_life_ns"`
+	Memory       int64         `json:"memory"`
+	Disk         int64         `json:"disk"`
+	Processes    int           `json:"processes"`
+	CPUs         float64       `json:"cpus"`
+	Code         int           `json:"code"`
+	Output       int           `json:"output"`
+	Displays     int           `json:"displays"`
+	FileContents int           `json:"file_contents"`
 }
 
 type declaration struct {
@@ -64,7 +80,7 @@ func (b *backend) newRecord(request cellar.Request) *record {
 	spec := request.Spec
 	r := &record{
 		Version: recordVersion, ID: request.ID, Key: request.Key, Tenant: request.Tenant, Environment: spec.Environment,
-		Python: b.environments[spec.Environment].Python, Metadata: spec.Metadata, Limits: spec.Limits, Network: spec.Network,
+		Python: b.environments[spec.Environment].Python, Metadata: spec.Metadata, Limits: limits(spec.Limits), Network: spec.Network,
 		Variables: slices.Sorted(maps.Keys(spec.Env)), NoRecovery: spec.NoRecovery, Fresh: spec.FreshInterpreter,
 	}
 	for _, function := range spec.Functions {
@@ -76,7 +92,7 @@ func (b *backend) newRecord(request cellar.Request) *record {
 // spec is the sandbox's, without its variables. Its host functions are those
 // of the same name that this process has.
 func (r *record) spec(functions []cellar.Function) cellar.Spec {
-	spec := cellar.Spec{Environment: r.Environment, Limits: r.Limits, Network: r.Network, NoRecovery: r.NoRecovery, FreshInterpreter: r.Fresh}
+	spec := cellar.Spec{Environment: r.Environment, Limits: cellar.Limits(r.Limits), Network: r.Network, NoRecovery: r.NoRecovery, FreshInterpreter: r.Fresh}
 	for _, declared := range r.Functions {
 		function := cellar.Function{Name: declared.Name, Description: declared.Description, Schema: declared.Schema}
 		function.Call = func(context.Context, json.RawMessage) (any, error) {
@@ -95,7 +111,7 @@ func (r *record) info() cellar.Info {
 	if end := r.created.Add(r.Limits.MaxLife); r.Limits.MaxLife > 0 && end.Before(expires) {
 		expires = end
 	}
-	return cellar.Info{ID: r.ID, Key: r.Key, Environment: r.Environment, Metadata: r.Metadata, Created: r.created, Expires: expires, Limits: r.Limits}
+	return cellar.Info{ID: r.ID, Key: r.Key, Environment: r.Environment, Metadata: r.Metadata, Created: r.created, Expires: expires, Limits: cellar.Limits(r.Limits)}
 }
 
 func digest(parts ...string) string {

@@ -33,7 +33,7 @@ func TestALeaseOfVersion1IsRead(t *testing.T) {
 	must(t, err)
 	want := &record{
 		Version: 1, ID: "abc123", Key: "chat-1", Tenant: "acme", Environment: "data", Python: "python3.12", Metadata: map[string]string{"user": "7"},
-		Limits: cellar.Limits{
+		Limits: limits{
 			Timeout: time.Minute, ShellTimeout: 2 * time.Minute, TTL: 30 * time.Minute, MaxLife: time.Hour,
 			Memory: 2 << 30, Disk: 1 << 30, Processes: 256, CPUs: 0.5, Code: 4 << 20, Output: 1 << 20, Displays: 32 << 20, FileContents: 16 << 20,
 		},
@@ -52,6 +52,17 @@ func TestALeaseOfVersion1IsRead(t *testing.T) {
 	}
 }
 
+func standIn(t *testing.T, handler http.HandlerFunc) *cluster {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	must(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
+		"current-context: c\ncontexts: [{name: c, context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: %q}}]", server.URL), 0o600))
+	cluster, err := connect(Config{Kubeconfig: kubeconfig, Namespace: "n"})
+	must(t, err)
+	return cluster
+}
+
 // In a rolling upgrade, the old replicas meet the new ones' sandboxes.
 func TestALaterReleasesSandboxIsLeftAlone(t *testing.T) {
 	lease := sampleLease(t)
@@ -59,7 +70,7 @@ func TestALaterReleasesSandboxIsLeftAlone(t *testing.T) {
 	encoded, err := json.Marshal(lease)
 	must(t, err)
 	removed := make(chan string, 10)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	cluster := standIn(t, func(w http.ResponseWriter, request *http.Request) {
 		const metadata = `{"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadataList", "items": [%s]}`
 		const pod = `{"metadata": {"name": %q, "labels": {"cellar/sandbox": "x"}}}`
 		w.Header().Set("Content-Type", "application/json")
@@ -75,13 +86,7 @@ func TestALaterReleasesSandboxIsLeftAlone(t *testing.T) {
 		default:
 			_, _ = fmt.Fprintf(w, `{"apiVersion": "coordination.k8s.io/v1", "kind": "LeaseList", "items": [%s]}`, encoded)
 		}
-	}))
-	defer server.Close()
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
-		"current-context: c\ncontexts: [{name: c, context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: %q}}]", server.URL), 0o600))
-	cluster, err := connect(Config{Kubeconfig: kubeconfig, Namespace: "n"})
-	must(t, err)
+	})
 
 	must(t, cluster.sweep(t.Context(), time.Now()))
 	if len(removed) != 1 || <-removed != "orphan" {

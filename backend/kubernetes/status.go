@@ -36,12 +36,12 @@ func lost(format string, args ...any) *ending {
 	return &ending{Message: "the sandbox's pod " + fmt.Sprintf(format, args...)}
 }
 
-func idleFor(limits cellar.Limits) *ending {
-	return &ending{Expired: true, Message: fmt.Sprintf("the sandbox expired after %v without use", limits.TTL)}
+func idleFor(l limits) *ending {
+	return &ending{Expired: true, Message: fmt.Sprintf("the sandbox expired after %v without use", l.TTL)}
 }
 
-func outlived(limits cellar.Limits) *ending {
-	return &ending{Expired: true, Message: fmt.Sprintf("the sandbox expired at its maximum life of %v", limits.MaxLife)}
+func outlived(l limits) *ending {
+	return &ending{Expired: true, Message: fmt.Sprintf("the sandbox expired at its maximum life of %v", l.MaxLife)}
 }
 
 // getPod returns nil for a pod that does not exist.
@@ -54,7 +54,7 @@ func (c *cluster) getPod(ctx context.Context, name string) (*corev1.Pod, error) 
 }
 
 // endingOf returns nil while a pod may still serve its sandbox.
-func endingOf(pod *corev1.Pod, limits cellar.Limits) *ending {
+func endingOf(pod *corev1.Pod, l limits) *ending {
 	if pod == nil {
 		return lost("was evicted or deleted")
 	}
@@ -63,13 +63,13 @@ func endingOf(pod *corev1.Pod, limits cellar.Limits) *ending {
 	stopping := pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || exit != nil
 	switch {
 	case pod.Status.Reason == "DeadlineExceeded":
-		return outlived(limits)
+		return outlived(l)
 	case pod.Status.Reason == "Evicted":
 		return lost("was evicted (%s)", quote(pod.Status.Message))
 	case disruption != nil && stopping:
 		return lost("was evicted (%s)", quote(cmp.Or(disruption.Message, disruption.Reason)))
 	case pod.Status.Phase == corev1.PodSucceeded || exit != nil && exit.ExitCode == 0:
-		return idleFor(limits)
+		return idleFor(l)
 	case pod.DeletionTimestamp != nil:
 		return lost("was deleted")
 	case exit != nil && exit.Reason == "OOMKilled":
@@ -102,7 +102,7 @@ func startFailure(pod *corev1.Pod, bootstrap guest.Bootstrap) error {
 			}
 		}
 	}
-	if ended := endingOf(pod, cellar.Limits{TTL: unclaimedTTL}); ended != nil {
+	if ended := endingOf(pod, limits{TTL: unclaimedTTL}); ended != nil {
 		return errors.New("no sandbox was made: " + ended.Message) // and so none was lost
 	}
 	return nil
