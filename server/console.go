@@ -34,6 +34,7 @@ func consoleRoutes() []*route {
 		page, asset,
 		jsonRoute("GET /console/sandboxes", "", "", watchSandboxes),
 		sandboxRoute(sandbox, "", "", watchSandbox),
+		sandboxRoute(sandbox+"/home", "", "", findHome),
 		sandboxRoute(sandbox+"/files", "", "", watchFolder),
 		newRoute[nothing, rawBytes](sandbox+"/files/{path...}", "", "", watchFile),
 	}

@@ -103,6 +103,18 @@ func watchSandbox(x *exchange, sandbox *cellar.Sandbox, _ nothing) (watchedSandb
 	}, nil
 }
 
+// home is where a sandbox's own client works, and so where the console does.
+type home struct {
+	Folder string `json:"folder"`
+	// CellEnv starts the kernel there, if it is not there yet.
+	CellEnv map[string]string `json:"cell_env,omitempty"`
+}
+
+func findHome(x *exchange, sandbox *cellar.Sandbox, _ nothing) (home, error) {
+	folder, cellEnv := x.server.e2b.Home(sandbox)
+	return home{cmp.Or(folder, "."), cellEnv}, nil
+}
+
 type watchedFolder struct {
 	Files   []cellar.FileInfo `json:"files"`
 	Omitted int               `json:"omitted"`

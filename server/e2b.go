@@ -14,7 +14,7 @@ const typingPatience = time.Hour
 
 // e2bRoutes is E2B's protocol, which has its own tokens and forms of error.
 func (s *Server) e2bRoutes() (routes []*route) {
-	for _, adapted := range e2b.New(&s.directory).Routes() {
+	for _, adapted := range s.e2b.Routes() {
 		routes = append(routes, &route{path: adapted.Pattern, public: true, finishing: true, endless: adapted.Lingers, handle: func(x *exchange) error {
 			if s.draining.Load() && !adapted.Finishing {
 				return x.refuseE2B(errShuttingDown)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"path"
 	"strings"
 	"testing"
 	"time"
@@ -351,4 +352,14 @@ func TestE2BSandboxesWorkThroughAnyReplicaThatHasTheKey(t *testing.T) {
 	sandbox.on(second).inside("POST /execute", inContext+`"x, open('note').read()"}`).is(200, `"text":"(42, 'text')"`)
 	second.keyed("GET /v2/sandboxes", "").is(200, `"metadata":{"note":"kept"}`)
 	sandbox.on(replica("new-token")).inside("GET /health", "").is(401, "withdrawn")
+}
+
+func TestTheConsolesFolderFollowsE2BsSDK(t *testing.T) {
+	r := newRig(t)
+	own := r.sandbox("")
+	sdk := parse[e2bSandbox](t, r.keyed("POST /sandboxes/"+path.Base(own)+"/connect", "").is(200).body).on(r)
+	r.do("GET "+watched(own)+"/home", "").is(200, `{"folder":"."}`)
+	sdk.inside("POST /execute", `{"code":"1"}`).is(200)
+	r.do("GET "+watched(own)+"/home", "").is(200, `"folder":"/home/user"`)
+	r.do("GET /console/sandboxes/"+r.e2bSandbox(`{}`).ID+"/home", "").is(200, `"folder":"/home/user"`)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/e2b"
 	"github.com/cellar/cellar/server/internal/tenancy"
 )
 
@@ -94,6 +95,7 @@ type Server struct {
 	config    Config
 	directory tenancy.Directory
 	accounts  map[*tenancy.Tenant]*account
+	e2b       *e2b.Adapter
 	mux       *http.ServeMux
 	metrics   *metrics
 	bounds
@@ -130,6 +132,7 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	config.Registry = cmp.Or(config.Registry, prometheus.NewRegistry())
 	config.ShutdownGrace = cmp.Or(config.ShutdownGrace, defaultShutdownGrace)
 	s := &Server{config: config, accounts: map[*tenancy.Tenant]*account{}, mux: http.NewServeMux(), bounds: defaultBounds}
+	s.e2b = e2b.New(&s.directory)
 	s.stopping, s.interrupt = context.WithCancel(context.Background())
 	for _, given := range config.Tenants {
 		tenant, err := s.directory.Add(manager, given.Name, given.Quota, given.Tokens, config.Environments)

@@ -66,6 +66,12 @@ export async function request(method, path, { body, headers, signal } = {}) {
 export const get = async (path, signal) => (await request("GET", path, { signal })).json();
 
 /**
+ * Gives the folder in which a sandbox's own client works. A failure shows in the request that follows.
+ * @type {(sandbox: string) => Promise<{folder: string, cell_env?: Record<string, string>}>}
+ */
+export const homeOf = (sandbox) => get(`console/sandboxes/${sandbox}/home`).catch(() => ({ folder: "." }));
+
+/**
  * Posts JSON and yields the server-sent events of the answer.
  * @param {string} path
  * @param {object} body

@@ -109,6 +109,6 @@ $("language").addEventListener("change", render);
 $("new").addEventListener("click", () => setTimeout(() => box.focus()));
 $("attach").addEventListener("click", () => pickFiles(async (files) => {
   const id = await target();
-  if (id) await upload(id, ".", files);
+  if (id) await upload(id, "", files);
 }));
 runEvents.addEventListener("change", render);

@@ -1,6 +1,6 @@
 // Browses a sandbox's files.
 
-import { Poller } from "./api.js";
+import { Poller, homeOf } from "./api.js";
 import { $, KeyedList, element, setText } from "./dom.js";
 import { bytes, counted, secondsSince, span, visible } from "./format.js";
 import { linkTo } from "./route.js";
@@ -8,7 +8,8 @@ import { baseName, download, listingPath, pickFiles, preview, upload } from "./t
 
 /** @typedef {import("./types.js").FileInfo} FileInfo */
 
-let [sandbox, folder] = ["", "."];
+let [sandbox, folder] = ["", ""];
+let visits = 0;
 
 const rows = new KeyedList($("file-rows"), (/** @type {FileInfo} */ file) => `${file.type} ${file.path}`, makeRow, $("crumbs"));
 const poller = new Poller(3000, () => listingPath(sandbox, folder), render, (problem) => {
@@ -17,21 +18,29 @@ const poller = new Poller(3000, () => listingPath(sandbox, folder), render, (pro
 
 /**
  * @param {string} id
- * @param {string} path
+ * @param {string} path "" stands for the folder in which cells run
  */
-export function showFiles(id, path) {
+export async function showFiles(id, path) {
+  hideFiles();
+  const visit = visits;
   [sandbox, folder] = [id, path];
+  render({ files: [], omitted: 0 }, "Loading…");
+  path ||= (await homeOf(id)).folder;
+  if (visit !== visits) return;
+  folder = path;
   const root = ["/home/user", "/tmp"].find((root) => `${folder}/`.startsWith(`${root}/`));
   const steps = [root ?? ".", ...folder.slice(root?.length).split("/").filter((name) => name !== "" && name !== ".")];
   $("root").value = steps[0];
   if ($("crumbs").contains(document.activeElement)) $("crumbs").focus();
   $("crumbs").replaceChildren(...steps.map((name, depth) =>
-    element("a", { href: linkTo(id, "files", steps.slice(root ? 0 : 1, depth + 1).join("/")) }, name === "." ? "workspace" : visible(name))));
-  render({ files: [], omitted: 0 }, "Loading…");
+    element("a", { href: linkTo(id, "files", steps.slice(root ? 0 : 1, depth + 1).join("/") || ".") }, name === "." ? "workspace" : visible(name))));
   poller.start();
 }
 
-export const hideFiles = () => poller.stop();
+export function hideFiles() {
+  visits++;
+  poller.stop();
+}
 
 /**
  * @param {{files: FileInfo[], omitted: number}} listing

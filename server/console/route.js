@@ -9,7 +9,7 @@ export function currentRoute() {
     atList: id === "",
     id: id !== "new" && /^[\w-]+$/.test(id) ? id : "",
     tab: ["files", "details"].includes(tab) ? tab : "cells",
-    folder: folder || ".",
+    folder,
   };
 }
 

@@ -1,6 +1,6 @@
 // Cells and commands that are run from this page. They go on while another sandbox is in view.
 
-import { events, problemOf, request } from "./api.js";
+import { events, homeOf, problemOf, request } from "./api.js";
 import { now, sentence } from "./format.js";
 
 /** @typedef {import("./types.js").Entry} Entry */
@@ -58,10 +58,11 @@ class Run {
 
   async follow() {
     const { id, code, shell } = this.entry;
-    const body = { [shell ? "command" : "code"]: code, execution_id: id, omit_streamed: true };
     const path = `v1/sandboxes/${this.sandbox}/${shell ? "shell" : "run"}`;
     let failure = "The connection broke, which stops the code. It may have run in part.";
     this.#change({});
+    const { folder, cell_env: env } = await homeOf(this.sandbox);
+    const body = { ...(shell ? { command: code, dir: folder } : { code, env }), execution_id: id, omit_streamed: true };
     try {
       for await (const [name, data] of events(path, body, { "Cellar-Console-Run": `${id}` }, this.#connection.signal)) {
         this.#take(name, data);

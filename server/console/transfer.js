@@ -1,6 +1,6 @@
 // Moves files between the browser and a sandbox.
 
-import { get, problemOf, request } from "./api.js";
+import { get, homeOf, problemOf, request } from "./api.js";
 import { $, element, setText } from "./dom.js";
 import { bytes, counted, visible } from "./format.js";
 import { complain, confirmed, tell } from "./notices.js";
@@ -29,10 +29,11 @@ export function pickFiles(take) {
 
 /**
  * @param {string} sandbox
- * @param {string} folder
+ * @param {string} folder "" stands for the one in which cells run
  * @param {File[]} files
  */
 export async function upload(sandbox, folder, files) {
+  folder ||= (await homeOf(sandbox)).folder;
   const sent = [];
   for (const file of files) {
     const [name, path] = [visible(file.name), folder === "." ? file.name : `${folder}/${file.name}`];

@@ -39,7 +39,10 @@ func execute(c *call) error {
 	}
 	env := map[string]string{}
 	maps.Copy(env, request.EnvVars)
-	env[folderVariable] = c.kernelFolder(target.Cwd)
+	env[folderVariable] = kernelFolder(c.tenant.Manager, target.Cwd)
+	if target == defaultContext {
+		c.session.atHome.Store(true)
+	}
 
 	s := c.openStream("application/x-ndjson", nil, line(event{"type": "keepalive"}))
 	lines := &lineGatherer{send: func(output cellar.Output) {
@@ -60,8 +63,8 @@ func execute(c *call) error {
 }
 
 // kernelFolder returns cwd as the kernel is to find it. Without isolation, /home/user stands for a folder elsewhere.
-func (c *call) kernelFolder(cwd string) string {
-	if rest, below := strings.CutPrefix(cwd+"/", home+"/"); below && !c.tenant.Manager.Capabilities().Has(cellar.FeatureIsolation) {
+func kernelFolder(manager *cellar.Manager, cwd string) string {
+	if rest, below := strings.CutPrefix(cwd+"/", home+"/"); below && !manager.Capabilities().Has(cellar.FeatureIsolation) {
 		return "~/" + rest
 	}
 	return cwd

@@ -122,6 +122,7 @@ func createSandbox(c *call) error {
 		return api.Invalid.Errorf("this idempotency key has made a sandbox with other options: use a new key, or kill sandbox %s", sandbox.ID())
 	}
 	c.sandbox, c.session = sandbox, c.adapter.sessionOf(c.tenant, sandbox)
+	c.session.atHome.Store(true)
 	if created {
 		if err := c.endAfter(timeout); err != nil {
 			return errors.Join(err, sandbox.Close())

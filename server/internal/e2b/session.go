@@ -19,7 +19,9 @@ type session struct {
 	hasMetadata atomic.Bool
 	// hasDeadline says that E2B's timeout ends the sandbox, busy or idle.
 	hasDeadline atomic.Bool
-	timing      sync.Mutex // held while the deadline is compared and moved
+	// atHome says that E2B's SDK made the sandbox or has run a cell in its default context.
+	atHome atomic.Bool
+	timing sync.Mutex // held while the deadline is compared and moved
 
 	mu           sync.Mutex
 	accessTokens []string // one for each of the tenant's keys that has been used
@@ -43,6 +45,18 @@ func (a *Adapter) sessionOf(tenant *tenancy.Tenant, sandbox *cellar.Sandbox) *se
 		}()
 	}
 	return s
+}
+
+// Home returns the folder in which a sandbox's client works, and the variables
+// that start a kernel there. They are empty unless that client is E2B's SDK.
+func (a *Adapter) Home(sandbox *cellar.Sandbox) (folder string, cellEnv map[string]string) {
+	a.mu.Lock()
+	s := a.sessions[sandbox]
+	a.mu.Unlock()
+	if s == nil || !s.atHome.Load() {
+		return "", nil
+	}
+	return home, map[string]string{folderVariable: kernelFolder(s.tenant.Manager, home)}
 }
 
 func (s *session) noteAccessToken(token string) {

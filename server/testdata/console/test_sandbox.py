@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -152,6 +153,23 @@ def test_files_go_in_and_out(api, console, screenshot):
     page.get_by_role("link", name="Details").click()
     expect(page.locator("#details")).to_contain_text("pandas")
     assert api.call("GET", f"/v1/sandboxes/{sandbox}")["expires"] == before
+
+
+def test_in_a_sandbox_of_e2bs_the_console_works_where_the_sdk_does(api, console):
+    with api.open("POST", "/v2/sandboxes", {}, **{"X-API-Key": api.token}) as response:
+        sandbox = json.load(response)["sandboxID"]
+    page = console(api, sandbox)
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Upload a file").click()
+    chooser.value.set_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"found"})
+    expect(page.locator("#message")).to_have_text("Uploaded a.txt to /home/user.")
+    expect(run(page, "open('a.txt').read()").locator(".outputs")).to_have_text("'found'")
+    page.get_by_label("Language").select_option("shell")
+    expect(run(page, "cat ./a.txt").locator(".outputs")).to_have_text("found")
+    page.get_by_role("link", name="Files").click()
+    expect(page.locator("#file-rows")).to_contain_text("a.txt")
+    page.get_by_label("Go to").select_option(".")
+    expect(page.locator("#crumbs a")).to_have_attribute("href", f"#/{sandbox}/files/.")
 
 
 @pytest.mark.parametrize("tab", ["cells", "files"])
