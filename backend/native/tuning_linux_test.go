@@ -38,3 +38,15 @@ import mine` // the control: only PYTHONPATH finds it
 		t.Errorf("these files were imported: %s", ran)
 	}
 }
+
+func TestForkHooksRunInTheKernelAndInTheSupervisorOnlyBesideAThread(t *testing.T) {
+	const hook = "import os\nran = []\nos.register_at_fork(after_in_child=lambda: ran.append(os.getpid()))\n"
+	const thread = "import threading, time\nthreading.Thread(target=time.sleep, args=[600], daemon=True).start()"
+	for module, want := range map[string]string{hook: "[True]", hook + thread: "[False, True]"} {
+		python := venvWith(t, map[string]string{"hooked.pth": "import hooked", "hooked.py": module})
+		manager := manage(t, start(t, Config{Environment: cellar.Environment{Python: python, Preload: []string{}}, Spares: -1}))
+		if got := value(t, open(t, manager, cellar.Spec{}), "import hooked, os\n[pid == os.getpid() for pid in hooked.ran]"); got != want {
+			t.Errorf("whether each run was in the kernel: %s, want %s", got, want)
+		}
+	}
+}

@@ -201,7 +201,7 @@ def reseed() -> None:
     """Gives a forked kernel its own random numbers. fork itself does that only for `random`."""
     modules: dict[str, Any] = sys.modules
     if "numpy.random" in modules:
-        modules["numpy.random"].seed(memoryview(os.urandom(32)).cast("I").tolist())
+        modules["numpy.random"].seed(modules["numpy"].frombuffer(os.urandom(32), "u4"))
     if "torch" in modules:
         modules["torch"].seed()
     if "multiprocessing.process" in modules:

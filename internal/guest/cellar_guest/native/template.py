@@ -4,6 +4,7 @@ A request is nothing but a socket. The child reads its plan from that, so no
 sandbox's details pass through memory that later ones inherit.
 """
 
+import _thread
 import os
 import select
 import sys
@@ -44,7 +45,7 @@ def main() -> None:
             # The child is born PID 1 of a namespace of its own, which saves a fork.
             linux.call("unshare", linux.CLONE_NEWPID)
             try:
-                if os.fork() == 0:
+                if _fork_supervisor() == 0:
                     _become_sandbox(fds[0], [own_pids, host], inherited)
             finally:
                 linux.call("setns", own_pids, linux.CLONE_NEWPID)
@@ -54,6 +55,12 @@ def main() -> None:
         if not late.loaded:
             select.select([host], [], [], _FIRST_CELL_SECONDS)
             preload.finish()
+
+
+def _fork_supervisor() -> int:
+    """Leaves out Python's fork hooks, which cost more than the fork. They run when the supervisor forks a kernel."""
+    # A .pth file may have started a thread, and only os.fork can then mend the interpreter's locks.
+    return os.fork() if _thread._count() else linux.call("fork")
 
 
 def _check_forkable(modules: list[str]) -> None:
