@@ -58,7 +58,7 @@ func (m *Manager) request(key string, spec Spec) (Request, error) {
 	}
 	spec.Network = spec.Network.over(m.capabilities.Network)
 	asked := spec.Limits
-	spec.Limits = asked.or(DefaultLimits())
+	spec.Limits = asked.or(m.capabilities.Limits).or(DefaultLimits())
 	return Request{ID: strings.ToLower(rand.Text()[:24]), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked}, nil
 }
 

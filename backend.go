@@ -203,6 +203,8 @@ type Capabilities struct {
 	// Network is what every sandbox may reach whatever its spec, because that
 	// was settled elsewhere. The manager adds it to each [Spec].
 	Network Network `json:"network,omitzero"`
+	// Limits replaces [DefaultLimits] where those were settled elsewhere too.
+	Limits Limits `json:"-"`
 }
 
 // Has reports whether the back end declares the feature.

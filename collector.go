@@ -72,9 +72,13 @@ func displaySize(display Display) int {
 	size := 0
 	for mimeType, form := range display {
 		size += len(mimeType)
-		if text, ok := form.(string); ok {
-			size += len(text)
-		} else if encoded, err := json.Marshal(form); err == nil {
+		switch form := form.(type) {
+		case string:
+			size += len(form)
+		case json.RawMessage:
+			size += len(form)
+		default:
+			encoded, _ := json.Marshal(form)
 			size += len(encoded)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/bytesize"
 )
 
@@ -190,6 +191,7 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 		stopped: stopped, lasting: s.request.Workspace != "", oneCell: s.request.OneCell, predecessor: s.takePredecessor(execution.Shell),
 	}
 	facts.unread = s.completeFiles(ctx, instance, result, settings.fileContents)
+	facts.crowded = allowance.Of(ctx).Refused()
 	facts.overfull = s.overfilledBy(result)
 	if result.Status != StatusOK || facts.overfull != nil {
 		facts.ended = s.check()

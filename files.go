@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/mimetype"
 )
 
@@ -39,7 +40,8 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader)
 }
 
 // ReadFile opens a regular file for streaming. The context covers the reading
-// too. The caller closes the reader.
+// too. The caller closes the reader, and bounds what it keeps: a sparse file
+// can be far larger than [Limits.Disk].
 func (s *Sandbox) ReadFile(ctx context.Context, name string) (io.ReadCloser, error) {
 	name, err := s.cleanPath(name)
 	if err != nil {
@@ -203,7 +205,7 @@ func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *
 		}
 		file.MIMEType = mimetype.ByName(file.Path)
 		if contents && file.Content == nil && file.Size <= room {
-			file.Content = readAtMost(ctx, instance, file.Path, room)
+			file.Content = readAtMost(ctx, instance, file, room)
 		}
 		if !contents || int64(len(file.Content)) > room {
 			file.Content = nil
@@ -220,15 +222,19 @@ func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *
 	return unread
 }
 
-// readAtMost returns a file's content, or nil if it is unreadable or over limit.
-func readAtMost(ctx context.Context, instance Instance, name string, limit int64) []byte {
-	reader, err := instance.ReadFile(ctx, name)
+// readAtMost returns a file's content, or nil if it is unreadable, over limit or more than the call may hold.
+func readAtMost(ctx context.Context, instance Instance, file File, limit int64) []byte {
+	share := allowance.Of(ctx)
+	if !share.Take(file.Size) {
+		return nil
+	}
+	reader, err := instance.ReadFile(ctx, file.Path)
 	if err != nil {
 		return nil
 	}
 	defer func() { _ = reader.Close() }()
 	content, err := io.ReadAll(io.LimitReader(reader, limit+1))
-	if err != nil || int64(len(content)) > limit {
+	if size := int64(len(content)); err != nil || size > limit || !share.Take(max(0, size-file.Size)) { // it may have grown
 		return nil
 	}
 	return content

@@ -20,6 +20,7 @@ type circumstances struct {
 	backend     *Capabilities
 	lasting     bool     // the workspace outlives the sandbox
 	oneCell     bool     // no cell will follow, so the variables do not matter
+	crowded     bool     // something was left out for want of the server's memory
 	overfull    error    // set if the execution took a lasting workspace over its limit
 	stopped     error    // why the execution was told to stop
 	ended       error    // why the sandbox has ended, if it has
@@ -162,6 +163,9 @@ func (c *circumstances) stateHint(result *Result) string {
 }
 
 func (c *circumstances) omissionHint(result *Result) string {
+	if c.crowded {
+		return "Displays or file contents are left out, because other large results were filling the server's memory: ask for them again, or for smaller ones."
+	}
 	var hints []string
 	if result.DroppedDisplays > 0 {
 		hints = append(hints, fmt.Sprintf("%d displays were dropped, being over the limit of %s or %d displays: show fewer or smaller ones.",

@@ -118,7 +118,7 @@ func (m *Manager) Capabilities() Capabilities {
 // Spec returns the default spec, with every limit filled in.
 func (m *Manager) Spec() Spec {
 	spec := Spec{}.over(m.config.Spec)
-	spec.Limits, spec.Network = spec.Limits.or(DefaultLimits()), spec.Network.over(m.capabilities.Network)
+	spec.Limits, spec.Network = spec.Limits.or(m.capabilities.Limits).or(DefaultLimits()), spec.Network.over(m.capabilities.Network)
 	return spec
 }
 

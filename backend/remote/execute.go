@@ -74,7 +74,7 @@ func (i *instance) request(execution cellar.Execution, id string) (path string, 
 	if execution.Shell {
 		usual = i.spec.Limits.ShellTimeout
 	}
-	if execution.Timeout != usual { // otherwise it may be the manager's default, which the server need not allow
+	if execution.Timeout != usual { // otherwise the sandbox's own applies
 		options.TimeoutSeconds = execution.Timeout.Seconds()
 	}
 	if execution.Shell {

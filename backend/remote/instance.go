@@ -158,7 +158,7 @@ func (i *instance) RemoveFile(ctx context.Context, path string) error {
 func (i *instance) Renew(ctx context.Context, ttl time.Duration) error {
 	var request api.RenewRequest
 	i.mu.Lock()
-	if ttl != i.ttl { // otherwise it may be the manager's default, which the server need not allow
+	if ttl != i.ttl { // otherwise another process may have changed it since
 		request.TTLSeconds = ttl.Seconds()
 	}
 	i.mu.Unlock()

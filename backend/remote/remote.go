@@ -2,7 +2,7 @@
 // [cellar.Manager] as any other back end.
 //
 // Mounts, the network and lasting workspaces are the server operator's to set,
-// so a spec cannot ask for them; what the server lets sandboxes reach shows in
+// so a spec cannot ask for them; the server's network and limits show in
 // [cellar.Sandbox.Spec]. Sandboxes outlive the manager, until their TTL.
 package remote
 
@@ -67,7 +67,9 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if !info.Backend.Has(cellar.FeatureState) {
 		return nil, fmt.Errorf("the server at %s keeps no sandboxes, which the remote back end needs: call its /v1/run instead", client.base)
 	}
-	capabilities := cellar.Capabilities{Name: "remote", Features: info.Backend.Features, Notes: map[cellar.Feature]string{}, Network: info.Backend.Network}
+	capabilities := cellar.Capabilities{
+		Name: "remote", Features: info.Backend.Features, Notes: map[cellar.Feature]string{}, Network: info.Backend.Network, Limits: info.Limits.Library(),
+	}
 	maps.Copy(capabilities.Notes, info.Backend.Notes)
 	for _, feature := range []cellar.Feature{cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork} {
 		capabilities.Features = slices.DeleteFunc(capabilities.Features, func(other cellar.Feature) bool { return other == feature })

@@ -172,6 +172,17 @@ func TestTheServersNetworkIsTheSandboxs(t *testing.T) {
 	}
 }
 
+func TestTheServersLimitsAreTheSandboxs(t *testing.T) {
+	for _, limits := range []cellar.Limits{{Timeout: 5 * time.Second, Memory: 64 << 20}, {Timeout: 300 * time.Second, Memory: 8 << 30}} {
+		manager := manage(t, serve(t, &cellartest.Fake{}, limits))
+		for _, got := range []cellar.Limits{manager.Spec().Limits, open(t, manager, "k").Info().Limits} {
+			if got.Timeout != limits.Timeout || got.Memory != limits.Memory {
+				t.Errorf("the server has %+v, and a model is told %+v", limits, got)
+			}
+		}
+	}
+}
+
 func TestClosingTheManagerKillsItsCommandsAndLeavesTheSandbox(t *testing.T) {
 	fake, killed := &cellartest.Fake{}, make(chan struct{})
 	fake.Handle("serve", func(ctx context.Context, call cellartest.Call) (cellar.Result, error) {

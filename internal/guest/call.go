@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"sync"
+
+	"github.com/cellar/cellar/internal/allowance"
 )
 
 // streamBacklog is the most that a guest which keeps to its credit can leave
@@ -23,6 +25,10 @@ type call struct {
 	arrived  chan struct{}
 	credited chan struct{}
 	owed     int // credit that the receiver has yet to give back
+
+	// share pays for what a cell's kernel sends, and taken is how much it has paid. The connection's reader uses them.
+	share *allowance.Share
+	taken int64
 
 	mu     sync.Mutex
 	queue  []frame

@@ -3,6 +3,7 @@ package guest
 import (
 	"bufio"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/clip"
 	"github.com/cellar/cellar/internal/terminal"
 )
@@ -80,7 +82,7 @@ func (c *conn) read() error {
 		if _, err := reader.Peek(1); err != nil {
 			return err
 		}
-		f, err := readFrame(reader, int(c.frameLimit.Load()))
+		f, err := c.readAffordable(reader)
 		if err != nil {
 			return err
 		}
@@ -103,6 +105,40 @@ func (c *conn) read() error {
 		greeted = true
 		close(c.greeted)
 	}
+}
+
+// readAffordable is readFrame, except that it skips a payload that its call may not hold, and leaves that nil.
+func (c *conn) readAffordable(reader *bufio.Reader) (frame, error) {
+	limit := int(c.frameLimit.Load())
+	f, size, err := peekHeader(reader, limit)
+	if err != nil {
+		return f, err
+	}
+	if c.affords(f, int64(size)) {
+		return readFrame(reader, limit)
+	}
+	if _, err := reader.Discard(headerSize + size); err != nil {
+		return f, err
+	}
+	return f, c.write(frame{kindCredit, f.call, binary.BigEndian.AppendUint32(nil, uint32(size))})
+}
+
+func (c *conn) affords(f frame, size int64) bool {
+	if f.kind != kindDisplay && f.kind != kindValue && (f.kind != kindOutcome || size <= chunkSize) {
+		return true
+	}
+	c.mu.Lock()
+	target := c.calls[f.call]
+	c.mu.Unlock()
+	// The manager keeps no more than one frame's worth of displays, however many come.
+	if target == nil || target.taken >= c.frameLimit.Load() {
+		return true
+	}
+	if !target.share.Take(size) {
+		return false
+	}
+	target.taken += size
+	return true
 }
 
 // printable makes a guest's words fit for an error message.
@@ -148,7 +184,7 @@ func (c *conn) register(id uint32, backlog int) *call {
 }
 
 // start sends the frame that begins a call. The caller releases the call.
-func (c *conn) start(kind kind, payload []byte, backlog int) (*call, error) {
+func (c *conn) start(kind kind, payload []byte, backlog int, share *allowance.Share) (*call, error) {
 	c.mu.Lock()
 	for {
 		if c.lastID = c.lastID%(guestCall-1) + 1; c.calls[c.lastID] == nil {
@@ -156,6 +192,7 @@ func (c *conn) start(kind kind, payload []byte, backlog int) (*call, error) {
 		}
 	}
 	started := c.register(c.lastID, backlog)
+	started.share = share
 	c.mu.Unlock()
 	if err := started.send(kind, payload); err != nil {
 		started.release()

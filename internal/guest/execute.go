@@ -12,6 +12,8 @@ import (
 	"strconv"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/allowance"
+	"github.com/cellar/cellar/internal/bundle"
 	"github.com/cellar/cellar/internal/clip"
 )
 
@@ -55,7 +57,7 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 		endCalls = i.functions.during(ctx, execution.Kernel)
 		defer endCalls()
 	}
-	call, err := i.beginExecution(execution)
+	call, err := i.beginExecution(execution, allowance.Of(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +77,7 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	})()
 
 	var kernel outcome
-	for {
+	for skipped := 0; ; {
 		f, err := call.next(nil)
 		if err != nil {
 			status := cellar.StatusCrashed
@@ -86,16 +88,23 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 		}
 		switch f.kind {
 		case kindStdout, kindStderr, kindDisplay, kindValue:
-			passOutput(execution, f)
+			if f.payload == nil {
+				skipped++
+			} else {
+				passOutput(execution, f)
+			}
 		case kindData:
 			if pid, err := strconv.ParseInt(string(f.payload), 10, 32); err == nil && execution.Started != nil {
 				execution.Started(int(pid))
 			}
 		case kindOutcome:
-			if json.Unmarshal(f.payload, &kernel) != nil {
+			if f.payload == nil {
+				kernel = outcome{Error: &cellar.Exception{Name: "RuntimeError", Message: "the cell's exception was too large for the server to take in now"}}
+			} else if json.Unmarshal(f.payload, &kernel) != nil {
 				kernel = outcome{Error: &cellar.Exception{Name: "RuntimeError", Message: "the kernel sent a malformed outcome"}}
 			}
 		case kindDone:
+			kernel.DroppedDisplays = max(kernel.DroppedDisplays+skipped, skipped)
 			return i.conclude(ctx, f.payload, kernel)
 		}
 	}
@@ -105,7 +114,7 @@ func shellRequest(execution cellar.Execution) object {
 	return object{"op": "shell", "env": execution.Env, "dir": execution.Dir, "stdin": execution.Stdin != nil, "background": execution.Started != nil}
 }
 
-func (i *Instance) beginExecution(execution cellar.Execution) (*call, error) {
+func (i *Instance) beginExecution(execution cellar.Execution, share *allowance.Share) (*call, error) {
 	if execution.Shell {
 		return i.begin(shellRequest(execution), execution.Code, i.replyBacklog())
 	}
@@ -117,7 +126,7 @@ func (i *Instance) beginExecution(execution cellar.Execution) (*call, error) {
 	payload := make([]byte, 0, len(execution.Kernel)+len(env)+len(execution.Code)+2)
 	payload = append(append(payload, execution.Kernel...), '\n')
 	payload = append(append(append(payload, env...), '\n'), execution.Code...)
-	return i.conn.start(kindCell, payload, i.replyBacklog())
+	return i.conn.start(kindCell, payload, i.replyBacklog(), share)
 }
 
 func passOutput(execution cellar.Execution, f frame) {
@@ -133,27 +142,15 @@ func passOutput(execution cellar.Execution, f frame) {
 	}
 }
 
-// passDisplay decodes a bundle. JSON forms stay as they were written, which
-// keeps large numbers exact and takes no more memory than they did on the wire.
 func passDisplay(execution cellar.Execution, kind cellar.OutputKind, payload []byte) {
 	if text, ok := between(payload, `{"text/plain":"`, `"}`); ok && !bytes.ContainsFunc(text, needsDecoding) {
 		execution.Output(cellar.Output{Kind: kind, Display: cellar.Display{"text/plain": string(text)}})
 		return
 	}
-	var forms map[string]json.RawMessage
-	if decodeBounded(payload, &forms, 1, maxForms) != nil || len(forms) == 0 {
-		return
+	var forms bundle.Forms
+	if decodeBounded(payload, &forms, 1, maxForms) == nil && len(forms) > 0 {
+		execution.Output(cellar.Output{Kind: kind, Display: forms.Display()})
 	}
-	display := make(cellar.Display, len(forms))
-	for mimeType, form := range forms {
-		var text string
-		if form[0] == '"' && json.Unmarshal(form, &text) == nil {
-			display[mimeType] = text
-		} else {
-			display[mimeType] = form
-		}
-	}
-	execution.Output(cellar.Output{Kind: kind, Display: display})
 }
 
 // between spots the two messages that nearly every cell ends with, which then need no JSON decoder.

@@ -56,19 +56,28 @@ func (f frame) encode() []byte {
 	return append(out, f.payload...)
 }
 
-// readFrame reads one frame with a payload of at most limit bytes.
-func readFrame(r *bufio.Reader, limit int) (frame, error) {
+// peekHeader returns the next frame without its payload, and the size of that.
+func peekHeader(r *bufio.Reader, limit int) (f frame, size int, err error) {
 	header, err := r.Peek(headerSize)
 	if err != nil {
-		return frame{}, err
+		return frame{}, 0, err
 	}
-	size := int64(binary.BigEndian.Uint32(header))
-	f := frame{kind: kind(header[4]), call: binary.BigEndian.Uint32(header[5:])}
+	f = frame{kind: kind(header[4]), call: binary.BigEndian.Uint32(header[5:])}
 	if f.kind < kindData || f.kind > kindOpen || f.kind == kindCancel {
-		return frame{}, fmt.Errorf("it sent a frame of unknown kind %d", f.kind)
+		return frame{}, 0, fmt.Errorf("it sent a frame of unknown kind %d", f.kind)
 	}
-	if size > int64(limit) {
-		return frame{}, fmt.Errorf("it sent a frame of %d bytes, over the limit of %d", size, limit)
+	length := binary.BigEndian.Uint32(header)
+	if int64(length) > int64(limit) {
+		return frame{}, 0, fmt.Errorf("it sent a frame of %d bytes, over the limit of %d", length, limit)
+	}
+	return f, int(length), nil
+}
+
+// readFrame reads one frame with a payload of at most limit bytes.
+func readFrame(r *bufio.Reader, limit int) (frame, error) {
+	f, size, err := peekHeader(r, limit)
+	if err != nil {
+		return frame{}, err
 	}
 	_, _ = r.Discard(headerSize) // Peek has buffered them
 	f.payload = make([]byte, size)

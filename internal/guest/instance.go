@@ -228,7 +228,7 @@ func (i *Instance) begin(request object, body string, backlog int) (*call, error
 	if err != nil {
 		return nil, err
 	}
-	return i.conn.start(kindRequest, append(append(head, '\n'), body...), backlog)
+	return i.conn.start(kindRequest, append(append(head, '\n'), body...), backlog, nil)
 }
 
 // request makes a call that has only a reply.
