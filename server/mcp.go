@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/internal/bytesize"
 )
 
 const (
@@ -43,10 +45,10 @@ func ServeMCP(ctx context.Context, manager *cellar.Manager, in io.Reader, out io
 		_ = writer.Close()
 	}()
 	err := tools.server().Run(ctx, &mcp.IOTransport{Reader: reader, Writer: unclosed{out}, MaxLineLength: maxMCPMessage})
-	if err = cmp.Or(context.Cause(ctx), err); parent.Err() != nil || errors.Is(err, io.EOF) {
+	if err = cmp.Or(context.Cause(ctx), err); err == nil || parent.Err() != nil || errors.Is(err, io.EOF) {
 		return nil
 	}
-	return err
+	return fmt.Errorf("the MCP session broke off (%w): a host must send one JSON-RPC message a line, of up to %s", err, bytesize.Format(maxMCPMessage))
 }
 
 type unclosed struct{ io.Writer }

@@ -25,6 +25,8 @@ import (
 const (
 	maxFileText = 16 << 10
 	maxFileBlob = 8 << 20
+	// maxFileOffset bounds what is read only to be skipped, which a sparse file makes endless.
+	maxFileOffset = 1 << 30
 )
 
 type readArguments struct {
@@ -82,8 +84,8 @@ func addFileTool[In any](t *mcpTools, server *mcp.Server, act func(context.Conte
 }
 
 func readFileTool(ctx context.Context, sandbox *cellar.Sandbox, in readArguments) (mcp.Content, error) {
-	if in.Offset < 0 || in.Offset > 0 && in.Base64 {
-		return nil, errors.New("the offset must be 0 or more, and is for text only")
+	if in.Offset < 0 || in.Offset > maxFileOffset || in.Offset > 0 && in.Base64 {
+		return nil, errors.New("the offset is for text only, and from 0 to 1 GiB: beyond that, read the file with run_python")
 	}
 	file, err := sandbox.ReadFile(ctx, in.Path)
 	if err != nil {

@@ -102,3 +102,18 @@ func TestServeMCPReportsABrokenInput(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestServeMCPSaysWhatItsInputShouldBe(t *testing.T) {
+	in, typed := io.Pipe()
+	defer func() { _ = typed.Close() }()
+	go func() { _, _ = io.WriteString(typed, "print(1)\n") }()
+	if err := ServeMCP(t.Context(), newRig(t).manager(), in, io.Discard); err == nil || !strings.Contains(err.Error(), "one JSON-RPC message a line") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestReadFileSkipsOnlySoFar(t *testing.T) {
+	h := overHTTP(t, newRig(t))
+	h.says("write_file", `{"path":"a","content":"a"}`, false, "Wrote")
+	h.says("read_file", `{"path":"a","offset":1099511627776}`, true, "1 GiB")
+}

@@ -75,7 +75,9 @@ func (c *components) operation(route *route) anyJSON {
 		operation["security"] = []anyJSON{}
 	}
 	if route.takes != nil {
-		operation["requestBody"] = anyJSON{"required": route.streams, "content": c.content(route.takes, true)}
+		content := c.content(route.takes, true)
+		schema := c.schemas[route.takes.Name()] // nil for raw bytes
+		operation["requestBody"] = anyJSON{"required": schema == nil || len(schema.Required) > 0, "content": content}
 	}
 	if route.gives == nil {
 		responses["204"] = anyJSON{"description": "Done."}
@@ -94,12 +96,18 @@ func (c *components) operation(route *route) anyJSON {
 
 func parametersOf(route *route) (parameters []anyJSON) {
 	for _, match := range regexp.MustCompile(`\{(\w+)`).FindAllStringSubmatch(route.path, -1) {
+		kind := "string"
+		if match[1] == "pid" {
+			kind = "integer"
+		}
 		parameters = append(parameters, anyJSON{
-			"name": match[1], "in": "path", "required": true, "description": pathParameters[match[1]], "schema": anyJSON{"type": "string"},
+			"name": match[1], "in": "path", "required": true, "description": pathParameters[match[1]], "schema": anyJSON{"type": kind},
 		})
 	}
 	for _, query := range route.query {
-		parameters = append(parameters, anyJSON{"name": query.name, "in": "query", "description": query.description, "schema": anyJSON{"type": query.kind}})
+		parameters = append(parameters, anyJSON{
+			"name": query.name, "in": "query", "required": query.required, "description": query.description, "schema": anyJSON{"type": query.kind},
+		})
 	}
 	return parameters
 }

@@ -2,6 +2,8 @@ package server
 
 import (
 	"os"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,6 +53,31 @@ func TestTheDocumentDescribesRealBodies(t *testing.T) {
 	for _, bad := range []string{`{}`, `{"code":null}`, `{"code":"1","timeout":1}`} {
 		if validate("RunRequest", bad) == nil {
 			t.Errorf("the document allows %s, which the server refuses", bad)
+		}
+	}
+}
+
+func TestTheDocumentRequiresWhatTheServerDoes(t *testing.T) {
+	type part struct {
+		In       string
+		Required bool
+	}
+	r := newRig(t)
+	document := parse[struct {
+		Paths map[string]map[string]struct {
+			RequestBody part
+			Parameters  []part
+		}
+	}](t, r.do("GET /openapi.json", "").is(200).body)
+	for _, route := range r.server.routes(cellar.DefaultLimits()) {
+		if route.name == "" || route.takes == reflect.TypeFor[rawBytes]() || strings.HasSuffix(route.path, "...}") {
+			continue
+		}
+		operation := document.Paths[route.path][strings.ToLower(route.method)]
+		required := operation.RequestBody.Required || slices.Contains(operation.Parameters, part{"query", true})
+		bare := strings.NewReplacer("/v1/sandboxes/{id}", r.sandbox(""), "{", "", "}", "").Replace(route.pattern())
+		if answer := r.do(bare, ""); (answer.status == 400) != required {
+			t.Errorf("%s requires something: %v; without it, got %d %s", route.pattern(), required, answer.status, answer.body)
 		}
 	}
 }

@@ -29,6 +29,7 @@ type route struct {
 
 type parameter struct {
 	name, kind, description string
+	required                bool
 }
 
 // The bodies that are not JSON of a fixed shape.

@@ -16,9 +16,9 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 		command = sandbox + "/commands/{pid}"
 		file    = sandbox + "/files/{path...}"
 	)
-	key := parameter{"key", "string", "A sandbox's key, or its id if it had none."}
+	key := parameter{name: "key", kind: "string", description: "A sandbox's key, or its id if it had none.", required: true}
 
-	health := jsonRoute("GET "+healthPath, "health", "Say whether the server takes work", getHealth)
+	health := jsonRoute("GET "+healthPath, "getHealth", "Say whether the server takes work", getHealth)
 	health.public = true
 	create := jsonRoute("POST /v1/sandboxes", "createSandbox", "Make a sandbox, or get the key's", createSandbox)
 	create.creates = true
@@ -40,7 +40,7 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 
 		create,
 		jsonRoute("GET /v1/sandboxes", "listSandboxes", "List the tenant's sandboxes", listSandboxes).
-			with(parameter{"key", "string", "Only the sandbox with this key."}),
+			with(parameter{name: "key", kind: "string", description: "Only the sandbox with this key."}),
 		sandboxRoute("GET "+sandbox, "getSandbox", "Describe a sandbox", getSandbox),
 		sandboxRoute("GET "+sandbox+"/runtime", "getRuntime", "Describe what is in a sandbox now", getRuntime),
 		sandboxRoute("GET "+sandbox+"/usage", "getUsage", "Measure a sandbox's memory, disk and CPU time", getUsage),
@@ -72,22 +72,22 @@ func (s *Server) routes(limits cellar.Limits) []*route {
 		sandboxRoute("DELETE "+kernel, "closeKernel", "End a kernel", onKernel((*cellar.Kernel).Close)),
 
 		sandboxRoute("GET "+sandbox+"/files", "listFiles", "List a folder", listFiles).with(
-			parameter{"path", "string", "The folder: the workspace by default."},
-			parameter{"depth", "integer", "How many levels: 1 by default, and 0 for all."}),
+			parameter{name: "path", kind: "string", description: "The folder: the workspace by default."},
+			parameter{name: "depth", kind: "integer", description: "How many levels: 1 by default, and 0 for all."}),
 		newRoute[rawBytes, nothing]("PUT "+file, "writeFile", "Upload a file", writeFile),
 		newRoute[nothing, rawBytes]("GET "+file, "readFile", "Download a file", readFile),
 		sandboxRoute("DELETE "+file, "removeFile", "Remove a file, or a folder with its contents", removeFile),
 		sandboxRoute("GET "+sandbox+"/stat", "statFile", "Describe a file, a folder or a link", statFile).
-			with(parameter{"path", "string", "The workspace by default."}),
+			with(parameter{name: "path", kind: "string", description: "The workspace by default."}),
 		sandboxRoute("POST "+sandbox+"/mkdir", "makeDir", "Make a folder, and those above it", makeDir),
 		sandboxRoute("POST "+sandbox+"/move", "moveFile", "Move a file, a folder or a link", moveFile),
 
 		jsonRoute("GET /v1/tools", "listTools", "Describe the tools for a model", listTools).
-			with(parameter{"environment", "string", "One of the operator's environments."}),
+			with(parameter{name: "environment", kind: "string", description: "One of the operator's environments."}),
 		sandboxRoute("GET "+sandbox+"/tools", "listSandboxTools", "Describe one sandbox's tools for a model", listSandboxTools),
 		jsonRoute("GET /v1/artifacts", "listArtifacts", "List a key's artifacts", listArtifacts).with(key),
 		newRoute[nothing, rawBytes]("GET /v1/artifacts/{name...}", "readArtifact", "Download an artifact", readArtifact).
-			with(key, parameter{"version", "integer", "The latest by default."}),
+			with(key, parameter{name: "version", kind: "integer", description: "The latest by default."}),
 		jsonRoute("DELETE /v1/artifacts", "deleteArtifacts", "Delete a key's artifacts", deleteArtifacts).with(key),
 		jsonRoute("DELETE /v1/artifacts/{name...}", "deleteArtifact", "Delete every version of an artifact", deleteArtifact).with(key),
 
