@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/pflag"
 
@@ -18,6 +19,9 @@ func addCloudRunFlags(flags *pflag.FlagSet) backendOpener {
 	flags.BoolVar(&config.AllowEgress, "allow-egress", false, "with --backend cloudrun, open the whole network to code")
 	flags.BoolVar(&config.Stateless, "sandbox-stateless", false, "with --backend cloudrun, give each cell a fresh sandbox")
 	return func(ctx context.Context, shared auto.Config) (cellar.Backend, error) {
+		if shared.Runtime != "" {
+			return nil, errors.New("--runtime is Docker's, and Cloud Run has only its own: drop it")
+		}
 		config.Environment, config.Environments = defaultEnvironment(shared), shared.Environments
 		return cloudrun.New(ctx, config)
 	}

@@ -10,7 +10,9 @@ RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /cellar ./cmd/cellar
 # Code can read every file of this stage, so copy no secret into it.
 FROM python:3.13-slim
 COPY deploy/sandbox/requirements.txt /tmp/
-RUN pip install --no-cache-dir -r /tmp/requirements.txt
+RUN pip install --no-cache-dir --only-binary :all: -r /tmp/requirements.txt
+# Each sandbox starts Python anew, and the official images leave out the standard library's bytecode.
+RUN python3 -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2, workers=0)"
 COPY --from=build /cellar /usr/local/bin/cellar
 ENTRYPOINT ["cellar"]
 # Cloud Run routes by host name itself, and kills the service 10 s after SIGTERM.
