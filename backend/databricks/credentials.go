@@ -52,7 +52,7 @@ func (p *servicePrincipal) authorize(ctx context.Context, header http.Header) er
 	if !p.token.Valid() {
 		token, err := p.config.Token(context.WithValue(ctx, oauth2.HTTPClient, cloudapi.HTTP))
 		if err != nil {
-			return fmt.Errorf("the OAuth credentials gave no token (%s): check DATABRICKS_HOST, and %s", cloudapi.Printable(err.Error()), renewCredentials)
+			return fmt.Errorf("the OAuth credentials gave no token (%s): check DATABRICKS_HOST, and %s", cloudapi.CredentialsFailure(err), renewCredentials)
 		}
 		p.token = token
 	}

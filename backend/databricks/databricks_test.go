@@ -189,3 +189,13 @@ func TestTheZeroConfigReadsTheEnvironment(t *testing.T) {
 		t.Errorf("got %+v", result)
 	}
 }
+
+func TestATokenServersWordsAreNotQuoted(t *testing.T) {
+	t.Parallel()
+	service := cloudstandin.NewDatabricks(t)
+	service.Inject(cloudstandin.Fault{On: "/oidc/", Status: 401, Body: "<p>got " + cloudstandin.ClientSecret})
+	manager := manage(t, service, databricks.Config{ClientID: cloudstandin.ClientID, ClientSecret: cloudstandin.ClientSecret})
+	if _, err := manager.RunOnce(t.Context(), cellar.Job{Code: "1"}); err == nil || !strings.Contains(err.Error(), "401") || strings.Contains(err.Error(), cloudstandin.ClientSecret) {
+		t.Errorf("got %v", err)
+	}
+}

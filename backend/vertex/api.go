@@ -45,7 +45,7 @@ func newAPI(ctx context.Context, config Config) (*api, error) {
 			Scopes: []string{"https://www.googleapis.com/auth/cloud-platform"}, Client: cloudapi.HTTP, DisableAsyncRefresh: true,
 		})
 		if err != nil {
-			return nil, fmt.Errorf("there are no usable Google credentials (%s): %s", cloudapi.Printable(err.Error()), signIn)
+			return nil, fmt.Errorf("there are no usable Google credentials (%s): %s", cloudapi.CredentialsFailure(err), signIn)
 		}
 	}
 	a := &api{Client: cloudapi.Client{Origin: origin, Authorize: authorizer(found)}, location: config.Location}
@@ -62,7 +62,7 @@ func authorizer(found *auth.Credentials) func(context.Context, http.Header) erro
 	return func(ctx context.Context, header http.Header) error {
 		token, err := found.Token(ctx)
 		if err != nil {
-			return fmt.Errorf("the Google credentials gave no token (%s): %s", cloudapi.Printable(err.Error()), signIn)
+			return fmt.Errorf("the Google credentials gave no token (%s): %s", cloudapi.CredentialsFailure(err), signIn)
 		}
 		header.Set("Authorization", "Bearer "+token.Value)
 		if project, _ := found.QuotaProjectID(ctx); project != "" {

@@ -226,3 +226,17 @@ func TestErrorsNameTheFix(t *testing.T) {
 		}
 	}
 }
+
+func TestErrorsQuoteNoCredentials(t *testing.T) {
+	service := cloudstandin.NewVertex(t)
+	service.Inject(cloudstandin.Fault{On: "/token", Status: 400, Body: `{"error": "invalid_grant", "error_description": "got hush"}`})
+	_, refused := manage(t, service, vertex.Config{}).Sandbox(t.Context(), "key")
+	// The variable names a file, so nothing else is looked for.
+	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", `{"private_key": "hush"}`)
+	_, pasted := vertex.New(t.Context(), vertex.Config{BaseURL: service.URL})
+	for want, err := range map[string]error{"invalid_grant": refused, "file cannot be read": pasted} {
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
+			t.Errorf("want an error with %q and no secret, got %v", want, err)
+		}
+	}
+}
