@@ -13,8 +13,8 @@ import (
 const conversationVersion = 1
 
 // Conversation is all that an agent needs to go on from where it was. Store it
-// as JSON between runs; later releases will read it. The zero value is a new conversation. It serves one run
-// at a time.
+// as JSON between runs; later releases will read it. The zero value is a new
+// conversation. It serves one run at a time.
 type Conversation struct {
 	// Version is the version of the JSON form.
 	Version int `json:"version"`

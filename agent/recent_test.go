@@ -86,3 +86,13 @@ func TestAQuestionThatIsTooLongSpoilsNoLaterOne(t *testing.T) {
 	contains(t, talk.lastRequest().History[0].Text(), "left out", "Short?")
 	equal(t, strings.Count(string(must(json.Marshal(talk.conversation))), long), 2)
 }
+
+func TestWordOfLostFilesIsNotTakenForTheQuestion(t *testing.T) {
+	talk, _ := smallTalk(t, 1000)
+	talk.NoProfile = true
+	_, err := talk.run(t.Context(), []agent.Part{inline("a.csv", "1"), {Text: "Open question?"}}, block)
+	fails(t, err, "the script has ended")
+	equal(t, must(talk.Manager.Sandbox(t.Context(), talk.conversation.Key)).Close(), nil)
+	talk.ask(nil, slices.Repeat([]agent.Reply{block}, 8)...)
+	contains(t, talk.lastRequest().History[0].Text(), "left out", "Open question?")
+}

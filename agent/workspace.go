@@ -126,8 +126,16 @@ func (r *run) restoreFiles(ctx context.Context) string {
 		}
 		return !kept
 	})
-	return sentences(labelled("These attached files are in place again: ", list(present, 0)),
-		labelled("These attached files are gone, so ask the user for them if you need them: ", list(gone, 0)))
+	return sentences(sentenceAbout("These attached files are in place again: ", present),
+		sentenceAbout("These attached files are gone, so ask the user for them if you need them: ", gone))
+}
+
+// sentenceAbout ends with the full stop by which [isNote] knows a note.
+func sentenceAbout(start string, names []string) string {
+	if len(names) == 0 {
+		return ""
+	}
+	return start + list(names, 0) + "."
 }
 
 // sizeInWorkspace returns -1 if there is no such file.

@@ -77,11 +77,14 @@ func (a *askFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	if err != nil {
 		return err
 	}
-	chat := &chat{cmd: cmd, input: newLineReader(cmd.InOrStdin()), savePath: a.conversation}
+	chat := &chat{cmd: cmd, input: newLineReader(cmd.InOrStdin())}
 	if chat.files, err = a.attachments(cmd.Context(), shared.spec.Limits); err != nil {
 		return err
 	}
-	if chat.conversation, err = loadConversation(a.conversation); err != nil {
+	if chat.savePath, err = conversationFile(a.conversation); err != nil {
+		return err
+	}
+	if chat.conversation, err = loadConversation(chat.savePath); err != nil {
 		return err
 	}
 	store, err := a.store(cmd.ErrOrStderr())

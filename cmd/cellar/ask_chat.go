@@ -115,6 +115,7 @@ func (c *chat) askInterruptibly(ctx context.Context, question string) error {
 
 // confirm is the policy of --confirm. Any answer but yes refuses, and a longer one goes to the model.
 func (c *chat) confirm(ctx context.Context, code agent.Code) error {
+	c.input.discardTyped() // a second "y" for the last code must not approve this
 	c.transcript.showForConfirmation(code)
 	_, _ = fmt.Fprint(c.cmd.ErrOrStderr(), "Run this? [y/N, or say what to do instead] ")
 	reply, err := c.input.next(ctx)

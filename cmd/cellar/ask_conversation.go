@@ -14,7 +14,29 @@ import (
 	"github.com/cellar/cellar/internal/bytesize"
 )
 
-const maxConversationFile = 256 << 20
+const (
+	maxConversationFile = 256 << 20
+	partialConversation = ".cellar-*"
+)
+
+// conversationFile checks, before the model is paid for anything, that saving to
+// path can work and replaces nothing but a regular file. It follows a link.
+func conversationFile(path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return "", fmt.Errorf("cannot keep the conversation in %s: it is not a regular file; give --conversation a file's name", path)
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	probe, err := os.CreateTemp(filepath.Dir(path), partialConversation)
+	if err != nil {
+		return "", explainFileError("keep the conversation in", path, err)
+	}
+	return path, errors.Join(probe.Close(), os.Remove(probe.Name()))
+}
 
 // loadConversation reads the file of --conversation, which may be "", new or empty.
 func loadConversation(path string) (*agent.Conversation, error) {
@@ -23,10 +45,7 @@ func loadConversation(path string) (*agent.Conversation, error) {
 		return conversation, nil
 	}
 	data, err := readFileUpTo(path, maxConversationFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		_, err = os.Stat(filepath.Dir(path))
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, explainFileError("keep the conversation in", path, err)
 	}
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
@@ -42,7 +61,7 @@ func saveConversation(path string, conversation *agent.Conversation) error {
 	if path == "" || len(conversation.History) == 0 {
 		return nil
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".cellar-*")
+	file, err := os.CreateTemp(filepath.Dir(path), partialConversation)
 	if err == nil {
 		defer func() { _ = os.Remove(file.Name()) }()
 		if err = errors.Join(json.NewEncoder(file).Encode(conversation), file.Close()); err == nil {

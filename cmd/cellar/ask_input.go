@@ -65,6 +65,19 @@ func (r *lineReader) next(ctx context.Context) (string, error) {
 	return strings.TrimSpace(strings.TrimPrefix(strings.Join(lines, "\n"), "\ufeff")), nil
 }
 
+// discardTyped drops the lines that were typed at a terminal before now.
+func (r *lineReader) discardTyped() {
+	r.start()
+	for more := r.isTerminal; more; {
+		time.Sleep(pasteGap)
+		select {
+		case _, more = <-r.lines:
+		default:
+			more = false
+		}
+	}
+}
+
 func isTerminalFile(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))

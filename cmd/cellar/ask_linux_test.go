@@ -1,11 +1,28 @@
 package main
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/internal/standin"
 )
+
+func TestSavingAConversationReplacesNoLinkOrPipe(t *testing.T) {
+	scriptModel(t, standin.Turn{Text: "Saved."})
+	folder := t.TempDir()
+	pipe, link, target := filepath.Join(folder, "pipe"), filepath.Join(folder, "link"), placeFile(t, filepath.Join(folder, "target"), "")
+	noError(t, errors.Join(syscall.Mkfifo(pipe, 0o600), os.Symlink(target, link)))
+	invoke(t, &cellartest.Fake{}, "", "ask", "Why?", "--conversation", link).exits(0)
+	saved, err := os.ReadFile(target)
+	noError(t, err)
+	hasParts(t, string(saved), "Saved.")
+	invoke(t, nil, "", "ask", "Why?", "--conversation", pipe).refuses("not a regular file")
+}
 
 func TestTheChatAtATerminal(t *testing.T) {
 	needSandbox(t)

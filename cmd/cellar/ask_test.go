@@ -2,11 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
@@ -91,6 +94,19 @@ func TestAskConfirmsEachPieceOfCode(t *testing.T) {
 		t.Errorf("ran %q", ran)
 	}
 	hasParts(t, strings.Join(server.Requests()[1].Results, "\n"), "declined to run this\n", "said: yes, but smaller", "could not be asked")
+}
+
+func TestWhatWasTypedAheadConfirmsNothing(t *testing.T) {
+	typed := make(chan string, 2)
+	typed <- "y"
+	typed <- "y"
+	close(typed)
+	cmd := &cobra.Command{}
+	cmd.SetErr(io.Discard)
+	chat := &chat{cmd: cmd, transcript: newTranscript(cmd, nil, false), input: &lineReader{isTerminal: true, start: func() {}, lines: typed, err: io.EOF}}
+	if chat.confirm(t.Context(), agent.Code{Source: "unseen"}) == nil {
+		t.Error("the code was approved")
+	}
 }
 
 func TestAskChatsAndResumes(t *testing.T) {
