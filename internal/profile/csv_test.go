@@ -35,6 +35,7 @@ func TestOneTableSavedInManyWaysHasOneProfile(t *testing.T) {
 	german := swap(orders, ",", ";", ".", ",")
 	checkExamples(t, []example{
 		{"plain.csv", orders, want, `leading zeros`},
+		{"negative.csv", "a,b\n-99999999999999999999,1\n2,2\n", "2 | a text -99999999999999999999 | b integer 1", `many digits`},
 		{"~it's \"odd\": $(name)\n.csv", orders, want, ""},
 		{"semicolons.csv", german, want, ""},
 		{"tabs.tsv", swap(orders, ",", "\t"), want, ""},

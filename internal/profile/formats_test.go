@@ -26,6 +26,7 @@ func TestJSON(t *testing.T) {
 		{"split.json", `{"columns":["id","n","sent_at"],"data":[["007",1,5],["008",null,6]]}`, want, ""},
 		{"keyed.json", `{"a":{"n":1},"b":{"n":2}}`, "2 | n integer 1", "Ambiguous: the object's keys"},
 		{"years.json", `[{"2023":1,"2024":2}]`, "1 | 2023 integer 1 | 2024 integer 2", ""},
+		{"months.json", `[{"Jan 2024":1,"Feb 2024":2}]`, "1 | Jan 2024 integer 1 | Feb 2024 integer 2", ""},
 		{"nested.json", `[{"a":{"b":1},"ok":true}]`, `1 | a other {"b": 1} | ok boolean true`, "Nested"},
 		{"huge.json", `[{"a":100000000000000000000}]`, "1 | a integer 100000000000000000000", "too large for pandas"},
 		{"settings.json", `{"debug":true}`, "no table", `Keys: "debug"`},
@@ -58,10 +59,17 @@ func TestWorkbooksAndParquet(t *testing.T) {
 		t.Errorf("pandas disagrees:\n%s", found)
 	}
 
+	write(t, sandbox, "sent.json", `[{"sent_at":1700000000}]`)
+	load := "import warnings, pandas as pd\nwith warnings.catch_warnings():\n  warnings.simplefilter('error')\n  " + describe(t, sandbox, "sent.json").Code
+	if result, err := sandbox.Run(t.Context(), load+"\nstr(df.sent_at[0])", cellar.WithTimeout(patience)); err != nil || result.Text != "'1700000000'" {
+		t.Errorf("the sandbox's pandas should load JSON as it is, with no warning: %+v, %v", result, err)
+	}
+
 	write(t, sandbox, "cut.xlsx", "PK\x03\x04 and no more")
 	write(t, sandbox, "cut.parquet", "PAR1\x15 and no more")
 	wantUnreadable(t, sandbox, "cut.xlsx", "not a sound workbook")
 	wantUnreadable(t, sandbox, "cut.parquet", "not sound Parquet")
+	wantUnreadable(t, sandbox, "metadata.parquet", "not sound Parquet")
 	wantUnreadable(t, sandbox, "empty.xlsx", "sheets are empty")
 }
 

@@ -33,7 +33,7 @@ NOTATIONS = [PLAIN, Notation(","), Notation(".", ","), Notation(",", ".")] + [
     Notation(decimal, thousands) for thousands in " '\u2019\xa0\u202f" for decimal in ".,"
 ]
 ANY_NUMBER = re.compile("|".join(notation.pattern.pattern for notation in NOTATIONS), re.ASCII)
-CODE = re.compile(r" *(?:0\d|\+\d{9,} *$|\d{19})")
+CODE = re.compile(r" *(?:0\d|\+\d{9,} *$|[-+]?\d{19})")
 
 
 def is_number(cell: str) -> bool:

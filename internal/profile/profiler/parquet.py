@@ -23,14 +23,14 @@ def read(path: str) -> Report:
         schema, total = file.schema_arrow, file.metadata.num_rows
         size = max(SAMPLE_CELLS // max(len(schema), 1), 1)
         first = next(file.iter_batches(size, use_threads=False), None)
-    except (arrow.ArrowException, OSError) as error:
+        saved = schema.pandas_metadata or {}
+    except (arrow.ArrowException, OSError, ValueError) as error:
         raise UnreadableError(f"it is not sound Parquet ({quote(str(error))}): write it again") from error
     sample = schema.empty_table() if first is None else first
 
     report = Report("parquet")
     report.reader = "read_parquet"
     report.count(sample.num_rows, total if total > sample.num_rows else None, exact=True)
-    saved = schema.pandas_metadata or {}
     index = [name for name in saved.get("index_columns", []) if isinstance(name, str)]
     dtypes = {c.get("field_name"): str(c.get("numpy_type")) for c in saved.get("columns", [])}
     others = []

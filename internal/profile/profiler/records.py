@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from importlib import metadata
 from typing import Any
 
 from . import dates
@@ -105,7 +106,7 @@ def read_document(document: Any, sample: Sample, report: Report) -> Report:
             return describe(rows, sample, report, {})
         report.doubts.append("the object's keys are taken as the rows' index, not as columns.")
         return describe(columns, sample, report, {"orient": "index"})
-    report.notes.append(f"It is a JSON object with no list of records. Keys: {quote_all(document)}.")
+    report.notes.append(f"It is a JSON object with no list of records. Keys: {quote_all(document) or 'none'}.")
     return report
 
 
@@ -138,14 +139,23 @@ def describe(records: list[Any], sample: Sample, report: Report, how: dict[str, 
         return report
     report.reader = "read_json"
     # Left to itself, pandas turns "007" into 7, and numbers into dates by their column's name.
-    report.arguments = {**how, "dtype": False, "convert_dates": False, "precise_float": True}
+    report.arguments = {**how, "dtype": False, "precise_float": True}
+    if pandas_version() < (3, 1):  # from then on, dtype says it all and this is deprecated
+        report.arguments["convert_dates"] = False
     if sample.encoding != "utf-8":
         report.arguments["encoding"] = sample.encoding
     describe_columns(records, report)
-    if "orient" in how or any(column.name[:1].isdigit() for column in report.columns):
+    if "orient" in how or any(re.search(r"\d", column.name) for column in report.columns):
         report.arguments["convert_axes"] = False
     report.count(len(records), None if sample.whole else round(len(records) / sample.share))
     return report
+
+
+def pandas_version() -> tuple[int, ...]:
+    try:
+        return tuple(map(int, re.findall(r"\d+", metadata.version("pandas"))[:2]))
+    except metadata.PackageNotFoundError:
+        return ()
 
 
 def describe_columns(records: list[dict[str, Any]], report: Report) -> None:

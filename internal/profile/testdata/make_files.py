@@ -49,3 +49,4 @@ frame.assign(n=pd.array([1, None, 3], "Int64"), kind=pd.Categorical(["a", "b", "
 odd = {"n": [1, None], "list": [[1], []], "price": [decimal.Decimal("1.5"), None]}
 pq.write_table(pa.table(odd), "odd.parquet")
 pq.write_table(pa.table({"n": range(300_000)}), "large.parquet")
+pq.write_table(pa.table({"n": [1]}).replace_schema_metadata({"pandas": "damaged"}), "metadata.parquet")
