@@ -1,4 +1,5 @@
 import io
+import os
 import random
 
 import pytest
@@ -50,6 +51,26 @@ def test_a_failed_download_keeps_the_older_file(sandbox, tmp_path):
     with pytest.raises(FileNotFoundError, match="missing"):
         sandbox.download("missing", tmp_path / "kept")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("kept", "old")]
+
+
+def test_a_download_replaces_only_a_regular_file(sandbox, tmp_path):
+    sandbox.write_file("f", "new")
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="not a regular file"):
+        sandbox.download("f", tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_a_sparse_file_is_read_only_within_the_disk_limit(make, tmp_path):
+    limit = 16 << 20
+    sandbox = make(limits={"disk_bytes": limit})
+    assert sandbox.exec(f"truncate -s {limit} fits; truncate -s {limit + 1} over").ok
+    assert len(sandbox.read_file("fits")) == limit
+    with pytest.raises(InvalidRequestError, match="disk limit"):
+        sandbox.read_file("over")
+    with pytest.raises(InvalidRequestError, match="disk limit"):
+        sandbox.download("over", tmp_path)
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("path", ["..", "../", "a/../..", ".", "../kernels/default"])

@@ -1,9 +1,11 @@
+import http.server
 import os
 import signal
 import socket
 import ssl
 import subprocess
 import sys
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,6 +43,7 @@ def test_only_a_private_server_lets_limits_be_raised(shared, make):
     sandbox = make(ttl=7200, timeout=100)
     assert sandbox.info().limits["ttl_seconds"] == 7200
     assert sandbox.run_code("1", timeout=300).ok
+    assert sandbox.run_code("1", timeout=sys.maxsize).ok
 
 
 def test_a_full_server_says_when_to_try_again():
@@ -62,10 +65,28 @@ def test_mistakes_about_the_server_are_named(shared, make):
         ({"url": "", "token": "t"}, "http://"),
         ({**shared, "packages": ["pandas"]}, "environment="),
         ({"packages": "pandas"}, "give a list"),
+        ({"key": "\ud800"}, "names the conversation"),
         ({"tll": 5}, "no option 'tll'"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             make(**options)
+
+
+@pytest.mark.parametrize(("status", "body"), [(200, "{}"), (200, ""), (401, "no such TOKEN"), (500, "[]")])
+def test_another_service_is_named_and_shows_no_token(status, body):
+    class Service(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(status)
+            self.send_header("Content-Type", "application/problem+json")
+            self.end_headers()
+            self.wfile.write(body.replace("TOKEN", self.headers["Authorization"]).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Service) as service:
+        threading.Thread(target=service.handle_request).start()
+        with pytest.raises(CellarError, match="check the URL") as caught:
+            Sandbox(url=f"http://127.0.0.1:{service.server_port}", token="secret-token")
+    assert "secret-token" not in str(caught.value)
 
 
 def test_a_private_server_that_cannot_start_says_why(make, monkeypatch, tmp_path):

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 from typing_extensions import Self, Unpack
 
 from ._commands import AsyncCommand
-from ._errors import CellarError, SandboxGoneError
+from ._errors import CellarError, SandboxGoneError, from_problem
 from ._execution import execute
 from ._functions import HostFunctions
 from ._options import Options, RunOptions, ServerOptions, check_names, sandbox_body, seconds
@@ -35,7 +36,8 @@ class AsyncSandbox:
 
     def __init__(self, key: str | None = None, **options: Unpack[Options]) -> None:
         check_names(options, Options)
-        if key is not None and not (isinstance(key, str) and key):
+        # JSON would make half of a surrogate pair U+FFFD, and so two keys one.
+        if key is not None and not (isinstance(key, str) and key and key.encode(errors="ignore").decode() == key):
             raise ValueError(f"the key is {key!r}: give a string that names the conversation, or leave it out")
         self._options = options
         self._functions = HostFunctions(options.get("functions") or ())
@@ -69,7 +71,10 @@ class AsyncSandbox:
     async def _open(self, method: str, path: str) -> Self:
         server = await Server.find(self._transport, self._options)
         answer = await server.json(method, path, self._body if method == "POST" else None)
-        self._opened = server, parse_sandbox_info(answer)
+        try:
+            self._opened = server, parse_sandbox_info(answer)
+        except (KeyError, TypeError):
+            raise CellarError("the answer is not from a Cellar server: check the URL") from None
         return self
 
     async def __aenter__(self) -> Self:
@@ -181,8 +186,23 @@ class AsyncSandbox:
         await self._server.bytes("PUT", self._path + file_route(path), upload=content)
 
     async def read_file(self, path: StrPath) -> bytes:
-        """Returns the content of a file in the sandbox."""
-        return bytes(await self._server.bytes("GET", self._path + file_route(path)))
+        """Returns the content of a file in the sandbox, of up to its disk limit."""
+        content = io.BytesIO()
+        await self._read(path, content.write)
+        return content.getvalue()
+
+    async def _read(self, path: StrPath, write: Callable[[bytes], object]) -> None:
+        # A sparse file of any size costs the sandbox nothing.
+        limit, size = self._live[1].limits.get("disk_bytes") or math.inf, 0
+
+        async def receive(chunk: bytes) -> None:
+            nonlocal size
+            if (size := size + len(chunk)) > limit:
+                detail = f"{guest_path(path)!r} is over the disk limit of {limit:.0f} bytes: split it, or raise that"
+                raise from_problem({"code": "too_large", "detail": detail})
+            write(chunk)
+
+        await self._server.stream("GET", self._path + file_route(path), receive)
 
     async def upload(self, local: StrPath, path: StrPath | None = None) -> None:
         """Copies a file into the sandbox, by default into the workspace under its own name."""
@@ -194,15 +214,13 @@ class AsyncSandbox:
         target = Path(local)
         if target.is_dir() or os.fspath(local).endswith(("/", os.sep)):
             target /= Path(PurePosixPath(path).name).name  # twice, as a backslash separates on Windows
+        if target.exists() and not target.is_file():  # such as /dev/null, which it would replace
+            raise ValueError(f"{str(target)!r} is not a regular file: name another, or use read_file")
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.parent / f".cellar-{secrets.token_hex(8)}"
         try:
             with open(partial, "xb") as file:
-
-                async def write(chunk: bytes) -> None:
-                    file.write(chunk)
-
-                await self._server.stream("GET", self._path + file_route(path), write)
+                await self._read(path, file.write)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -15,10 +16,12 @@ from ._errors import CellarError, UnreachableError, from_problem
 from ._options import ServerOptions
 from ._transport import Origin, Transport
 
+_SHORTEST_SECRET = 8
 _CONNECT_SECONDS = 10
 # For the server to answer, on top of a cell's timeout: it may be building an environment, or the
 # cell may be queued behind others.
 _PATIENCE_SECONDS = 600
+_LONGEST_SOCKET_WAIT = 2_000_000  # seconds; a system refuses more
 
 
 class Server:
@@ -88,7 +91,7 @@ class Server:
             headers["Content-Type"], content = "application/octet-stream", self.transport.chunks(upload)
         elif body is not None:
             headers["Content-Type"], content = "application/json", _encode(body)
-        timeout = httpx.Timeout(_PATIENCE_SECONDS + running_time, connect=_CONNECT_SECONDS)
+        timeout = httpx.Timeout(min(_PATIENCE_SECONDS + running_time, _LONGEST_SOCKET_WAIT), connect=_CONNECT_SECONDS)
         request = httpx.Request(
             method,
             self._origin.url + path,
@@ -116,11 +119,15 @@ class Server:
     async def _refusal(self, response: httpx.Response) -> CellarError:
         answer = bytearray()
         await self.transport.read(response, _appender(answer))
+        text = answer.decode(errors="replace")
+        if len(self._token) >= _SHORTEST_SECRET:  # a proxy may quote the request
+            text = text.replace(self._token, "[token]")
         if response.headers.get("Content-Type", "").startswith("application/problem+json"):
-            return from_problem(json.loads(answer), response.headers.get("Retry-After", ""))
+            with contextlib.suppress(ValueError, AttributeError):  # it is no JSON object
+                return from_problem(json.loads(text), response.headers.get("Retry-After", ""))
         kind = UnreachableError if response.is_server_error else CellarError
         return kind(
-            f"{self._origin.url} answered {response.status_code} {answer[:200].decode(errors='replace')!r}, "
+            f"{self._origin.url} answered {response.status_code} {text[:200]!r}, "
             "which is not from Cellar: check the URL and any proxy"
         )
 

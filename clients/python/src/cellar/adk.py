@@ -69,12 +69,12 @@ class CellarCodeExecutor(Adapter, BaseCodeExecutor):
     ) -> CodeExecutionResult:
         session = invocation_context.session
         sandbox = self.sandbox(session.app_name, session.user_id, session.id)
-        notes = _write_new(sandbox, [*code_execution_input.input_files, *_attachments(session)])
+        inputs = [("", file) for file in code_execution_input.input_files]
+        notes = _write_new(sandbox, inputs + _attachments(session))
         saving = invocation_context.artifact_service is not None  # without one, ADK raises on any file
         code = code_execution_input.code
         result = finish(run_for_model(sandbox._core, code, options={"file_contents": saving}))
-        # ADK puts this between fences as it is.
-        text = re.sub("`(?=``)", "`\N{ZERO WIDTH SPACE}", "\n".join([*notes, result.model_text]))
+        text = self._without_delimiters("\n".join([*notes, result.model_text]))
         # Any stderr counts as a failure and hides stdout, so a warning must not go there.
         return CodeExecutionResult(
             stdout=text if result.ok else "",
@@ -83,9 +83,18 @@ class CellarCodeExecutor(Adapter, BaseCodeExecutor):
             exit_code=result.exit_code,
         )
 
+    def _without_delimiters(self, text: str) -> str:
+        """Breaks up each delimiter, since ADK puts the text between them as it is."""
+        pairs = [self.execution_result_delimiters, *self.code_block_delimiters]
+        for delimiter in {"```", *(delimiter.strip() for pair in pairs for delimiter in pair)} - {""}:
+            start = f"(?={re.escape(delimiter)})."
+            text = re.sub(start, "\\g<0>\N{ZERO WIDTH SPACE}", text, flags=re.IGNORECASE)
+        return text
 
-def _attachments(session: Session) -> Iterator[File]:
-    """Yields the named files that the user has attached. ADK itself passes only CSV files."""
+
+def _attachments(session: Session) -> list[tuple[str, File]]:
+    """Returns the user's latest attachment of each name, after its event's id. ADK itself passes only CSV files."""
+    latest = {}
     for event in session.events:
         if event.author != "user" or event.content is None:
             continue
@@ -94,11 +103,12 @@ def _attachments(session: Session) -> Iterator[File]:
             if blob and blob.data is not None:
                 name = PurePosixPath((blob.display_name or "").replace("\\", "/").replace("\0", "")).name
                 if name not in ("", "..") and len(name.encode(errors="replace")) <= 255:
-                    yield File(name=name, content=blob.data)
+                    latest[name] = event.id, File(name=name, content=blob.data)
+    return list(latest.values())
 
 
-def _write_new(sandbox: Sandbox, files: list[File]) -> list[str]:
-    """Writes each file once: all of them come with every call, and the code may have changed some.
+def _write_new(sandbox: Sandbox, files: list[tuple[str, File]]) -> list[str]:
+    """Writes each file once per event: all of them come with every call, and the code may have changed some.
 
     Returns a line for each that failed. The code must still run, as only it can make room.
     """
@@ -108,9 +118,9 @@ def _write_new(sandbox: Sandbox, files: list[File]) -> list[str]:
     written: set[str] = set()
     with contextlib.suppress(OSError, InvalidRequestError):
         written = {entry.path for entry in sandbox.list_files(_RECEIPTS)}
-    for file in files:
+    for event_id, file in files:
         content = file.content if isinstance(file.content, bytes) else base64.b64decode(file.content)
-        digest = hashlib.sha256(file.name.encode(errors="replace") + b"\0")
+        digest = hashlib.sha256(f"{event_id}\0{file.name}\0".encode(errors="replace"))
         digest.update(content)
         receipt = f"{_RECEIPTS}/{digest.hexdigest()}"
         if receipt in written:
