@@ -16,7 +16,8 @@ import (
 
 const (
 	defaultMemoryLimit = 256 << 20
-	entryCost          = 256 // so that empty artifacts are not free
+	entryCost          = 256 // besides its key and name, so that an empty artifact is not free
+	smallArtifact      = 1 << 20
 )
 
 // MemoryStore is an [ArtifactStore] in memory. The zero value works.
@@ -28,6 +29,8 @@ type MemoryStore struct {
 	versions map[string]map[string][]storedVersion // by key and name, oldest first
 	order    [][2]string                           // the key and name of each version, oldest first
 	size     int64
+	// reading is held by the one Save that may read more than a small artifact.
+	reading chan struct{}
 }
 
 type storedVersion struct {
@@ -36,16 +39,16 @@ type storedVersion struct {
 }
 
 // Save implements [ArtifactStore].
-func (s *MemoryStore) Save(_ context.Context, key, name string, content io.Reader) (Artifact, error) {
+func (s *MemoryStore) Save(ctx context.Context, key, name string, content io.Reader) (Artifact, error) {
 	if err := checkArtifactName(name); err != nil {
 		return Artifact{}, err
 	}
 	limit := cmp.Or(s.Limit, defaultMemoryLimit)
-	data, err := io.ReadAll(io.LimitReader(content, limit))
+	data, err := s.read(ctx, io.LimitReader(content, limit))
 	if err != nil {
 		return Artifact{}, err
 	}
-	cost := int64(len(data)) + entryCost
+	cost := costOf(key, name, data)
 	if cost > limit {
 		return Artifact{}, fmt.Errorf("%w: it is over the memory store's limit of %s: raise that, or use a directory store", cellar.ErrTooLarge, bytesize.Format(limit))
 	}
@@ -71,9 +74,33 @@ func (s *MemoryStore) Save(_ context.Context, key, name string, content io.Reade
 	return artifact, nil
 }
 
+func costOf(key, name string, content []byte) int64 {
+	return int64(entryCost + len(key) + len(name) + len(content))
+}
+
+// read takes large artifacts one at a time, or each of many calls could hold as much as the whole store.
+func (s *MemoryStore) read(ctx context.Context, content io.Reader) ([]byte, error) {
+	start, err := io.ReadAll(io.LimitReader(content, smallArtifact))
+	if err != nil || len(start) < smallArtifact {
+		return start, err
+	}
+	s.mu.Lock()
+	if s.reading == nil {
+		s.reading = make(chan struct{}, 1)
+	}
+	s.mu.Unlock()
+	select {
+	case s.reading <- struct{}{}:
+		defer func() { <-s.reading }()
+		return io.ReadAll(io.MultiReader(bytes.NewReader(start), content))
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
 func (s *MemoryStore) dropFirstVersion(key, name string) {
 	byName := s.versions[key]
-	s.size -= byName[name][0].Size + entryCost
+	s.size -= costOf(key, name, byName[name][0].content)
 	if byName[name] = slices.Delete(byName[name], 0, 1); len(byName[name]) == 0 {
 		delete(byName, name)
 	}

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -79,6 +80,30 @@ func TestMemoryStoreDropsTheOldest(t *testing.T) {
 	equal(t, store.Delete(t.Context(), "k", "b"), nil)
 	must(store.Save(t.Context(), "k", "c", strings.NewReader(strings.Repeat("x", 1000))))
 	equal(t, len(readArtifact(t, store, "k", "a", 3)), 1000) // deleting made room
+}
+
+func TestMemoryStoreCountsNames(t *testing.T) {
+	store := &agent.MemoryStore{Limit: 3000}
+	for _, letter := range []string{"a", "b", "c"} {
+		must(store.Save(t.Context(), "k", strings.Repeat(letter, 1000), strings.NewReader("")))
+	}
+	equal(t, len(must(store.List(t.Context(), "k"))), 2)
+}
+
+func TestMemoryStoreReadsOneLargeArtifactAtATime(t *testing.T) {
+	store, large := &agent.MemoryStore{}, strings.Repeat("x", 2<<20)
+	reader, writer := io.Pipe()
+	saved := make(chan agent.Artifact)
+	go func() { saved <- must(store.Save(t.Context(), "k", "slow", reader)) }()
+	must(io.WriteString(writer, large))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := store.Save(ctx, "k", "large", strings.NewReader(large))
+	fails(t, err, "canceled")
+	must(store.Save(t.Context(), "k", "small", strings.NewReader("x")))
+	equal(t, writer.Close(), nil)
+	equal(t, (<-saved).Size, int64(len(large)))
+	equal(t, must(store.Save(t.Context(), "k", "large", strings.NewReader(large))).Size, int64(len(large)))
 }
 
 func TestDirectoryStoreHarmsNothingThatIsThere(t *testing.T) {

@@ -123,7 +123,7 @@ func TestAFailedSignInShowsNoCredential(t *testing.T) {
 	r.config.Model = must(gemini.New(t.Context(), "gemini-3-flash", config))
 	_, err := r.run(agent.Part{Text: "Hello."})
 	r.keepsSecret("a refused refresh token", err)
-	r.equal("cause and fix", strings.Contains(fmt.Sprint(err), "invalid_grant: set GOOGLE_APPLICATION_CREDENTIALS"), true)
+	r.equal("cause and fix", strings.Contains(fmt.Sprint(err), "invalid_grant): set GOOGLE_APPLICATION_CREDENTIALS"), true)
 
 	// With this variable set, Google's library looks nowhere else.
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", `{"private_key": "`+secret+`"}`)
