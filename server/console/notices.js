@@ -42,6 +42,8 @@ export function confirmed(question, consequence, verb) {
   dialog.returnValue = "";
   dialog.showModal();
   return new Promise((resolve) => {
-    dialog.onclose = () => resolve(dialog.returnValue === "yes");
+    dialog.onclose = () => {
+      if (!dialog.open) resolve(dialog.returnValue === "yes"); // otherwise it is the last question's event, come late
+    };
   });
 }

@@ -234,3 +234,14 @@ def test_everything_works_by_keyboard(api, console, screenshot):
     expect(focused).to_have_id("title")
     assert ids[0] not in api.ids()
     screenshot(page, "ended")
+
+
+def test_a_question_is_not_answered_by_the_one_before_it(api, console):
+    page = console(api, api.make())
+    page.locator("#kill").click()
+    page.evaluate("""() => new Promise(resolve => {
+        document.getElementById("confirm").addEventListener("close", () => setTimeout(resolve));
+        for (const id of ["confirm-no", "kill"]) document.getElementById(id).click();
+    })""")
+    page.get_by_role("button", name="Kill sandbox").click()
+    expect(page.locator("#state")).to_contain_text("This sandbox has ended.")
