@@ -29,7 +29,7 @@ func TestConsoleInChromium(t *testing.T) {
 	if err != nil {
 		testenv.Unavailable(t, "this test needs the native back end: %v", err)
 	}
-	native := newRig(t, withHistory, func(s *setup) { s.backend = backend })
+	native := newRig(t, withHistory, func(s *setup) { s.backend, s.config.Tenants[0].Name = backend, "analytics" })
 
 	// The crowded server keeps no history, and shuts down when a cell says so.
 	crowded := newRig(t)
