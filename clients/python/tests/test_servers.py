@@ -64,6 +64,7 @@ def test_mistakes_about_the_server_are_named(shared, make):
         ({"url": "localhost:8700", "token": "t"}, "http://"),
         ({"url": "", "token": "t"}, "http://"),
         ({**shared, "packages": ["pandas"]}, "environment="),
+        ({"token": "t"}, "pass url="),
         ({"packages": "pandas"}, "give a list"),
         ({"key": "\ud800"}, "names the conversation"),
         ({"tll": 5}, "no option 'tll'"),

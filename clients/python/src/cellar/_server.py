@@ -40,6 +40,8 @@ class Server:
         url = options.get("url")
         if url is None:
             url = os.environ.get("CELLAR_URL") or None
+        if url is None and options.get("token"):
+            raise ValueError("a token is for a shared server: pass url= too, or set CELLAR_URL")
         if url is None:
             flags = (*(f"--with={package}" for package in packages), *flags)
             private = _private.find(flags) or await transport.call(lambda: _private.start(flags))
