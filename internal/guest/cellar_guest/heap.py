@@ -8,6 +8,8 @@ import types
 _LARGEST_SMALL_OBJECT = 512
 _SIZE_STEP = 16
 _MAX_HOLES = 100_000
+# About what each of NumPy, pandas and matplotlib takes in small objects, and all three together.
+_RESERVED_FOR_A_MODULE, _MOST_RESERVED = 16 << 20, 48 << 20
 _MADV_COLLAPSE = 25
 _HUGE_PAGE = 2 << 20
 # The two words that begin an immortal object. From 3.14 the interpreter goes by a flag in the
@@ -21,6 +23,17 @@ _INERT = frozenset(
     | {types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType}
     | {types.MethodDescriptorType, types.WrapperDescriptorType}
 )
+# Python would unmap an arena that holds no object.
+_arena_keepers: list[bytes] = []
+
+
+def reserve_arenas(modules: int) -> None:
+    """Maps Python's arenas side by side, for use_huge_pages. Later, libraries would land between them."""
+    blocks = [b""] * (min(modules * _RESERVED_FOR_A_MODULE, _MOST_RESERVED) // _LARGEST_SMALL_OBJECT)
+    size = _LARGEST_SMALL_OBJECT - sys.getsizeof(b"")
+    for i in range(len(blocks)):  # a list that grew would also land between them
+        blocks[i] = bytes(size)
+    _arena_keepers.extend(blocks[::1000])
 
 
 def prepare_for_forks() -> None:

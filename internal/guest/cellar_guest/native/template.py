@@ -25,13 +25,16 @@ _FIRST_CELL_SECONDS = 0.1
 def main() -> None:
     host = int(sys.argv[1])
     modules = sys.argv[2:]
-    preload.load(modules)
     if modules:
         from .. import heap
 
+        heap.reserve_arenas(len(modules))
+        preload.load(modules)
         preload.finish()
         _check_forkable(modules)
         heap.use_huge_pages()
+    else:
+        preload.load([])
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
     inherited = descriptors.survey({host, own_pids})
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
