@@ -95,7 +95,17 @@ func availableMemory() (float64, error) {
 	}
 	_, rest, _ := strings.Cut(string(text), "MemAvailable:")
 	var kibibytes float64
-	_, err = fmt.Sscan(rest, &kibibytes)
+	if _, err = fmt.Sscan(rest, &kibibytes); err != nil {
+		return 0, err
+	}
+	// MemAvailable leaves out each CPU's own list of free pages, which can hold hundreds of MiB.
+	zones, err := os.ReadFile("/proc/zoneinfo")
+	for line := range strings.Lines(string(zones)) {
+		var pages int
+		if _, err := fmt.Sscanf(line, " count: %d", &pages); err == nil {
+			kibibytes += float64(pages * os.Getpagesize() / 1024)
+		}
+	}
 	return kibibytes / 1024, err
 }
 
