@@ -7,6 +7,8 @@ import types
 
 _LARGEST_SMALL_OBJECT = 512
 _SIZE_STEP = 16
+_LARGE_SIZES = (*(1 << power for power in range(16, 9, -1)), *range(1016, 23, -16))
+_LEFT_BY_TRIM = 8192
 _MAX_HOLES = 100_000
 # About what each of NumPy, pandas and matplotlib takes in small objects, and all three together.
 _RESERVED_FOR_A_MODULE, _MOST_RESERVED = 16 << 20, 48 << 20
@@ -43,6 +45,7 @@ def prepare_for_forks() -> None:
         _stop_counting_references()
     gc.freeze()
     _plug_holes()
+    _plug_large_holes()
 
 
 def _stop_counting_references() -> None:
@@ -84,6 +87,21 @@ def _plug_holes() -> None:
             in_a_row = in_a_row + 1 if address == previous + size else 0
             previous = address
             if in_a_row * size >= 12 << 10:  # only a fresh pool has this long a run
+                break
+
+
+def _plug_large_holes() -> None:
+    """Does the same for glibc's heap, which holds the larger objects."""
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "malloc_trim"):
+        return
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_size_t
+    libc.malloc.argtypes = libc.sbrk.argtypes = libc.malloc_trim.argtypes = [ctypes.c_size_t]
+    libc.malloc_trim(0)
+    unused = libc.sbrk(0) - _LEFT_BY_TRIM
+    for size in _LARGE_SIZES:
+        for _ in range(_MAX_HOLES):
+            if not 0 < libc.malloc(size) < unused:
                 break
 
 
