@@ -101,7 +101,7 @@ func benchHTTP(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	ipykernelWarm, err := b.ipykernelWarm(ctx)
+	ipykernelWarm, err := b.peer(ctx, "ipykernel_warm", 1000, trivialCell)
 	if err != nil {
 		return err
 	}

@@ -7,20 +7,9 @@ import (
 	"github.com/cellar/cellar"
 )
 
-// rounds is how often the contenders take turns, so that a machine whose speed drifts treats all alike.
-const rounds = 5
-
-// contender is one way to get from nothing to the result of the first pandas cell.
-type contender struct {
-	label string
-	ours  bool
-	round func() (samples, error)
-	taken samples
-}
-
 func benchCreate(ctx context.Context, b *bench) error {
 	peer := func(label, name string, count int) *contender {
-		return &contender{label: label, round: func() (samples, error) { return b.peer(ctx, name, count, dataCell) }}
+		return b.peerContender(ctx, label, name, count, dataCell)
 	}
 	ours := func(label string, spares int) *contender {
 		return &contender{label: label, ours: true, round: func() (samples, error) { return b.createAndRun(ctx, spares) }}
@@ -29,17 +18,8 @@ func benchCreate(ctx context.Context, b *bench) error {
 	forked, spare := ours("Cellar, no spare ready", -1), ours("Cellar, from a spare", 0)
 	alone := peer("the cell alone, in a Python that has run it", "alone", 20)
 	all := []*contender{ipykernel, peer("a new process, no isolation", "process", 2), forked, floor, spare, alone}
-	for range rounds {
-		for _, each := range all {
-			taken, err := each.round()
-			if err != nil {
-				return err
-			}
-			each.taken = append(each.taken, taken...)
-		}
-	}
-	for _, each := range all {
-		each.taken.show(each.label)
+	if err := takeTurns(all); err != nil {
+		return err
 	}
 	b.atMost("no spare ÷ floor", forked.taken.median()/floor.taken.median(), 2)
 	b.atLeast("ipykernel ÷ no spare", ipykernel.taken.median()/forked.taken.median(), 40)

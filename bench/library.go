@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,42 +47,36 @@ func open(ctx context.Context, manager *cellar.Manager, spec cellar.Spec, firstC
 }
 
 func benchWarm(ctx context.Context, b *bench) error {
-	ipykernel, err := b.ipykernelWarm(ctx)
-	if err != nil {
-		return err
-	}
-	ipykernel.show("ipykernel: warm trivial cell")
-	kern, err := b.peer(ctx, "kern_warm", 5000, trivialCell)
-	if err != nil {
-		fmt.Println("kern does not run here:", err)
-	} else {
-		kern.show("kern: warm trivial cell")
-	}
+	const makeFiles = "\nimport os\nfor d in range(100):\n    os.mkdir(f'd{d}')\n    for f in range(100): open(f'd{d}/f{f}.txt', 'w').close()"
 	return b.withManager(ctx, -1, func(manager *cellar.Manager) error {
-		sandbox, err := open(ctx, manager, cellar.Spec{}, dataCell)
-		if err != nil {
+		ours := func(label, firstCell string, count int) *contender {
+			return &contender{label: label, round: func() (samples, error) {
+				sandbox, err := open(ctx, manager, cellar.Spec{}, firstCell)
+				if err != nil {
+					return nil, err
+				}
+				defer func() { _ = sandbox.Close(); time.Sleep(settleTime) }()
+				return measureWarm(count, func() error { return run(ctx, sandbox, trivialCell) })
+			}}
+		}
+		ipykernel := b.peerContender(ctx, "ipykernel: warm trivial cell", "ipykernel_warm", 200, trivialCell)
+		kern := b.peerContender(ctx, "kern: warm trivial cell", "kern_warm", 1000, trivialCell)
+		warm := ours("Cellar: warm trivial cell", dataCell, 1000)
+		crowded := ours("Cellar: the same with 10,000 files in the workspace", dataCell+makeFiles, 40)
+		all := []*contender{ipykernel, warm, crowded}
+		if _, err := kern.round(); err != nil {
+			fmt.Println("kern does not run here:", err)
+		} else {
+			all = slices.Insert(all, 1, kern)
+		}
+		if err := takeTurns(all); err != nil {
 			return err
 		}
-		cell := func() error { return run(ctx, sandbox, trivialCell) }
-		warm, err := measureWarm(5000, cell)
-		if err != nil {
-			return err
+		b.atLeast("ipykernel ÷ Cellar", ipykernel.taken.median()/warm.taken.median(), 30)
+		if kern.taken != nil {
+			b.atMost("Cellar ÷ kern", warm.taken.median()/kern.taken.median(), 1)
 		}
-		warm.show("Cellar: warm trivial cell")
-		const makeFiles = "import os\nfor d in range(100):\n    os.mkdir(f'd{d}')\n    for f in range(100): open(f'd{d}/f{f}.txt', 'w').close()"
-		if err := run(ctx, sandbox, makeFiles); err != nil {
-			return err
-		}
-		crowded, err := measureWarm(200, cell)
-		if err != nil {
-			return err
-		}
-		crowded.show("Cellar: the same with 10,000 files in the workspace")
-		b.atLeast("ipykernel ÷ Cellar", ipykernel.median()/warm.median(), 30)
-		if kern != nil {
-			b.atMost("Cellar ÷ kern", warm.median()/kern.median(), 1)
-		}
-		b.atMost("with 10,000 files ÷ ipykernel", crowded.median()/ipykernel.median(), 10)
+		b.atMost("with 10,000 files ÷ ipykernel", crowded.taken.median()/ipykernel.taken.median(), 10)
 		return nil
 	})
 }

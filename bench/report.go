@@ -78,10 +78,6 @@ func (b *bench) peer(ctx context.Context, name string, count int, cell string) (
 	return taken, err
 }
 
-func (b *bench) ipykernelWarm(ctx context.Context) (samples, error) {
-	return b.peer(ctx, "ipykernel_warm", 1000, trivialCell)
-}
-
 func (b *bench) atLeast(label string, got, want float64) {
 	b.judge(label, got, "≥", want, got >= want)
 }
