@@ -17,6 +17,9 @@
 // [Backend], [Instance], [Request], [Execution] and their like are for those
 // who write a back end.
 //
+// [Result], [FileInfo] and [Capabilities] encode as the JSON that the command
+// and the server give. Types without JSON tags have no promised JSON form.
+//
 // Everything in a result comes from untrusted code: escape it before it
 // reaches a page, a query, a command or a terminal.
 package cellar

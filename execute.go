@@ -92,7 +92,7 @@ func (s *Sandbox) validate(execution Execution) error {
 	var needs []Feature
 	switch {
 	case execution.Timeout < 0:
-		return errorf(ErrInvalid, "the timeout is negative: give a duration such as 60s")
+		return errorf(ErrInvalid, "the timeout is negative: give a time above 0, or none for the default")
 	case execution.Shell && strings.ContainsRune(execution.Code, 0):
 		return errorf(ErrInvalid, "the command holds a NUL byte: remove it")
 	case execution.Shell:

@@ -2,7 +2,10 @@ package cellar
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"path"
 	"path/filepath"
 	"strings"
@@ -56,6 +59,9 @@ func (s *Sandbox) ReadFile(ctx context.Context, name string) (io.ReadCloser, err
 	reader, err := instance.ReadFile(ctx, name)
 	if err != nil {
 		cancel()
+		if errors.Is(err, fs.ErrNotExist) && strings.ContainsRune(name, utf8.RuneError) {
+			return nil, fmt.Errorf("%w: if its name is not UTF-8, rename it in a cell", err)
+		}
 		return nil, s.explain(err)
 	}
 	return &download{reader, cancel}, nil

@@ -2,6 +2,7 @@ package cellar_test
 
 import (
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -95,4 +96,9 @@ func TestAMoveIsCheckedBeforeTheBackEndSeesIt(t *testing.T) {
 	must(t, sandbox.MoveFile(t.Context(), "a/b", "/workspace/a/b"))
 	must(t, sandbox.MoveFile(t.Context(), "a", "ab"))
 	must(t, second(sandbox.StatFile(t.Context(), "ab/b")))
+}
+
+func TestAMissingFileWithAReplacedCharacterIsExplained(t *testing.T) {
+	sandbox := newRig(t, cellar.Config{}).sandbox("key")
+	wantError(t, second(sandbox.ReadFile(t.Context(), "\ufffd.txt")), fs.ErrNotExist, "not UTF-8")
 }

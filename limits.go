@@ -8,9 +8,9 @@ import (
 	"github.com/cellar/cellar/internal/bytesize"
 )
 
-// Limits bounds a sandbox. A zero field takes its default. Setting a limit
-// that the back end cannot enforce is an error; a default that it cannot
-// enforce is listed in [Info.Unenforced].
+// Limits bounds a sandbox. A zero field takes its default, and a time is at
+// least a millisecond. Setting a limit that the back end cannot enforce is an
+// error; a default that it cannot enforce is listed in [Info.Unenforced].
 type Limits struct {
 	// Timeout bounds one cell: 60 s. The cell is interrupted, and killed if it
 	// has not ended two seconds later.
@@ -77,9 +77,18 @@ func (l Limits) or(base Limits) Limits {
 	}
 }
 
+// checkTime also catches a count of seconds, which Go takes as nanoseconds.
+func checkTime(name string, limit time.Duration) error {
+	if limit != 0 && limit < time.Millisecond {
+		return errorf(ErrInvalid, "the %s of %v is negative or too short: give a millisecond or more", name, limit)
+	}
+	return nil
+}
+
 func (l Limits) validate() error {
-	if min(l.Timeout, l.ShellTimeout, l.TTL, l.MaxLife) < 0 {
-		return errorf(ErrInvalid, "a timeout, TTL or maximum life is negative: give a duration such as 60s")
+	if err := cmp.Or(checkTime("timeout", l.Timeout), checkTime("shell timeout", l.ShellTimeout),
+		checkTime("TTL", l.TTL), checkTime("maximum life", l.MaxLife)); err != nil {
+		return err
 	}
 	for _, size := range []struct {
 		name               string

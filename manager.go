@@ -247,7 +247,16 @@ func (m *Manager) Warm(ctx context.Context, spec Spec) error {
 
 // Close closes every tenant's sandboxes and then the back end. Sandboxes that
 // can outlive this process (see [Finder]) are left running until their TTL.
-func (m *Manager) Close() error { return m.closeOnce() }
+// On a named tenant it closes only that one's sandboxes, and more can be made.
+func (m *Manager) Close() error {
+	if m.tenant == "" {
+		return m.closeOnce()
+	}
+	m.mu.Lock()
+	sandboxes := slices.Collect(maps.Values(m.byID))
+	m.mu.Unlock()
+	return m.endAll(sandboxes)
+}
 
 // sandboxes returns those of all tenants. The caller holds mu.
 func (s *shared) sandboxes() (all []*Sandbox) {
@@ -262,12 +271,17 @@ func (s *shared) close() error {
 	s.beginClosing()
 	sandboxes := s.sandboxes()
 	s.mu.Unlock()
+	err := s.endAll(sandboxes)
+	s.work.Wait()
+	return errors.Join(err, s.backend.Close())
+}
+
+func (s *shared) endAll(sandboxes []*Sandbox) error {
 	failures := make([]error, len(sandboxes))
 	var closers sync.WaitGroup
 	for i, sandbox := range sandboxes {
 		closers.Go(func() { failures[i] = sandbox.end(errManagerClosed, s.finder != nil) })
 	}
 	closers.Wait()
-	s.work.Wait()
-	return errors.Join(append(failures, s.backend.Close())...)
+	return errors.Join(failures...)
 }

@@ -88,6 +88,7 @@ func TestMalformedSpecsAreRefusedBeforeTheBackEnd(t *testing.T) {
 	nothing := func(context.Context, json.RawMessage) (any, error) { return 0, nil }
 	for part, spec := range map[string]cellar.Spec{
 		"negative":      {Limits: cellar.Limits{TTL: -1}},
+		"TTL of 1.8µs":  {Limits: cellar.Limits{TTL: 1800}},
 		"memory limit":  {Limits: cellar.Limits{Memory: 512}},
 		"output limit":  {Limits: cellar.Limits{Output: 1}},
 		"processes":     {Limits: cellar.Limits{Processes: 1}},
@@ -154,6 +155,23 @@ func TestTenants(t *testing.T) {
 	wantError(t, second(large.Sandbox(t.Context(), "other")), cellar.ErrFull, "cap of 3")
 }
 
+func TestClosingATenantSparesTheOthers(t *testing.T) {
+	r := newRig(t, cellar.Config{})
+	kept, tenant := r.sandbox("key"), r.Tenant("brief", 1)
+	closed, err := tenant.Sandbox(t.Context(), "key")
+	must(t, err)
+	must(t, tenant.Close())
+	wantError(t, second(closed.Run(t.Context(), "1")), cellar.ErrClosed)
+	must(t, second(kept.Run(t.Context(), "1")))
+	must(t, second(tenant.Sandbox(t.Context(), "key")))
+}
+
+func TestSecondsGivenAsNanosecondsDoNotEndASandbox(t *testing.T) {
+	sandbox := newRig(t, cellar.Config{}).sandbox("key")
+	wantError(t, sandbox.Renew(t.Context(), 1800), cellar.ErrInvalid, "1.8µs", "millisecond")
+	must(t, second(sandbox.Run(t.Context(), "1")))
+}
+
 func TestCloseEndsEverythingBeforeTheBackEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fake, closes := &cellartest.Fake{}, 0
@@ -188,7 +206,7 @@ func TestCloseEndsEverythingBeforeTheBackEnd(t *testing.T) {
 }
 
 func TestRandomUseLeaksNoSandbox(t *testing.T) {
-	r := newRig(t, cellar.Config{MaxSandboxes: 3, Spec: cellar.Spec{Limits: cellar.Limits{TTL: 200 * time.Microsecond, Timeout: 100 * time.Microsecond}}})
+	r := newRig(t, cellar.Config{MaxSandboxes: 3, Spec: cellar.Spec{Limits: cellar.Limits{TTL: time.Millisecond, Timeout: time.Millisecond}}})
 	var users sync.WaitGroup
 	for user := range uint64(8) {
 		users.Go(func() {

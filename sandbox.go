@@ -140,8 +140,8 @@ func (s *Sandbox) Usage(ctx context.Context) (usage Usage, err error) {
 
 // Renew restarts the idle TTL. A ttl other than 0 also replaces its length.
 func (s *Sandbox) Renew(ctx context.Context, ttl time.Duration) error {
-	if ttl < 0 {
-		return errorf(ErrInvalid, "the TTL is negative: give a duration such as 30m")
+	if err := checkTime("TTL", ttl); err != nil {
+		return err
 	}
 	return s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
 		s.mu.Lock()
