@@ -323,7 +323,7 @@ func TestMalformedConnectRequestsRunNothing(t *testing.T) {
 func TestTheServersOwnRefusalsReachE2BsSDKs(t *testing.T) {
 	r := newRig(t)
 	sandbox := r.e2bSandbox("")
-	r.keyed("POST /v2/sandboxes", "", "Host", "elsewhere.test").is(403, `"code":403`, `"message":`, "--allow-host")
+	r.keyed("POST /v2/sandboxes", "", "Host", "elsewhere.test").is(403, `"code":403`, `"message":`, "--server-name")
 	sandbox.inside("POST /execute", "{}", "Origin", "http://elsewhere.test").is(403, "may not call")
 	r.server.draining.Store(true)
 	r.keyed("POST /v2/sandboxes", "").is(503, `"code":503`, "shutting down")

@@ -3,11 +3,13 @@ package server
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
 	"net/http"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -178,12 +180,33 @@ func explainJSON(err error) error {
 			return api.Invalid.Errorf("the body is a JSON %s: send an object", mismatch.Value)
 		}
 		field := mismatch.Field[strings.LastIndexByte(mismatch.Field, '.')+1:]
-		return api.Invalid.Errorf("the field %q cannot take a JSON %.40s: /openapi.json gives its type", field, mismatch.Value)
+		return api.Invalid.Errorf("the field %q cannot take a JSON %.40s: give %s", field, mismatch.Value, jsonType(mismatch.Type))
+	}
+	if _, ok := errors.AsType[base64.CorruptInputError](err); ok {
+		return api.Invalid.Errorf(`a file's "content" is not base64: encode it, with padding`)
 	}
 	if field, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
 		return api.Invalid.Errorf("this route has no field %.80s: /openapi.json lists those it has", field)
 	}
 	return api.Invalid.Errorf("the body cannot be read as JSON: %.200v", err)
+}
+
+func jsonType(goType reflect.Type) string {
+	switch zero := reflect.Zero(goType); {
+	case zero.CanInt(), zero.CanUint():
+		return "a whole number, in digits"
+	case zero.CanFloat():
+		return "a number"
+	case goType.Kind() == reflect.Bool:
+		return "true or false"
+	case goType.Kind() == reflect.String:
+		return "a string"
+	case goType == reflect.TypeFor[[]byte]():
+		return "a string of base64"
+	case goType.Kind() == reflect.Slice:
+		return "a list"
+	}
+	return "an object"
 }
 
 // sandbox returns the tenant's sandbox that the path names.

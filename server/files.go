@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"net/http"
+	"strings"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
@@ -46,6 +47,9 @@ func writeFile(x *exchange) error {
 	sandbox, err := x.sandbox()
 	if err != nil {
 		return err
+	}
+	if strings.HasPrefix(strings.ToLower(x.request.Header.Get("Content-Type")), "multipart/form-data") {
+		return api.Invalid.Errorf("the body is a form, whose wrapping would end up in the file: send the bytes alone, as curl -T does")
 	}
 	limit := sandbox.Info().Limits.Disk
 	tooLarge := api.TooLarge.Errorf("the file is over the sandbox's disk limit of %s: send a smaller one", bytesize.Format(limit))

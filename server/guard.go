@@ -37,7 +37,7 @@ func (s *Server) checkRequest(r *http.Request) error {
 		return nil
 	}
 	if name := (&url.URL{Host: r.Host}).Hostname(); !s.knowsHost(name) {
-		return api.Forbidden.Errorf("this server does not go by the name %.255q: use its address, or start it with --allow-host NAME", name)
+		return api.Forbidden.Errorf("this server does not go by the name %.255q: use its address, or start it with --server-name NAME", name)
 	}
 	if origin := r.Header.Get("Origin"); origin != "" {
 		if page, err := url.Parse(origin); err != nil || page.Host == "" || !strings.EqualFold(page.Host, r.Host) {

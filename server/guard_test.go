@@ -43,7 +43,7 @@ func TestHostAndOrigin(t *testing.T) {
 		r.do("GET /v1/info", "", "Host", host, "Origin", "http://"+host).is(200)
 	}
 	for _, host := range []string{"other.test", "localhost.other.test", "127.0.0.1.other.test:80", "a.cellar.test"} {
-		r.do("GET /v1/info", "", "Host", host).fails(403, api.Forbidden, "--allow-host")
+		r.do("GET /v1/info", "", "Host", host).fails(403, api.Forbidden, "--server-name")
 		r.do("POST /mcp", "{}", "Host", host).fails(403, api.Forbidden)
 		r.do("GET /healthz", "", "Host", host).is(200)
 	}

@@ -83,7 +83,7 @@ func TestBadRequestsNameTheirFault(t *testing.T) {
 		`print(1)`:                    "cannot be read as JSON",
 		`{"code":"1"`:                 "cannot be read as JSON",
 		`["1"]`:                       "send an object",
-		`{"code":1}`:                  `\"code\" cannot take a JSON number`,
+		`{"code":1}`:                  `\"code\" cannot take a JSON number: give a string`,
 		`{"code":"1","timeout":5}`:    `no field \"timeout\"`,
 		`{"code":"1"}{"code":"2"}`:    "one object",
 		"{\"code\":\"\xe9\"}":         "UTF-8",
@@ -149,7 +149,7 @@ func TestArtifactsOutliveTheirSandbox(t *testing.T) {
 
 func TestToolsDescribeTheSandbox(t *testing.T) {
 	r := newRig(t)
-	r.do("GET /v1/tools", "").is(200, `"run_python"`, `"run_shell"`, "Python 3.12.0", `"input_schema":{"type":"object"`)
+	r.do("GET /v1/tools", "").is(200, `"run_python"`, `"run_shell"`, "Python 3.12.0", `"schema":{"type":"object"`)
 	r.do("GET /v1/tools", "").is(200)
 	if made := r.fake.Sandboxes(); len(made) != 1 || made[0].Err() == nil {
 		t.Errorf("describing tools twice made %d sandboxes, or left one", len(made))
@@ -282,4 +282,18 @@ func TestShutdownInterruptsCellsAfterItsGrace(t *testing.T) {
 	must(t, r.stop())
 	events.next("stdout")
 	events.next("result", `"status":"cancelled"`)
+}
+
+func TestAMistakenBodyIsToldWhatToSend(t *testing.T) {
+	r := newRig(t)
+	for body, want := range map[string]string{
+		`{"limits":{"memory_bytes":1e9}}`: "give a whole number", `{"ttl_seconds":"1m"}`: "give a number", `{"env":{"A":1}}`: "give a string",
+		`{"no_recovery":1}`: "give true or false", `{"functions":{}}`: "give a list", `{"limits":1}`: "give an object",
+	} {
+		r.do("POST /v1/sandboxes", body).fails(400, api.Invalid, want)
+	}
+	r.do("POST /v1/run", `{"code":"1","files":[{"path":"a","content":"hello world"}]}`).fails(400, api.Invalid, "not base64")
+	file := r.sandbox("") + "/files/a.csv"
+	r.do("PUT "+file, "--x", "Content-Type", "multipart/form-data; boundary=x").fails(400, api.Invalid, "curl -T")
+	r.do("GET "+file, "").is(404)
 }

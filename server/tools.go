@@ -75,7 +75,7 @@ func listSandboxTools(x *exchange, sandbox *cellar.Sandbox, _ nothing) (api.Tool
 
 func toolList(tools []agent.Tool) (list api.ToolList) {
 	for _, tool := range tools {
-		list.Tools = append(list.Tools, api.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Schema})
+		list.Tools = append(list.Tools, api.Tool{Name: tool.Name, Description: tool.Description, Schema: tool.Schema})
 	}
 	return list
 }

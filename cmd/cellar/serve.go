@@ -59,7 +59,7 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8700", "`ADDR` to listen on; port 0 takes a free one")
 	flags.StringVar(&f.config, "config", "", "TOML `FILE` that names tenants and environments")
-	flags.StringArrayVar(&f.hosts, "allow-host", nil, "`NAME` by which clients reach this server, besides localhost and addresses")
+	flags.StringArrayVar(&f.hosts, "server-name", nil, "`NAME` by which clients reach this server, besides localhost and addresses")
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "PEM `FILE` with the certificate chain, for HTTPS")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `FILE` with the certificate's key")
 	flags.StringVar(&f.artifacts, "artifact-dir", "", "`DIR` in which artifacts last (default: each tenant's latest 256 MiB, in memory)")

@@ -16,4 +16,4 @@ RUN python3 -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.g
 COPY --from=build /cellar /usr/local/bin/cellar
 ENTRYPOINT ["cellar"]
 # Cloud Run routes by host name itself, and kills the service 10 s after SIGTERM.
-CMD ["serve", "--backend=cloudrun", "--listen=:8080", "--allow-host=*", "--max-sandboxes=16", "--shutdown-grace=5s", "--log-format=json"]
+CMD ["serve", "--backend=cloudrun", "--listen=:8080", "--server-name=*", "--max-sandboxes=16", "--shutdown-grace=5s", "--log-format=json"]

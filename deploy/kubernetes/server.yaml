@@ -49,9 +49,9 @@ spec:
             - --backend=kubernetes
             - --image=registry.example/cellar-sandbox:1 # built from deploy/sandbox
             - --listen=:8700
-            - --allow-host=cellar.cellar
-            - --allow-host=cellar.cellar.svc
-            - --allow-host=cellar.cellar.svc.cluster.local
+            - --server-name=cellar.cellar
+            - --server-name=cellar.cellar.svc
+            - --server-name=cellar.cellar.svc.cluster.local
           env:
             - name: CELLAR_TOKEN
               valueFrom:

@@ -113,7 +113,7 @@ type MoveRequest struct {
 type Tool struct {
 	Name        string          `json:"name"`
 	Description string          `json:"description"`
-	InputSchema json.RawMessage `json:"input_schema"`
+	Schema      json.RawMessage `json:"schema"`
 }
 
 // ToolList holds the tools that run code.

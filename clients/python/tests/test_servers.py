@@ -13,7 +13,7 @@ import httpx
 import pytest
 import trustme
 
-from cellar import CapacityError, CellarError, InvalidRequestError, Sandbox, UnreachableError
+from cellar import CapacityError, CellarError, InvalidRequestError, Sandbox, SandboxGoneError, UnreachableError
 from support import free_port, output_of, python, serve, wait_for
 
 START = """
@@ -99,6 +99,24 @@ def test_a_private_server_that_cannot_start_says_why(make, monkeypatch, tmp_path
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UnreachableError, match="no cellar binary"):
         make(flags=["--ttl", "1m"])
+
+
+def test_lookups_reach_every_private_server():
+    with Sandbox("twin", flags=["--preload", "csv"]) as first, Sandbox("twin", flags=["--preload", "json"]) as second:
+        first.run_code("x = 1")
+        second.run_code("x = 2")
+        assert [Sandbox.connect(each.id).run_code("x").text for each in (first, second)] == ["1", "2"]
+        assert [info.id for info in Sandbox.list_all("twin")] == [first.id, second.id]
+        assert [info.id for info in Sandbox.list_all("twin", flags=["--preload", "json"])] == [second.id]
+    with pytest.raises(SandboxGoneError):
+        Sandbox.connect(first.id)
+
+
+def test_a_misspelt_name_is_told_the_right_ones(make):
+    with pytest.raises(TypeError, match="memory_bytes"):
+        make(limits={"memory": 1})
+    with pytest.raises(TypeError, match="cwd"):
+        make().exec("ls", dir="a")
 
 
 def test_threads_share_one_private_server_that_outlives_them():

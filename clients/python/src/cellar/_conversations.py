@@ -111,7 +111,7 @@ class Conversations:
                 name,
                 parameter,
                 described[name]["description"],
-                described[name]["input_schema"]["properties"][parameter].get("description", ""),
+                described[name]["schema"]["properties"][parameter].get("description", ""),
             )
             for name, parameter in _PARAMETERS.items()
             if name in described

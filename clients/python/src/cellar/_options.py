@@ -76,10 +76,10 @@ class RunOptions(TypedDict, total=False):
     on_result: Callable[[Display], object] | None
 
 
-def check_names(options: Mapping[str, Any], kind: Any) -> None:
+def check_names(options: Mapping[str, Any], kind: Any, *parameters: str) -> None:
     """Refuses a misspelt option, as Python does a misspelt parameter."""
     if unknown := sorted(options.keys() - kind.__optional_keys__):
-        known = ", ".join(sorted(kind.__optional_keys__))
+        known = ", ".join(sorted({*kind.__optional_keys__, *parameters}))
         raise TypeError(f"there is no option {unknown[0]!r}: the options are {known}")
 
 
@@ -92,6 +92,7 @@ def seconds(name: str, value: float | None) -> float | None:
 def sandbox_body(options: Options) -> dict[str, Any]:
     """Returns the options as `POST /v1/sandboxes` takes them, without the key and the functions."""
     limits: dict[str, Any] = dict(options.get("limits") or {})
+    check_names(limits, Limits)
     if ttl := seconds("ttl", options.get("ttl")):
         limits["ttl_seconds"] = ttl
     if timeout := seconds("timeout", options.get("timeout")):

@@ -99,6 +99,10 @@ def find(flags: tuple[str, ...]) -> PrivateServer | None:
     return server if server and server.running() else None
 
 
+def running() -> list[PrivateServer]:
+    return [server for server in list(_servers.values()) if server.running()]
+
+
 def start(flags: tuple[str, ...]) -> PrivateServer:
     """Returns the server with these flags, and starts it if it is not running."""
     with _starting.setdefault(flags, threading.Lock()):

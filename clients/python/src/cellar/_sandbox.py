@@ -52,25 +52,36 @@ class AsyncSandbox:
     @classmethod
     async def create(cls, key: str | None = None, **options: Unpack[Options]) -> Self:
         """Makes a sandbox that lasts until `kill` or its TTL."""
-        return await cls(key, **options)._open("POST", "/v1/sandboxes")
+        return await cls(key, **options)._make()
 
     @classmethod
     async def connect(cls, id: str, **options: Unpack[Options]) -> Self:
         """Returns the live sandbox with this id. Only the server's options and `functions` count."""
-        return await cls(**options)._open("GET", "/v1/sandboxes/" + segment(id))
+        sandbox, path = cls(**options), "/v1/sandboxes/" + segment(id)
+        *others, last = await Server.find_all(cls._transport, options)
+        for server in others:
+            try:
+                return sandbox._adopt(server, await server.json("GET", path))
+            except SandboxGoneError as error:
+                if error.code != "not_found":
+                    raise
+        return sandbox._adopt(last, await last.json("GET", path))
 
     @classmethod
     async def list_all(cls, key: str | None = None, **options: Unpack[ServerOptions]) -> list[SandboxInfo]:
         """Describes the live sandboxes, oldest first, or only the one with this key."""
         check_names(options, ServerOptions)
-        server = await Server.find(cls._transport, options)
-        answer = await server.json("GET", "/v1/sandboxes", query={"key": key} if key else None)
-        infos = [parse_sandbox_info(info) for info in answer.get("sandboxes") or ()]
-        return [info for info in infos if key is None or info.key == key]
+        infos: list[SandboxInfo] = []
+        for server in await Server.find_all(cls._transport, options):
+            answer = await server.json("GET", "/v1/sandboxes", query={"key": key} if key else None)
+            infos += map(parse_sandbox_info, answer.get("sandboxes") or ())
+        return sorted((info for info in infos if key is None or info.key == key), key=lambda info: info.created)
 
-    async def _open(self, method: str, path: str) -> Self:
+    async def _make(self) -> Self:
         server = await Server.find(self._transport, self._options)
-        answer = await server.json(method, path, self._body if method == "POST" else None)
+        return self._adopt(server, await server.json("POST", "/v1/sandboxes", self._body))
+
+    def _adopt(self, server: Server, answer: Any) -> Self:
         try:
             self._opened = server, parse_sandbox_info(answer)
         except (KeyError, TypeError):
@@ -78,7 +89,7 @@ class AsyncSandbox:
         return self
 
     async def __aenter__(self) -> Self:
-        return self if self._opened else await self._open("POST", "/v1/sandboxes")
+        return self if self._opened else await self._make()
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
@@ -124,6 +135,7 @@ class AsyncSandbox:
 
     async def exec(self, command: str, *, cwd: StrPath = "", stdin: str = "", **options: Unpack[RunOptions]) -> Result:
         """Runs a shell command, in the workspace unless `cwd` names another folder."""
+        check_names(options, RunOptions, "cwd", "stdin")
         body = {"command": command, "dir": guest_path(cwd), "stdin": stdin}
         return await self._execute("/shell", body, options, "shell_timeout_seconds")
 

@@ -37,9 +37,7 @@ class Server:
             _strings("packages", options.get("packages")),
             _strings("flags", options.get("flags")),
         )
-        url = options.get("url")
-        if url is None:
-            url = os.environ.get("CELLAR_URL") or None
+        url = _url(options)
         if url is None and options.get("token"):
             raise ValueError("a token is for a shared server: pass url= too, or set CELLAR_URL")
         if url is None:
@@ -52,6 +50,13 @@ class Server:
                 "leave them out, and pick one of its environments with environment="
             )
         return cls(transport, Origin(_check_url(url), options.get("ssl_context")), _token(options))
+
+    @classmethod
+    async def find_all(cls, transport: Transport, options: ServerOptions) -> list[Server]:
+        """Returns the servers to look in: every private one, unless the options single one out."""
+        named = _url(options) is not None or options.get("token") or options.get("packages") or options.get("flags")
+        servers = [] if named else [cls(transport, Origin(each.url), each.token) for each in _private.running()]
+        return servers or [await cls.find(transport, options)]
 
     async def json(
         self,
@@ -152,6 +157,11 @@ def _encode(body: Mapping[str, Any]) -> bytes:
     # A model can write half of a surrogate pair, which then goes as its JSON escape.
     text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")
+
+
+def _url(options: ServerOptions) -> str | None:
+    url = options.get("url")
+    return os.environ.get("CELLAR_URL") or None if url is None else url
 
 
 def _strings(name: str, values: Sequence[str] | None) -> tuple[str, ...]:
