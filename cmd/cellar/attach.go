@@ -72,6 +72,8 @@ func attach(ctx context.Context, sandbox *cellar.Sandbox, attachments []attachme
 }
 
 // explainFileError says why a host file could not be used, and what to do.
+var errNoFile = errors.New("no such file")
+
 func explainFileError(verb, path string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
@@ -81,7 +83,7 @@ func explainFileError(verb, path string, err error) error {
 	case errors.Is(err, errInterrupted), errors.Is(err, errTerminated):
 		return err
 	case errors.Is(err, fs.ErrNotExist):
-		err = errors.New("no such file")
+		err = errNoFile
 	case errors.Is(err, fs.ErrPermission):
 		fix = "check its owner and mode"
 	}

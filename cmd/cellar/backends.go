@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/cellar/cellar"
@@ -17,6 +18,7 @@ type backendOpener = func(context.Context, auto.Config) (cellar.Backend, error)
 
 var (
 	backendFlags   = map[string]func(*pflag.FlagSet) backendOpener{}
+	flagOwners     = map[string]string{} // the back end that each such flag is for
 	backendOpeners = map[string]backendOpener{"auto": auto.New, "native": auto.New, "local": auto.New}
 )
 
@@ -29,9 +31,23 @@ func registerBackend(name string, addFlags func(*pflag.FlagSet) backendOpener) {
 // addBackendFlags returns the names of all back ends.
 func addBackendFlags(flags *pflag.FlagSet) []string {
 	for name, addFlags := range backendFlags {
-		backendOpeners[name] = addFlags(flags)
+		own := pflag.NewFlagSet(name, pflag.ContinueOnError)
+		backendOpeners[name] = addFlags(own)
+		own.VisitAll(func(flag *pflag.Flag) { flagOwners[flag.Name] = name })
+		flags.AddFlagSet(own)
 	}
 	return backendNames()
+}
+
+// checkBackendFlags refuses another back end's flag, or code would run elsewhere than the user thinks.
+// The command named after a back end takes its flags.
+func checkBackendFlags(cmd *cobra.Command, given []string, backend string) error {
+	for _, name := range given {
+		if owner := flagOwners[name]; owner != "" && owner != backend && !slices.Contains(strings.Fields(cmd.CommandPath()), owner) {
+			return fmt.Errorf("--%s is for the %s back end: add --backend %[2]s, or drop it", name, owner)
+		}
+	}
+	return nil
 }
 
 func backendNames() []string { return slices.Sorted(maps.Keys(backendOpeners)) }

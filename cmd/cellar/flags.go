@@ -10,12 +10,23 @@ import (
 	"github.com/spf13/pflag"
 )
 
+// completeFlags reads the variables, and checks the command line against the back end. A variable may be meant for another.
+func completeFlags(cmd *cobra.Command, shared *sharedFlags) error {
+	var given []string
+	cmd.Flags().Visit(func(flag *pflag.Flag) { given = append(given, flag.Name) })
+	if err := readEnvironment(cmd.Flags()); err != nil {
+		return err
+	}
+	return checkBackendFlags(cmd, given, shared.backend)
+}
+
 // readEnvironment sets each flag that the command line left out from its CELLAR_NAME.
 func readEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := "CELLAR_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		text := os.Getenv(variable)
-		if err != nil || text == "" || flag.Changed || flag.Name == "help" || flag.Name == "version" {
+		given := flag.Changed || flag.Name == "code" && flags.NArg() > 0 // a file is a cell too
+		if err != nil || text == "" || given || flag.Name == "help" || flag.Name == "version" {
 			return
 		}
 		values := []string{text}

@@ -102,3 +102,38 @@ func TestBadCommandLinesGetOneLine(t *testing.T) {
 	t.Setenv("CELLAR_TTL", "soon")
 	invoke(t, &cellartest.Fake{}, "1", "run").refuses("CELLAR_TTL", `"soon"`)
 }
+
+func TestAnotherBackEndsFlagIsRefusedButNotItsVariable(t *testing.T) {
+	for flag, owner := range map[string]string{
+		"--url=http://127.0.0.1:1": "remote", "--kube-runtime-class=gvisor": "kubernetes", "--allow-egress": "cloudrun",
+		"--vertex-project=p": "vertex", "--databricks-function=a.b.c": "databricks",
+	} {
+		invoke(t, &cellartest.Fake{}, "1", "run", flag).refuses("add --backend " + owner)
+		invoke(t, &cellartest.Fake{}, "", "doctor", "--backend=native", flag).refuses("add --backend " + owner)
+		invoke(t, &cellartest.Fake{}, "1", "run", "--backend="+owner, flag).exits(0)
+	}
+	t.Setenv("CELLAR_URL", "http://127.0.0.1:1")
+	invoke(t, &cellartest.Fake{}, "1", "run").exits(0)
+	t.Setenv("CELLAR_BACKEND", "kubernetes")
+	invoke(t, &cellartest.Fake{}, "1", "run", "--kube-runtime-class=gvisor").exits(0)
+}
+
+func TestTheCodeVariableAddsNoCellToAFile(t *testing.T) {
+	t.Setenv("CELLAR_CODE", "variable")
+	for want, args := range map[string][]string{"variable": {"run"}, "file": {"run", placeFile(t, filepath.Join(t.TempDir(), "a.py"), "file")}} {
+		fake := &cellartest.Fake{}
+		invoke(t, fake, "", args...).exits(0)
+		if calls := fake.Calls(); len(calls) != 1 || calls[0].Code != want {
+			t.Errorf("%q ran %+v, want only %q", args, calls, want)
+		}
+	}
+}
+
+func TestWhatWouldBeMisreadIsRefused(t *testing.T) {
+	script := placeFile(t, filepath.Join(t.TempDir(), "a.py"), "# /// script\n# dependencies = ['six']\n# ///\n")
+	invoke(t, &cellartest.Fake{}, "", "mcp", "--workspace-dir", t.TempDir()).refuses("ends with it", "--mount")
+	invoke(t, &cellartest.Fake{}, "", "run", script, "2026").refuses("each argument is a cell")
+	command := program(t, "run", "--backend=remote", "--url=http://127.0.0.1:1", script)
+	command.Env = append(command.Env, "CELLAR_TOKEN=token")
+	complete(t, command).exits(2, "script's header")
+}

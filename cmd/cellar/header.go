@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"strings"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/auto"
@@ -31,6 +32,14 @@ func readHeaders(cells []cell) (headers, error) {
 		}
 	}
 	return all, nil
+}
+
+// explain says where packages came from, if a back end blames a --with that the user may not have given.
+func (h headers) explain(err error) error {
+	if len(h.packages) > 0 && strings.Contains(err.Error(), "--with") {
+		return fmt.Errorf("%w; the dependencies in the script's header count as --with", err)
+	}
+	return err
 }
 
 // checkHost checks this machine's Python if it is the one that will run, so

@@ -43,15 +43,15 @@ func newRootCommand() *cobra.Command {
 		Short: "Run the Python that language models write, in a sandbox",
 		Long: "Run the Python that language models write, in a sandbox.\n\n" +
 			"Each flag also reads a variable: --allow-net reads CELLAR_ALLOW_NET. List flags repeat.",
-		Version:           version(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("cellar {{.Version}}\n")
 	root.SetFlagErrorFunc(explainFlagError)
 	requireSubcommand(root)
 	shared := addSharedFlags(root)
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return completeFlags(cmd, shared) }
 	for _, newCommand := range subcommands {
 		root.AddCommand(newCommand(shared))
 	}

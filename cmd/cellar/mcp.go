@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/cellar/cellar/server"
@@ -15,6 +17,9 @@ func newMCPCommand(shared *sharedFlags) *cobra.Command {
 		Short: "Offer one sandbox to an MCP host, over stdin and stdout",
 		Args:  noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if shared.workspaceDir != "" {
+				return errors.New("an MCP session's workspace ends with it: drop --workspace-dir or CELLAR_WORKSPACE_DIR, and keep files in a --mount")
+			}
 			telemetry, err := logs.open(cmd)
 			if err != nil {
 				return err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"unicode/utf8"
@@ -56,7 +57,7 @@ func newRunCommand(shared *sharedFlags) *cobra.Command {
 
 func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlags) error {
 	if (r.key == "") != (shared.workspaceDir == "") {
-		return errors.New("a lasting workspace needs both --workspace-dir and --key: give the other one too")
+		return errors.New("a lasting workspace needs both --workspace-dir and --key: give the other one too, or unset CELLAR_KEY and CELLAR_WORKSPACE_DIR")
 	}
 	attachments, err := checkAttachments(r.files, shared.spec.Limits)
 	if err != nil {
@@ -86,7 +87,7 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	defer saver.close()
 	manager, err := openManager(cmd, config, shared.managerConfig())
 	if err != nil {
-		return err
+		return headers.explain(err)
 	}
 	defer exitIfStuck(cmd.Context(), func() { _ = manager.Close() })()
 	defer closeManager(cmd, manager)
@@ -136,7 +137,9 @@ func (r *runFlags) readCells(cmd *cobra.Command, args []string) ([]cell, error) 
 		}
 		readStdin = readStdin || args[position] == "-"
 		cell, err := readCell(cmd.Context(), args[position], cmd.InOrStdin())
-		if err != nil {
+		if errors.Is(err, errNoFile) && len(cells) > 0 && filepath.Ext(args[position]) != ".py" {
+			return nil, fmt.Errorf("%w: each argument is a cell to run, so pass values with --env", err)
+		} else if err != nil {
 			return nil, err
 		}
 		if implied && strings.TrimSpace(cell.code) == "" {
