@@ -16,13 +16,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/cellar/cellar"
 )
 
 const requestTimeout = 30 * time.Second
+
+// quotaBackoff spreads ten tries over at most four seconds.
+var quotaBackoff = wait.Backoff{Steps: 10, Duration: 25 * time.Millisecond, Factor: 1.5, Jitter: 1}
 
 // cluster is one namespace of an API server. It does without client-go's
 // generated clients, any of which links in every API group and registers them
@@ -94,6 +99,8 @@ func (c *cluster) explain(err error) error {
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
 		_, detail, _ := strings.Cut(err.Error(), "exceeded quota: ")
 		return fmt.Errorf("%w: the quota of namespace %s is full (%s): close a sandbox, wait for one to expire, or raise the ResourceQuota", cellar.ErrFull, c.namespace, detail)
+	case lostQuotaRace(err): // not wrapped, or it would pass for a conflict over the object itself
+		return fmt.Errorf("%w: too many requests are changing the quota of namespace %s at once: try again", cellar.ErrFull, c.namespace)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
 		return fmt.Errorf("%w; bind this user to the Role in deploy/kubernetes/sandboxes.yaml", err)
 	case apierrors.IsUnauthorized(err):
@@ -102,6 +109,17 @@ func (c *cluster) explain(err error) error {
 		return fmt.Errorf("the cluster has no namespace %s: apply deploy/kubernetes/sandboxes.yaml, or name another with --kube-namespace", c.namespace)
 	}
 	return err
+}
+
+// lostQuotaRace reports whether the API server refused a request, and stored
+// nothing, because it could not count it in a quota that something else was changing.
+func lostQuotaRace(err error) bool {
+	var status apierrors.APIStatus
+	if !apierrors.IsConflict(err) || !errors.As(err, &status) {
+		return false
+	}
+	details := status.Status().Details
+	return details != nil && strings.HasSuffix(details.Kind, "resourcequotas") // OpenShift has clusterresourcequotas too
 }
 
 // collection is the namespace's objects of one kind.
@@ -136,7 +154,9 @@ func (c collection[Object, List]) listMetadata(ctx context.Context, options meta
 
 // change makes a request whose reply is of no interest.
 func (c collection[Object, List]) change(ctx context.Context, request *rest.Request) error {
-	return c.cluster.explain(request.Timeout(requestTimeout).Do(ctx).Error())
+	return c.cluster.explain(retry.OnError(quotaBackoff, lostQuotaRace, func() error {
+		return request.Timeout(requestTimeout).Do(ctx).Error()
+	}))
 }
 
 func (c collection[Object, List]) create(ctx context.Context, object *Object) error {

@@ -53,6 +53,9 @@ func (b *backend) publish(ctx context.Context, r *record, spec cellar.Spec) (*sa
 		if err := b.cluster.storeRecord(context.WithoutCancel(ctx), r); !apierrors.IsAlreadyExists(err) {
 			return nil, err
 		}
+		if _, err := b.cluster.getRecord(context.WithoutCancel(ctx), r.leaseName(), r.ID); err == nil {
+			return nil, nil // client-go repeated a request that timed out after it was stored
+		}
 		winner, holder, err := b.join(ctx, r.leaseName(), "", spec)
 		if holder != nil && holder.Ending != nil {
 			err = b.cluster.removeRecord(ctx, holder.stored)

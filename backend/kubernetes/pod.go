@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -43,7 +44,7 @@ func (b *backend) startPod(ctx context.Context, wanted spares.Shape) (*pod, erro
 	made := time.Now()
 	// A request that was given up on could still make the pod, after its deletion.
 	err := b.cluster.pods.create(context.WithoutCancel(ctx), b.manifest(name, wanted))
-	if err != nil {
+	if err != nil && !apierrors.IsAlreadyExists(err) { // client-go repeats a request that timed out, and no other pod has this name
 		return nil, err
 	}
 	started, err := b.awaitGuest(ctx, name, b.bootstrap(wanted))
