@@ -71,9 +71,9 @@ func attach(ctx context.Context, sandbox *cellar.Sandbox, attachments []attachme
 	return nil
 }
 
-// explainFileError says why a host file could not be used, and what to do.
 var errNoFile = errors.New("no such file")
 
+// explainFileError says why a host file could not be used, and what to do.
 func explainFileError(verb, path string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
