@@ -201,8 +201,9 @@ func TestAnOldTemplateIsReplacedAndEndsWithItsLastSandbox(t *testing.T) {
 }
 
 // venvWith makes a virtual environment in a private folder, with the given files among its packages.
-func venvWith(t *testing.T, files map[string]string) string {
-	folder := t.TempDir()
+func venvWith(t *testing.T, files map[string]string) string { return venvIn(t, t.TempDir(), files) }
+
+func venvIn(t *testing.T, folder string, files map[string]string) string {
 	if output, err := exec.Command(testenv.Python(t), "-m", "venv", "--without-pip", folder).CombinedOutput(); err != nil {
 		t.Fatal(err, string(output))
 	}

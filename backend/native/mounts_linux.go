@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -18,7 +20,7 @@ import (
 )
 
 // mountsOf returns a request's mounts, a lasting workspace included, outer ones first.
-func mountsOf(request cellar.Request) ([]cellar.Mount, error) {
+func (r *rootFS) mountsOf(request cellar.Request) ([]cellar.Mount, error) {
 	mounts := slices.Clone(request.Spec.Mounts)
 	if request.Workspace != "" {
 		mounts = append(mounts, cellar.Mount{Host: request.Workspace, Guest: workspacePath})
@@ -33,8 +35,27 @@ func mountsOf(request cellar.Request) ([]cellar.Mount, error) {
 				return nil, fmt.Errorf("%w: cannot mount at %s, since the sandbox needs %s: choose a path such as /data", cellar.ErrInvalid, mount.Guest, reserved)
 			}
 		}
+		if hidden := r.hiddenBy(mount); hidden != "" {
+			return nil, fmt.Errorf("%w: cannot mount at %s, since it would hide Python's %s: choose a path such as /data", cellar.ErrInvalid, mount.Guest, hidden)
+		}
 	}
 	return mounts, nil
+}
+
+// hiddenBy returns a part of the interpreter that lies below a mount, which
+// does not show it again. A forked kernel would start, and then fail to import.
+func (r *rootFS) hiddenBy(mount cellar.Mount) string {
+	for _, path := range append([]string{r.environment.Executable}, r.environment.SiteDirs...) {
+		below, covered := strings.CutPrefix(inside(path), mount.Guest+"/")
+		if !covered {
+			continue
+		}
+		original, _ := os.Stat(path)
+		if shown, _ := os.Stat(filepath.Join(mount.Host, below)); !os.SameFile(original, shown) {
+			return path
+		}
+	}
+	return ""
 }
 
 // cloneFolder returns a detached mount of a host folder, for a sandbox that runs as user.

@@ -167,7 +167,7 @@ func (l sandboxLayout) fileSystem() []step {
 	for _, hidden := range l.root.hidden {
 		cover := "/dev/null"
 		if hidden.isDir {
-			cover = "/run" // empty and read-only
+			cover = emptyPath
 		}
 		steps = append(steps, mount(cover, at+hidden.inside, "", unix.MS_BIND, ""))
 	}

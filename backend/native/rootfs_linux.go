@@ -22,7 +22,9 @@ const (
 	layerPath     = ourPath + "/venv"
 	scriptsPath   = ourPath + "/bin"
 	stagingPath   = ourPath + "/staging"
-	movedPath     = ourPath + "/host" // for host paths that a writable place would hide
+	emptyPath     = ourPath + "/empty" // covers the folders of hiddenInProc
+	movedPath     = ourPath + "/host"  // for host paths that a writable place would hide
+	tmpLinkPath   = "/var/tmp"
 	sandboxUser   = 1000
 )
 
@@ -83,7 +85,7 @@ func inScratch(path string) bool {
 
 // inside returns where a sandbox sees one of the interpreter's paths.
 func inside(path string) string {
-	if inScratch(path) || within(path, ourPath) {
+	if inScratch(path) || within(path, tmpLinkPath) || within(path, ourPath) {
 		return movedPath + path
 	}
 	return path
@@ -176,7 +178,7 @@ func isPythonScript(path string) bool {
 // host's own paths for a template, and a template's for a sandbox.
 func (r *rootFS) steps(at string, fromHost bool) []step {
 	steps := []step{mountTmpfs(at, "mode=755,size=4m")}
-	for _, folder := range slices.Concat(scratchPaths, []string{"/proc", "/dev/pts", "/etc", "/var", "/run", scriptsPath, stagingPath}) {
+	for _, folder := range slices.Concat(scratchPaths, []string{"/proc", "/dev/pts", "/etc", "/var", "/run", scriptsPath, stagingPath, emptyPath}) {
 		steps = append(steps, step{"mkdir", at + folder})
 	}
 	for _, e := range r.entries {
@@ -209,7 +211,7 @@ func (r *rootFS) steps(at string, fromHost bool) []step {
 	for _, script := range r.scripts {
 		steps = append(steps, step{"write", at + scriptsPath + "/" + script[0], script[1], 0o755})
 	}
-	return append(steps, step{"symlink", "/tmp", at + "/var/tmp"}, step{"symlink", "/proc/self/mounts", at + "/etc/mtab"})
+	return append(steps, step{"symlink", "/tmp", at + tmpLinkPath}, step{"symlink", "/proc/self/mounts", at + "/etc/mtab"})
 }
 
 // layerStep makes the virtual environment that every Python in the sandbox runs in.

@@ -37,7 +37,7 @@ type sandbox struct {
 
 // fork makes a sandbox that is confined and has not been configured.
 func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, error) {
-	mounts, err := mountsOf(request)
+	mounts, err := t.root.mountsOf(request)
 	if err != nil {
 		return nil, err
 	}
