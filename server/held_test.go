@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"io"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,6 +14,9 @@ import (
 )
 
 func TestALargeResultIsNotCopiedOnItsWayOut(t *testing.T) {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector empties sync.Pool at random, so package json allocates its buffer again and again")
+	}
 	const size = 8 << 20
 	r := newRig(t, withHistory)
 	r.fake.On("", cellar.Result{
