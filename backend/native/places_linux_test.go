@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/testenv"
 )
 
 // managerBelow returns a manager whose virtual environment, with the module mine, is in a new folder below parent.
@@ -16,7 +17,7 @@ func managerBelow(t *testing.T, parent string) (manager *cellar.Manager, folder 
 		folder, err = os.MkdirTemp(parent+"/lock", "cellar-test-") // where an ordinary user can write in /run
 	}
 	if err != nil {
-		t.Skip(err)
+		testenv.Unavailable(t, "%v", err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(folder) })
 	python := venvIn(t, filepath.Join(folder, "venv"), map[string]string{"mine.py": "answer = 42"})
