@@ -7,7 +7,7 @@ before:
     # The tag must be the Python client's version, so that wheels and archives agree.
     - >-
       {{ if .IsSnapshot }}go version{{ else }}git grep -qF 'version = "{{ .Version }}"' clients/python/pyproject.toml{{ end }}
-    - go run ./internal/notices bin/THIRD_PARTY_NOTICES linux darwin windows
+    - go run ./internal/release/notices bin/THIRD_PARTY_NOTICES linux darwin windows
 
 builds:
   - main: ./cmd/cellar

@@ -58,7 +58,7 @@ test-guest:
 	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run 'Conformance|Immortal|First|LateImports$(if $(LIBRARIES),|Libraries)'
 
 test-cgroup2:
-	scripts/test-cgroup2 ./internal/cgroup
+	scripts/test-cgroup2 ./internal/linux/cgroup
 	CELLAR_TEST_PYTHON=/usr/bin/python3 scripts/test-cgroup2 -run LimitOn ./backend/native
 
 lint: lint-go lint-python

@@ -3,7 +3,7 @@ package cellar
 import (
 	"encoding/json"
 
-	"github.com/cellar/cellar/internal/clip"
+	"github.com/cellar/cellar/internal/text/clip"
 )
 
 // maxDisplays bounds the number of displays in a result, however small they are.

@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cellar/cellar/internal/allowance"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // finalKillDelay is how long a back end has to stop code before its sandbox is destroyed.

@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cellar/cellar/internal/allowance"
-	"github.com/cellar/cellar/internal/mimetype"
+	"github.com/cellar/cellar/internal/text/mimetype"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/cellar/cellar/internal/pysig"
+	"github.com/cellar/cellar/internal/python/pysig"
 )
 
 // Function is a Go function that sandboxed code calls as a Python function of

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/clip"
+	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/internal/text/clip"
 )
 
 const maxHintSize = 4096

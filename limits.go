@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // Limits bounds a sandbox. A zero field takes its default, and a time is at

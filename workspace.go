@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/folder"
+	"github.com/cellar/cellar/internal/disk/folder"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // How often a lasting workspace is measured, while its sandbox is in use and while it is not.

@@ -9,8 +9,8 @@ import (
 	"unicode"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/mimetype"
+	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/internal/text/mimetype"
 )
 
 // Artifact is one version of an image or a file that a conversation produced.

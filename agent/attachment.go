@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cellar/cellar/internal/mimetype"
+	"github.com/cellar/cellar/internal/text/mimetype"
 )
 
 func (f *File) open() (io.ReadCloser, error) {

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // Facts is what is true of a sandbox, for telling a model.

@@ -11,9 +11,9 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/clip"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 const (

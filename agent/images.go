@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // These stay within the limits of every provider.

@@ -11,7 +11,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/backend/auto"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func realManager(t *testing.T, spec cellar.Spec, packages ...string) *cellar.Manager {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 const (

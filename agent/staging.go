@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/profile"
+	"github.com/cellar/cellar/internal/python/profile"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 const (

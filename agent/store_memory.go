@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 const (

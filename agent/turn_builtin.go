@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/mimetype"
+	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/internal/text/mimetype"
 )
 
 // maxInlineFiles keeps a request, in base64, within the provider's 20 MB.

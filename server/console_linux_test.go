@@ -12,8 +12,8 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/auto"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/pyenv"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/python/pyenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // TestConsoleInChromium runs testdata/console with pytest. CELLAR_TEST_SCREENSHOTS names a

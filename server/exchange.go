@@ -20,7 +20,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 	"github.com/cellar/cellar/server/internal/jsonstream"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 	"github.com/cellar/cellar/server/internal/attachment"
 	"github.com/cellar/cellar/server/internal/upload"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // Each request has limits of its own, but a tenant may have thousands at once. This file bounds what they hold together.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/clip"
+	"github.com/cellar/cellar/internal/text/clip"
 )
 
 const (

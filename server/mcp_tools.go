@@ -14,7 +14,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
-	"github.com/cellar/cellar/internal/clip"
+	"github.com/cellar/cellar/internal/text/clip"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // No test here may be parallel: each counts all of this process's descendants as its server's.

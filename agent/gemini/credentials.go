@@ -7,7 +7,7 @@ import (
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
 
-	"github.com/cellar/cellar/internal/cloudapi"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 const signIn = "set GOOGLE_APPLICATION_CREDENTIALS to the path of a key file, or run `gcloud auth application-default login`"

@@ -10,7 +10,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/docker"
 	"github.com/cellar/cellar/backend/native"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func withoutEngine(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
 	"github.com/cellar/cellar/internal/guest"
-	"github.com/cellar/cellar/internal/pyenv"
+	"github.com/cellar/cellar/internal/python/pyenv"
 )
 
 // DefaultLauncher is where Cloud Run puts its launcher.

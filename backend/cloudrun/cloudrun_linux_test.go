@@ -17,7 +17,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/cloudrun"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // launcher is the folder of one copy of testdata/launcher.py.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cloudapi"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 const renewCredentials = "set DATABRICKS_TOKEN, or DATABRICKS_CLIENT_ID and DATABRICKS_CLIENT_SECRET, to current ones for this workspace"

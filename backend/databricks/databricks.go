@@ -13,10 +13,10 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/cloudapi"
 	"github.com/cellar/cellar/internal/guest"
 	"github.com/cellar/cellar/internal/hosted"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // DefaultFunction is the one that Databricks provides.

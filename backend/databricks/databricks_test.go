@@ -14,7 +14,7 @@ import (
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/backend/databricks"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/cloudstandin"
+	"github.com/cellar/cellar/internal/testing/cloudstandin"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/databricks"
-	"github.com/cellar/cellar/internal/cloudstandin"
+	"github.com/cellar/cellar/internal/testing/cloudstandin"
 )
 
 func wantOutcome(t *testing.T, result *cellar.Result, status cellar.Status, hint string) {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cloudapi"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 const (

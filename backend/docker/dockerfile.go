@@ -15,7 +15,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // built returns the image of a Dockerfile. Its tag is a hash of all that the build can read.

@@ -15,8 +15,8 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/clip"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 type target struct{ variable, runtime string }

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func TestFindEngine(t *testing.T) {

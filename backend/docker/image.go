@@ -14,9 +14,9 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
 	"github.com/cellar/cellar/internal/guest"
-	"github.com/cellar/cellar/internal/pyenv"
+	"github.com/cellar/cellar/internal/python/pyenv"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // prepareTimeout bounds the pull or build of one environment's image, with its packages.

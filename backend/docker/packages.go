@@ -16,11 +16,11 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/clip"
 	"github.com/cellar/cellar/internal/egress"
 	"github.com/cellar/cellar/internal/guest"
-	"github.com/cellar/cellar/internal/pyenv"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/python/pyenv"
+	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // packagesPath is the prefix of the packages that are added to an image.

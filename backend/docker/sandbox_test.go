@@ -20,7 +20,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest"
 	"github.com/cellar/cellar/internal/spares"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func defaultRequest() cellar.Request {

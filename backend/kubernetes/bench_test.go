@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // BenchmarkSandbox times a first pandas cell with and without a spare, and a cell after that.

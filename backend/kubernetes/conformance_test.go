@@ -5,7 +5,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func backendsOf(t *testing.T, image string) func(*testing.T) cellar.Backend {

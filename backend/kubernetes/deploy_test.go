@@ -18,7 +18,7 @@ import (
 	"testing/fstest"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // serverKubeconfig points a server in a pod at the rig, as its service account.

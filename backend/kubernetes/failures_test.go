@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func TestAFullQuotaIsReportedAndStopsNothingElse(t *testing.T) {

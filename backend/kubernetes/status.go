@@ -11,9 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/clip"
 	"github.com/cellar/cellar/internal/guest"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // ending is why a sandbox ended other than by being closed.

@@ -8,7 +8,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/local"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func TestConformance(t *testing.T) {

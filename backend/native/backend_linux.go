@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cgroup"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/linux/cgroup"
 	"github.com/cellar/cellar/internal/spares"
 )
 

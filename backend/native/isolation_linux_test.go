@@ -15,7 +15,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/local"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 const prelude = `import ctypes, os, resource, signal, socket, subprocess

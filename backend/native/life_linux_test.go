@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 const doomedHostVariable = "CELLAR_TEST_DOOMED_HOST"

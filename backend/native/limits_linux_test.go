@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func limited(memory, disk int64) cellar.Spec {

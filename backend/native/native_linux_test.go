@@ -9,7 +9,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // managerBelow returns a manager whose virtual environment, with the module mine, is in a new folder below parent.

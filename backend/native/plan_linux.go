@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cgroup"
-	"github.com/cellar/cellar/internal/seccomp"
+	"github.com/cellar/cellar/internal/linux/cgroup"
+	"github.com/cellar/cellar/internal/linux/seccomp"
 )
 
 // This file is the confinement, in order. The guest's native/steps.py carries

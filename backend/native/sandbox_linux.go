@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cgroup"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/linux/cgroup"
 )
 
 const exitTimeout = 20 * time.Second

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cachedir"
+	"github.com/cellar/cellar/internal/disk/cachedir"
 	"github.com/cellar/cellar/internal/guest"
 	"github.com/cellar/cellar/internal/spares"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/internal/bundle"
+	"github.com/cellar/cellar/internal/python/bundle"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/internal/bundle"
+	"github.com/cellar/cellar/internal/python/bundle"
 )
 
 // maxFunctionResult is the limit that [cellar.Function] states.

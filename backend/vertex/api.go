@@ -15,7 +15,7 @@ import (
 	"cloud.google.com/go/auth/credentials"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cloudapi"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cloudapi"
 	"github.com/cellar/cellar/internal/hosted"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 // sandbox is a guest in one of the service's sandbox environments.

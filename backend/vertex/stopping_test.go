@@ -10,7 +10,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/vertex"
-	"github.com/cellar/cellar/internal/cloudstandin"
+	"github.com/cellar/cellar/internal/testing/cloudstandin"
 )
 
 const sleep = "import time\nprint('begun')\ntime.sleep(600)"

@@ -14,8 +14,8 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/vertex"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/cloudstandin"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/cloudstandin"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // ownProject is for the live test. The others must not see it, as the stand-in knows only its own.

@@ -52,7 +52,7 @@ class BinaryHook(BuildHookInterface):  # type: ignore[type-arg]
         notices = Path(self.scratch.name, "THIRD_PARTY_NOTICES")
         link = f"-ldflags=-s -w -X main.releaseVersion=v{self.metadata.version}"
         go(source, "build", "-buildvcs=false", link, "-o", str(binary), "./cmd/cellar", goos=goos, goarch=goarch)
-        go(source, "run", "./internal/notices", str(notices), goos)
+        go(source, "run", "./internal/release/notices", str(notices), goos)
         build_data["shared_scripts"][str(binary)] = binary.name
         build_data["extra_metadata"][str(notices)] = notices.name
         build_data["pure_python"] = False

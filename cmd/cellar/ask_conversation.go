@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/cellar/cellar/agent"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 const (

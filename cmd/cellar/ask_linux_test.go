@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/standin"
+	"github.com/cellar/cellar/internal/testing/standin"
 )
 
 func TestSavingAConversationReplacesNoLinkOrPipe(t *testing.T) {

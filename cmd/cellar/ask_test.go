@@ -14,7 +14,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/standin"
+	"github.com/cellar/cellar/internal/testing/standin"
 )
 
 func forgetProviders(t *testing.T) {

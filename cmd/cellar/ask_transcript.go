@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cellar/cellar/agent"
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // transcript prints an agent's events as they happen.

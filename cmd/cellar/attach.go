@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // attachment is a --file: a host path, and the name that it has in the workspace.

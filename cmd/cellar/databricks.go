@@ -11,7 +11,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/auto"
 	"github.com/cellar/cellar/backend/databricks"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 func init() {

@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/cellar/cellar/internal/cloudstandin"
+	"github.com/cellar/cellar/internal/testing/cloudstandin"
 )
 
 func TestDatabricksFromTheCommand(t *testing.T) {

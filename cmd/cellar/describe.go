@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cellar/cellar/internal/profile"
+	"github.com/cellar/cellar/internal/python/profile"
 )
 
 func init() { register(newDescribeCommand) }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cellar/cellar/internal/profile"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/python/profile"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // runDescribe saves content under name, and describes it with a real Python.

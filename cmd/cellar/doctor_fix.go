@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cellar/cellar/internal/apparmor"
+	"github.com/cellar/cellar/internal/linux/apparmor"
 )
 
 // addFixFlag gives doctor its --fix. That makes no sandbox, as one made by root would prove nothing for the user.

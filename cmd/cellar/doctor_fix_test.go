@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cellar/cellar/internal/apparmor"
+	"github.com/cellar/cellar/internal/linux/apparmor"
 )
 
-// internal/apparmor's tests run the real parser.
+// internal/linux/apparmor's tests run the real parser.
 func TestFixInstallsAProfileOnlyWhereOneIsNeeded(t *testing.T) {
 	for setting, want := range map[string]int{"0": 0, "1": 1} {
 		system := apparmor.System{Setting: filepath.Join(t.TempDir(), "setting"), Profiles: t.TempDir(), Parser: []string{"true"}}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/auto"
-	"github.com/cellar/cellar/internal/pyenv"
+	"github.com/cellar/cellar/internal/python/pyenv"
 )
 
 // headers is what the cells' PEP 723 headers ask for.

@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // runJob runs a cell in a sandbox of its own, which is all that a stateless back end offers.

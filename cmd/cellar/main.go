@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	_ "github.com/cellar/cellar/internal/quickstart" // `cellar run` ends before any garbage matters
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // exitStatus is an error that sets the exit code and prints nothing. Any other

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // needSandbox ends a test on a machine that can make no native sandbox.

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // printer shows a guest's output as text that is safe for a terminal. It is

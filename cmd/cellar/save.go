@@ -13,8 +13,8 @@ import (
 	"strings"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // saver puts results' files and images in the folder of --out, and says what

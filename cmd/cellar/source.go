@@ -19,7 +19,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // cell is code, with the name that errors give its source.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // flagValue is a flag that parses its own text. A kind that ends in "Array" is a list.

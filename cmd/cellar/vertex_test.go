@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/cellar/cellar/internal/cloudstandin"
+	"github.com/cellar/cellar/internal/testing/cloudstandin"
 )
 
 func TestVertexFromTheCommand(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cellar/cellar/internal/pyenv"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/python/pyenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // pythonWithPip returns a command that runs code with pip importable.

@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
-	"github.com/cellar/cellar/internal/pyenv"
+	"github.com/cellar/cellar/internal/python/pyenv"
 )
 
 // Environment is a [cellar.Environment] whose interpreter and packages are on this host.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/allowance"
-	"github.com/cellar/cellar/internal/bundle"
-	"github.com/cellar/cellar/internal/clip"
+	"github.com/cellar/cellar/internal/python/bundle"
+	"github.com/cellar/cellar/internal/text/clip"
 )
 
 const (

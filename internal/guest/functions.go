@@ -14,8 +14,8 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/clip"
-	"github.com/cellar/cellar/internal/pysig"
+	"github.com/cellar/cellar/internal/python/pysig"
+	"github.com/cellar/cellar/internal/text/clip"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cellar/cellar/internal/folder"
+	"github.com/cellar/cellar/internal/disk/folder"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/cellar/cellar/internal/cachedir"
+	"github.com/cellar/cellar/internal/disk/cachedir"
 )
 
 // Source holds the Python package cellar_guest.

@@ -20,8 +20,8 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cloudapi"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 const maxReplySize = 192 << 20 // unpacked

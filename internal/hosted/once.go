@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cloudapi"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 // With base64 on top, a cell's displays and its value stay within a reply of 25 MiB.

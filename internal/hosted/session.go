@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/cloudapi"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/agent/gemini"
-	"github.com/cellar/cellar/internal/standin"
+	"github.com/cellar/cellar/internal/testing/standin"
 )
 
 // Each credential in these tests starts so.

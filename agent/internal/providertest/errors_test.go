@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar/agent"
-	"github.com/cellar/cellar/internal/standin"
+	"github.com/cellar/cellar/internal/testing/standin"
 )
 
 // serve answers every request alike.

@@ -20,7 +20,7 @@ import (
 	"github.com/cellar/cellar/agent/gemini"
 	"github.com/cellar/cellar/agent/openai"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/standin"
+	"github.com/cellar/cellar/internal/testing/standin"
 )
 
 func TestMain(m *testing.M) {

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar/agent"
-	"github.com/cellar/cellar/internal/standin"
+	"github.com/cellar/cellar/internal/testing/standin"
 )
 
 // The other tests prove nothing unless the stand-ins refuse what is wrong.

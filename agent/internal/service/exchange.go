@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/cellar/cellar/agent"
-	"github.com/cellar/cellar/internal/clip"
-	"github.com/cellar/cellar/internal/terminal"
+	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 const maxMessage = 1000

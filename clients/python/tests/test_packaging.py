@@ -128,7 +128,7 @@ def test_the_sdist_has_all_that_the_binary_is_built_from(stub_go, tmp_path):
         archive.extractall(tmp_path)
     project = tmp_path / sdist.name.removesuffix(".tar.gz")
     listing = ["go", "list", "-deps", "-f", "{{.ImportPath}} {{.GoFiles}} {{.EmbedFiles}}"]
-    listing += ["./cmd/cellar", "./internal/notices"]
+    listing += ["./cmd/cellar", "./internal/release/notices"]
     assert run(*listing, cwd=project / "go") == run(*listing, cwd=PROJECT.parent.parent)
     build("wheel", tmp_path, project, **stub_go)
     assert read_script(next(tmp_path.glob("*.whl")), "cellar").endswith(f" {project / 'go'}")

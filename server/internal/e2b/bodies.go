@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/internal/bytesize"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 const smallBody = 8 << 20

@@ -1,7 +1,7 @@
 // Notices gathers the licences of the modules in the cellar binary, which must
 // go with each copy of it. From the module's root:
 //
-//	go run ./internal/notices FILE GOOS...
+//	go run ./internal/release/notices FILE GOOS...
 package main
 
 import (

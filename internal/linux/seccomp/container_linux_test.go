@@ -36,7 +36,7 @@ func TestContainerProfileFollowsThePolicy(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	const path = "../../deploy/docker/seccomp.json"
+	const path = "../../../deploy/docker/seccomp.json"
 	if *updateProfile {
 		if err := os.WriteFile(path, append(want, '\n'), 0o644); err != nil {
 			t.Fatal(err)

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cellar/cellar/internal/cachedir"
+	"github.com/cellar/cellar/internal/disk/cachedir"
 )
 
 // Index is the package index that this host is configured with.

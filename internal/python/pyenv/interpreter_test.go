@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // ownSites is where python, started normally, imports packages from.

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func must(t testing.TB, err error) {

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cellar/cellar/internal/cachedir"
+	"github.com/cellar/cellar/internal/disk/cachedir"
 )
 
 //go:embed probe.py

@@ -14,7 +14,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/auto"
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // patience is for the tests' own commands, on a loaded machine.

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func TestShippedProfileIsTheInstalledOne(t *testing.T) {
 	_, want, _ := Profile(usualPath)
-	if got, err := os.ReadFile("../../deploy/apparmor/cellar"); err != nil || string(got) != want {
+	if got, err := os.ReadFile("../../../deploy/apparmor/cellar"); err != nil || string(got) != want {
 		t.Errorf("deploy/apparmor/cellar holds %q (%v), want %q", got, err, want)
 	}
 }

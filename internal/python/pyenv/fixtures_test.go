@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cellar/cellar/internal/testenv"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func must[T any](value T, err error) func(testing.TB) T {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cellar/cellar/internal/cachedir"
+	"github.com/cellar/cellar/internal/disk/cachedir"
 )
 
 const (
