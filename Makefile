@@ -45,7 +45,7 @@ test-race:
 	CGO_ENABLED=1 $(GO_TEST) -race -skip 'TestConformance/podman' ./...
 
 test-race-core:
-	CGO_ENABLED=1 $(GO_TEST) -race . ./internal/guest ./internal/egress ./internal/spares
+	CGO_ENABLED=1 $(GO_TEST) -race . ./internal/guest/... ./internal/egress ./internal/spares
 	CGO_ENABLED=1 $(GO_TEST) -race ./backend/native -run 'Conformance|Template|Closing'
 
 test-user:

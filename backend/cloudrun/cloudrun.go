@@ -16,7 +16,8 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/python/pyenv"
 )
 
@@ -71,7 +72,7 @@ func resolve(ctx context.Context, environment cellar.Environment) (cellar.Enviro
 	if len(environment.Packages) > 0 || environment.Image != "" || environment.Dockerfile != "" {
 		return environment, fmt.Errorf("%w: a Cloud Run sandbox runs the service's own image: install packages in that, and drop --with, --image and --dockerfile", cellar.ErrUnsupported)
 	}
-	if err := guest.CheckEnvironment(environment); err != nil {
+	if err := boot.CheckEnvironment(environment); err != nil {
 		return environment, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
@@ -91,7 +92,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	const unshared = "a sandbox writes only to its own overlay; attach files with --file"
 	capabilities := cellar.Capabilities{
 		Name:     "cloudrun",
-		Features: append(guest.Features(), cellar.FeatureRecovery),
+		Features: append(client.Features(), cellar.FeatureRecovery),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation:  "in part: code gets none of the service's variables and cannot change its files, but can read them all; keep secrets out of files",
 			cellar.FeaturePackages:   "install them in the service's image",
@@ -118,11 +119,11 @@ func (b *backend) Capabilities() cellar.Capabilities {
 }
 
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
-	environment, err := guest.Pick(b.environments, request.Spec.Environment)
+	environment, err := boot.Pick(b.environments, request.Spec.Environment)
 	if err != nil {
 		return nil, err
 	}
-	options := guest.Options{Recovery: !b.stateless, Isolated: !b.allowEgress}
+	options := client.Options{Recovery: !b.stateless, Isolated: !b.allowEgress}
 	if request.Spec.Network.PackageIndex {
 		var err error
 		if options.Index, err = packageIndex(ctx, environment.Python); err != nil {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 )
 
 const logSize = 16 << 10
@@ -21,7 +21,7 @@ func (l *launcherLog) Write(p []byte) (int, error) {
 
 // lastLine skips what the launcher says after the cause. The process must have been waited for.
 func (l *launcherLog) lastLine() string {
-	var kept guest.Log
+	var kept boot.Log
 	for line := range strings.Lines(string(l.tail)) {
 		if !containsAny(line, "Failed to cleanup network namespace", "failed to unmount netns file", "cmd.Wait(exec) failed") {
 			_, _ = kept.Write([]byte(line))

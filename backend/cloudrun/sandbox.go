@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 
 // sandbox is one `sandbox do`, with the supervisor on its standard input and output.
 type sandbox struct {
-	*guest.Instance
+	*client.Instance
 	launcher, name string
 	command        *exec.Cmd
 	exited         chan struct{}
@@ -39,7 +40,7 @@ func (b *backend) start(ctx context.Context, environment cellar.Environment, spe
 	s := &sandbox{launcher: b.launcher, name: "cellar-" + strings.ToLower(rand.Text()[:16]), exited: make(chan struct{})}
 	s.close = sync.OnceValue(s.end)
 	// /workspace is not ours to take: buildpacks put the service there, and only root could make it.
-	bootstrap := guest.Bootstrap{Environment: environment, Root: "/tmp/" + s.name, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
+	bootstrap := boot.Bootstrap{Environment: environment, Root: "/tmp/" + s.name, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
 
 	// Cloud Run logs these arguments. Code and the sandbox's variables go by standard input.
 	arguments := []string{"do", "--sandbox-name", s.name, "--write", "--env", "PATH=" + cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin")}
@@ -49,8 +50,8 @@ func (b *backend) start(ctx context.Context, environment cellar.Environment, spe
 	s.command = exec.Command(b.launcher, append(append(arguments, "--"), bootstrap.Command()...)...)
 	var log launcherLog
 	s.command.Stderr, s.command.WaitDelay = &log, time.Second
-	guest.DetachFromTerminal(s.command)
-	stream, err := guest.StartPiped(s.command)
+	boot.DetachFromTerminal(s.command)
+	stream, err := boot.StartPiped(s.command)
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the sandbox launcher: %w; check --sandbox-bin", err)
 	}
@@ -62,7 +63,7 @@ func (b *backend) start(ctx context.Context, environment cellar.Environment, spe
 	limited, cancel := context.WithTimeoutCause(ctx, startTimeout,
 		fmt.Errorf("the sandbox did not start within %v: check the service's load, and what is preloaded", startTimeout))
 	defer cancel()
-	if s.Instance, err = bootstrap.Connect(limited, stream, &guest.Log{}); err != nil {
+	if s.Instance, err = bootstrap.Connect(limited, stream, &boot.Log{}); err != nil {
 		stopped := cmp.Or(ctx.Err(), context.Cause(limited))
 		_ = s.close() // which also completes the log
 		return nil, cmp.Or(stopped, fmt.Errorf("the sandbox launcher failed: %w", bootstrap.Explain(log.lastLine())))
@@ -116,7 +117,7 @@ func (s *sandbox) delete() error {
 	var log launcherLog
 	command := exec.CommandContext(ctx, s.launcher, "delete", s.name, "--force")
 	command.Stderr, command.WaitDelay = &log, time.Second
-	guest.DetachFromTerminal(command)
+	boot.DetachFromTerminal(command)
 	err := command.Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil

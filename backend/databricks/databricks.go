@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/hosted"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 	"github.com/cellar/cellar/internal/text/bytesize"
@@ -51,7 +51,7 @@ type backend struct {
 
 // New checks config. It makes no request.
 func New(_ context.Context, config Config) (cellar.Backend, error) {
-	if err := guest.CheckEnvironment(cellar.Environment{Env: config.Env}); err != nil {
+	if err := boot.CheckEnvironment(cellar.Environment{Env: config.Env}); err != nil {
 		return nil, err
 	}
 	warehouse, function, err := open(config)

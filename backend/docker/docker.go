@@ -14,7 +14,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -99,7 +99,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	info := b.engine.info
 	capabilities := cellar.Capabilities{
 		Name: "docker",
-		Features: append(guest.Features(), cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureNetwork, cellar.FeatureRecovery,
+		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureNetwork, cellar.FeatureRecovery,
 			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation: fmt.Sprintf("a container with no network, no capabilities and a read-only root, under %s; %s",
@@ -135,7 +135,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	if err != nil {
 		return nil, err
 	}
-	options := guest.Options{WatchMemory: true, Recovery: true, Isolated: true}
+	options := client.Options{WatchMemory: true, Recovery: true, Isolated: true}
 	if request.Spec.Network.PackageIndex {
 		if options.Index, err = b.packageIndex(ctx, b.environments[shape.Environment]); err != nil {
 			return nil, err

@@ -14,7 +14,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/text/terminal"
 )
 
@@ -51,7 +51,7 @@ func (b *backend) build(ctx context.Context, source buildContext, tag string) er
 	}
 	defer func() { _ = response.Body.Close() }()
 
-	var output guest.Log
+	var output boot.Log
 	pulls := pullProgress{out: b.progress, states: map[string]string{}}
 	for messages := json.NewDecoder(response.Body); ; {
 		var message jsonstream.Message

@@ -14,7 +14,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/python/pyenv"
 	"github.com/cellar/cellar/internal/text/bytesize"
 )
@@ -29,7 +29,7 @@ type prepared struct {
 }
 
 func (b *backend) prepare(ctx context.Context, wanted cellar.Environment) (prepared, error) {
-	if err := guest.CheckEnvironment(wanted); err != nil {
+	if err := boot.CheckEnvironment(wanted); err != nil {
 		return prepared{}, err
 	}
 	requirements, err := pyenv.Normalize(wanted.Packages)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
-	"github.com/cellar/cellar/internal/guest"
+	guestclient "github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/python/pyenv"
 	"github.com/cellar/cellar/internal/text/clip"
 	"github.com/cellar/cellar/internal/text/terminal"
@@ -60,7 +60,7 @@ func (b *backend) startInstaller(ctx context.Context, base prepared, index *egre
 		return nil, err
 	}
 	spec := cellar.Spec{Limits: cellar.DefaultLimits(), Network: cellar.Network{PackageIndex: index != nil}}
-	if err := installer.Configure(ctx, spec, guest.Options{Isolated: true, Index: index}); err != nil {
+	if err := installer.Configure(ctx, spec, guestclient.Options{Isolated: true, Index: index}); err != nil {
 		return nil, errors.Join(err, installer.Close(ctx))
 	}
 	return installer, nil

@@ -6,7 +6,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -21,11 +21,11 @@ const (
 	gVisorThreads = 1024
 )
 
-var writablePaths = []string{guest.WorkspacePath, guest.HomePath, guest.OwnPath, "/tmp", "/dev/shm"}
+var writablePaths = []string{boot.WorkspacePath, boot.HomePath, boot.OwnPath, "/tmp", "/dev/shm"}
 
 // plan is all that starts a container.
 type plan struct {
-	bootstrap guest.Bootstrap
+	bootstrap boot.Bootstrap
 	config    container.Config
 	host      container.HostConfig
 }
@@ -33,7 +33,7 @@ type plan struct {
 func (b *backend) sandboxPlan(environment prepared, shape spares.Shape) plan {
 	info := b.engine.info
 	cpus := min(shape.CPUs, float64(info.NCPU)) // the engine refuses more
-	bootstrap := guest.Bootstrap{Environment: environment.Environment, CPUs: cpus, Fresh: shape.Fresh, Prefixes: []string{packagesPath}}
+	bootstrap := boot.Bootstrap{Environment: environment.Environment, CPUs: cpus, Fresh: shape.Fresh, Prefixes: []string{packagesPath}}
 	command := bootstrap.Command()
 	p := plan{
 		bootstrap: bootstrap,

@@ -15,7 +15,8 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	guestclient "github.com/cellar/cellar/internal/guest/client"
 )
 
 // startTimeout bounds the start of a container, with its imports.
@@ -23,7 +24,7 @@ const startTimeout = 5 * time.Minute
 
 // sandbox is one container, with the supervisor on its standard input and output.
 type sandbox struct {
-	*guest.Instance
+	*guestclient.Instance
 	backend *backend
 	// name is ours to choose, so that a container can be removed even if the engine's answer never came.
 	name    string
@@ -70,7 +71,7 @@ func (s *sandbox) start(ctx context.Context, p plan) error {
 	if err != nil {
 		return startFailed(err) // Podman sets the container up at this point
 	}
-	var log guest.Log
+	var log boot.Log
 	stream := newStream(attached.HijackedResponse, &log)
 	if _, err := engine.ContainerStart(steady, s.name, client.ContainerStartOptions{}); err != nil {
 		_ = stream.Close()

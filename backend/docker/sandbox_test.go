@@ -18,7 +18,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	guestclient "github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/spares"
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
@@ -106,7 +106,7 @@ func TestConfinement(t *testing.T) {
 		s, err := b.start(t.Context(), p)
 		must(t, err)
 		defer func() { _ = s.Close(t.Context()) }()
-		must(t, s.Configure(t.Context(), defaultRequest().Spec, guest.Options{}))
+		must(t, s.Configure(t.Context(), defaultRequest().Spec, guestclient.Options{}))
 		output, err := s.run(t.Context(), probe, io.Discard)
 		must(t, err)
 		return output

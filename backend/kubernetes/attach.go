@@ -12,11 +12,12 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream"
 
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 )
 
 // attach reaches a pod's guest through the API server, so that a pod needs no open port.
-func (c *cluster) attach(ctx context.Context, name string, bootstrap guest.Bootstrap) (*pod, error) {
+func (c *cluster) attach(ctx context.Context, name string, bootstrap boot.Bootstrap) (*pod, error) {
 	executor, err := c.executor(name, bootstrap.AttachCommand())
 	if err != nil {
 		return nil, err
@@ -24,13 +25,13 @@ func (c *cluster) attach(ctx context.Context, name string, bootstrap guest.Boots
 	life, hangUp := context.WithCancel(quietly(context.Background()))
 	stdin, toGuest := io.Pipe()
 	fromGuest, stdout := io.Pipe()
-	var log guest.Log
+	var log boot.Log
 	ended := make(chan error, 1)
 	go func() {
 		ended <- executor.StreamWithContext(life, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &log})
 		_, _ = stdin.Close(), stdout.Close()
 	}()
-	instance, err := guest.Connect(ctx, execStream{fromGuest, toGuest, hangUp})
+	instance, err := client.Connect(ctx, execStream{fromGuest, toGuest, hangUp})
 	if err == nil {
 		return &pod{Instance: instance, cluster: c, name: name}, nil
 	}

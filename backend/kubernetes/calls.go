@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/peek"
 )
 
@@ -62,7 +62,7 @@ func (s *sandbox) explainBreak(ctx context.Context, broken *pod, execution cella
 		result.Status = cellar.StatusOutOfMemory
 	case s.Err() != nil || errors.Is(context.Cause(ctx), cellar.ErrClosed): // the manager explains an end, and its own reset
 	case next != nil && next.name != broken.name:
-		*result = *guest.CutOffByReset()
+		*result = *client.CutOffByReset()
 	default:
 		if ctx.Err() != nil {
 			result.Status = cellar.StatusCancelled

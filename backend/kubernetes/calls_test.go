@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
 )
 
 // breaking returns a sandbox whose guest answers its first call with a piece of
@@ -24,7 +24,7 @@ func breaking(t *testing.T, beforeBreak func()) *sandbox {
 		beforeBreak()
 		_ = far.Close()
 	}()
-	instance, err := guest.Connect(t.Context(), near)
+	instance, err := client.Connect(t.Context(), near)
 	must(t, err)
 	down := standIn(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
 	s := (&backend{cluster: down}).newSandbox(&record{ID: "abc"}, nil, &pod{Instance: instance})

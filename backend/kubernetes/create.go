@@ -13,7 +13,8 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -121,15 +122,15 @@ func (b *backend) assign(ctx context.Context, made *pod, r *record) error {
 	return b.cluster.pods.patch(ctx, made.name, encoded)
 }
 
-func (b *backend) guestOptions(ctx context.Context, spec cellar.Spec) (guest.Options, error) {
+func (b *backend) guestOptions(ctx context.Context, spec cellar.Spec) (client.Options, error) {
 	index, err := b.hostIndex.get(ctx, spec.Network)
-	return guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index}, err
+	return client.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index}, err
 }
 
 // hostIndex is the package index that this machine's pip is configured with.
 type hostIndex struct {
 	mu     sync.Mutex
-	python *guest.Environment
+	python *boot.Environment
 }
 
 func (h *hostIndex) get(ctx context.Context, network cellar.Network) (*egress.Index, error) {
@@ -139,7 +140,7 @@ func (h *hostIndex) get(ctx context.Context, network cellar.Network) (*egress.In
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.python == nil {
-		environments, err := guest.Resolve(ctx, cellar.Environment{}, nil, nil)
+		environments, err := boot.Resolve(ctx, cellar.Environment{}, nil, nil)
 		if err != nil {
 			return nil, fmt.Errorf("--allow-pip asks this machine's pip for its index: %w", err)
 		}

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 )
 
 // reachTimeout is how long a pod may be said to run and yet not answer. A kubelet takes seconds to report an exit.
@@ -58,7 +58,7 @@ func (b *backend) reach(ctx context.Context, lease, id string, functions []cella
 		if err != nil {
 			return nil, nil, err
 		}
-		reached, err := b.cluster.attach(limited, r.pod, guest.Bootstrap{Environment: cellar.Environment{Python: r.Python}})
+		reached, err := b.cluster.attach(limited, r.pod, boot.Bootstrap{Environment: cellar.Environment{Python: r.Python}})
 		if err == nil {
 			if _, err = reached.Serve(spec, options); err != nil {
 				reached.Detach()

@@ -20,7 +20,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -109,7 +110,7 @@ func checkEnvironments(standard cellar.Environment, named map[string]cellar.Envi
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		environment := all[name]
 		environment.Image = cmp.Or(environment.Image, standard.Image)
-		err := guest.CheckEnvironment(environment)
+		err := boot.CheckEnvironment(environment)
 		switch {
 		case environment.Dockerfile != "":
 			err = fmt.Errorf("%w: a cluster cannot build a Dockerfile: build and push the image, and name it with --image", cellar.ErrUnsupported)
@@ -133,7 +134,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	const noHost = "a pod cannot see this machine's files; upload them, or put them in the image"
 	capabilities := cellar.Capabilities{
 		Name: "kubernetes",
-		Features: append(guest.Features(), cellar.FeatureIsolation, cellar.FeatureNetwork, cellar.FeatureRecovery,
+		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeatureNetwork, cellar.FeatureRecovery,
 			cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureCPULimit),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation:      "by a restricted pod; its network is closed only if the namespace has a deny-all NetworkPolicy and the CNI plugin enforces it",

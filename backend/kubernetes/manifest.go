@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -33,8 +33,8 @@ const (
 	firstUser, users = 1 << 20, 1 << 30
 )
 
-func (b *backend) bootstrap(s spares.Shape) guest.Bootstrap {
-	return guest.Bootstrap{
+func (b *backend) bootstrap(s spares.Shape) boot.Bootstrap {
+	return boot.Bootstrap{
 		Environment: b.environments[s.Environment], CPUs: s.CPUs, Processes: s.Processes, Fresh: s.Fresh,
 		Detached: true, TTL: unclaimedTTL,
 	}
@@ -54,7 +54,7 @@ func (b *backend) manifest(name string, s spares.Shape) *corev1.Pod {
 	}
 	// One volume backs every writable place, so that they share one limit.
 	var mounts []corev1.VolumeMount
-	for i, path := range []string{guest.WorkspacePath, "/tmp", guest.HomePath, guest.OwnPath, "/dev/shm"} {
+	for i, path := range []string{boot.WorkspacePath, "/tmp", boot.HomePath, boot.OwnPath, "/dev/shm"} {
 		mounts = append(mounts, corev1.VolumeMount{Name: "scratch", MountPath: path, SubPath: fmt.Sprint(i)})
 	}
 	pod := &corev1.Pod{
@@ -80,7 +80,7 @@ func (b *backend) manifest(name string, s spares.Shape) *corev1.Pod {
 			}}}},
 			Containers: []corev1.Container{{
 				Name: containerName, Image: bootstrap.Environment.Image, Command: bootstrap.Command(), WorkingDir: "/",
-				Env:          []corev1.EnvVar{{Name: guest.BootstrapVariable, Value: bootstrap.Packed()}},
+				Env:          []corev1.EnvVar{{Name: boot.BootstrapVariable, Value: bootstrap.Packed()}},
 				VolumeMounts: mounts,
 				Resources:    corev1.ResourceRequirements{Limits: resources(1), Requests: resources(b.config.Reserve)},
 				SecurityContext: &corev1.SecurityContext{

@@ -17,7 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -29,7 +30,7 @@ const (
 
 // pod is a connection to the guest in one pod.
 type pod struct {
-	*guest.Instance
+	*client.Instance
 	cluster *cluster
 	name    string
 	made    time.Time // zero if another process made it
@@ -56,7 +57,7 @@ func (b *backend) startPod(ctx context.Context, wanted spares.Shape) (*pod, erro
 	return started, nil
 }
 
-func (b *backend) awaitGuest(ctx context.Context, name string, bootstrap guest.Bootstrap) (*pod, error) {
+func (b *backend) awaitGuest(ctx context.Context, name string, bootstrap boot.Bootstrap) (*pod, error) {
 	limited, cancel := context.WithTimeout(ctx, b.config.StartTimeout)
 	defer cancel()
 	var started *pod
@@ -153,7 +154,7 @@ func (p *pod) keepWhileSpare(wanted func() bool) {
 }
 
 // claim gives the pod its sandbox's spec and TTL.
-func (p *pod) claim(ctx context.Context, spec cellar.Spec, options guest.Options) error {
+func (p *pod) claim(ctx context.Context, spec cellar.Spec, options client.Options) error {
 	p.mu.Lock()
 	p.claimed = true
 	p.mu.Unlock()

@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/text/clip"
 	"github.com/cellar/cellar/internal/text/terminal"
 )
@@ -85,7 +85,7 @@ func endingOf(pod *corev1.Pod, l limits) *ending {
 }
 
 // startFailure returns why a new pod will never have a guest, or nil.
-func startFailure(pod *corev1.Pod, bootstrap guest.Bootstrap) error {
+func startFailure(pod *corev1.Pod, bootstrap boot.Bootstrap) error {
 	if pod != nil {
 		state := containerState(pod)
 		if exit := state.Terminated; exit != nil && exit.Message != "" && exit.Reason != "OOMKilled" {

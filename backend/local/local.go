@@ -10,6 +10,8 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 )
 
 // Config sets up the back end. The zero value runs the python3 on PATH.
@@ -23,7 +25,7 @@ type Config struct {
 }
 
 type backend struct {
-	environments guest.Environments
+	environments boot.Environments
 	guestFolder  string
 }
 
@@ -32,7 +34,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if runtime.GOOS != "linux" && runtime.GOOS != "darwin" {
 		return nil, fmt.Errorf("%w: the local back end needs Linux or macOS: use --backend remote", cellar.ErrUnsupported)
 	}
-	environments, err := guest.Resolve(ctx, config.Environment, config.Environments, config.Progress)
+	environments, err := boot.Resolve(ctx, config.Environment, config.Environments, config.Progress)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +54,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	const fix = "it confines nothing; use the native back end"
 	capabilities := cellar.Capabilities{
 		Name:     "local",
-		Features: append(guest.Features(), cellar.FeaturePackages, cellar.FeatureWorkspaces),
+		Features: append(client.Features(), cellar.FeaturePackages, cellar.FeatureWorkspaces),
 		Notes:    map[cellar.Feature]string{},
 	}
 	for _, feature := range append(capabilities.Unenforced(), cellar.FeatureIsolation, cellar.FeatureMounts, cellar.FeatureNetwork) {
@@ -68,15 +70,15 @@ func (b *backend) Capabilities() cellar.Capabilities {
 const canRecover = runtime.GOOS == "linux"
 
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
-	environment, err := guest.Pick(b.environments, request.Spec.Environment)
+	environment, err := boot.Pick(b.environments, request.Spec.Environment)
 	if err != nil {
 		return nil, err
 	}
-	process, err := guest.StartLocal(ctx, environment, b.guestFolder, guest.LocalOptions{Workspace: request.Workspace})
+	process, err := boot.StartLocal(ctx, environment, b.guestFolder, boot.LocalOptions{Workspace: request.Workspace})
 	if err != nil {
 		return nil, err
 	}
-	if err := process.Configure(ctx, request.Spec, guest.Options{Recovery: canRecover}); err != nil {
+	if err := process.Configure(ctx, request.Spec, client.Options{Recovery: canRecover}); err != nil {
 		_ = process.Close(ctx)
 		return nil, err
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/linux/cgroup"
 	"github.com/cellar/cellar/internal/spares"
 )
@@ -18,7 +20,7 @@ import (
 const forkTimeout = time.Minute
 
 type backend struct {
-	environments guest.Environments
+	environments boot.Environments
 	guestFolder  string
 	cgroups      *cgroup.Tree
 	users        *users
@@ -52,7 +54,7 @@ func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
 	// Before any child starts: on cgroup v2 this process has to be alone to move.
 	b := &backend{cgroups: cgroup.Open(), users: users, spares: spareCount, forkTimeout: forkTimeout, lines: map[lineKey]*line{}}
 	b.life, b.end = context.WithCancel(context.Background())
-	b.environments, err = guest.Resolve(ctx, config.Environment, config.Environments, config.Progress)
+	b.environments, err = boot.Resolve(ctx, config.Environment, config.Environments, config.Progress)
 	if err == nil {
 		b.guestFolder, err = guest.Install()
 	}
@@ -74,7 +76,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	cgroups := fmt.Sprintf("cgroup v%d", controllers.Version)
 	capabilities := cellar.Capabilities{
 		Name: "native",
-		Features: append(guest.Features(),
+		Features: append(client.Features(),
 			cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureRecovery,
 			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureProcessLimit),
 		Notes: map[cellar.Feature]string{
@@ -126,7 +128,7 @@ func (b *backend) create(ctx context.Context, request cellar.Request) (*sandbox,
 	if err != nil {
 		return nil, err
 	}
-	options := guest.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index, Unconfirmed: true}
+	options := client.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index, Unconfirmed: true}
 	// Whatever killed one spare may have killed them all, and their deaths take a moment to show.
 	for {
 		s := t.takeSpare(request)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // lineKey tells apart sandboxes that may not share a template.
 type lineKey struct {
 	tenant      string
-	environment *guest.Environment
+	environment *boot.Environment
 	threads     int // libraries size their pools at import
 }
 
@@ -42,7 +42,7 @@ type attempt struct {
 
 // template returns the request's template, which the caller releases, and starts one if need be.
 func (b *backend) template(ctx context.Context, request cellar.Request) (*template, error) {
-	environment, err := guest.Pick(b.environments, request.Spec.Environment)
+	environment, err := boot.Pick(b.environments, request.Spec.Environment)
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 )
 
 // Places inside a sandbox.
@@ -64,7 +64,7 @@ var (
 
 // rootFS is the read-only root of an environment's sandboxes.
 type rootFS struct {
-	environment *guest.Environment
+	environment *boot.Environment
 	entries     []entry
 	scripts     [][2]string // name and text
 	hidden      []entry     // below /proc
@@ -91,7 +91,7 @@ func inside(path string) string {
 	return path
 }
 
-func newRootFS(environment *guest.Environment, guestFolder string) (*rootFS, error) {
+func newRootFS(environment *boot.Environment, guestFolder string) (*rootFS, error) {
 	r := &rootFS{environment: environment}
 	for _, path := range systemPaths {
 		r.add(path, filepath.Dir(path) == "/" || filepath.Dir(path) == "/usr")
@@ -236,7 +236,7 @@ func (r *rootFS) variables(threads int) map[string]string {
 		"PATH": strings.Join(append(path, "/usr/local/bin", "/usr/bin", "/bin"), ":"), "VIRTUAL_ENV": layerPath,
 		"HOME": homePath, "USER": "user", "LOGNAME": "user",
 	}
-	guest.SetCoreCount(variables, threads)
+	boot.SetCoreCount(variables, threads)
 	if base := r.environment.Prefixes[0]; inside(base) != base { // it looks for these where it used to be
 		variables["LD_LIBRARY_PATH"] = inside(base) + "/lib"
 		variables["PYTHONTZPATH"] = inside(base) + "/share/zoneinfo:/usr/share/zoneinfo"

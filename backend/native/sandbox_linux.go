@@ -15,7 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/linux/cgroup"
 )
 
@@ -23,7 +24,7 @@ const exitTimeout = 20 * time.Second
 
 // sandbox is one forked supervisor with its cgroup and user id.
 type sandbox struct {
-	*guest.Instance
+	*client.Instance
 	template   *template
 	group      *cgroup.Group
 	user       int
@@ -138,7 +139,7 @@ func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, requ
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	// If the child has gone, connect finds out why.
-	message := guest.Plan(plan)
+	message := wire.Plan(plan)
 	if n, _, err := stream.WriteMsgUnix(message, rights(files...), nil); err == nil && n < len(message) {
 		_, _ = stream.Write(message[n:])
 	}
@@ -146,7 +147,7 @@ func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, requ
 }
 
 func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err error) {
-	s.Instance, err = guest.Connect(ctx, stream)
+	s.Instance, err = client.Connect(ctx, stream)
 	if sender := stream.takeSender(); err == nil {
 		s.supervisor = sender
 	} else {
@@ -171,7 +172,7 @@ func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err 
 // Execute adds what only the host can see: kills by the cgroup's hard cap.
 func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
 	result, err := s.Instance.Execute(ctx, execution)
-	if err == nil && guest.WasKilled(result) {
+	if err == nil && client.WasKilled(result) {
 		if kills := max(s.group.OOMKills(), s.lastKills.Load()); s.oomKills.Swap(kills) < kills {
 			result.Status = cellar.StatusOutOfMemory
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/disk/cachedir"
 	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -29,7 +30,7 @@ const startTimeout = 5 * time.Minute
 // template is a confined Python that forks sandboxes, with the launcher above it.
 type template struct {
 	backend     *backend
-	environment *guest.Environment
+	environment *boot.Environment
 	root        *rootFS
 	started     time.Time
 	spares      *spares.Pool[cellar.Limits, *sandbox]
@@ -60,7 +61,7 @@ func newTemplate(b *backend, key lineKey) (*template, error) {
 		return nil, err
 	}
 	t := &template{backend: b, environment: key.environment, root: root, started: time.Now(), dead: make(chan struct{})}
-	var log guest.Log
+	var log boot.Log
 	if err := t.launch(plan, &log); err != nil {
 		return nil, err
 	}
@@ -87,7 +88,7 @@ func newTemplate(b *backend, key lineKey) (*template, error) {
 	return t, nil
 }
 
-func (t *template) launch(plan []byte, log *guest.Log) error {
+func (t *template) launch(plan []byte, log *boot.Log) error {
 	var theirs [2]*os.File
 	defer func() { closeAll(theirs[:]) }()
 	var err error
@@ -116,7 +117,7 @@ func explainStart(lastLine string) error {
 	switch {
 	case strings.HasPrefix(lastLine, "cannot preload"):
 		return errors.New(lastLine)
-	case lastLine == new(guest.Log).LastLine(): // Python says why it fails, unless it is killed
+	case lastLine == new(boot.Log).LastLine(): // Python says why it fails, unless it is killed
 		return fmt.Errorf("%w: its template was killed while it started: check that the machine has memory to spare", errStale)
 	case strings.HasPrefix(lastLine, "step "):
 		return explainNamespaces(lastLine)

@@ -13,7 +13,7 @@ import (
 	"cloud.google.com/go/auth"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/hosted"
 )
 
@@ -61,7 +61,7 @@ type backend struct {
 
 // New checks config and finds credentials. It makes nothing until a sandbox is asked for.
 func New(ctx context.Context, config Config) (cellar.Backend, error) {
-	if err := guest.CheckEnvironment(cellar.Environment{Env: config.Env}); err != nil {
+	if err := boot.CheckEnvironment(cellar.Environment{Env: config.Env}); err != nil {
 		return nil, err
 	}
 	if err := config.readNames(); err != nil {

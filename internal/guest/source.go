@@ -1,3 +1,5 @@
+// Package guest holds Cellar's Python program for the inside of a sandbox.
+// Package boot starts it, package client talks to it, and package wire is what they say.
 package guest
 
 import (

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
@@ -25,7 +25,7 @@ var errReset = errors.New("the sandbox was reset during the call")
 
 // call is one of the guest's calls, which may take many requests.
 type call struct {
-	guest.Transcript
+	client.Transcript
 	session *Session
 	// next is the request to make next.
 	next         request
@@ -34,7 +34,7 @@ type call struct {
 	backedUp bool
 }
 
-func (s *Session) newCall(first guest.Opening) *call {
+func (s *Session) newCall(first client.Opening) *call {
 	return &call{session: s, next: opening(s.prefix+rand.Text(), first)}
 }
 
@@ -88,7 +88,7 @@ func (c *call) result(ctx context.Context) (*cellar.Result, error) {
 	return result, err
 }
 
-func (s *Session) request(ctx context.Context, first guest.Opening) (*guest.Transcript, error) {
+func (s *Session) request(ctx context.Context, first client.Opening) (*client.Transcript, error) {
 	c := s.newCall(first)
 	defer c.release()
 	return &c.Transcript, c.finish(ctx)
@@ -96,7 +96,7 @@ func (s *Session) request(ctx context.Context, first guest.Opening) (*guest.Tran
 
 // Execute implements [cellar.Instance].
 func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
-	c := s.newCall(guest.OpenExecution(execution))
+	c := s.newCall(client.OpenExecution(execution))
 	c.Output = execution.Output
 	defer c.release()
 	s.executing.Add(1)
@@ -132,7 +132,7 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 		case patience == ctx && !errors.Is(err, cloudapi.ErrUncertain):
 			return nil, err
 		case errors.Is(err, errReset):
-			return guest.CutOffByReset(), nil
+			return client.CutOffByReset(), nil
 		case errors.Is(s.Err(), cellar.ErrClosed):
 			return &cellar.Result{Status: cellar.StatusCancelled, State: cellar.StateLost}, nil
 		case s.Err() != nil:
@@ -146,7 +146,7 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 
 // WriteFile implements [cellar.Instance].
 func (s *Session) WriteFile(ctx context.Context, path string, content io.Reader) error {
-	c := s.newCall(guest.OpenFile("write", path))
+	c := s.newCall(client.OpenFile("write", path))
 	defer c.release()
 	for more := true; more && !c.Done; {
 		body := bytes.NewBuffer(c.next.body)
@@ -168,7 +168,7 @@ func (s *Session) WriteFile(ctx context.Context, path string, content io.Reader)
 
 // ReadFile implements [cellar.Instance].
 func (s *Session) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
-	d := &download{ctx: ctx, call: s.newCall(guest.OpenFile("read", path)), path: path}
+	d := &download{ctx: ctx, call: s.newCall(client.OpenFile("read", path)), path: path}
 	d.call.Reading = true
 	if d.fill(); d.err != nil && !errors.Is(d.err, io.EOF) {
 		d.call.release()

@@ -20,7 +20,8 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
@@ -58,7 +59,7 @@ type request struct {
 	body []byte
 }
 
-func opening(call string, first guest.Opening) request {
+func opening(call string, first client.Opening) request {
 	return request{Call: call, Kind: first.Kind, Opening: len(first.Payload), body: first.Payload}
 }
 
@@ -75,7 +76,7 @@ type start struct {
 // newStart describes a guest. Its output and displays are held to what the service can return at once.
 func newStart(env map[string]string, spec cellar.Spec, maxOutput, maxDisplays int) *start {
 	root := "/tmp/cellar-" + strings.ToLower(rand.Text()[:16])
-	bootstrap := guest.Bootstrap{Environment: cellar.Environment{Preload: []string{}, Env: env}, Root: root, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
+	bootstrap := boot.Bootstrap{Environment: cellar.Environment{Preload: []string{}, Env: env}, Root: root, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
 	variables := map[string]string{"PIP_RETRIES": "0"} // there is no network to wait for
 	maps.Copy(variables, spec.Env)
 	return &start{Root: root, Arguments: bootstrap.Command()[1:], Packed: bootstrap.Packed(), Settings: map[string]any{

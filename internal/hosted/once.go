@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
@@ -19,7 +19,7 @@ const (
 // OnceProgram returns a program that runs one cell in a guest of its own, and
 // leaves nothing behind. It stops the cell at its timeout by itself.
 func OnceProgram(env map[string]string, spec cellar.Spec, execution cellar.Execution) string {
-	r := opening("cell", guest.OpenExecution(execution))
+	r := opening("cell", client.OpenExecution(execution))
 	r.Ticket, r.Guest, r.Wait = rand.Text(), rand.Text(), execution.Timeout.Seconds()
 	r.Start, r.Stop = newStart(env, spec, onceOutput, onceDisplays), true
 	return program(r.pack(), "")
@@ -35,7 +35,7 @@ func OnceResult(ctx context.Context, printed string, execution cellar.Execution)
 	if answer.State == stateGone {
 		return nil, cannotStart(answer)
 	}
-	c := call{Transcript: guest.Transcript{Output: execution.Output}}
+	c := call{Transcript: client.Transcript{Output: execution.Output}}
 	if err := c.add(answer); err != nil {
 		return nil, cloudapi.Uncertain(err)
 	}

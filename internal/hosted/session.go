@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
@@ -56,7 +56,7 @@ type Options struct {
 
 // Session is a guest in a service's sandbox. With ID, Renew, Reset, Detach and Close, it is a [cellar.Instance].
 type Session struct {
-	guest.Requests
+	client.Requests
 	fallback
 	service Service
 	options Options
@@ -72,7 +72,7 @@ type Session struct {
 	abandoned []string
 }
 
-// fallback lies a level deeper than [guest.Requests], whose methods therefore win.
+// fallback lies a level deeper than [client.Requests], whose methods therefore win.
 type fallback struct{ cellar.UnsupportedInstance }
 
 // Features lists what every session can do.
@@ -87,7 +87,7 @@ func Features() []cellar.Feature {
 func Start(ctx context.Context, service Service, options Options) (*Session, error) {
 	s := &Session{service: service, options: options, prefix: rand.Text(), turn: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancelCause(context.Background())
-	s.Requests = guest.Relay(s.request).Requests()
+	s.Requests = client.Relay(s.request).Requests()
 	answer, err := s.deliver(ctx, ctx, s.starting())
 	if err == nil && answer.State != "" {
 		err = cannotStart(answer)

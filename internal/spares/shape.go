@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
 )
 
 const defaultSize, maxSize = 2, 1000
@@ -29,7 +29,7 @@ type Shape struct {
 
 // ShapeOf fails if the spec names none of the environments.
 func ShapeOf[E any](spec cellar.Spec, environments map[string]E) (Shape, error) {
-	if _, err := guest.Pick(environments, spec.Environment); err != nil {
+	if _, err := boot.Pick(environments, spec.Environment); err != nil {
 		return Shape{}, err
 	}
 	limits := spec.Limits

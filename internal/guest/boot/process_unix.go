@@ -1,6 +1,6 @@
 //go:build unix
 
-package guest
+package boot
 
 import (
 	"os/exec"

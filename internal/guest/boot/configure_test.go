@@ -1,19 +1,20 @@
 //go:build unix
 
-package guest
+package boot
 
 import (
 	"errors"
 	"testing"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/client"
 )
 
 func TestACellBehindSettingsThatFailNeverRuns(t *testing.T) {
 	for name, runs := range map[string]bool{"SOUND": true, "UN=SOUND": false} {
 		p := listening(t)
 		spec := cellar.Spec{Limits: cellar.DefaultLimits(), Env: map[string]string{name: "1"}}
-		if err := p.Configure(t.Context(), spec, Options{Unconfirmed: true}); err != nil {
+		if err := p.Configure(t.Context(), spec, client.Options{Unconfirmed: true}); err != nil {
 			t.Fatal(err)
 		}
 		printed := ""

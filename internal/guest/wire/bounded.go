@@ -1,27 +1,30 @@
-package guest
+package wire
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
+
+	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
-const (
-	// replyDepth is how deep the lists in a reply lie, and maxReplyItems is the length of the longest listing.
-	replyDepth    = 3
-	maxReplyItems = 100_000
-)
+// Printable makes a guest's words fit for an error message.
+func Printable(text string) string {
+	text, _ = clip.Middle(text, 1000)
+	return terminal.Line(text)
+}
 
-// decodeBounded decodes JSON in which no list or object, down to depth levels,
+// DecodeBounded decodes JSON in which no list or object, down to depth levels,
 // has over limit members. A frame full of "{}," would take fifty times its size.
-func decodeBounded(payload []byte, into any, depth, limit int) error {
-	if bytes.Count(payload, []byte{','}) >= limit && isCrowded(payload, depth, limit) {
+func DecodeBounded(payload []byte, into any, depth, limit int) error {
+	if bytes.Count(payload, []byte{','}) >= limit && hasMoreMembers(payload, depth, limit) {
 		return errors.New("it has too many members")
 	}
 	return json.Unmarshal(payload, into)
 }
 
-func isCrowded(payload []byte, depth, limit int) bool {
+func hasMoreMembers(payload []byte, depth, limit int) bool {
 	commas := make([]int, depth+1)
 	level, quoted := 0, false
 	for n := 0; n < len(payload); n++ {

@@ -1,16 +1,17 @@
-package guest
+package client
 
 import (
 	"strings"
 	"testing"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 func TestATranscriptRefusesAReportThatIsTooCrowded(t *testing.T) {
 	for files, want := range map[int]cellar.Status{1: cellar.StatusOK, 2 * maxChangedFiles: cellar.StatusCrashed} {
 		transcript := Transcript{Output: func(cellar.Output) {}}
-		if err := transcript.Add(frame{kindDone, 0, []byte(`{"files":[` + strings.Repeat("{},", files) + `{}]}`)}.encode()); err != nil {
+		if err := transcript.Add(wire.Frame{Kind: wire.Done, Call: 0, Payload: []byte(`{"files":[` + strings.Repeat("{},", files) + `{}]}`)}.Encode()); err != nil {
 			t.Fatal(err)
 		}
 		if result, err := transcript.Result(t.Context()); err != nil || result.Status != want {
@@ -21,7 +22,7 @@ func TestATranscriptRefusesAReportThatIsTooCrowded(t *testing.T) {
 
 func TestATranscriptKeepsNoDataOfAnExecution(t *testing.T) {
 	transcript := Transcript{Output: func(cellar.Output) {}}
-	if err := transcript.Add(frame{kindData, 0, []byte("forged")}.encode()); err != nil || transcript.Data.Len() > 0 {
+	if err := transcript.Add(wire.Frame{Kind: wire.Data, Call: 0, Payload: []byte("forged")}.Encode()); err != nil || transcript.Data.Len() > 0 {
 		t.Errorf("got %v, and kept %d bytes", err, transcript.Data.Len())
 	}
 }

@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"bufio"
@@ -15,8 +15,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/allowance"
-	"github.com/cellar/cellar/internal/text/clip"
-	"github.com/cellar/cellar/internal/text/terminal"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 const (
@@ -86,9 +85,9 @@ func (c *conn) read() error {
 		if err != nil {
 			return err
 		}
-		if f.call != 0 {
+		if f.Call != 0 {
 			if err = c.route(f); errors.Is(err, errTooManyTunnels) {
-				err = c.write(frame{kind: kindCancel, call: f.call}) // a supervisor always reads, so this is quick
+				err = c.write(wire.Frame{Kind: wire.Cancel, Call: f.Call}) // a supervisor always reads, so this is quick
 			}
 			if err != nil {
 				return err
@@ -96,10 +95,10 @@ func (c *conn) read() error {
 			continue
 		}
 		var word struct{ Error string }
-		switch err := json.Unmarshal(f.payload, &word); {
+		switch err := json.Unmarshal(f.Payload, &word); {
 		case word.Error != "":
-			return errors.New(printable(word.Error))
-		case err != nil || f.kind != kindDone || greeted:
+			return errors.New(wire.Printable(word.Error))
+		case err != nil || f.Kind != wire.Done || greeted:
 			return errors.New("it sent a malformed or second greeting")
 		}
 		greeted = true
@@ -108,27 +107,27 @@ func (c *conn) read() error {
 }
 
 // readAffordable is readFrame, except that it skips a payload that its call may not hold, and leaves that nil.
-func (c *conn) readAffordable(reader *bufio.Reader) (frame, error) {
+func (c *conn) readAffordable(reader *bufio.Reader) (wire.Frame, error) {
 	limit := int(c.frameLimit.Load())
-	f, size, err := peekHeader(reader, limit)
+	f, size, err := wire.Peek(reader, limit)
 	if err != nil {
 		return f, err
 	}
 	if c.affords(f, int64(size)) {
-		return readFrame(reader, limit)
+		return wire.Read(reader, limit)
 	}
-	if _, err := reader.Discard(headerSize + size); err != nil {
+	if _, err := reader.Discard(wire.HeaderSize + size); err != nil {
 		return f, err
 	}
-	return f, c.write(frame{kindCredit, f.call, binary.BigEndian.AppendUint32(nil, uint32(size))})
+	return f, c.write(wire.Frame{Kind: wire.Credit, Call: f.Call, Payload: binary.BigEndian.AppendUint32(nil, uint32(size))})
 }
 
-func (c *conn) affords(f frame, size int64) bool {
-	if f.kind != kindDisplay && f.kind != kindValue && (f.kind != kindOutcome || size <= chunkSize) {
+func (c *conn) affords(f wire.Frame, size int64) bool {
+	if f.Kind != wire.Display && f.Kind != wire.Value && (f.Kind != wire.Outcome || size <= wire.ChunkSize) {
 		return true
 	}
 	c.mu.Lock()
-	target := c.calls[f.call]
+	target := c.calls[f.Call]
 	c.mu.Unlock()
 	// The manager keeps no more than one frame's worth of displays, however many come.
 	if target == nil || target.taken >= c.frameLimit.Load() {
@@ -141,31 +140,25 @@ func (c *conn) affords(f frame, size int64) bool {
 	return true
 }
 
-// printable makes a guest's words fit for an error message.
-func printable(text string) string {
-	text, _ = clip.Middle(text, 1000)
-	return terminal.Line(text)
-}
-
-func (c *conn) route(f frame) error {
+func (c *conn) route(f wire.Frame) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	target := c.calls[f.call]
-	if f.kind != kindOpen {
+	target := c.calls[f.Call]
+	if f.Kind != wire.Open {
 		if target == nil {
 			return nil // its caller has gone
 		}
 		return target.deliver(f)
 	}
-	serve := c.services[string(f.payload)]
-	if serve == nil || target != nil || f.call < guestCall {
+	serve := c.services[string(f.Payload)]
+	if serve == nil || target != nil || f.Call < wire.GuestCall {
 		return errors.New("it opened a tunnel that it may not have")
 	}
 	if c.tunnels >= maxTunnels {
 		return errTooManyTunnels
 	}
 	c.tunnels++
-	t := newTunnel(c.register(f.call, streamBacklog))
+	t := newTunnel(c.register(f.Call, streamBacklog))
 	go func() {
 		serve(t)
 		_ = t.Close()
@@ -178,16 +171,16 @@ func (c *conn) route(f frame) error {
 
 // register adds a call. The caller holds mu.
 func (c *conn) register(id uint32, backlog int) *call {
-	added := &call{conn: c, id: id, backlog: backlog, credit: window, arrived: make(chan struct{}, 1), credited: make(chan struct{}, 1)}
+	added := &call{conn: c, id: id, backlog: backlog, credit: wire.Window, arrived: make(chan struct{}, 1), credited: make(chan struct{}, 1)}
 	c.calls[id] = added
 	return added
 }
 
 // start sends the frame that begins a call. The caller releases the call.
-func (c *conn) start(kind kind, payload []byte, backlog int, share *allowance.Share) (*call, error) {
+func (c *conn) start(kind wire.Kind, payload []byte, backlog int, share *allowance.Share) (*call, error) {
 	c.mu.Lock()
 	for {
-		if c.lastID = c.lastID%(guestCall-1) + 1; c.calls[c.lastID] == nil {
+		if c.lastID = c.lastID%(wire.GuestCall-1) + 1; c.calls[c.lastID] == nil {
 			break
 		}
 	}
@@ -201,14 +194,14 @@ func (c *conn) start(kind kind, payload []byte, backlog int, share *allowance.Sh
 	return started, nil
 }
 
-func (c *conn) write(f frame) error {
+func (c *conn) write(f wire.Frame) error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	if err := c.err(); err != nil {
 		return err
 	}
 	c.stalled.Reset(writeTimeout)
-	_, err := c.stream.Write(f.encode())
+	_, err := c.stream.Write(f.Encode())
 	c.stalled.Stop()
 	if err != nil {
 		c.fail(io.EOF)

@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"bufio"
@@ -9,6 +9,7 @@ import (
 	"io"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 // This file is for a guest that no stream reaches. A relay beside it keeps the
@@ -24,7 +25,7 @@ type Opening struct {
 
 func openRequest(request object, body string) Opening {
 	head, _ := json.Marshal(request) // strings, whole numbers and maps of them always encode
-	return Opening{byte(kindRequest), append(append(head, '\n'), body...)}
+	return Opening{byte(wire.Request), append(append(head, '\n'), body...)}
 }
 
 // OpenFile begins a "read" or a "write".
@@ -41,7 +42,7 @@ func OpenExecution(execution cellar.Execution) Opening {
 	if len(execution.Env) > 0 {
 		env, _ = json.Marshal(execution.Env)
 	}
-	return Opening{byte(kindCell), []byte(execution.Kernel + "\n" + string(env) + "\n" + execution.Code)}
+	return Opening{byte(wire.Cell), []byte(execution.Kernel + "\n" + string(env) + "\n" + execution.Code)}
 }
 
 // Relay makes a call that has only a reply, and returns it when it is done.
@@ -91,25 +92,25 @@ func (t *Transcript) Add(batch []byte) error {
 		execution.Output = func(cellar.Output) {}
 	}
 	for reader := bufio.NewReader(bytes.NewReader(batch)); !t.Done; {
-		f, err := readFrame(reader, len(batch))
+		f, err := wire.Read(reader, len(batch))
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return errMalformed
 		}
-		switch f.kind {
-		case kindData:
+		switch f.Kind {
+		case wire.Data:
 			if t.Reading {
-				t.Data.Write(f.payload)
+				t.Data.Write(f.Payload)
 			}
-		case kindStdout, kindStderr, kindDisplay, kindValue:
+		case wire.Stdout, wire.Stderr, wire.Display, wire.Value:
 			passOutput(execution, f)
-		case kindOutcome:
-			if json.Unmarshal(f.payload, &t.kernel) != nil {
+		case wire.Outcome:
+			if json.Unmarshal(f.Payload, &t.kernel) != nil {
 				return errMalformed
 			}
-		case kindDone:
-			t.Done, t.reply = true, f.payload
+		case wire.Done:
+			t.Done, t.reply = true, f.Payload
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"encoding/binary"
@@ -6,11 +6,12 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar/internal/allowance"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 // streamBacklog is the most that a guest which keeps to its credit can leave
 // waiting on a file or a tunnel.
-const streamBacklog = 2 * window
+const streamBacklog = 2 * wire.Window
 
 var (
 	errAborted = errors.New("the wait was given up")
@@ -31,7 +32,7 @@ type call struct {
 	taken int64
 
 	mu     sync.Mutex
-	queue  []frame
+	queue  []wire.Frame
 	queued int
 	credit int
 	done   bool // nothing more will be sent or taken
@@ -45,38 +46,38 @@ func wake(signal chan struct{}) {
 }
 
 // deliver takes a frame from the connection's reader, which must never wait.
-func (c *call) deliver(f frame) error {
+func (c *call) deliver(f wire.Frame) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case f.kind == kindCredit && len(f.payload) == 4:
-		c.credit = int(min(int64(c.credit)+int64(binary.BigEndian.Uint32(f.payload)), window))
+	case f.Kind == wire.Credit && len(f.Payload) == 4:
+		c.credit = int(min(int64(c.credit)+int64(binary.BigEndian.Uint32(f.Payload)), wire.Window))
 		wake(c.credited)
 		return nil
-	case c.queued > c.backlog || c.backlog == streamBacklog && len(f.payload) > chunkSize:
+	case c.queued > c.backlog || c.backlog == streamBacklog && len(f.Payload) > wire.ChunkSize:
 		return errors.New("it sent more than it had credit for")
-	case f.kind == kindDone:
+	case f.Kind == wire.Done:
 		c.done = true
 		wake(c.credited)
 	}
 	c.queue = append(c.queue, f)
-	c.queued += f.cost()
+	c.queued += f.Cost()
 	wake(c.arrived)
 	return nil
 }
 
 // next returns the call's next frame, errAborted if abort closes first, or why the connection ended.
-func (c *call) next(abort <-chan struct{}) (frame, error) {
+func (c *call) next(abort <-chan struct{}) (wire.Frame, error) {
 	for ended := false; ; {
 		c.mu.Lock()
 		if len(c.queue) > 0 {
 			f := c.queue[0]
-			c.queue[0] = frame{}
+			c.queue[0] = wire.Frame{}
 			c.queue = c.queue[1:]
-			c.queued -= f.cost()
+			c.queued -= f.Cost()
 			c.mu.Unlock()
-			if c.owed += f.cost(); c.owed >= window/4 && f.kind != kindDone {
-				_ = c.send(kindCredit, binary.BigEndian.AppendUint32(nil, uint32(c.owed))) // a failure shows in the next wait
+			if c.owed += f.Cost(); c.owed >= wire.Window/4 && f.Kind != wire.Done {
+				_ = c.send(wire.Credit, binary.BigEndian.AppendUint32(nil, uint32(c.owed))) // a failure shows in the next wait
 				c.owed = 0
 			}
 			return f, nil
@@ -84,40 +85,40 @@ func (c *call) next(abort <-chan struct{}) (frame, error) {
 		done := c.done
 		c.mu.Unlock()
 		if ended {
-			return frame{}, c.conn.err()
+			return wire.Frame{}, c.conn.err()
 		}
 		if done {
-			return frame{}, errDone
+			return wire.Frame{}, errDone
 		}
 		select {
 		case <-c.arrived:
 		case <-abort:
-			return frame{}, errAborted
+			return wire.Frame{}, errAborted
 		case <-c.conn.life.Done():
 			ended = true // after what had already arrived
 		}
 	}
 }
 
-func (c *call) send(kind kind, payload []byte) error {
-	return c.conn.write(frame{kind, c.id, payload})
+func (c *call) send(kind wire.Kind, payload []byte) error {
+	return c.conn.write(wire.Frame{Kind: kind, Call: c.id, Payload: payload})
 }
 
 // sendData sends bytes as the guest gives credit for them, and counts those sent.
 func (c *call) sendData(abort <-chan struct{}, data []byte) (sent int, err error) {
 	for sent < len(data) {
-		chunk := data[sent:min(len(data), sent+chunkSize)]
+		chunk := data[sent:min(len(data), sent+wire.ChunkSize)]
 		c.mu.Lock()
 		done, allowed := c.done, c.credit > 0
 		if allowed {
-			c.credit -= len(chunk) + frameCost
+			c.credit -= len(chunk) + wire.FrameCost
 		}
 		c.mu.Unlock()
 		if done {
 			return sent, errDone
 		}
 		if allowed {
-			if err := c.send(kindData, chunk); err != nil {
+			if err := c.send(wire.Data, chunk); err != nil {
 				return sent, err
 			}
 			sent += len(chunk)
@@ -156,6 +157,6 @@ func (c *call) release() {
 	wake(c.credited)
 	wake(c.arrived)
 	if !done {
-		_ = c.send(kindCancel, nil)
+		_ = c.send(wire.Cancel, nil)
 	}
 }

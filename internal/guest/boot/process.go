@@ -1,4 +1,4 @@
-package guest
+package boot
 
 import (
 	"cmp"
@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/cellar/cellar/internal/disk/folder"
+	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
 )
 
 const (
@@ -24,7 +26,7 @@ const (
 
 // Process is a guest that runs on this host with no isolation.
 type Process struct {
-	*Instance
+	*client.Instance
 	// Address is where further hosts can attach, if the guest listens.
 	Address string
 	folder  string
@@ -72,16 +74,16 @@ func (p *Process) start(ctx context.Context, environment *Environment, guestFold
 	if environment.PipWheel != "" {
 		plainPaths = append(plainPaths, environment.PipWheel)
 	}
-	plan, err := json.Marshal(object{
+	plan, err := json.Marshal(map[string]any{
 		"layer": layer, "executable": environment.Executable, "preload": environment.Preload,
 		"site_dirs": append([]string{}, environment.SiteDirs...), "plain_paths": plainPaths,
-		"supervisor": object{"layer": layer, "roots": roots, "remove": top, "listen": p.Address},
+		"supervisor": map[string]any{"layer": layer, "roots": roots, "remove": top, "listen": p.Address},
 	})
 	if err != nil {
 		return err
 	}
 
-	command := exec.Command(environment.Executable, Arguments(guestFolder, "standalone", "prepare", string(plan))...)
+	command := exec.Command(environment.Executable, guest.Arguments(guestFolder, "standalone", "prepare", string(plan))...)
 	path := append(append([]string{layer + "/bin"}, environment.BinDirs...), os.Getenv("PATH"))
 	for name, value := range environment.Variables(map[string]string{
 		"PATH": strings.Join(path, ":"), "VIRTUAL_ENV": layer, "HOME": roots["/home/user"], "TMPDIR": roots["/tmp"],
@@ -102,7 +104,7 @@ func (p *Process) start(ctx context.Context, environment *Environment, guestFold
 	}()
 	ctx, cancel := context.WithTimeout(ctx, localStartTimeout)
 	defer cancel()
-	if p.Instance, err = Connect(ctx, stream); err != nil && ctx.Err() == nil {
+	if p.Instance, err = client.Connect(ctx, stream); err != nil && ctx.Err() == nil {
 		p.stop()
 		return fmt.Errorf("cannot start Python: %s", log.LastLine())
 	}

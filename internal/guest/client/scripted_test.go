@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"bytes"
@@ -15,40 +15,41 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
-var greeting = wire(kindDone, 0, "{}")
+var greeting = framed(wire.Done, 0, "{}")
 
-func wire(kind kind, call uint32, payload string) []byte {
-	return frame{kind, call, []byte(payload)}.encode()
+func framed(kind wire.Kind, call uint32, payload string) []byte {
+	return wire.Frame{Kind: kind, Call: call, Payload: []byte(payload)}.Encode()
 }
 
 // readAny reads a frame of any kind, as a supervisor does.
-func readAny(r io.Reader) (frame, error) {
-	header := make([]byte, headerSize)
+func readAny(r io.Reader) (wire.Frame, error) {
+	header := make([]byte, wire.HeaderSize)
 	if _, err := io.ReadFull(r, header); err != nil {
-		return frame{}, err
+		return wire.Frame{}, err
 	}
-	f := frame{kind(header[4]), binary.BigEndian.Uint32(header[5:]), make([]byte, binary.BigEndian.Uint32(header))}
-	_, err := io.ReadFull(r, f.payload)
+	f := wire.Frame{Kind: wire.Kind(header[4]), Call: binary.BigEndian.Uint32(header[5:]), Payload: make([]byte, binary.BigEndian.Uint32(header))}
+	_, err := io.ReadFull(r, f.Payload)
 	return f, err
 }
 
 // script is the guest's end of a connection, driven by a test.
 type script struct {
 	net.Conn
-	heard chan frame // all but data and credit
+	heard chan wire.Frame // all but data and credit
 }
 
 func scripted(t testing.TB) (*Instance, *script) {
 	t.Helper()
 	ours, theirs := net.Pipe()
-	s := &script{theirs, make(chan frame, 4*maxTunnels)}
+	s := &script{theirs, make(chan wire.Frame, 4*maxTunnels)}
 	go func() {
 		defer close(s.heard)
 		s.say(greeting)
 		for f, err := readAny(s); err == nil; f, err = readAny(s) {
-			if f.kind != kindData && f.kind != kindCredit {
+			if f.Kind != wire.Data && f.Kind != wire.Credit {
 				select {
 				case s.heard <- f:
 				default:
@@ -102,13 +103,13 @@ func TestABadFrameCrashesTheCell(t *testing.T) {
 		reason string
 	}{
 		"text":                 {[]byte("Python 3.12 says hello\n"), "unknown kind"},
-		"a host's kind":        {wire(kindCell, 1, "x"), "unknown kind 2"},
-		"a huge length":        {[]byte{255, 255, 255, 255, byte(kindStdout), 0, 0, 0, 1}, "over the limit"},
-		"half a frame":         {wire(kindStdout, 1, "hello")[:11], "its supervisor ended"},
+		"a host's kind":        {framed(wire.Cell, 1, "x"), "unknown kind 2"},
+		"a huge length":        {[]byte{255, 255, 255, 255, byte(wire.Stdout), 0, 0, 0, 1}, "over the limit"},
+		"half a frame":         {framed(wire.Stdout, 1, "hello")[:11], "its supervisor ended"},
 		"a second greeting":    {greeting, "second greeting"},
-		"a last word":          {wire(kindDone, 0, `{"error":"a\u001b[2Jb"}`), `a\x1b[2Jb`},
-		"an unoffered service": {wire(kindOpen, guestCall|1, "proxy"), "a tunnel that it may not have"},
-		"a result not in JSON": {wire(kindDone, 1, "{"), "malformed result"},
+		"a last word":          {framed(wire.Done, 0, `{"error":"a\u001b[2Jb"}`), `a\x1b[2Jb`},
+		"an unoffered service": {framed(wire.Open, wire.GuestCall|1, "proxy"), "a tunnel that it may not have"},
+		"a result not in JSON": {framed(wire.Done, 1, "{"), "malformed result"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			instance, guest := scripted(t)
@@ -130,7 +131,7 @@ func TestABadFrameCrashesTheCell(t *testing.T) {
 
 func TestFramesForNoCallAreDropped(t *testing.T) {
 	instance, guest := scripted(t)
-	guest.answer(wire(kindStdout, 7, "stray"), wire(kindDone, 7, "{"), wire(kindStdout, 1, "ours"), wire(kindDone, 1, `{"cell":1}`))
+	guest.answer(framed(wire.Stdout, 7, "stray"), framed(wire.Done, 7, "{"), framed(wire.Stdout, 1, "ours"), framed(wire.Done, 1, `{"cell":1}`))
 	result, outputs, err := execute(t.Context(), instance)
 	if err != nil || result.Status != cellar.StatusOK || len(outputs) != 1 || outputs[0].Text != "ours" {
 		t.Errorf("got %+v, %+v, %v", result, outputs, err)
@@ -140,11 +141,11 @@ func TestFramesForNoCallAreDropped(t *testing.T) {
 func TestAKernelsWordsAreBounded(t *testing.T) {
 	instance, guest := scripted(t)
 	guest.answer(
-		wire(kindDisplay, 1, `{"a":1`+strings.Repeat(`,"a":1`, maxForms)+"}"),
-		wire(kindDisplay, 1, `["not a bundle"]`),
-		wire(kindDisplay, 1, `{"text/plain":"\"`+strings.Repeat(",", 999)+`","application/json":[0`+strings.Repeat(",0", 999)+"]}"),
-		wire(kindOutcome, 1, `{"error":{},"truncated_bytes":-5,"hint":"`+strings.Repeat("h", 1<<20)+`"}`),
-		wire(kindDone, 1, "{}"),
+		framed(wire.Display, 1, `{"a":1`+strings.Repeat(`,"a":1`, maxForms)+"}"),
+		framed(wire.Display, 1, `["not a bundle"]`),
+		framed(wire.Display, 1, `{"text/plain":"\"`+strings.Repeat(",", 999)+`","application/json":[0`+strings.Repeat(",0", 999)+"]}"),
+		framed(wire.Outcome, 1, `{"error":{},"truncated_bytes":-5,"hint":"`+strings.Repeat("h", 1<<20)+`"}`),
+		framed(wire.Done, 1, "{}"),
 	)
 	result, outputs, err := execute(t.Context(), instance)
 	if err != nil {
@@ -161,7 +162,7 @@ func TestAKernelsWordsAreBounded(t *testing.T) {
 func TestALongListIsRefusedBeforeItIsDecoded(t *testing.T) {
 	list := func(entries int) (got int, allocated uint64, err error) {
 		instance, guest := scripted(t)
-		guest.answer(wire(kindDone, 1, `{"entries":[{}`+strings.Repeat(",{}", entries-1)+"]}"))
+		guest.answer(framed(wire.Done, 1, `{"entries":[{}`+strings.Repeat(",{}", entries-1)+"]}"))
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		listed, err := instance.ListFiles(t.Context(), ".", 1)
@@ -177,20 +178,20 @@ func TestALongListIsRefusedBeforeItIsDecoded(t *testing.T) {
 }
 
 func TestAFloodBeyondCreditEndsTheConnection(t *testing.T) {
-	flood := func(guest *script, kind kind, size, most int) (sent int) {
+	flood := func(guest *script, kind wire.Kind, size, most int) (sent int) {
 		<-guest.heard
-		for chunk := wire(kind, 1, strings.Repeat("x", size)); sent < most; sent += size + frameCost {
+		for chunk := framed(kind, 1, strings.Repeat("x", size)); sent < most; sent += size + wire.FrameCost {
 			if _, err := guest.Write(chunk); err != nil {
 				break
 			}
 		}
 		return sent
 	}
-	for name, size := range map[string]int{"a file in chunks": chunkSize, "a file in empty frames": 0, "a file in one piece": chunkSize + 1} {
+	for name, size := range map[string]int{"a file in chunks": wire.ChunkSize, "a file in empty frames": 0, "a file in one piece": wire.ChunkSize + 1} {
 		t.Run(name, func(t *testing.T) {
 			instance, guest := scripted(t)
 			go func() { _, _ = instance.ReadFile(t.Context(), "unread") }()
-			if sent := flood(guest, kindData, size, 4*streamBacklog); sent > 2*streamBacklog {
+			if sent := flood(guest, wire.Data, size, 4*streamBacklog); sent > 2*streamBacklog {
 				t.Errorf("the host took %d bytes", sent)
 			}
 			wantLost(t, instance, "more than it had credit for")
@@ -198,11 +199,14 @@ func TestAFloodBeyondCreditEndsTheConnection(t *testing.T) {
 	}
 	t.Run("a cell whose listener is stuck", func(t *testing.T) {
 		instance, guest := scripted(t)
-		instance.conn.frameLimit.Store(chunkSize)
+		instance.conn.frameLimit.Store(wire.ChunkSize)
 		sent := make(chan int, 1)
-		go func() { sent <- flood(guest, kindStdout, chunkSize, 4*instance.replyBacklog()); instance.Detach() }()
+		go func() {
+			sent <- flood(guest, wire.Stdout, wire.ChunkSize, 4*instance.replyBacklog())
+			instance.Detach()
+		}()
 		result, err := instance.Execute(t.Context(), cellar.Execution{Output: func(cellar.Output) { <-instance.Ended() }})
-		if taken := <-sent; taken > instance.replyBacklog()+window {
+		if taken := <-sent; taken > instance.replyBacklog()+wire.Window {
 			t.Errorf("the host took %d bytes", taken)
 		}
 		if err != nil || result.Status != cellar.StatusCrashed {
@@ -218,9 +222,9 @@ func TestATunnelTooManyIsRefusedAlone(t *testing.T) {
 	instance.conn.services = map[string]func(*tunnel){"slow": func(*tunnel) { <-instance.Ended() }}
 	instance.conn.mu.Unlock()
 	for n := range uint32(maxTunnels + 1) {
-		guest.say(wire(kindOpen, guestCall|n, "slow"))
+		guest.say(framed(wire.Open, wire.GuestCall|n, "slow"))
 	}
-	if f := <-guest.heard; f.kind != kindCancel || f.call != guestCall|maxTunnels || instance.Err() != nil {
+	if f := <-guest.heard; f.Kind != wire.Cancel || f.Call != wire.GuestCall|maxTunnels || instance.Err() != nil {
 		t.Errorf("got %+v and %v", f, instance.Err())
 	}
 }
@@ -232,15 +236,15 @@ func TestAnswersThatAreNeverReadDoNotPileUp(t *testing.T) {
 		Name: "big",
 		Call: func(context.Context, json.RawMessage) (any, error) {
 			calls.Add(1)
-			return strings.Repeat("x", 2*window), nil
+			return strings.Repeat("x", 2*wire.Window), nil
 		},
 	}}}
 	if _, err := instance.Serve(spec, Options{}); err != nil {
 		t.Fatal(err)
 	}
-	guest.say(wire(kindOpen, guestCall, "functions"))
+	guest.say(framed(wire.Open, wire.GuestCall, "functions"))
 	for range 100 {
-		guest.say(wire(kindData, guestCall, `{"name":"big","arguments":{}}`+"\n"))
+		guest.say(framed(wire.Data, wire.GuestCall, `{"name":"big","arguments":{}}`+"\n"))
 		select {
 		case <-guest.heard: // the host has closed the tunnel
 			if calls.Load() > 2 {
@@ -267,20 +271,20 @@ func TestASlowUploadStopsWithItsContext(t *testing.T) {
 		return 1, nil
 	}))
 	<-guest.heard
-	if last := <-guest.heard; !errors.Is(err, context.Canceled) || reads != 1 || last.kind != kindCancel {
-		t.Errorf("got %v after %d reads, and a frame of kind %d", err, reads, last.kind)
+	if last := <-guest.heard; !errors.Is(err, context.Canceled) || reads != 1 || last.Kind != wire.Cancel {
+		t.Errorf("got %v after %d reads, and a frame of kind %d", err, reads, last.Kind)
 	}
 }
 
 // FuzzReplies answers each sort of call with any bytes. The call must return, and keep its promises.
 func FuzzReplies(f *testing.F) {
 	for _, seed := range [][][]byte{
-		{wire(kindStdout, 1, "hi"), wire(kindValue, 1, `{"text/plain":"1","a":null}`), wire(kindDone, 1, `{"cell":1}`)},
-		{wire(kindOutcome, 1, `{"error":{"name":"E"},"dropped_displays":-1}`), wire(kindDone, 1, `{"died":139,"state":"restored"}`)},
-		{wire(kindDone, 1, `{"entries":[{"path":"a","modified":1e300}],"files":[{"path":"a","content":"AA=="}]}`)},
-		{wire(kindData, 1, ""), wire(kindData, 1, "abc"), wire(kindDone, 1, `{"errno":"EIO","error":"\u001b[2J"}`)},
-		{wire(kindCredit, 1, "\xff\xff\xff\xff"), wire(kindCredit, 1, "\x01"), wire(kindEnd, 1, ""), wire(kindOpen, 1, "")},
-		{wire(kindDone, 1, "]]"+strings.Repeat(",", 2*maxChangedFiles)+`"\`)},
+		{framed(wire.Stdout, 1, "hi"), framed(wire.Value, 1, `{"text/plain":"1","a":null}`), framed(wire.Done, 1, `{"cell":1}`)},
+		{framed(wire.Outcome, 1, `{"error":{"name":"E"},"dropped_displays":-1}`), framed(wire.Done, 1, `{"died":139,"state":"restored"}`)},
+		{framed(wire.Done, 1, `{"entries":[{"path":"a","modified":1e300}],"files":[{"path":"a","content":"AA=="}]}`)},
+		{framed(wire.Data, 1, ""), framed(wire.Data, 1, "abc"), framed(wire.Done, 1, `{"errno":"EIO","error":"\u001b[2J"}`)},
+		{framed(wire.Credit, 1, "\xff\xff\xff\xff"), framed(wire.Credit, 1, "\x01"), framed(wire.End, 1, ""), framed(wire.Open, 1, "")},
+		{framed(wire.Done, 1, "]]"+strings.Repeat(",", 2*maxChangedFiles)+`"\`)},
 	} {
 		f.Add(bytes.Join(seed, nil))
 	}

@@ -1,6 +1,6 @@
 //go:build unix
 
-package guest_test
+package boot_test
 
 import (
 	"io"
@@ -11,17 +11,18 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
-func newBootstrap(t *testing.T) guest.Bootstrap {
+func newBootstrap(t *testing.T) boot.Bootstrap {
 	root, err := os.MkdirTemp("", "boot") // a socket's path must be short
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
-	return guest.Bootstrap{Root: root, Environment: cellar.Environment{Python: testenv.Python(t), Preload: []string{}}}
+	return boot.Bootstrap{Root: root, Environment: cellar.Environment{Python: testenv.Python(t), Preload: []string{}}}
 }
 
 // stopsAfterExit ends a stream only once the command's standard error has been copied.
@@ -38,11 +39,11 @@ func (s stopsAfterExit) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func launch(t *testing.T, arguments []string, env ...string) (stopsAfterExit, *guest.Log) {
+func launch(t *testing.T, arguments []string, env ...string) (stopsAfterExit, *boot.Log) {
 	command := exec.CommandContext(t.Context(), arguments[0], arguments[1:]...)
-	log := &guest.Log{}
+	log := &boot.Log{}
 	command.Env, command.Stderr, command.WaitDelay = append(os.Environ(), env...), log, time.Second
-	stream, err := guest.StartPiped(command)
+	stream, err := boot.StartPiped(command)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -58,7 +59,7 @@ func launch(t *testing.T, arguments []string, env ...string) (stopsAfterExit, *g
 	return stopsAfterExit{stream, exited}, log
 }
 
-func printed(t *testing.T, instance *guest.Instance, code string) string {
+func printed(t *testing.T, instance *client.Instance, code string) string {
 	t.Helper()
 	var stdout strings.Builder
 	result, err := instance.Execute(t.Context(), cellar.Execution{Code: code, Kernel: "default", Output: func(o cellar.Output) { stdout.WriteString(o.Text) }})
@@ -76,7 +77,7 @@ func TestBootstrapOverStandardInput(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := instance.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, guest.Options{}); err != nil {
+	if err := instance.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, client.Options{}); err != nil {
 		t.Fatal(err)
 	}
 	got := printed(t, instance, "import os, sys; print(os.environ['SEASON'], sys.prefix, os.cpu_count(), os.environ.get('SLURM_CPUS_ON_NODE'))")
@@ -90,17 +91,17 @@ func TestBootstrapOverStandardInput(t *testing.T) {
 func TestDetachedGuestServesHostsUntilItsTTL(t *testing.T) {
 	b := newBootstrap(t)
 	b.Detached, b.TTL = true, time.Hour
-	supervisor, _ := launch(t, b.Command(), guest.BootstrapVariable+"="+b.Packed())
-	attach := func() *guest.Instance {
+	supervisor, _ := launch(t, b.Command(), boot.BootstrapVariable+"="+b.Packed())
+	attach := func() *client.Instance {
 		stream, log := launch(t, b.AttachCommand())
-		instance, err := guest.Connect(t.Context(), stream)
+		instance, err := client.Connect(t.Context(), stream)
 		if err != nil {
 			t.Fatal(err, log.LastLine())
 		}
 		return instance
 	}
 	first := attach()
-	if err := first.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, guest.Options{}); err != nil {
+	if err := first.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, client.Options{}); err != nil {
 		t.Fatal(err)
 	}
 	printed(t, first, "x = 41")
@@ -114,12 +115,12 @@ func TestDetachedGuestServesHostsUntilItsTTL(t *testing.T) {
 }
 
 func TestBootstrapSaysWhyItFailed(t *testing.T) {
-	for want, spoil := range map[string]func(b *guest.Bootstrap) (prefix string){
-		"has Python 3.9.2": func(*guest.Bootstrap) string {
+	for want, spoil := range map[string]func(b *boot.Bootstrap) (prefix string){
+		"has Python 3.9.2": func(*boot.Bootstrap) string {
 			return "import sys; sys.version_info = (3, 9, 2); sys.version = '3.9.2 (default)'\n"
 		},
-		"cannot set the sandbox up": func(b *guest.Bootstrap) string { b.Root = os.DevNull; return "" },
-		"cannot preload absent":     func(b *guest.Bootstrap) string { b.Environment.Preload = []string{"absent"}; return "" },
+		"cannot set the sandbox up": func(b *boot.Bootstrap) string { b.Root = os.DevNull; return "" },
+		"cannot preload absent":     func(b *boot.Bootstrap) string { b.Environment.Preload = []string{"absent"}; return "" },
 	} {
 		b := newBootstrap(t)
 		prefix, command := spoil(&b), b.Command()

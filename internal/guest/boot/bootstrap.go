@@ -1,4 +1,5 @@
-package guest
+// Package boot starts a guest: in an image, or on an interpreter of this host.
+package boot
 
 import (
 	"bytes"
@@ -17,6 +18,9 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 // The places that a guest in an image writes to.
@@ -56,7 +60,7 @@ type Bootstrap struct {
 	// Detached makes a guest that starts with no host and outlives them all: set
 	// [BootstrapVariable] instead of calling Connect, and join it through [Bootstrap.AttachCommand].
 	Detached bool
-	// TTL ends a guest that has been idle so long, until [Instance.KeepTTL] changes it. Zero is never.
+	// TTL ends a guest that has been idle so long, until [client.Instance.KeepTTL] changes it. Zero is never.
 	TTL time.Duration
 }
 
@@ -68,7 +72,7 @@ func (b Bootstrap) socket() string { return b.Root + OwnPath + "/supervisor" }
 func (b Bootstrap) Command() []string { return []string{b.python(), "-B", "-c", bootstrapCode} }
 
 // AttachCommand returns a command line whose standard input and output are a
-// stream for [Connect]. It waits up to five minutes for a guest that is starting.
+// stream for [client.Connect]. It waits up to five minutes for a guest that is starting.
 func (b Bootstrap) AttachCommand() []string {
 	const code = `import os, sys, time
 sys.path.append(sys.argv.pop(1))
@@ -86,8 +90,8 @@ sys.exit("the sandbox did not start")`
 // Packed returns the guest's source and its plan, as about 50 KiB of base64.
 func (b Bootstrap) Packed() string {
 	files := map[string]string{}
-	_ = fs.WalkDir(Source, ".", func(path string, _ fs.DirEntry, _ error) error {
-		if content, err := Source.ReadFile(path); err == nil { // a folder has none
+	_ = fs.WalkDir(guest.Source, ".", func(path string, _ fs.DirEntry, _ error) error {
+		if content, err := guest.Source.ReadFile(path); err == nil { // a folder has none
 			files[path] = string(content)
 		}
 		return nil
@@ -99,7 +103,7 @@ func (b Bootstrap) Packed() string {
 	return base64.StdEncoding.EncodeToString(packed.Bytes())
 }
 
-func (b Bootstrap) plan() object {
+func (b Bootstrap) plan() map[string]any {
 	layer, home, scratch := b.Root+OwnPath+"/venv", b.Root+HomePath, b.Root+"/tmp"
 	variables := map[string]string{"VIRTUAL_ENV": layer, "HOME": home, "TMPDIR": scratch, "USER": "user", "LOGNAME": "user"}
 	SetCoreCount(variables, int(min(64, max(2, math.Ceil(b.CPUs)))))
@@ -107,14 +111,14 @@ func (b Bootstrap) plan() object {
 	for i, mount := range b.Mounts {
 		mounts[i] = mount.Guest
 	}
-	supervisor := object{
+	supervisor := map[string]any{
 		"layer": layer, "mounts": mounts, "start_kernel": !b.Fresh, "ttl": b.TTL.Seconds(),
 		"roots": map[string]string{".": b.Root + WorkspacePath, "/tmp": scratch, HomePath: home},
 	}
 	if b.Detached {
 		supervisor["listen"] = b.socket()
 	}
-	return object{
+	return map[string]any{
 		"guest": b.guest(), "prefixes": append([]string{}, b.Prefixes...), "preload": b.Environment.Preload, "detached": b.Detached,
 		"env": (&Environment{env: b.Environment.Env}).Variables(variables), "supervisor": supervisor, "processes": b.Processes,
 	}
@@ -122,10 +126,10 @@ func (b Bootstrap) plan() object {
 
 // Connect sends the guest to a running [Bootstrap.Command] and waits for its
 // greeting. The command's standard error must reach log before the stream ends.
-func (b Bootstrap) Connect(ctx context.Context, stream io.ReadWriteCloser, log *Log) (*Instance, error) {
+func (b Bootstrap) Connect(ctx context.Context, stream io.ReadWriteCloser, log *Log) (*client.Instance, error) {
 	packed := b.Packed()
 	go func() { _, _ = fmt.Fprintf(stream, "%08x%s", len(packed), packed) }() // a failure shows in Connect, which also ends the wait
-	instance, err := Connect(ctx, stream)
+	instance, err := client.Connect(ctx, stream)
 	if errors.Is(err, cellar.ErrLost) {
 		return nil, b.Explain(log.LastLine())
 	}
@@ -142,5 +146,5 @@ func (b Bootstrap) Explain(failure string) error {
 	if len(b.Prefixes) == 0 { // the back end adds no packages
 		failure = strings.Replace(failure, "install it with --with", "install it in the image", 1)
 	}
-	return fmt.Errorf("cannot start Python: %s", printable(failure))
+	return fmt.Errorf("cannot start Python: %s", wire.Printable(failure))
 }

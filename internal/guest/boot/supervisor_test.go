@@ -1,8 +1,9 @@
 //go:build unix
 
-package guest
+package boot
 
 import (
+	"bufio"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -14,6 +15,9 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest"
+	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
@@ -24,7 +28,7 @@ func listening(t *testing.T) *Process {
 	if err != nil {
 		t.Fatal(err)
 	}
-	folder, err := Install()
+	folder, err := guest.Install()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -33,7 +37,7 @@ func listening(t *testing.T) *Process {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = p.Close(context.Background()) })
-	if err := p.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, Options{}); err != nil {
+	if err := p.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, client.Options{}); err != nil {
 		t.Fatal(err)
 	}
 	return p
@@ -43,6 +47,7 @@ func listening(t *testing.T) *Process {
 type rawHost struct {
 	t *testing.T
 	net.Conn
+	frames *bufio.Reader
 }
 
 func attach(t *testing.T, p *Process) rawHost {
@@ -53,42 +58,42 @@ func attach(t *testing.T, p *Process) rawHost {
 	}
 	t.Cleanup(func() { _ = conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(2 * time.Minute))
-	h := rawHost{t, conn}
-	h.await(kindDone, 0)
+	h := rawHost{t, conn, bufio.NewReader(conn)}
+	h.await(wire.Done, 0)
 	return h
 }
 
-func (h rawHost) send(kind kind, call uint32, payload string) {
+func (h rawHost) send(kind wire.Kind, call uint32, payload string) {
 	h.t.Helper()
-	if _, err := h.Write(wire(kind, call, payload)); err != nil {
+	if _, err := h.Write(wire.Frame{Kind: kind, Call: call, Payload: []byte(payload)}.Encode()); err != nil {
 		h.t.Fatal(err)
 	}
 }
 
 // await returns the payload of the call's next frame of a kind, and counts the bytes that came before it.
-func (h rawHost) await(kind kind, call uint32) (payload string, skipped int) {
+func (h rawHost) await(kind wire.Kind, call uint32) (payload string, skipped int) {
 	h.t.Helper()
 	for {
-		f, err := readAny(h)
+		f, err := wire.Read(h.frames, 1<<30)
 		if err != nil {
 			h.t.Fatal(err)
 		}
-		if f.kind == kind && f.call == call {
-			return string(f.payload), skipped
+		if f.Kind == kind && f.Call == call {
+			return string(f.Payload), skipped
 		}
-		skipped += len(f.payload)
+		skipped += len(f.Payload)
 	}
 }
 
 // sync returns once the supervisor has taken in all that was sent.
 func (h rawHost) sync() (skipped int) {
 	h.t.Helper()
-	h.send(kindRequest, 999, `{"op":"interrupt","kernel":"absent"}`)
-	_, skipped = h.await(kindDone, 999)
+	h.send(wire.Request, 999, `{"op":"interrupt","kernel":"absent"}`)
+	_, skipped = h.await(wire.Done, 999)
 	return skipped
 }
 
-func (h rawHost) cell(call uint32, kernel, code string) { h.send(kindCell, call, kernel+"\n\n"+code) }
+func (h rawHost) cell(call uint32, kernel, code string) { h.send(wire.Cell, call, kernel+"\n\n"+code) }
 
 // untilReleased is code that says it has begun, and then waits for release.
 const untilReleased = "import os, time\nprint('begun')\nwhile not os.path.exists('released'): time.sleep(0.005)\n"
@@ -119,14 +124,14 @@ func TestCellsOfOneKernelRunInOrderAcrossHosts(t *testing.T) {
 	p := listening(t)
 	first, second := attach(t, p), attach(t, p)
 	first.cell(1, "default", untilReleased+"order = [1]")
-	first.await(kindStdout, 1)
+	first.await(wire.Stdout, 1)
 	second.cell(1, "default", "order += [2]")
 	second.sync()
 	first.cell(2, "default", "order += [3]")
 	first.sync()
 	release(t, p)
 	wantPrinted(t, p, "order", "[1, 2, 3]")
-	if reply, _ := second.await(kindDone, 1); !strings.Contains(reply, `"cell":2`) {
+	if reply, _ := second.await(wire.Done, 1); !strings.Contains(reply, `"cell":2`) {
 		t.Errorf("the second host was told %s", reply)
 	}
 }
@@ -135,9 +140,9 @@ func TestAHangUpStopsOnlyThatHostsCells(t *testing.T) {
 	p := listening(t)
 	leaving, staying := attach(t, p), attach(t, p)
 	staying.cell(1, "other", untilReleased)
-	staying.await(kindStdout, 1)
+	staying.await(wire.Stdout, 1)
 	leaving.cell(1, "default", "ran = ['begun']\n"+untilReleased+"ran += ['ended']")
-	leaving.await(kindStdout, 1)
+	leaving.await(wire.Stdout, 1)
 	leaving.cell(2, "default", "ran += ['queued by the leaver']")
 	leaving.sync()
 	staying.cell(2, "default", "ran += ['queued by the other']")
@@ -145,7 +150,7 @@ func TestAHangUpStopsOnlyThatHostsCells(t *testing.T) {
 	_ = leaving.Close()
 	wantPrinted(t, p, "ran", "['begun', 'queued by the other']")
 	release(t, p)
-	if reply, _ := staying.await(kindDone, 1); strings.Contains(reply, "interrupted") {
+	if reply, _ := staying.await(wire.Done, 1); strings.Contains(reply, "interrupted") {
 		t.Errorf("the other host's cell ended with %s", reply)
 	}
 }
@@ -165,9 +170,12 @@ func TestTheSupervisorEndsAtItsTTLOnceItIsIdle(t *testing.T) {
 	p := listening(t)
 	host := attach(t, p)
 	host.cell(1, "default", "import time; time.sleep(0.3); print('outlasted')")
-	host.send(kindRequest, 2, `{"op":"renew","ttl":0.05}`)
-	host.await(kindStdout, 1)
-	wantLost(t, p.Instance, "its supervisor ended")
+	host.send(wire.Request, 2, `{"op":"renew","ttl":0.05}`)
+	host.await(wire.Stdout, 1)
+	<-p.Ended()
+	if !errors.Is(p.Err(), cellar.ErrLost) {
+		t.Errorf("got %v, want a lost sandbox", p.Err())
+	}
 	<-p.exited
 	if _, err := os.Stat(p.folder); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("its folder is left: %v", err)
@@ -181,13 +189,13 @@ func TestABadRequestFailsAlone(t *testing.T) {
 		"", "[]", strings.Repeat("[", 100_000), `{"op":"renew","ttl":"soon"}`, `{"op":"read","path":"a\u0000"}`,
 		`{"op":"configure","settings":[]}`, `{"op":"shell","stdin":true,"env":{"=a=":""}}`,
 	} {
-		host.send(kindRequest, uint32(n+1), request)
-		if reply, _ := host.await(kindDone, uint32(n+1)); !strings.Contains(reply, `"errno"`) {
+		host.send(wire.Request, uint32(n+1), request)
+		if reply, _ := host.await(wire.Done, uint32(n+1)); !strings.Contains(reply, `"errno"`) {
 			t.Errorf("%.50s got %s", request, reply)
 		}
 	}
-	host.send(kindRequest, 100, `{"op":"write","path":"a"}`)
-	host.send(kindCredit, 100, "short")
+	host.send(wire.Request, 100, `{"op":"write","path":"a"}`)
+	host.send(wire.Credit, 100, "short")
 	host.sync()
 	wantPrinted(t, p, "6 * 7", "42")
 }
@@ -195,30 +203,30 @@ func TestABadRequestFailsAlone(t *testing.T) {
 func TestALargeDisplayWaitsForCredit(t *testing.T) {
 	p := listening(t)
 	host := attach(t, p)
-	host.cell(1, "default", fmt.Sprintf("while True: display({'text/html': 'x' * %d}, raw=True)", 4*window))
-	host.await(kindDisplay, 1)
+	host.cell(1, "default", fmt.Sprintf("while True: display({'text/html': 'x' * %d}, raw=True)", 4*wire.Window))
+	host.await(wire.Display, 1)
 	for range 40 {
-		host.send(kindCredit, 1, string(binary.BigEndian.AppendUint32(nil, 1)))
+		host.send(wire.Credit, 1, string(binary.BigEndian.AppendUint32(nil, 1)))
 		time.Sleep(5 * time.Millisecond)
 		if skipped := host.sync(); skipped > 0 {
 			t.Fatalf("%d bytes came without credit", skipped)
 		}
 	}
-	host.send(kindCredit, 1, string(binary.BigEndian.AppendUint32(nil, 4*window)))
-	host.await(kindDisplay, 1)
+	host.send(wire.Credit, 1, string(binary.BigEndian.AppendUint32(nil, 4*wire.Window)))
+	host.await(wire.Display, 1)
 }
 
 func TestADisplayOutlivesItsKernel(t *testing.T) {
 	host := attach(t, listening(t))
 	// The first display uses up the credit, so that the second is still unread at the death.
-	host.cell(1, "default", fmt.Sprintf("import os\ndisplay('x' * %d)\n%sdisplay('last'); os._exit(3)", window, untilReleased))
-	host.await(kindDisplay, 1)
-	host.send(kindRequest, 2, `{"op":"shell"}`+"\ntouch released")
+	host.cell(1, "default", fmt.Sprintf("import os\ndisplay('x' * %d)\n%sdisplay('last'); os._exit(3)", wire.Window, untilReleased))
+	host.await(wire.Display, 1)
+	host.send(wire.Request, 2, `{"op":"shell"}`+"\ntouch released")
 	for {
-		f, err := readAny(host)
-		if err != nil || f.kind == kindDone && f.call == 1 {
-			t.Fatalf("the display was lost: %s, %v", f.payload, err)
-		} else if f.kind == kindDisplay {
+		f, err := wire.Read(host.frames, 1<<30)
+		if err != nil || f.Kind == wire.Done && f.Call == 1 {
+			t.Fatalf("the display was lost: %s, %v", f.Payload, err)
+		} else if f.Kind == wire.Display {
 			return
 		}
 	}

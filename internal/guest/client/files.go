@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/peek"
 )
 
@@ -35,7 +36,7 @@ func (i *Instance) WriteFile(ctx context.Context, path string, content io.Reader
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err == nil:
-		_ = call.send(kindEnd, nil) // a failure shows in the wait
+		_ = call.send(wire.End, nil) // a failure shows in the wait
 	case !errors.Is(err, errDone):
 		return err
 	}
@@ -71,10 +72,10 @@ func (d *download) fill() {
 	switch {
 	case err != nil || d.ctx.Err() != nil:
 		d.err = cmp.Or(d.ctx.Err(), err)
-	case f.kind == kindDone:
-		d.err = cmp.Or(pathError("read", d.path, decodeReply(f.payload, nil)), io.EOF)
-	case f.kind == kindData:
-		d.unread = f.payload
+	case f.Kind == wire.Done:
+		d.err = cmp.Or(pathError("read", d.path, decodeReply(f.Payload, nil)), io.EOF)
+	case f.Kind == wire.Data:
+		d.unread = f.Payload
 	default:
 		d.err = errors.New("the sandbox sent something other than the file")
 	}

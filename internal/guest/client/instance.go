@@ -1,4 +1,5 @@
-package guest
+// Package client turns any byte stream to a guest into a [cellar.Instance], and trusts nothing that comes over it.
+package client
 
 import (
 	"cmp"
@@ -15,12 +16,16 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 const (
 	// proxyPort is where the supervisor listens on the sandbox's own loopback.
 	proxyPort       = 61080
 	maxRefusedHosts = 10
+	// replyDepth is how deep the lists in a reply lie, and maxReplyItems is the length of the longest listing.
+	replyDepth    = 3
+	maxReplyItems = 100_000
 )
 
 var errClosed = fmt.Errorf("%w", cellar.ErrClosed)
@@ -84,7 +89,7 @@ func (i *Instance) Configure(ctx context.Context, spec cellar.Spec, options Opti
 		return i.request(ctx, request, nil)
 	}
 	request["unconfirmed"] = true
-	call, err := i.begin(request, "", window)
+	call, err := i.begin(request, "", wire.Window)
 	if err == nil {
 		call.abandon()
 	}
@@ -228,7 +233,7 @@ func (i *Instance) begin(request object, body string, backlog int) (*call, error
 	if err != nil {
 		return nil, err
 	}
-	return i.conn.start(kindRequest, append(append(head, '\n'), body...), backlog, nil)
+	return i.conn.start(wire.Request, append(append(head, '\n'), body...), backlog, nil)
 }
 
 // request makes a call that has only a reply.
@@ -236,7 +241,7 @@ func (i *Instance) request(ctx context.Context, request object, reply any) error
 	if i.relay != nil {
 		return i.relay.request(ctx, request, reply)
 	}
-	call, err := i.begin(request, "", window)
+	call, err := i.begin(request, "", wire.Window)
 	if err != nil {
 		return err
 	}
@@ -252,8 +257,8 @@ func awaitReply(ctx context.Context, call *call, reply any) error {
 		} else if err != nil {
 			return err
 		}
-		if f.kind == kindDone {
-			return decodeReply(f.payload, reply)
+		if f.Kind == wire.Done {
+			return decodeReply(f.Payload, reply)
 		}
 	}
 }
@@ -264,7 +269,7 @@ type refusal struct {
 	Message string `json:"error"`
 }
 
-func (r *refusal) Error() string { return printable(r.Message) }
+func (r *refusal) Error() string { return wire.Printable(r.Message) }
 
 func (r *refusal) Unwrap() error {
 	switch r.Errno {
@@ -291,7 +296,7 @@ func decodeReply(payload []byte, reply any) error {
 		return &refused
 	}
 	if err == nil && reply != nil {
-		err = decodeBounded(payload, reply, replyDepth, maxReplyItems)
+		err = wire.DecodeBounded(payload, reply, replyDepth, maxReplyItems)
 	}
 	if err != nil {
 		return errors.New("the sandbox sent a malformed reply")

@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/allowance"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/python/bundle"
 	"github.com/cellar/cellar/internal/text/clip"
 )
@@ -65,14 +66,14 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	if execution.Stdin != nil {
 		go func() {
 			if sendAll(nil, call, execution.Stdin) == nil { // otherwise the command has ended, or the manager stops it
-				_ = call.send(kindEnd, nil)
+				_ = call.send(wire.End, nil)
 			}
 		}()
 	}
 	// The interrupt must not wait for a slow listener. Host functions end after
 	// it, so that the cell sees the interrupt rather than their failure.
 	defer context.AfterFunc(ctx, func() {
-		_ = call.send(kindCancel, nil)
+		_ = call.send(wire.Cancel, nil)
 		endCalls()
 	})()
 
@@ -86,26 +87,26 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 			}
 			return &cellar.Result{Status: status, State: cellar.StateLost}, nil
 		}
-		switch f.kind {
-		case kindStdout, kindStderr, kindDisplay, kindValue:
-			if f.payload == nil {
+		switch f.Kind {
+		case wire.Stdout, wire.Stderr, wire.Display, wire.Value:
+			if f.Payload == nil {
 				skipped++
 			} else {
 				passOutput(execution, f)
 			}
-		case kindData:
-			if pid, err := strconv.ParseInt(string(f.payload), 10, 32); err == nil && execution.Started != nil {
+		case wire.Data:
+			if pid, err := strconv.ParseInt(string(f.Payload), 10, 32); err == nil && execution.Started != nil {
 				execution.Started(int(pid))
 			}
-		case kindOutcome:
-			if f.payload == nil {
+		case wire.Outcome:
+			if f.Payload == nil {
 				kernel = outcome{Error: &cellar.Exception{Name: "RuntimeError", Message: "the cell's exception was too large for the server to take in now"}}
-			} else if json.Unmarshal(f.payload, &kernel) != nil {
+			} else if json.Unmarshal(f.Payload, &kernel) != nil {
 				kernel = outcome{Error: &cellar.Exception{Name: "RuntimeError", Message: "the kernel sent a malformed outcome"}}
 			}
-		case kindDone:
+		case wire.Done:
 			kernel.DroppedDisplays = max(kernel.DroppedDisplays+skipped, skipped)
-			return i.conclude(ctx, f.payload, kernel)
+			return i.conclude(ctx, f.Payload, kernel)
 		}
 	}
 }
@@ -126,19 +127,19 @@ func (i *Instance) beginExecution(execution cellar.Execution, share *allowance.S
 	payload := make([]byte, 0, len(execution.Kernel)+len(env)+len(execution.Code)+2)
 	payload = append(append(payload, execution.Kernel...), '\n')
 	payload = append(append(append(payload, env...), '\n'), execution.Code...)
-	return i.conn.start(kindCell, payload, i.replyBacklog(), share)
+	return i.conn.start(wire.Cell, payload, i.replyBacklog(), share)
 }
 
-func passOutput(execution cellar.Execution, f frame) {
-	switch f.kind {
-	case kindStdout:
-		execution.Output(cellar.Output{Kind: cellar.OutputStdout, Text: string(f.payload)})
-	case kindStderr:
-		execution.Output(cellar.Output{Kind: cellar.OutputStderr, Text: string(f.payload)})
-	case kindDisplay:
-		passDisplay(execution, cellar.OutputDisplay, f.payload)
-	case kindValue:
-		passDisplay(execution, cellar.OutputValue, f.payload)
+func passOutput(execution cellar.Execution, f wire.Frame) {
+	switch f.Kind {
+	case wire.Stdout:
+		execution.Output(cellar.Output{Kind: cellar.OutputStdout, Text: string(f.Payload)})
+	case wire.Stderr:
+		execution.Output(cellar.Output{Kind: cellar.OutputStderr, Text: string(f.Payload)})
+	case wire.Display:
+		passDisplay(execution, cellar.OutputDisplay, f.Payload)
+	case wire.Value:
+		passDisplay(execution, cellar.OutputValue, f.Payload)
 	}
 }
 
@@ -148,7 +149,7 @@ func passDisplay(execution cellar.Execution, kind cellar.OutputKind, payload []b
 		return
 	}
 	var forms bundle.Forms
-	if decodeBounded(payload, &forms, 1, maxForms) == nil && len(forms) > 0 {
+	if wire.DecodeBounded(payload, &forms, 1, maxForms) == nil && len(forms) > 0 {
 		execution.Output(cellar.Output{Kind: kind, Display: forms.Display()})
 	}
 }
@@ -169,7 +170,7 @@ func decodeReport(payload []byte) (report, error) {
 		}
 	}
 	var r report
-	err := decodeBounded(payload, &r, replyDepth, maxChangedFiles)
+	err := wire.DecodeBounded(payload, &r, replyDepth, maxChangedFiles)
 	return r, err
 }
 
@@ -229,7 +230,7 @@ func WasKilled(result *cellar.Result) bool {
 
 // sendAll sends what content yields. It returns errDone if the guest ends the call first.
 func sendAll(abort <-chan struct{}, call *call, content io.Reader) error {
-	buffer := make([]byte, chunkSize)
+	buffer := make([]byte, wire.ChunkSize)
 	for {
 		select {
 		case <-abort: // a slow source never runs out of credit, so sendData would not notice

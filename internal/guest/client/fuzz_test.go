@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"bufio"
@@ -12,30 +12,31 @@ import (
 	"testing/iotest"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 // FuzzFrames checks that the host reads exactly the frames that a guest may send, however the bytes are cut.
 func FuzzFrames(f *testing.F) {
-	f.Add(slices.Concat(greeting, wire(kindStdout, 1, "hi"), wire(kindOpen, guestCall|1, "proxy")), uint16(5))
-	f.Add(wire(kindData, 1, "one over"), uint16(7))
-	f.Add(wire(kindStdout, 1, "cut short")[:12], uint16(100))
-	f.Add([]byte{255, 255, 255, 255, byte(kindData), 0, 0, 0, 1}, uint16(100))
-	for k := range kindOpen + 2 {
-		f.Add(wire(k, 1, ""), uint16(0))
+	f.Add(slices.Concat(greeting, framed(wire.Stdout, 1, "hi"), framed(wire.Open, wire.GuestCall|1, "proxy")), uint16(5))
+	f.Add(framed(wire.Data, 1, "one over"), uint16(7))
+	f.Add(framed(wire.Stdout, 1, "cut short")[:12], uint16(100))
+	f.Add([]byte{255, 255, 255, 255, byte(wire.Data), 0, 0, 0, 1}, uint16(100))
+	for k := range wire.Open + 2 {
+		f.Add(framed(k, 1, ""), uint16(0))
 	}
-	guestKinds := []kind{kindData, kindEnd, kindCredit, kindDone, kindStdout, kindStderr, kindDisplay, kindValue, kindOutcome, kindOpen}
+	guestKinds := []wire.Kind{wire.Data, wire.End, wire.Credit, wire.Done, wire.Stdout, wire.Stderr, wire.Display, wire.Value, wire.Outcome, wire.Open}
 	f.Fuzz(func(t *testing.T, rest []byte, limit uint16) {
 		for reader := bufio.NewReaderSize(iotest.OneByteReader(bytes.NewReader(rest)), 16); ; {
-			got, err := readFrame(reader, int(limit))
-			whole := len(rest) >= headerSize && slices.Contains(guestKinds, kind(rest[4])) &&
-				int64(binary.BigEndian.Uint32(rest)) <= int64(min(int(limit), len(rest)-headerSize))
-			if whole != (err == nil) || cap(got.payload) > int(limit) {
-				t.Fatalf("%q under a limit of %d gave %d bytes and %v", rest, limit, cap(got.payload), err)
+			got, err := wire.Read(reader, int(limit))
+			whole := len(rest) >= wire.HeaderSize && slices.Contains(guestKinds, wire.Kind(rest[4])) &&
+				int64(binary.BigEndian.Uint32(rest)) <= int64(min(int(limit), len(rest)-wire.HeaderSize))
+			if whole != (err == nil) || cap(got.Payload) > int(limit) {
+				t.Fatalf("%q under a limit of %d gave %d bytes and %v", rest, limit, cap(got.Payload), err)
 			} else if !whole {
 				return
 			}
 			var same bool
-			if rest, same = bytes.CutPrefix(rest, got.encode()); !same {
+			if rest, same = bytes.CutPrefix(rest, got.Encode()); !same {
 				t.Fatalf("%q was read as %+v", rest, got)
 			}
 		}
@@ -74,7 +75,7 @@ func FuzzShortCuts(f *testing.F) {
 		var shown cellar.Display
 		passDisplay(cellar.Execution{Output: func(o cellar.Output) { shown = o.Display }}, cellar.OutputValue, payload)
 		got, err := decodeReport(payload)
-		crowded := decodeBounded(payload, new(json.RawMessage), 2, 2) != nil
+		crowded := wire.DecodeBounded(payload, new(json.RawMessage), 2, 2) != nil
 		if !json.Valid(payload) {
 			if shown != nil {
 				t.Fatalf("%q is shown as %v", payload, shown)
@@ -114,7 +115,7 @@ func FuzzResults(f *testing.F) {
 	f.Add("", `{`, `{"errno":"EIO","error":"\u001b[2J\n"}`)
 	f.Fuzz(func(t *testing.T, printed, outcome, reported string) {
 		instance, guest := scripted(t)
-		guest.answer(wire(kindStdout, 1, printed), wire(kindOutcome, 1, outcome), wire(kindDone, 1, reported))
+		guest.answer(framed(wire.Stdout, 1, printed), framed(wire.Outcome, 1, outcome), framed(wire.Done, 1, reported))
 		result, outputs, err := execute(t.Context(), instance)
 		if len(outputs) != 1 || outputs[0].Text != printed {
 			t.Fatalf("%q came out as %+v", printed, outputs)

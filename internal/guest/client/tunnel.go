@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"errors"
@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 // tunnel is a connection that a program in the sandbox made to one of the host's services.
@@ -32,8 +34,8 @@ func (t *tunnel) Read(p []byte) (int, error) {
 			return 0, os.ErrDeadlineExceeded
 		case err != nil:
 			t.readErr = net.ErrClosed
-		case f.kind == kindData:
-			t.unread = f.payload
+		case f.Kind == wire.Data:
+			t.unread = f.Payload
 		default:
 			t.readErr = io.EOF
 		}
@@ -56,7 +58,7 @@ func (t *tunnel) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (t *tunnel) CloseWrite() error { return t.call.send(kindEnd, nil) }
+func (t *tunnel) CloseWrite() error { return t.call.send(wire.End, nil) }
 
 func (t *tunnel) Close() error {
 	t.call.release()

@@ -1,4 +1,4 @@
-package guest
+package client
 
 import (
 	"bufio"

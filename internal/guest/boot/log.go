@@ -1,8 +1,10 @@
-package guest
+package boot
 
 import (
 	"strings"
 	"sync"
+
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 const logSize = 4096
@@ -29,5 +31,5 @@ func (l *Log) LastLine() string {
 	if text == "" {
 		return "it ended without a word"
 	}
-	return printable(text[strings.LastIndexByte(text, '\n')+1:])
+	return wire.Printable(text[strings.LastIndexByte(text, '\n')+1:])
 }
