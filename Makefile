@@ -1,5 +1,6 @@
 # make test          every test that this machine can run; it needs only Go and Python
 # make lint          gofmt, golangci-lint, ruff and mypy
+# make promises      fails if a program written against the release would break; promises-record is for a release
 # make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one
 # make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
 # make test-race     the Go tests under the race detector, which needs a C compiler; test-race-core is quick
@@ -15,6 +16,7 @@ GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 GO_TEST := go test -timeout 25m
 QUICK_BUILD := GOGC=400 go build -gcflags='all=-N -l -dwarf=false'
+PROMISES := internal/release/promises
 CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
 
 export CGO_ENABLED := 0
@@ -22,7 +24,7 @@ export CGO_ENABLED := 0
 test-go test-client test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-client test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-podman test-cgroup2 lint lint-go lint-python bench soak cross
+.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-podman test-cgroup2 lint lint-go lint-python promises promises-record bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -67,6 +69,7 @@ lint-go: $(GOLANGCI_LINT)
 	@unformatted=$$(git ls-files '*.go' | xargs gofmt -l) && test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
 	go mod tidy -diff
 	$(GOLANGCI_LINT) run
+	cd $(PROMISES) && go mod tidy -diff && $(GOLANGCI_LINT) run
 
 PYTHON_FILES = $(shell git ls-files '*.py' ':!clients')
 lint-python: $(TOOLS)/lint/ready
@@ -74,6 +77,13 @@ lint-python: $(TOOLS)/lint/ready
 	$(TOOLS)/lint/bin/ruff format --check $(PYTHON_FILES)
 	$(TOOLS)/lint/bin/mypy --strict $(shell git ls-files '*.py' ':!clients' ':!*/testdata/*')
 	$(CLIENT) lint
+
+promises:
+	go -C $(PROMISES) test .
+	go -C $(PROMISES) run . -python $(PYTHON) $(CURDIR)
+
+promises-record: promises
+	go -C $(PROMISES) run . -python $(PYTHON) -write $(CURDIR)
 
 bench: build $(TOOLS)/bench/ready
 	go run ./bench -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -chart '$(CHART)'
