@@ -62,6 +62,8 @@ type step struct {
 	Stdin       string
 	Env         map[string]string
 	Timeout     time.Duration
+	// After is how long the sandbox is left alone first.
+	After time.Duration
 	// InterruptOn cancels the step once its stdout holds this text.
 	InterruptOn string `toml:"interrupt_on"`
 
@@ -156,6 +158,7 @@ func (s *suite) runCase(t *testing.T, c cellCase) {
 }
 
 func (s step) take(t *testing.T, execute func(context.Context, ...cellar.Option) (*cellar.Result, error)) {
+	time.Sleep(s.After)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	options := []cellar.Option{cellar.WithTimeout(s.Timeout), cellar.WithEnv(s.Env)}

@@ -18,6 +18,10 @@ class Awaiter:
         self._descriptors: set[int] = set()
         self._abandoned: list[object] = []
 
+    @property
+    def has_loop(self) -> bool:
+        return self._loop is not None
+
     def descriptors(self) -> set[int]:
         """Returns the loop's own descriptors, whose loss a user need not hear of."""
         return self._descriptors

@@ -10,6 +10,10 @@ from types import FrameType
 from .. import wire
 from ..light import suppress
 
+# Flags that the frame which ends a cell carries in place of a call's id.
+WORKS_WHILE_IDLE = 1  # tasks or a timer may run code before the next cell
+RESTART = 2  # the cell wants a new process
+
 _FD_SPACE = _socket.CMSG_SPACE(4)
 
 

@@ -12,7 +12,7 @@ from ..light import NoReturn, from_json, signal, suppress
 from ..recovery.descriptors import open_descriptors
 from . import display, e2b, figures, libraries, packages, source, streams
 from .awaiting import Awaiter
-from .channel import channel
+from .channel import WORKS_WHILE_IDLE, channel
 from .shell import Shell
 
 _PR_SET_DUMPABLE = 4
@@ -134,7 +134,8 @@ class Kernel:
             e2b.active = False
         display.report(outcome)
         self._packages.report(outcome)
-        return frames + wire.frame(wire.DONE, 0, wire.encode(outcome) if outcome else b"")
+        flags = WORKS_WHILE_IDLE if self._awaiter.has_loop or signal.getitimer(signal.ITIMER_REAL)[0] else 0
+        return frames + wire.frame(wire.DONE, flags, wire.encode(outcome) if outcome else b"")
 
     def _execute(self, number: int, code: str) -> bytes:
         # Cell 0 is a spare's rehearsal, which leaves no trace.

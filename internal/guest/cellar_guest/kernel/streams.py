@@ -10,7 +10,7 @@ from ..light import Any, TextIO, signal, suppress
 from .channel import channel, copy_high
 
 # The supervisor sends this to wake the kernel from a system call. It is ignored by default.
-NUDGE = signal.SIGURG
+WAKE_SIGNAL = signal.SIGURG
 _write_some = io.FileIO.write
 
 
@@ -37,12 +37,12 @@ class Streams:
         sys.stdout, sys.stderr = self._before
         vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
         self._gathering: list[io.TextIOWrapper] = []
-        signal.signal(NUDGE, self._gather if UNDER_GVISOR else lambda *_: None)
+        signal.signal(WAKE_SIGNAL, self._gather if UNDER_GVISOR else lambda *_: None)
 
     def _gather(self, *_: object) -> None:
-        """Sends what has gathered, and lets writes gather until the next nudge or the end of the cell.
+        """Sends what has gathered, and lets writes gather until the next signal or the end of the cell.
 
-        Under gVisor a system call for each write makes a flood take minutes, so a flooding cell is nudged often.
+        Under gVisor a system call for each write makes a flood take minutes, so a flooding cell is signalled often.
         """
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):

@@ -36,7 +36,7 @@ def thread_names() -> list[str]:
 
 
 def _popen(process: Any) -> str:
-    if process.returncode is not None:
+    if getattr(process, "pid", None) is None or process.returncode is not None:  # it never started, or has ended
         return ""
     with suppress(OSError), open(f"/proc/{process.pid}/stat", "rb") as file:
         if int(file.read().rpartition(b")")[2].split()[1]) == os.getppid():  # an orphan of the dead kernel
@@ -108,6 +108,8 @@ def _joblib_executor(executor: Any) -> str:
     executor._flags.broken = RuntimeError(_LOST)
     vars(sys.modules[f"{_LOKY}.reusable_executor"])["_executor"] = None
     _abandoned.append(executor)
+    if executor._call_queue is None:  # it was shut down
+        return ""
     replaced.update(worker.sentinel for worker in executor._processes.values())
     for pipe in (executor._call_queue, executor._result_queue, executor._executor_manager_thread_wakeup):
         replaced.update((pipe._reader._handle, pipe._writer._handle))
@@ -135,15 +137,21 @@ _MENDERS = (
 
 def mend() -> list[str]:
     """Returns the names of what the user has to make again."""
-    menders = {getattr(sys.modules[module], name): mender for module, name, mender in _MENDERS if module in sys.modules}
+    menders, lost = {}, []
+    for module, name, mender in _MENDERS:
+        if isinstance(kind := getattr(sys.modules.get(module), name, None), type):
+            menders[kind] = mender
+        elif module in sys.modules:
+            lost.append(f"any {name} of {module}")
     kinds = tuple(menders)
-    lost = []
     replaced.clear()
     for value in gc.get_objects():
         if issubclass(type(value), kinds):
             mender = next(menders[kind] for kind in kinds if isinstance(value, kind))
-            with suppress(AttributeError):  # half made, or never started
+            try:
                 lost.append(mender(value))
+            except AttributeError:  # the menders use private fields, which another version may have renamed
+                lost.append(f"a {type(value).__name__} of {type(value).__module__}")
     for module in ("multiprocessing.resource_tracker", f"{_LOKY}.backend.resource_tracker"):
         if tracker := getattr(sys.modules.get(module), "_resource_tracker", None):
             replaced.add(tracker._fd)

@@ -48,11 +48,11 @@ class Context:
                 return
             if pid == 0:
                 return
-            if pid == self.watchdog.victim:
-                self.watchdog.victim = 0  # a later process may get its number
             code = os.waitstatus_to_exitcode(status)
             if callback := self.on_exit.pop(pid, None):
                 callback(code if code >= 0 else 128 - code)
+            if pid == self.watchdog.victim:  # only now, as the callback asks whether it was the victim
+                self.watchdog.victim = 0  # a later process may get its number
 
 
 def signal_group(leader: int, number: int) -> None:

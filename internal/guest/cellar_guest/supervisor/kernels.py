@@ -1,22 +1,40 @@
-"""The supervisor's side of a kernel: its queue of cells, its process and its standby."""
+"""The supervisor's side of a kernel: its state, its queue of cells and its process."""
 
 import os
 from time import monotonic
 
 from .. import UNDER_GVISOR, layer, wire
-from ..kernel.streams import NUDGE
-from ..light import deque, from_json, send_fd, signal, socket_pair, suppress
+from ..kernel.channel import RESTART, WORKS_WHILE_IDLE
+from ..kernel.streams import WAKE_SIGNAL
+from ..light import deque, signal, socket_pair, suppress
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call, Link
 from .output import Outputs
 from .processes import interrupt_cell
 from .spawn import start_kernel
+from .standbys import Standbys, parse_report
+
+STOPPED = "stopped"  # there is no process, and the next cell starts one
+IDLE = "idle"
+RUNNING = "running"
+RESTARTING = "restarting"  # the cell asked for a new process, and the old one is being killed
+RESTORING = "restoring"  # the process died, and its standby is waking
+CLOSED = "closed"
+# A cell that is running when its process ends is answered once the kernel is IDLE or STOPPED again.
+_NEXT_STATES = {
+    STOPPED: (IDLE, CLOSED),
+    IDLE: (RUNNING, RESTORING, STOPPED, CLOSED),
+    RUNNING: (IDLE, RESTARTING, RESTORING, STOPPED, CLOSED),
+    RESTARTING: (STOPPED, CLOSED),
+    RESTORING: (IDLE, STOPPED, CLOSED),
+    CLOSED: (),
+}
 
 # A standby is made once a kernel has been idle this long, so that a burst of cells waits for none.
 _IDLE_SECONDS = 0.005
 # A cell floods once the host has given it credit this often, which takes a window of output.
 _FLOOD_CREDITS = 4
-_NUDGE_SECONDS = 0.05
+_WAKE_SECONDS = 0.05
 _RESTORE_SECONDS = 5.0
 # A shorter cell cannot have taken much memory since the last check.
 _LONG_CELL_SECONDS = 0.02
@@ -33,15 +51,9 @@ class Cell:
         self.credits = 0
 
 
-class Standby:
-    def __init__(self, channel: int, after_cell: int) -> None:
-        self.channel = channel
-        self.after_cell = after_cell
-        self.pid = 0
-
-
 class Kernel:
     def __init__(self, context: Context, name: str) -> None:
+        self.state = STOPPED
         self._context = context
         self._loop = context.loop
         self._name = name
@@ -52,13 +64,15 @@ class Kernel:
         self._last_cell_ended = (0.0, b"")
         self._queue: deque[Cell] = deque()
         self._cell: Cell | None = None
-        self._standby: Standby | None = None
-        self._forking: Standby | None = None
-        self._restoring: Standby | None = None
-        self._no_standby = "no copy had been made yet"
+        self._standbys = Standbys(context)
+        self._restoring_cell = 0
         self._checkpoints: list[Call] = []
         # What became of the variables, until a cell's reply has said so.
         self._news: wire.Json = {}
+
+    def _move(self, state: str) -> None:
+        assert state in _NEXT_STATES[self.state], f"a kernel cannot go from {self.state} to {state}"
+        self.state = state
 
     def start(self) -> None:
         context = self._context
@@ -74,13 +88,14 @@ class Kernel:
         finally:
             os.close(theirs)
         self._adopt(pid, ours)
+        self._move(IDLE)
         self.configure()
 
     def _adopt(self, pid: int, channel: int) -> Link:
         self._pid = pid
         self._link = Link(self._loop, channel, channel, self._on_frame, self._on_hangup)
         self._context.on_exit[pid] = self._on_death
-        self._context.watchdog.kernels.add(pid)
+        self._context.watchdog.resting.add(pid)
         return self._link
 
     def configure(self) -> None:
@@ -89,10 +104,11 @@ class Kernel:
 
     def close(self) -> None:
         """Ends the kernel, and answers every call that waits for it."""
+        self._move(CLOSED)
         self._context.on_exit.pop(self._pid, None)
         self._kill()
         self._forget_process()
-        self._drop_standby("")
+        self._standbys.drop()
         for timer in (self._make_standby, self._kill):
             self._loop.timers.pop(timer, None)
         waiting, self._queue = self._queue, deque()
@@ -112,10 +128,10 @@ class Kernel:
         self._next()
 
     def _next(self) -> None:
-        while self._queue and self._cell is None and self._restoring is None:
+        while self._queue and self.state in (IDLE, STOPPED):
             cell = self._queue.popleft()
             try:
-                if self._link is None:
+                if self.state == STOPPED:
                     self.start()
             except OSError as error:
                 cell.call.fail(error)
@@ -125,6 +141,7 @@ class Kernel:
     def _run(self, cell: Cell) -> None:
         assert self._link is not None
         context = self._context
+        self._move(RUNNING)
         self._cell = cell
         context.changes.await_tick()
         if not cell.rehearsal:
@@ -147,22 +164,23 @@ class Kernel:
         if UNDER_GVISOR and self._cell is not None:
             self._cell.credits += 1
             if self._cell.credits == _FLOOD_CREDITS:
-                self._nudge()
+                self._wake()
 
-    def _nudge(self) -> None:
+    def _wake(self) -> None:
+        """Keeps signalling a cell that was interrupted or floods, so that Python runs its signal handlers."""
         cell = self._cell
         if self._pid and cell is not None and ("interrupted" in cell.reply or cell.credits >= _FLOOD_CREDITS):
             with suppress(OSError):
-                os.kill(self._pid, NUDGE)
-            self._loop.after(_NUDGE_SECONDS, self._nudge)
+                os.kill(self._pid, WAKE_SIGNAL)
+            self._loop.after(_WAKE_SECONDS, self._wake)
 
-    def _on_frame(self, kind: int, _: int, payload: bytes) -> None:
+    def _on_frame(self, kind: int, flags: int, payload: bytes) -> None:
         cell = self._cell
         if kind == wire.STANDBY:
             self._on_standby(payload)
         elif kind == wire.RESTORE:
             self._on_restored(payload)
-        elif cell is None or self._link is None:
+        elif self.state != RUNNING or cell is None or self._link is None:
             pass  # a thread displayed something between cells
         elif kind == wire.VALUE or kind == wire.DISPLAY:
             self._outputs.drain()
@@ -170,13 +188,26 @@ class Kernel:
             if cell.call.credit <= 0:
                 self._link.pause()
         elif kind == wire.DONE:
-            watchdog = self._context.watchdog
-            if monotonic() - cell.started > _LONG_CELL_SECONDS:
-                watchdog.check()
-            if watchdog.victim != self._pid:  # otherwise its death ends the cell
-                if payload:
-                    cell.call.emit(wire.OUTCOME, payload)
-                self._finish()
+            self._on_done(cell, flags, payload)
+
+    def _on_done(self, cell: Cell, flags: int, outcome: bytes) -> None:
+        watchdog = self._context.watchdog
+        if flags & WORKS_WHILE_IDLE:
+            watchdog.resting.discard(self._pid)
+        else:
+            watchdog.resting.add(self._pid)
+        if monotonic() - cell.started > _LONG_CELL_SECONDS:
+            watchdog.check()
+        if watchdog.victim == self._pid:
+            return  # its death ends the cell
+        if outcome:
+            cell.call.emit(wire.OUTCOME, outcome)
+        if flags & RESTART:
+            self._move(RESTARTING)
+            self._kill()
+        else:
+            self._move(IDLE)
+            self._finish()
 
     def _finish(self) -> None:
         cell, context = self._cell, self._context
@@ -217,7 +248,7 @@ class Kernel:
 
     def interrupt(self) -> None:
         cell = self._cell
-        if cell is None or self._link is None or self._restoring is not None or "interrupted" in cell.reply:
+        if self.state != RUNNING or cell is None or self._link is None or "interrupted" in cell.reply:
             return
         cell.reply["interrupted"] = True
         # The frame tells a kernel that had not begun the cell which cell the signal was for.
@@ -225,7 +256,7 @@ class Kernel:
         self._link.flush()
         interrupt_cell(self._pid, *self._last_cell_ended)
         # Python sleeps through a signal that comes just before a system call, until another wakes it.
-        self._loop.after(_NUDGE_SECONDS, self._nudge)
+        self._loop.after(_WAKE_SECONDS, self._wake)
         self._loop.after(GRACE_SECONDS, self._kill)
 
     # The process.
@@ -241,44 +272,49 @@ class Kernel:
     def _forget_process(self) -> None:
         if self._link is not None:
             self._link.close()
-        self._context.watchdog.kernels.discard(self._pid)
+        self._context.watchdog.resting.discard(self._pid)
         self._pid, self._link = 0, None
-        if self._forking is not None:
-            os.close(self._forking.channel)
-            self._forking = None
+        self._standbys.cancel_request()
         self._answer_checkpoints()
 
     def _on_death(self, exit_code: int) -> None:
-        if self._cell is not None and self._context.watchdog.victim == self._pid:
-            self._cell.reply["out_of_memory"] = True  # even if the kill came just before the cell
+        cell = self._cell
         kill_remains(self._pid)
-        if self._link is not None and self._cell is not None:
+        if self.state == RUNNING and cell is not None and self._link is not None:
+            cell.reply["died"] = exit_code
+            if self._context.watchdog.victim == self._pid:
+                cell.reply["out_of_memory"] = True  # even if the kill came just before the cell
             self._link.drain(self._on_last_frame)
         self._loop.timers.pop(self._kill, None)
-        failed, self._restoring = self._restoring, None
         self._forget_process()
-        if failed is None and self._cell is not None:
-            self._cell.reply["died"] = exit_code
-        standby, self._standby = self._standby, None
-        if standby is None:
-            reason = "the copy failed to start" if failed else self._no_standby
-            if not self._context.settings.get("recovery"):
-                reason = "recovery is off"
-            self._no_standby = "no copy had been made yet"
-            if self._count:
-                self._news = {"state": "lost", "recovery": {"reason": reason}}
-            self._carry_on()
+        if self.state == RESTARTING:
+            self._standbys.drop()
+        if standby := self._standbys.take():
+            self._move(RESTORING)
+            self._restoring_cell = standby.after_cell
+            self._adopt(standby.pid, standby.channel).send(wire.RESTORE, 0)
+            self._loop.after(_RESTORE_SECONDS, self._kill)
             return
-        self._restoring = standby
-        self._context.watchdog.standbys.discard(standby.pid)
-        self._adopt(standby.pid, standby.channel).send(wire.RESTORE, 0)
-        self._loop.after(_RESTORE_SECONDS, self._kill)
+        reason = self._why_lost()
+        if self._count:
+            self._news = {"state": "lost", "recovery": {"reason": reason}}
+        self._move(STOPPED)
+        self._carry_on()
 
-    def _on_last_frame(self, kind: int, number: int, payload: bytes) -> None:
+    def _why_lost(self) -> str:
+        no_standby = self._standbys.take_reason()
+        if self.state == RESTARTING:
+            return "the cell restarted the kernel"
+        if not self._context.settings.get("recovery"):
+            return "recovery is off"
+        return "the copy failed to start" if self.state == RESTORING else no_standby
+
+    def _on_last_frame(self, kind: int, flags: int, payload: bytes) -> None:
         if kind == wire.DISPLAY:  # the news of a death can overtake what the cell showed before it
-            self._on_frame(kind, number, payload)
+            self._on_frame(kind, flags, payload)
 
     def _carry_on(self) -> None:
+        """Answers the cell that the death cut short, if any, and goes on with the queue."""
         if self._cell is not None:
             self._finish()
         else:
@@ -296,69 +332,33 @@ class Kernel:
 
     def _make_standby(self) -> None:
         self._loop.timers.pop(self._make_standby, None)
-        if self._forking is not None or self._restoring is not None or self._cell is not None:
-            return  # whichever it is comes back here when it ends
-        link = self._link
-        if link is None or link.closed or self._standby is not None and self._standby.after_cell == self._count:
-            self._answer_checkpoints()
-        else:
-            self._fork_standby(link, self._count)
-
-    def _fork_standby(self, link: Link, after_cell: int) -> None:
-        link.flush()
-        try:
-            if link.backlog:
-                raise BlockingIOError
-            ours, theirs = socket_pair()
-            try:
-                send_fd(link.writer, wire.frame(wire.STANDBY, 0), theirs)
-            except OSError:
-                os.close(ours)
-                raise
-            finally:
-                os.close(theirs)
-            self._forking = Standby(ours, after_cell)
-        except OSError:
+        if self._standbys.requested is not None or self.state not in (IDLE, STOPPED):
+            return  # whatever is under way comes back here when it ends
+        link, ready = self._link, self._standbys.ready
+        is_current = ready is not None and ready.after_cell == self._count
+        if link is None or link.closed or is_current or not self._standbys.request(link, self._count):
             self._answer_checkpoints()
 
     def _on_standby(self, payload: bytes) -> None:
-        standby, self._forking = self._forking, None
+        standby = self._standbys.accept(payload)
         if standby is None:
             return
-        report = _parse(payload)
-        pid = report.get("pid")
-        self._drop_standby(str(report.get("reason", ""))[:500])
-        if type(pid) is int and pid not in self._context.on_exit and _is_child(pid):
-            standby.pid, self._standby = pid, standby
-            self._context.watchdog.standbys.add(pid)
-            self._context.on_exit[pid] = lambda _: self._drop_standby("the copy was killed too", alive=False)
-        else:
-            os.close(standby.channel)
         if standby.after_cell == self._count:
             self._answer_checkpoints()
-        elif self._cell is None:
+        else:
             self._make_standby()
 
-    def _drop_standby(self, reason: str, alive: bool = True) -> None:
-        standby, self._standby = self._standby, None
-        self._no_standby = reason
-        if standby is not None:
-            self._context.on_exit.pop(standby.pid, None)
-            self._context.watchdog.standbys.discard(standby.pid)
-            if alive:
-                signal_group(standby.pid, signal.SIGKILL)
-            os.close(standby.channel)
-
     def _on_restored(self, payload: bytes) -> None:
-        standby, self._restoring = self._restoring, None
-        if standby is None or self._link is None:
+        if self.state != RESTORING or self._link is None:
             return
+        self._move(IDLE)
         self._loop.timers.pop(self._kill, None)
-        missing = _parse(payload).get("missing")
+        missing = parse_report(payload).get("missing")
         names = [str(name)[:200] for name in missing[:20]] if isinstance(missing, list) else []
-        self._news = {"state": "restored", "recovery": {"after_cell": standby.after_cell, "missing": names}}
+        self._news = {"state": "restored", "recovery": {"after_cell": self._restoring_cell, "missing": names}}
         # The very next cell may crash too.
-        self._fork_standby(self._link, standby.after_cell)
+        if not self._standbys.request(self._link, self._restoring_cell):
+            self._answer_checkpoints()
         self._carry_on()
 
 
@@ -369,19 +369,4 @@ def _has_own_packages(context: Context) -> bool:
         return len(os.listdir(folder)) > 1
     except FileNotFoundError:  # code has removed it, and a kernel needs one
         os.makedirs(folder)
-        return False
-
-
-def _parse(payload: bytes) -> wire.Json:
-    """Reads a kernel's report, which user code could have forged."""
-    with suppress(ValueError, RecursionError):
-        if len(payload) <= 1 << 20 and isinstance(report := from_json(payload), dict):
-            return report
-    return {}
-
-
-def _is_child(pid: int) -> bool:
-    try:
-        return pid > 1 and os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
-    except (OSError, OverflowError):
         return False

@@ -43,9 +43,12 @@ class Watchdog:
     def __init__(self, loop: Loop, scratch: str) -> None:
         self.limit = 0
         self.kills = 0
+        # The process that was killed last, until it is reaped.
         self.victim = 0
+        # How many cells and commands are running.
         self.busy = 0
-        self.kernels: set[int] = set()
+        # The kernels that run no code between cells.
+        self.resting: set[int] = set()
         self.standbys: set[int] = set()
         self._loop = loop
         self._scratch = scratch
@@ -85,9 +88,9 @@ class Watchdog:
             with suppress(OSError):
                 os.kill(self.victim, signal.SIGKILL)
         self._headroom = max(self.limit - used, 1)
-        # An idle kernel with no other thread allocates nothing, so an idle sandbox costs no wake-ups.
+        # A resting kernel with no other thread allocates nothing, so an idle sandbox costs no wake-ups.
         self._armed = self.busy > 0 or any(
-            pid not in self.kernels or status.get(b"Threads", 1) > 1 for pid, status in processes.items()
+            pid not in self.resting or status.get(b"Threads", 1) > 1 for pid, status in processes.items()
         )
         if self._armed:
             self._loop.after(max(self._wait(), 5 * (monotonic() - started)), self.check)
