@@ -34,7 +34,7 @@ func TestConsoleInChromium(t *testing.T) {
 	// The crowded server keeps no history, and shuts down when a cell says so.
 	crowded := newRig(t)
 	for i := range 1000 {
-		_, err := crowded.server.directory.Lookup(crowded.token).Manager.Sandbox(t.Context(), fmt.Sprint("thread-", i))
+		_, err := crowded.manager().Sandbox(t.Context(), fmt.Sprint("thread-", i))
 		must(t, err)
 	}
 	crowded.fake.Handle("shut down", func(context.Context, cellartest.Call) (cellar.Result, error) {

@@ -3,7 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
-	"io/fs"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,6 +12,17 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 )
+
+type watchedList struct {
+	Total, Matched, Page int
+	Sandboxes            []struct {
+		ID, Key string
+		Usage   struct {
+			MemoryBytes int64    `json:"memory_bytes"`
+			CPUShare    *float64 `json:"cpu_share"`
+		}
+	}
+}
 
 func TestThePageIsPublicAndHoldsNoData(t *testing.T) {
 	r := newRig(t, withHistory)
@@ -26,7 +37,7 @@ func TestThePageIsPublicAndHoldsNoData(t *testing.T) {
 			t.Errorf("the policy %q lacks %q", policy, rule)
 		}
 	}
-	files, err := fs.ReadDir(consoleFiles, "console")
+	files, err := os.ReadDir("internal/console/page")
 	must(t, err)
 	for _, file := range files {
 		if header := r.as("").do("GET /console/assets/"+file.Name(), "").is(200).header; header.Get("Content-Type") == "" || header.Get("Content-Security-Policy") != policy {

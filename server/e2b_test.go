@@ -16,6 +16,8 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/remote"
 	"github.com/cellar/cellar/cellartest"
+	"github.com/cellar/cellar/server/internal/e2b"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // e2bSandbox is a sandbox as E2B's SDKs hold it.
@@ -72,8 +74,8 @@ func TestEveryE2BRouteNeedsItsToken(t *testing.T) {
 	r := newRig(t)
 	sandbox := r.e2bSandbox("")
 	fill := strings.NewReplacer("{id}", sandbox.ID, "{context}", "default")
-	for _, route := range r.server.e2bRoutes() {
-		request := fill.Replace(route.path)
+	for _, route := range e2b.New().Routes() {
+		request := fill.Replace(route.Pattern)
 		if strings.HasPrefix(request, "/") {
 			request = "POST " + request
 		}
@@ -200,12 +202,12 @@ func TestAnE2BTimeoutBeyondTheMaximumLifeIsRefused(t *testing.T) {
 }
 
 func TestE2BBodiesCountAsTheirTenants(t *testing.T) {
-	r := newRig(t, func(s *setup) { s.maxHeldBodies = 1 << 20 })
+	r := newRig(t, func(s *setup) { s.MaxHeldBodies = 1 << 20 })
 	r.hang()
 	sandbox, bobs := r.e2bSandbox(""), r.as("bob-token").e2bSandbox("")
 	hanging := sandbox.open("POST /execute", strings.NewReader(`{"code":"hang"}`+strings.Repeat(" ", 2<<20)), sandbox.headers()...)
 	// These are small enough to have been sent whole when the server refuses them.
-	padding := strings.Repeat(" ", freeBody+4096)
+	padding := strings.Repeat(" ", web.FreeBody+4096)
 	sandbox.inside("POST /process.Process/List", padding).is(429, "bodies together")
 	r.keyed("POST /sandboxes", padding).is(429, "bodies together")
 	for _, stream := range []string{"Start", "StreamInput"} {

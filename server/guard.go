@@ -11,9 +11,10 @@ import (
 	"time"
 
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/e2b"
+	"github.com/cellar/cellar/server/internal/rest"
+	"github.com/cellar/cellar/server/internal/web"
 )
-
-const healthPath = "/healthz"
 
 // ServeHTTP checks where a request comes from, and routes it.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -22,10 +23,14 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cache-Control", "no-store")
 	if r.ContentLength != 0 {
 		// net/http reads on through a body that is refused, and would wait for it forever.
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.patience))
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.site.PieceTimeout))
 	}
 	if err := s.checkRequest(r); err != nil {
-		s.serve(w, r, &route{public: true, handle: func(x *exchange) error { return x.refuseGuarded(err) }})
+		refusal := &web.Route{Public: true, Finishing: true, Handle: func(*web.Exchange) error { return err }}
+		if e2b.Sent(r) { // its SDKs cannot read a problem document
+			refusal.Refuse = e2b.Refuse
+		}
+		s.serve(w, r, "", refusal)
 		return
 	}
 	s.mux.ServeHTTP(w, r)
@@ -33,7 +38,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) checkRequest(r *http.Request) error {
 	// Probes come by any name, and learn nothing.
-	if r.URL.Path == healthPath {
+	if r.URL.Path == rest.HealthPath {
 		return nil
 	}
 	if name := (&url.URL{Host: r.Host}).Hostname(); !s.knowsHost(name) {
@@ -69,14 +74,14 @@ func (s *Server) knowsHost(name string) bool {
 	return slices.ContainsFunc(s.config.Hosts, func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, name) })
 }
 
-func (s *Server) authenticate(r *http.Request) (*account, error) {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+func (s *Server) authenticate(x *web.Exchange) error {
+	scheme, token, _ := strings.Cut(x.Request.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return nil, api.Unauthorized.Errorf(`the request has no token: send the header "Authorization: Bearer TOKEN"`)
+		return api.Unauthorized.Errorf(`the request has no token: send the header "Authorization: Bearer TOKEN"`)
 	}
-	tenant := s.directory.Lookup(strings.TrimSpace(token))
+	tenant := s.site.Directory.Lookup(strings.TrimSpace(token))
 	if tenant == nil {
-		return nil, api.Unauthorized.Errorf("the token is not one of this server's: use the one that it was started with, or printed")
+		return api.Unauthorized.Errorf("the token is not one of this server's: use the one that it was started with, or printed")
 	}
-	return s.accounts[tenant], nil
+	return x.Enter(tenant)
 }

@@ -19,8 +19,8 @@ var placeholder = regexp.MustCompile(`\{.*?\}`)
 
 func TestEveryRouteButHealthNeedsAToken(t *testing.T) {
 	r := newRig(t)
-	for _, route := range r.server.routes(cellar.DefaultLimits()) {
-		request := placeholder.ReplaceAllString(route.pattern(), "x")
+	for _, route := range append(apiRoutes(), apiRoute{Pattern: "GET /mcp"}, apiRoute{Pattern: "POST /mcp"}, apiRoute{Pattern: "DELETE /mcp"}) {
+		request := placeholder.ReplaceAllString(route.Pattern, "x")
 		if route.path == "/healthz" {
 			r.as("").do(request, "").is(200, `"ok"`)
 			continue
@@ -60,7 +60,7 @@ func TestTenantsSeeNothingOfEachOther(t *testing.T) {
 	ann := newRig(t)
 	bob := ann.as("bob-token")
 	sandbox := ann.sandbox(`{"key":"thread"}`)
-	for _, route := range ann.server.routes(cellar.DefaultLimits()) {
+	for _, route := range apiRoutes() {
 		if rest, ok := strings.CutPrefix(route.path, "/v1/sandboxes/{id}"); ok {
 			bob.do(route.method+" "+sandbox+placeholder.ReplaceAllString(rest, "x"), "").fails(404, api.NotFound)
 		}
@@ -175,7 +175,7 @@ func answerOf(t *testing.T, conn net.Conn) string {
 
 func TestSlowClientsAreDropped(t *testing.T) {
 	const patience = time.Second
-	r := newRig(t, func(s *setup) { s.patience, s.headerTimeout = patience, patience })
+	r := newRig(t, func(s *setup) { s.PieceTimeout, s.HeaderTimeout = patience, patience })
 	sandbox := r.sandbox("")
 	dropped := make(chan struct{})
 	r.fake.Handle("flood", func(ctx context.Context, call cellartest.Call) (cellar.Result, error) {
@@ -213,7 +213,7 @@ func TestSlowClientsAreDropped(t *testing.T) {
 }
 
 func TestConnectionsAreCapped(t *testing.T) {
-	r := newRig(t, func(s *setup) { s.maxConnections, s.headerTimeout = 1, time.Hour })
+	r := newRig(t, func(s *setup) { s.MaxConnections, s.HeaderTimeout = 1, time.Hour })
 	first := r.dial()
 	answerOf(t, r.dial())
 	must(t, first.Close())

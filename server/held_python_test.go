@@ -8,7 +8,7 @@ import (
 
 func TestATenantsLargeResultsAreBoundedTogether(t *testing.T) {
 	r := newRig(t, withPython(t, "local"), func(s *setup) {
-		s.maxHeldResults = 3 << 20
+		s.MaxHeldResults = 3 << 20
 		s.config.Tenants = append(s.config.Tenants, Tenant{Name: "operator", Tokens: []string{"operator-token"}, Operator: true})
 	})
 	const (
@@ -42,6 +42,5 @@ func TestATenantsLargeResultsAreBoundedTogether(t *testing.T) {
 	must(t, held.body.Close())
 	eventually(t, "there is room again", func() bool { return whole(r, large) })
 	host.says("run_python", cell(large+"\n6 * 7"), false, "42")
-	account := r.server.accounts[r.server.directory.Lookup(r.token)]
-	eventually(t, "all is given back", func() bool { return account.results.Load() == 0 })
+	eventually(t, "all is given back", func() bool { return r.tenant().Results.Load() == 0 })
 }

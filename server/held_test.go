@@ -46,7 +46,7 @@ func TestALargeResultIsNotCopiedOnItsWayOut(t *testing.T) {
 }
 
 func TestATenantLeavesConnectionsForTheOthers(t *testing.T) {
-	r := newRig(t, func(s *setup) { s.maxConnections = 8 })
+	r := newRig(t, func(s *setup) { s.MaxConnections = 8 })
 	r.hang()
 	sandbox, sdk := r.sandbox(""), r.e2bSandbox(`{}`)
 	for _, id := range []string{"a", "b", "c", "d"} {

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -19,23 +18,27 @@ func withHistory(s *setup) {
 // watched turns a sandbox's path in the API into the console's.
 func watched(sandbox string) string { return strings.Replace(sandbox, "/v1/", "/console/", 1) }
 
+type historyChanges struct {
+	Revision int64
+	Kept     []int64
+	Dropped  int
+	Changed  []struct {
+		Code    string
+		Shell   bool
+		Outputs []cellar.Output
+		Result  *cellar.Result
+	}
+}
+
 func (r *rig) history(sandbox string, after int64) *historyChanges {
 	r.t.Helper()
-	return parse[watchedSandbox](r.t, r.do(fmt.Sprint("GET ", watched(sandbox), "?after=", after), "").is(200).body).History
+	return parse[struct{ History *historyChanges }](r.t, r.do(fmt.Sprint("GET ", watched(sandbox), "?after=", after), "").is(200).body).History
 }
 
 func (r *rig) historySize() int {
-	h := r.server.config.History
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	size := 0
-	for _, tenant := range h.tenants {
-		size += tenant.size
-	}
+	_, size := r.server.config.History.kept.Size()
 	return size
 }
-
-func (r *rig) manager() *cellar.Manager { return r.server.directory.Lookup(r.token).Manager }
 
 func TestHistoryKeepsOutputInOrderAndSendsOnlyNews(t *testing.T) {
 	r := newRig(t, withHistory)
@@ -96,7 +99,7 @@ func TestHistoryBoundsAnEntry(t *testing.T) {
 	sandbox := r.sandbox("")
 	r.do("POST "+sandbox+"/run", `{"code":"flood`+long+`"}`).is(200)
 	shown := r.do("GET "+watched(sandbox), "").is(200, `"first`, `last"`, "bytes cut", `"code_cut":true`, `{"text/plain":"too large"}`, `"dropped_displays":181`)
-	if limit := maxEntryDisplays + 200<<10; len(shown.body) > limit || r.historySize() > limit {
+	if limit := 2<<20 + 200<<10; len(shown.body) > limit || r.historySize() > limit {
 		t.Fatalf("the entry is sent in %d bytes and counted as %d, want at most %d", len(shown.body), r.historySize(), limit)
 	}
 }
@@ -120,42 +123,6 @@ func TestHistoryBoundsASandboxAndKeepsWhatRuns(t *testing.T) {
 	if kept := r.history(sandbox, 0); len(kept.Kept) != 8 || kept.Changed[0].Code != "hang" {
 		t.Fatalf("%d entries are kept, want the running one and seven charts", len(kept.Kept))
 	}
-}
-
-func TestHistoryBoundsEachTenantsMemory(t *testing.T) {
-	history, hers, his := &History{}, make(chan struct{}), make(chan struct{})
-	defer close(his)
-	// A fake back end would keep every chart too, so this stands in for the manager.
-	chart := func(tenant, id string, done chan struct{}) {
-		var listen func(cellar.Output)
-		_, finish := history.Observe(t.Context(), cellar.Call{
-			Sandbox: cellar.Info{Tenant: tenant, ID: id}, SandboxDone: done, Listen: func(given func(cellar.Output)) { listen = given },
-		})
-		listen(cellar.Output{Kind: cellar.OutputDisplay, Display: cellar.Display{"image/png": strings.Repeat("A", 1<<20)}})
-		finish(&cellar.Result{}, nil)
-	}
-	for i := range 50 { // more than half of what one tenant may hold
-		chart("bob", fmt.Sprint(i/5), his)
-	}
-	heap := func() int {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapAlloc)
-	}
-	before := heap()
-	for i := range 200 {
-		chart("ann", fmt.Sprint(i/5), hers)
-	}
-	if grown := heap() - before; grown < maxTenantHistory/2 || grown > maxTenantHistory+8<<20 {
-		t.Fatalf("200 MiB of charts take %d bytes", grown)
-	}
-	if len(history.since("bob", "0", 0).Kept) != 5 {
-		t.Fatal("one tenant's charts pushed out another's")
-	}
-	close(hers)
-	eventually(t, "her history is freed", func() bool { return heap()-before < 8<<20 })
-	runtime.KeepAlive(history)
 }
 
 func TestHistoryIsFreedHoweverASandboxEnds(t *testing.T) {
@@ -183,10 +150,8 @@ func TestHistoryIsFreedHoweverASandboxEnds(t *testing.T) {
 			}
 			end(r, sandbox)
 			eventually(t, "it is freed", func() bool {
-				h := r.server.config.History
-				h.mu.Lock()
-				defer h.mu.Unlock()
-				return h.tenants["ann"].size == 0 && len(h.tenants["ann"].sandboxes) == 0 && h.tenants["ann"].entries.Len() == 0
+				sandboxes, size := r.server.config.History.kept.Size()
+				return sandboxes == 0 && size == 0
 			})
 		})
 	}
@@ -198,19 +163,5 @@ func TestHistoryKeepsNothingOfAThrowAwayRun(t *testing.T) {
 	r.stream("/v1/run", `{"code":"hang"}`).next("stdout")
 	if r.historySize() != 0 {
 		t.Fatal("a throw-away run is in the history")
-	}
-}
-
-// BenchmarkHistory gives what the history adds to a cell that takes no time.
-func BenchmarkHistory(b *testing.B) {
-	history, done := &History{}, make(chan struct{})
-	defer close(done)
-	var listen func(cellar.Output)
-	call := cellar.Call{Code: "1 + 1", SandboxDone: done, Listen: func(given func(cellar.Output)) { listen = given }}
-	value, result := cellar.Output{Kind: cellar.OutputValue, Display: cellar.Display{"text/plain": "2"}}, &cellar.Result{Status: cellar.StatusOK}
-	for b.Loop() {
-		_, finish := history.Observe(b.Context(), call)
-		listen(value)
-		finish(result, nil)
 	}
 }

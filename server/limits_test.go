@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/server/internal/tenancy"
 )
 
 // slowToBuild is a back end whose environment "slow" is never ready.
@@ -27,15 +28,15 @@ func (b slowToBuild) Create(ctx context.Context, request cellar.Request) (cellar
 func TestASlowEnvironmentHoldsUpNoOtherCallersTools(t *testing.T) {
 	building := make(chan struct{}, 1)
 	r := newRig(t, func(s *setup) { s.backend = slowToBuild{s.backend, building} })
-	toolbox := newToolbox(r.manager())
-	go toolbox.tools(t.Context(), "slow")
+	toolbox := tenancy.NewToolbox(r.manager())
+	go toolbox.Tools(t.Context(), "slow")
 	<-building
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	described := make(chan string, 1)
 	go func() {
-		toolbox.tools(ended, "slow")
-		described <- toolbox.tools(t.Context(), "")[0].Description
+		toolbox.Tools(ended, "slow")
+		described <- toolbox.Tools(t.Context(), "")[0].Description
 	}()
 	eventually(t, "the other callers have their answers", func() bool { return len(described) > 0 })
 	if description := <-described; !strings.Contains(description, "Python 3.12.0") {
@@ -55,7 +56,7 @@ func TestASlowEnvironmentHoldsUpNoShutdown(t *testing.T) {
 }
 
 func TestATenantsWaitingBodiesAreBoundedTogether(t *testing.T) {
-	r := newRig(t, func(s *setup) { s.maxHeldBodies = 3 << 20 })
+	r := newRig(t, func(s *setup) { s.MaxHeldBodies = 3 << 20 })
 	r.hang()
 	padded := func(field, code string, size int) string {
 		return fmt.Sprintf(`{%q:"%s%s"}`, field, code, strings.Repeat(" ", size))

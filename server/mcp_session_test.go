@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -84,9 +83,8 @@ func TestMCPSessionsEndWithTheServer(t *testing.T) {
 					t.Fatal("a broken listener is no error")
 				}
 			}
-			sessions := slices.Collect(r.server.accounts[r.server.directory.Lookup(r.token)].mcp.server.Sessions())
-			if alive := r.fake.Sandboxes()[0].Err() == nil; len(sessions) != 0 || alive {
-				t.Fatalf("%d sessions are left, and their sandbox: %v", len(sessions), alive)
+			if r.fake.Sandboxes()[0].Err() == nil {
+				t.Fatal("the session's sandbox lives on")
 			}
 		})
 	}

@@ -60,7 +60,7 @@ func overStdio(t *testing.T, r *rig) *host {
 	clientIn, serverOut := io.Pipe()
 	served := make(chan error)
 	go func() {
-		err := ServeMCP(context.Background(), r.server.directory.Lookup(r.token).Manager, serverIn, serverOut)
+		err := ServeMCP(context.Background(), r.manager(), serverIn, serverOut)
 		_ = serverOut.Close()
 		served <- err
 	}()
@@ -208,7 +208,7 @@ func TestMCPSessionsAreApart(t *testing.T) {
 }
 
 func TestMCPSessionsAreCapped(t *testing.T) {
-	r := newRig(t, func(s *setup) { s.maxMCPSessions = 1 })
+	r := newRig(t, func(s *setup) { s.MaxMCPSessions = 1 })
 	initialize := func(token string) reply { return r.as(token).postMCP("", initializeMCP) }
 	session := initialize("ann-token").is(200).header.Get("Mcp-Session-Id")
 	initialize("ann-token").is(429)

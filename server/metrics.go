@@ -59,8 +59,3 @@ func (m *metrics) count(route string, status int, took time.Duration) {
 	m.requests.WithLabelValues(route, strconv.Itoa(cmp.Or(status, http.StatusOK))).Inc()
 	m.duration.WithLabelValues(route).Observe(took.Seconds())
 }
-
-func (m *metrics) serve(x *exchange) error {
-	m.handler.ServeHTTP(&x.writer, x.request)
-	return nil
-}

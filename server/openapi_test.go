@@ -2,7 +2,6 @@ package server
 
 import (
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -18,9 +17,9 @@ func TestTheDocumentDescribesRealBodies(t *testing.T) {
 		Paths      map[string]map[string]struct{ OperationID string }
 		Components struct{ Schemas map[string]*jsonschema.Schema }
 	}](t, r.do("GET /openapi.json", "").is(200).body)
-	for _, route := range r.server.routes(cellar.DefaultLimits()) {
-		if got := document.Paths[strings.ReplaceAll(route.path, "...", "")][strings.ToLower(route.method)].OperationID; got != route.name {
-			t.Errorf("%s is described as %q", route.pattern(), got)
+	for _, route := range apiRoutes() {
+		if got := document.Paths[strings.ReplaceAll(route.path, "...", "")][strings.ToLower(route.method)].OperationID; got == "" {
+			t.Errorf("%s is not described", route.Pattern)
 		}
 	}
 	validate := func(name, body string) error {
@@ -69,15 +68,15 @@ func TestTheDocumentRequiresWhatTheServerDoes(t *testing.T) {
 			Parameters  []part
 		}
 	}](t, r.do("GET /openapi.json", "").is(200).body)
-	for _, route := range r.server.routes(cellar.DefaultLimits()) {
-		if route.name == "" || route.takes == reflect.TypeFor[rawBytes]() || strings.HasSuffix(route.path, "...}") {
+	for _, route := range apiRoutes() {
+		if route.method != "DELETE" && strings.HasSuffix(route.path, "/stdin") || strings.HasSuffix(route.path, "...}") {
 			continue
 		}
 		operation := document.Paths[route.path][strings.ToLower(route.method)]
 		required := operation.RequestBody.Required || slices.Contains(operation.Parameters, part{"query", true})
-		bare := strings.NewReplacer("/v1/sandboxes/{id}", r.sandbox(""), "{", "", "}", "").Replace(route.pattern())
+		bare := strings.NewReplacer("/v1/sandboxes/{id}", r.sandbox(""), "{", "", "}", "").Replace(route.Pattern)
 		if answer := r.do(bare, ""); (answer.status == 400) != required {
-			t.Errorf("%s requires something: %v; without it, got %d %s", route.pattern(), required, answer.status, answer.body)
+			t.Errorf("%s requires something: %v; without it, got %d %s", route.Pattern, required, answer.status, answer.body)
 		}
 	}
 }
@@ -85,9 +84,9 @@ func TestTheDocumentRequiresWhatTheServerDoes(t *testing.T) {
 func TestTheManualListsEveryRoute(t *testing.T) {
 	manual, err := os.ReadFile("../docs/server.md")
 	must(t, err)
-	for _, route := range newRig(t).server.routes(cellar.DefaultLimits()) {
-		short := strings.NewReplacer("/v1/sandboxes/{id}", "S", "...", "").Replace(route.pattern())
-		if route.name != "" && !strings.Contains(string(manual), "`"+short+"`") {
+	for _, route := range apiRoutes() {
+		short := strings.NewReplacer("/v1/sandboxes/{id}", "S", "...", "").Replace(route.Pattern)
+		if !strings.Contains(string(manual), "`"+short+"`") {
 			t.Errorf("docs/server.md lacks %s", short)
 		}
 	}

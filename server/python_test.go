@@ -43,7 +43,7 @@ func BenchmarkWarmCell(b *testing.B) {
 		s.manager.Observe = observe.All(observe.Audit(slog.New(slog.NewTextHandler(log, nil))), metrics, s.manager.Observe)
 	})
 	path := r.sandbox(`{"key":"k"}`) + "/run"
-	sandbox, err := r.server.directory.Lookup(r.token).Manager.Sandbox(b.Context(), "k")
+	sandbox, err := r.manager().Sandbox(b.Context(), "k")
 	must(b, err)
 	post := func(accept string) {
 		response := r.open("POST "+path, strings.NewReader(`{"code":"1 + 1"}`), "Accept", accept)

@@ -17,6 +17,9 @@ import (
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/rest"
+	"github.com/cellar/cellar/server/internal/tenancy"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // rig is a server on a loopback port, as the tenant with its token sees it.
@@ -34,13 +37,13 @@ type setup struct {
 	backend cellar.Backend
 	manager cellar.Config
 	config  Config
-	bounds
+	web.Bounds
 }
 
 func newRig(t testing.TB, changes ...func(*setup)) *rig {
 	t.Helper()
 	fake, store := &cellartest.Fake{}, &agent.MemoryStore{}
-	s := setup{backend: fake, bounds: defaultBounds, config: Config{
+	s := setup{backend: fake, Bounds: web.DefaultBounds, config: Config{
 		Tenants: []Tenant{
 			{Name: "ann", Tokens: []string{"ann-token"}, Artifacts: store}, {Name: "bob", Tokens: []string{"bob-token"}, Quota: 1, Artifacts: store},
 		},
@@ -53,7 +56,7 @@ func newRig(t testing.TB, changes ...func(*setup)) *rig {
 	t.Cleanup(func() { _ = manager.Close() })
 	server, err := New(manager, s.config)
 	must(t, err)
-	server.bounds = s.bounds
+	server.site.Bounds = s.Bounds
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -69,6 +72,20 @@ func newRig(t testing.TB, changes ...func(*setup)) *rig {
 		must(t, r.stop())
 	})
 	return r
+}
+
+func (r *rig) tenant() *tenancy.Tenant  { return r.server.site.Directory.Lookup(r.token) }
+func (r *rig) manager() *cellar.Manager { return r.tenant().Manager }
+
+type apiRoute struct{ Pattern, method, path string }
+
+// apiRoutes lists the routes of Cellar's own API.
+func apiRoutes() (routes []apiRoute) {
+	for _, route := range rest.Routes(cellar.DefaultLimits(), nil) {
+		method, path, _ := strings.Cut(route.Pattern, " ")
+		routes = append(routes, apiRoute{route.Pattern, method, path})
+	}
+	return routes
 }
 
 func must(t testing.TB, err error) {

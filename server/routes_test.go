@@ -184,7 +184,7 @@ func TestOutputStreamsWhileTheCellRuns(t *testing.T) {
 }
 
 func TestAQuietStreamHasAHeartbeat(t *testing.T) {
-	r := newRig(t, func(s *setup) { s.heartbeat = time.Millisecond })
+	r := newRig(t, func(s *setup) { s.Heartbeat = time.Millisecond })
 	r.fake.Handle("", cellartest.Hang)
 	events := r.stream(r.sandbox("")+"/run", `{"code":""}`)
 	beats := make([]byte, 6)

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,9 +16,11 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
-	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/console"
 	"github.com/cellar/cellar/server/internal/e2b"
-	"github.com/cellar/cellar/server/internal/tenancy"
+	"github.com/cellar/cellar/server/internal/mcp"
+	"github.com/cellar/cellar/server/internal/rest"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // Config sets up a [Server]. Only Tenants is required.
@@ -69,55 +70,18 @@ const (
 	drainPollInterval = 10 * time.Millisecond
 )
 
-// bounds holds the fixed limits that tests need smaller.
-type bounds struct {
-	headerTimeout time.Duration
-	// patience is how long a client may take over one piece of a body.
-	patience time.Duration
-	// heartbeat keeps proxies from closing a quiet stream.
-	heartbeat      time.Duration
-	maxConnections int64
-	maxMCPSessions int // for one tenant
-	// maxHeldBodies bounds the bodies that one tenant's requests hold in memory together.
-	maxHeldBodies int64
-	// maxHeldResults does the same for the displays and file contents of its calls.
-	maxHeldResults int64
-}
-
-var defaultBounds = bounds{
-	headerTimeout: 10 * time.Second, patience: 30 * time.Second, heartbeat: 15 * time.Second,
-	maxConnections: 8192, maxMCPSessions: 4096, maxHeldBodies: 256 << 20, maxHeldResults: 256 << 20,
-}
-
 // Server is an [http.Handler] for the whole API. The limits in the manager's
 // default spec are the most that a request may ask for.
 type Server struct {
-	config    Config
-	directory tenancy.Directory
-	accounts  map[*tenancy.Tenant]*account
-	e2b       *e2b.Adapter
-	mux       *http.ServeMux
-	metrics   *metrics
-	bounds
+	config  Config
+	site    *web.Site
+	mcp     *mcp.Handler
+	mux     *http.ServeMux
+	metrics *metrics
 
 	working   atomic.Int64 // requests that a shutdown waits for
 	draining  atomic.Bool
-	stopping  context.Context
-	interrupt context.CancelFunc
-}
-
-// account is what the server holds for one tenant.
-type account struct {
-	*tenancy.Tenant
-	executions registry[*execution]
-	calls      registry[chan<- api.Answer]
-	toolbox    *toolbox
-	mcp        *mcpEndpoint
-	meter      *meter
-	artifacts  agent.ArtifactStore // nil if it keeps none
-	operator   bool
-
-	requests, bodies, results atomic.Int64 // see held.go
+	interrupt context.CancelFunc // ends site.Stopping
 }
 
 // New returns a server for manager, which stays the caller's to close.
@@ -131,33 +95,34 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	config.Registry = cmp.Or(config.Registry, prometheus.NewRegistry())
 	config.ShutdownGrace = cmp.Or(config.ShutdownGrace, defaultShutdownGrace)
-	s := &Server{config: config, accounts: map[*tenancy.Tenant]*account{}, mux: http.NewServeMux(), bounds: defaultBounds}
-	s.e2b = e2b.New(&s.directory)
-	s.stopping, s.interrupt = context.WithCancel(context.Background())
+	site := &web.Site{Bounds: web.DefaultBounds, Logger: config.Logger}
+	s := &Server{config: config, site: site, mux: http.NewServeMux()}
+	site.Stopping, s.interrupt = context.WithCancel(context.Background())
 	for _, given := range config.Tenants {
-		tenant, err := s.directory.Add(manager, given.Name, given.Quota, given.Tokens, config.Environments)
+		tenant, err := site.Directory.Add(manager, given.Name, given.Quota, given.Tokens, config.Environments)
 		if err != nil {
 			return nil, err
 		}
+		tenant.Artifacts, tenant.Operator = given.Artifacts, given.Operator
 		if given.Operator {
 			tenant.Ceiling = cellar.Limits{}
 		}
-		a := &account{
-			Tenant: tenant, operator: given.Operator, toolbox: newToolbox(tenant.Manager),
-			meter: &meter{manager: tenant.Manager, readings: map[string]*reading{}},
-		}
-		a.mcp = newMCPEndpoint(s.stopping, a.toolbox)
-		a.mcp.tools.hold = func(ctx context.Context) context.Context { return s.holdResult(ctx, a) }
-		if given.Artifacts != nil {
-			a.artifacts = discreetStore{given.Artifacts, config.Logger}
-		}
-		s.accounts[tenant] = a
 	}
 	var err error
-	if s.metrics, err = newMetrics(config.Registry, s.directory.All()); err != nil {
+	if s.metrics, err = newMetrics(config.Registry, site.Directory.All()); err != nil {
 		return nil, err
 	}
-	s.register(slices.Concat(s.routes(manager.Spec().Limits), s.e2bRoutes(), consoleRoutes()))
+	var history *console.History
+	if config.History != nil {
+		history = &config.History.kept
+	}
+	sdks := e2b.New()
+	s.mcp = mcp.New(site)
+	s.register("HTTP", rest.Routes(manager.Spec().Limits, s.metrics.handler))
+	s.register("MCP", s.mcp.Routes())
+	s.register("E2B", sdks.Routes())
+	s.register("Console", console.Routes(history, sdks.Home))
+	s.handle("", "/", &web.Route{Handle: noRoute})
 	return s, nil
 }
 
@@ -169,15 +134,15 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	var connections atomic.Int64
 	server := &http.Server{
 		Handler:           s,
-		ReadHeaderTimeout: s.headerTimeout,
+		ReadHeaderTimeout: s.site.HeaderTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderSize,
 		ErrorLog:          slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelWarn),
-		BaseContext:       func(net.Listener) context.Context { return s.stopping },
+		BaseContext:       func(net.Listener) context.Context { return s.site.Stopping },
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			if state == http.StateClosed || state == http.StateHijacked {
 				connections.Add(-1)
-			} else if state == http.StateNew && connections.Add(1) > s.maxConnections {
+			} else if state == http.StateNew && connections.Add(1) > s.site.MaxConnections {
 				_ = conn.Close()
 			}
 		},
@@ -185,9 +150,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer func() {
 		s.interrupt()
 		_ = server.Close()
-		for _, account := range s.accounts {
-			account.mcp.close()
-		}
+		s.mcp.Close()
 	}()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()

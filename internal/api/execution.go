@@ -6,6 +6,9 @@ import (
 	"github.com/cellar/cellar"
 )
 
+// MaxExecutionID bounds the length of [CallOptions.ExecutionID].
+const MaxExecutionID = 64
+
 // CallOptions is what every request to run code may say.
 type CallOptions struct {
 	TimeoutSeconds float64           `json:"timeout_seconds,omitempty" jsonschema:"At most the operator's."`

@@ -13,7 +13,6 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/server/internal/tenancy"
 )
 
 func held(adapter *Adapter) int {
@@ -45,7 +44,7 @@ func TestNothingIsKeptOfASandboxThatHasEnded(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			adapter, in := New(&tenancy.Directory{}), newStdin()
+			adapter, in := New(), newStdin()
 			adapter.sessionOf(nil, sandbox).track(command, &process{stdin: in})
 			go func() { _, _ = io.ReadAll(in) }()
 			if synctest.Wait(); held(adapter) != 1 {

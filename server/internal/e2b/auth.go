@@ -34,8 +34,8 @@ func accessSubject(id string) string  { return "e2b access " + id }
 func trafficSubject(id string) string { return "e2b traffic " + id }
 
 func (c *call) key() string {
-	bearer, _ := strings.CutPrefix(c.request.Header.Get("Authorization"), "Bearer ")
-	return strings.TrimSpace(cmp.Or(c.request.Header.Get(keyHeader), bearer))
+	bearer, _ := strings.CutPrefix(c.Request.Header.Get("Authorization"), "Bearer ")
+	return strings.TrimSpace(cmp.Or(c.Request.Header.Get(keyHeader), bearer))
 }
 
 // issueTokens returns the two tokens of the call's sandbox.
@@ -48,8 +48,12 @@ func (c *call) issueTokens() (access, traffic string) {
 // withKey guards a route of the control plane.
 func withKey(handle func(*call) error) func(*call) error {
 	return func(c *call) error {
-		if c.tenant = c.adapter.directory.Lookup(c.key()); c.tenant == nil {
+		tenant := c.Site.Directory.Lookup(c.key())
+		if tenant == nil {
 			return api.Unauthorized.Errorf("the API key is not one of this server's: set E2B_API_KEY to the token that it was started with, or printed")
+		}
+		if err := c.Enter(tenant); err != nil {
+			return err
 		}
 		return handle(c)
 	}
@@ -58,7 +62,7 @@ func withKey(handle func(*call) error) func(*call) error {
 // onSandbox guards a route of the control plane that names a sandbox.
 func onSandbox(handle func(*call) error) func(*call) error {
 	return withKey(func(c *call) error {
-		if err := c.enter(c.request.PathValue("id")); err != nil {
+		if err := c.find(c.Request.PathValue("id")); err != nil {
 			return err
 		}
 		return handle(c)
@@ -68,15 +72,16 @@ func onSandbox(handle func(*call) error) func(*call) error {
 // inSandbox guards a route that the API key never reaches.
 func inSandbox(handle func(*call) error) func(*call) error {
 	return func(c *call) error {
-		header := c.request.Header
+		header := c.Request.Header
 		id := header.Get(sandboxHeader)
-		if c.tenant = c.redeemTokens(id); c.tenant == nil {
+		tenant := c.redeemTokens(id)
+		if tenant == nil {
 			return api.Unauthorized.Errorf("the request lacks this sandbox's access token, or the API key that gave it was withdrawn: connect to the sandbox again")
 		}
 		if port := header.Get(portHeader); port != "" && port != envdPort && port != interpreterPort {
 			return notOffered("access to a sandbox's ports", "call the port from a cell or a command")
 		}
-		if err := cmp.Or(c.checkUser(), c.enter(id)); err != nil {
+		if err := cmp.Or(c.Enter(tenant), c.checkUser(), c.find(id)); err != nil {
 			return err
 		}
 		if access := header.Get(accessHeader); access != "" {
@@ -89,11 +94,11 @@ func inSandbox(handle func(*call) error) func(*call) error {
 // redeemTokens returns the sandbox's tenant if the request has the token that
 // its route needs, and no wrong one. For contexts the SDKs send only the traffic token.
 func (c *call) redeemTokens(id string) *tenancy.Tenant {
-	access, traffic := c.request.Header.Get(accessHeader), c.request.Header.Get(trafficHeader)
-	byAccess := c.adapter.directory.Redeem(access, accessSubject(id))
-	byTraffic := c.adapter.directory.Redeem(traffic, trafficSubject(id))
+	access, traffic := c.Request.Header.Get(accessHeader), c.Request.Header.Get(trafficHeader)
+	byAccess := c.Site.Directory.Redeem(access, accessSubject(id))
+	byTraffic := c.Site.Directory.Redeem(traffic, trafficSubject(id))
 	switch {
-	case access == "" && strings.HasPrefix(c.request.URL.Path, "/contexts"):
+	case access == "" && strings.HasPrefix(c.Request.URL.Path, "/contexts"):
 		return byTraffic
 	case traffic == "" || byTraffic == byAccess:
 		return byAccess
@@ -102,8 +107,8 @@ func (c *call) redeemTokens(id string) *tenancy.Tenant {
 }
 
 func (c *call) checkUser() error {
-	inHeader, _, _ := c.request.BasicAuth()
-	for _, name := range []string{inHeader, c.query("username")} {
+	inHeader, _, _ := c.Request.BasicAuth()
+	for _, name := range []string{inHeader, c.Query("username")} {
 		if name != "" && name != user {
 			return api.Invalid.Errorf("Cellar does not offer the user %.64q: a sandbox has only %q, so leave the user out", name, user)
 		}
@@ -114,12 +119,12 @@ func (c *call) checkUser() error {
 // signedOrInSandbox guards /files, which also takes a signed URL.
 func signedOrInSandbox(operation string, handle func(*call) error) func(*call) error {
 	return func(c *call) error {
-		signature := c.query("signature")
-		if signature == "" || c.request.Header.Get(accessHeader) != "" {
+		signature := c.Query("signature")
+		if signature == "" || c.Request.Header.Get(accessHeader) != "" {
 			return inSandbox(handle)(c)
 		}
-		before, after := c.query("path")+":"+operation+":"+c.query("username")+":", ""
-		if expiry := c.query("signature_expiration"); expiry != "" {
+		before, after := c.Query("path")+":"+operation+":"+c.Query("username")+":", ""
+		if expiry := c.Query("signature_expiration"); expiry != "" {
 			if seconds, err := strconv.ParseInt(expiry, 10, 64); err != nil || seconds < time.Now().Unix() {
 				return api.Unauthorized.Errorf("signature is already expired")
 			}
@@ -133,8 +138,7 @@ func signedOrInSandbox(operation string, handle func(*call) error) func(*call) e
 		if signer == nil {
 			return api.Unauthorized.Errorf("the signature is not that of a live sandbox for this path: make the URL again")
 		}
-		c.tenant = signer.tenant
-		if err := cmp.Or(c.checkUser(), c.enter(signer.id)); err != nil {
+		if err := cmp.Or(c.Enter(signer.tenant), c.checkUser(), c.find(signer.id)); err != nil {
 			return err
 		}
 		return handle(c)

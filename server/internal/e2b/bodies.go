@@ -4,40 +4,19 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
-	"net/http"
-	"strconv"
 	"unicode/utf8"
 
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
-const smallBody = 8 << 20
-
-func (c *call) query(name string) string { return c.request.URL.Query().Get(name) }
-
-// codeBody is the limit on a body with code in it, which JSON's escapes may make six times as long.
-func (c *call) codeBody() int64 { return 6*int64(c.sandbox.Info().Limits.Code) + 1<<20 }
-
-func tooLarge(limit int64) error {
-	return api.TooLarge.Errorf("the request is over the limit of %s for this call: send less, and write data to a file", bytesize.Format(limit))
-}
-
-// heldBody is the body, for reading one message of it into memory.
-func (c *call) heldBody() io.Reader { return c.hold(c.tenant, c.request.Body) }
+func (c *call) codeBody() int64 { return web.CodeBody(c.sandbox.Info().Limits) }
 
 // decode reads the body as JSON. An empty one leaves the values as they are.
 func (c *call) decode(limit int64, values ...any) error {
-	if c.request.ContentLength > limit {
-		return tooLarge(limit)
-	}
-	body, err := io.ReadAll(io.LimitReader(c.heldBody(), limit+1))
+	body, err := c.ReadAll(limit)
 	if err != nil {
 		return err
-	}
-	if int64(len(body)) > limit {
-		return tooLarge(limit)
 	}
 	for _, value := range values {
 		if err := parse(body, value); err != nil {
@@ -64,24 +43,11 @@ func parse(text []byte, value any) error {
 	return nil
 }
 
+// reply differs from Reply in that no newline follows the JSON.
 func (c *call) reply(status int, value any) error {
 	body, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return c.send(status, "application/json", body)
-}
-
-func (c *call) send(status int, mediaType string, body []byte) error {
-	header := c.writer.Header()
-	header.Set("Content-Type", mediaType)
-	header.Set("Content-Length", strconv.Itoa(len(body)))
-	c.writer.WriteHeader(status)
-	_, err := c.writer.Write(body)
-	return err
-}
-
-func (c *call) noContent() error {
-	c.writer.WriteHeader(http.StatusNoContent)
-	return nil
+	return c.Send(status, "application/json", body)
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // envd speaks the Connect protocol in JSON. In a stream, each message is
@@ -22,7 +23,7 @@ const (
 type nothing struct{}
 
 func (c *call) mediaType() string {
-	mediaType, _, _ := mime.ParseMediaType(c.request.Header.Get("Content-Type"))
+	mediaType, _, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type"))
 	return mediaType
 }
 
@@ -40,7 +41,7 @@ func unary[In, Out any](handle func(*call, In) (Out, error)) func(*call) error {
 			return err
 		}
 		var in In
-		if err := c.decode(smallBody, &in); err != nil {
+		if err := c.decode(web.SmallBody, &in); err != nil {
 			return err
 		}
 		out, err := handle(c, in)
@@ -56,14 +57,14 @@ func (c *call) decodeOnlyFrame(limit int64, value any) error {
 	if err := c.requireType(streamType); err != nil {
 		return err
 	}
-	message, err := readFrame(c.heldBody(), limit)
+	message, err := readFrame(c.HeldBody(), limit)
 	if errors.Is(err, io.EOF) {
 		return api.Invalid.Errorf("the request has no message: send one")
 	} else if err != nil {
 		return err
 	}
 	// The server notices a hang-up only once the body has been read to its end.
-	if _, err := readFrame(c.request.Body, 0); !errors.Is(err, io.EOF) {
+	if _, err := readFrame(c.Body, 0); !errors.Is(err, io.EOF) {
 		return api.Invalid.Errorf("the request goes on after its message: send only one")
 	}
 	return parse(message, value)
@@ -84,7 +85,7 @@ func readFrame(r io.Reader, limit int64) ([]byte, error) {
 		return nil, notOffered("compressed or otherwise flagged messages", "send them plain")
 	}
 	if size > limit {
-		return nil, tooLarge(limit)
+		return nil, web.TooLarge(limit)
 	}
 	message, err := io.ReadAll(io.LimitReader(r, size)) // which grows with what comes, not with what is announced
 	if err != nil {
@@ -111,7 +112,7 @@ func endFrame(failure *rpcError) []byte {
 
 func (c *call) refuseRPC(failure *rpcError) {
 	if c.mediaType() == streamType {
-		_ = c.send(http.StatusOK, streamType, endFrame(failure))
+		_ = c.Send(http.StatusOK, streamType, endFrame(failure))
 	} else {
 		_ = c.reply(failure.status, failure)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 const (
@@ -35,7 +36,7 @@ func checkLanguage(language string) error {
 
 func createContext(c *call) error {
 	var request codeContext
-	if err := c.decode(smallBody, &request); err != nil {
+	if err := c.decode(web.SmallBody, &request); err != nil {
 		return err
 	}
 	if err := checkLanguage(request.Language); err != nil {
@@ -73,7 +74,7 @@ func hasID(id string) func(codeContext) bool {
 
 // allContexts also has the kernels that another process, or Cellar's own API, has started.
 func (c *call) allContexts() ([]codeContext, error) {
-	runtime, err := c.sandbox.Inspect(c.ctx)
+	runtime, err := c.sandbox.Inspect(c.Ctx)
 	contexts := c.session.knownContexts()
 	for _, kernel := range runtime.Kernels {
 		if !slices.ContainsFunc(contexts, hasID(kernel)) {
@@ -106,11 +107,11 @@ func listContexts(c *call) error {
 
 // removeContext only empties the default context, which is always there.
 func removeContext(c *call) error {
-	found, err := c.findContext(c.request.PathValue("context"))
+	found, err := c.findContext(c.Request.PathValue("context"))
 	if err != nil {
 		return err
 	}
-	if err := c.sandbox.Kernel(found.ID).Close(c.ctx); err != nil {
+	if err := c.sandbox.Kernel(found.ID).Close(c.Ctx); err != nil {
 		return err
 	}
 	if found != defaultContext {
@@ -118,16 +119,16 @@ func removeContext(c *call) error {
 		c.session.contexts = slices.DeleteFunc(c.session.contexts, hasID(found.ID))
 		c.session.mu.Unlock()
 	}
-	return c.noContent()
+	return c.NoContent()
 }
 
 func restartContext(c *call) error {
-	found, err := c.findContext(c.request.PathValue("context"))
+	found, err := c.findContext(c.Request.PathValue("context"))
 	if err != nil {
 		return err
 	}
-	if err := c.sandbox.Kernel(found.ID).Restart(c.ctx); err != nil {
+	if err := c.sandbox.Kernel(found.ID).Restart(c.Ctx); err != nil {
 		return err
 	}
-	return c.noContent()
+	return c.NoContent()
 }

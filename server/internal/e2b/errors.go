@@ -8,6 +8,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // notFound is the phrase by which the SDKs tell a dead sandbox from one that is out of reach.
@@ -18,10 +19,10 @@ func isGone(err error) bool {
 }
 
 // Refuse answers with a problem, in the form in which the SDKs show its text on that route.
-func Refuse(w http.ResponseWriter, r *http.Request, problem *api.Problem) {
-	c := &call{writer: w, request: r}
+func Refuse(x *web.Exchange, problem *api.Problem) {
+	c := &call{Exchange: x}
 	status, message := problem.Status, problem.Detail
-	service, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	service, _, _ := strings.Cut(strings.TrimPrefix(x.Request.URL.Path, "/"), "/")
 	if isGone(problem) {
 		status, message = http.StatusBadGateway, notFound+message
 	}
@@ -33,7 +34,7 @@ func Refuse(w http.ResponseWriter, r *http.Request, problem *api.Problem) {
 		if problem.Code == api.Unsupported {
 			status = http.StatusNotFound
 		}
-		_ = c.send(status, "text/plain; charset=utf-8", []byte(message))
+		_ = c.Send(status, "text/plain; charset=utf-8", []byte(message))
 	case "files", "health":
 		_ = c.reply(status, restError{status, message})
 	default:

@@ -2,13 +2,13 @@ package e2b
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"maps"
 	"strings"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // folderVariable tells the guest's kernel/e2b.py that a cell is E2B's, and where its kernel starts.
@@ -39,27 +39,29 @@ func execute(c *call) error {
 	}
 	env := map[string]string{}
 	maps.Copy(env, request.EnvVars)
-	env[folderVariable] = kernelFolder(c.tenant.Manager, target.Cwd)
+	env[folderVariable] = kernelFolder(c.Tenant.Manager, target.Cwd)
 	if target == defaultContext {
 		c.session.atHome.Store(true)
 	}
 
-	s := c.openStream("application/x-ndjson", nil, line(event{"type": "keepalive"}))
+	s := c.OpenStream("application/x-ndjson", line(event{"type": "keepalive"}))
+	defer s.Stop()
+	_ = s.Send(web.Bytes()) // the SDKs wait only briefly for the header
 	lines := &lineGatherer{send: func(output cellar.Output) {
-		s.sendBy(func(w io.Writer) error { return writeLine(w, eventOf(output)) })
+		_ = s.Send(func(w io.Writer) error { return writeLine(w, eventOf(output)) })
 	}}
-	result, err := c.sandbox.Kernel(target.ID).Run(s.ctx, request.Code, cellar.WithEnv(env), cellar.WithOutput(lines.add))
+	result, err := c.sandbox.Kernel(target.ID).Run(s.Ctx, request.Code, cellar.WithEnv(env), cellar.WithOutput(lines.add))
 	lines.flush()
 	if err != nil || result.Status != cellar.StatusOK {
 		// To the SDKs, an answer that ends cleanly is a cell that ended in a live sandbox.
 		if gone := c.gone(); gone != nil {
-			return errors.Join(gone, s.close())
+			return gone
 		}
 	}
 	if err != nil { // the status has left, so this goes as the cell's error
-		return s.close(line(errorEvent("SandboxError", err.Error(), "")), endOfExecution)
+		return s.Finish(web.Bytes(line(errorEvent("SandboxError", err.Error(), "")), endOfExecution))
 	}
-	return s.close(closingLines(result)...)
+	return s.Finish(web.Bytes(closingLines(result)...))
 }
 
 // kernelFolder returns cwd as the kernel is to find it. Without isolation, /home/user stands for a folder elsewhere.

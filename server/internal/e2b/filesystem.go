@@ -71,7 +71,7 @@ func (c *call) followLink(link *entry) {
 	if err != nil {
 		return
 	}
-	if info, err := c.sandbox.StatFile(c.ctx, target); err == nil {
+	if info, err := c.sandbox.StatFile(c.Ctx, target); err == nil {
 		link.Type, link.Mode, link.SymlinkTarget = entryOf(target, info).Type, info.Mode, target
 	}
 }
@@ -82,7 +82,7 @@ func statPath(c *call, request pathRequest) (entryResponse, error) {
 	if err != nil {
 		return entryResponse{}, err
 	}
-	info, err := c.sandbox.StatFile(c.ctx, resolved)
+	info, err := c.sandbox.StatFile(c.Ctx, resolved)
 	if errors.Is(err, cellar.ErrInvalid) { // as for a path below a file, where nothing can be
 		return entryResponse{}, api.FileNotFound.Errorf("%v", err)
 	} else if err != nil {
@@ -103,7 +103,7 @@ func listDir(c *call, request pathRequest) (listResponse, error) {
 	if err != nil {
 		return listing, err
 	}
-	infos, err := c.sandbox.ListFiles(c.ctx, folder, int(cmp.Or(request.Depth, 1)))
+	infos, err := c.sandbox.ListFiles(c.Ctx, folder, int(cmp.Or(request.Depth, 1)))
 	if err != nil {
 		return listing, err
 	}
@@ -130,7 +130,7 @@ func makeDir(c *call, request pathRequest) (entryResponse, error) {
 	if err != nil {
 		return entryResponse{}, err
 	}
-	made := c.sandbox.MakeDir(c.ctx, name)
+	made := c.sandbox.MakeDir(c.Ctx, name)
 	if made != nil && !errors.Is(made, fs.ErrExist) {
 		return entryResponse{}, made
 	}
@@ -151,7 +151,7 @@ func movePath(c *call, request struct{ Source, Destination string }) (entryRespo
 	if err != nil {
 		return entryResponse{}, err
 	}
-	if err := c.sandbox.MoveFile(c.ctx, from, to); err != nil {
+	if err := c.sandbox.MoveFile(c.Ctx, from, to); err != nil {
 		return entryResponse{}, err
 	}
 	return statPath(c, pathRequest{Path: request.Destination})
@@ -160,7 +160,7 @@ func movePath(c *call, request struct{ Source, Destination string }) (entryRespo
 func removePath(c *call, request pathRequest) (nothing, error) {
 	name, err := c.resolveFolder(absolute(request.Path))
 	if err == nil {
-		err = c.sandbox.RemoveFile(c.ctx, name)
+		err = c.sandbox.RemoveFile(c.Ctx, name)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil

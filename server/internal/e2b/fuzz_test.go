@@ -14,7 +14,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/server/internal/upload"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // isExplained reports whether an error is one that a client is told as its own fault.
@@ -54,7 +54,7 @@ func FuzzForms(f *testing.F) {
 			}
 			content, err := io.ReadAll(part)
 			if err != nil {
-				return upload.Malformed(err)
+				return web.Malformed(err)
 			}
 			if !bytes.Contains(body, append(content, "\r\n--b"...)) && !bytes.Contains(body, append(content, "\n--b"...)) {
 				t.Fatalf("%q has no whole file %q", body, content)

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// linePatience is how long the start of a line waits for its end, as long as Jupyter gathers output.
-	linePatience = 200 * time.Millisecond
-	maxHeldText  = 64 << 10
+	// lineWait is how long the start of a line waits for its end, as long as Jupyter gathers output.
+	lineWait    = 200 * time.Millisecond
+	maxHeldText = 64 << 10
 )
 
 // lineGatherer passes on a cell's output. print writes its text and its newline
@@ -35,7 +35,7 @@ func (g *lineGatherer) add(output cellar.Output) {
 	if output.Text == "" || strings.HasSuffix(output.Text, "\n") || len(output.Text) >= maxHeldText {
 		g.release()
 	} else if g.timer == nil {
-		g.timer = time.AfterFunc(linePatience, g.flush)
+		g.timer = time.AfterFunc(lineWait, g.flush)
 	}
 }
 

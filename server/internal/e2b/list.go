@@ -109,11 +109,11 @@ func listAll(c *call) error  { return c.list(math.MaxInt) }
 func listPage(c *call) error { return c.list(maxPage) }
 
 func (c *call) list(most int) error {
-	q, err := parseListQuery(c.request.URL.Query(), most)
+	q, err := parseListQuery(c.Request.URL.Query(), most)
 	if err != nil {
 		return err
 	}
-	infos, err := c.tenant.Manager.List(c.ctx)
+	infos, err := c.Tenant.Manager.List(c.Ctx)
 	if err != nil {
 		return err
 	}
@@ -127,7 +127,7 @@ func (c *call) list(most int) error {
 			continue
 		}
 		if len(page) == q.limit {
-			c.writer.Header().Set("X-Next-Token", last.String())
+			c.Writer.Header().Set("X-Next-Token", last.String())
 			break
 		}
 		page, last = append(page, listed), positionOf(info)

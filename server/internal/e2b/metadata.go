@@ -52,7 +52,7 @@ func (c *call) runOnFiles(script, folder string, paths []string, metadata map[st
 		return "", err
 	}
 	command := `exec "$VIRTUAL_ENV/bin/python" -I -S -c 'import contextlib, json, os, sys` + "\npaths, metadata = json.load(sys.stdin)" + script + "'"
-	result, err := c.sandbox.Shell(c.ctx, command, cellar.WithDir(folder), cellar.WithStdin(strings.NewReader(string(input))))
+	result, err := c.sandbox.Shell(c.Ctx, command, cellar.WithDir(folder), cellar.WithStdin(strings.NewReader(string(input))))
 	if err != nil {
 		return "", err
 	}

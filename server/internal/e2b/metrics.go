@@ -31,14 +31,14 @@ type sample struct {
 func getMetrics(c *call) error {
 	start, end := int64(0), int64(math.MaxInt64)
 	for name, bound := range map[string]*int64{"start": &start, "end": &end} {
-		if text := c.query(name); text != "" {
+		if text := c.Query(name); text != "" {
 			var err error
 			if *bound, err = strconv.ParseInt(text, 10, 64); err != nil {
 				return api.Invalid.Errorf("%s is %.40q: give seconds since 1970", name, text)
 			}
 		}
 	}
-	usage, err := c.sandbox.Usage(c.ctx)
+	usage, err := c.sandbox.Usage(c.Ctx)
 	if err != nil {
 		return err
 	}

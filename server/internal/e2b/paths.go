@@ -47,7 +47,7 @@ func (c *call) resolve(name string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		info, err := c.sandbox.StatFile(c.ctx, name)
+		info, err := c.sandbox.StatFile(c.Ctx, name)
 		if err == nil && info.Type != cellar.TypeSymlink || errors.Is(err, fs.ErrNotExist) {
 			return name, nil
 		}
@@ -56,7 +56,7 @@ func (c *call) resolve(name string) (string, error) {
 			link = root
 			for i := 0; i < len(names) && info.Type != cellar.TypeSymlink; i++ {
 				link, rest = path.Join(link, names[i]), names[i+1:]
-				if info, err = c.sandbox.StatFile(c.ctx, link); err != nil {
+				if info, err = c.sandbox.StatFile(c.Ctx, link); err != nil {
 					break
 				}
 			}

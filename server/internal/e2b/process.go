@@ -13,6 +13,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/stdin"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // loginShell is how the SDKs run a command line, unless they are told otherwise.
@@ -116,7 +117,7 @@ func startProcess(c *call) error {
 		p.stdin = newStdin()
 		options = append(options, cellar.WithStdin(p.stdin))
 	}
-	command, err := c.sandbox.Start(c.ctx, config.line(), options...)
+	command, err := c.sandbox.Start(c.Ctx, config.line(), options...)
 	if err != nil {
 		p.stdin.Close()
 		if errors.Is(err, fs.ErrNotExist) { // which the SDKs would take for a missing process
@@ -131,7 +132,7 @@ func startProcess(c *call) error {
 
 // commandTimeout returns how long a command may run. With 0, that is as long as its sandbox lives.
 func (c *call) commandTimeout() (time.Duration, error) {
-	text := cmp.Or(c.request.Header.Get("Connect-Timeout-Ms"), "0")
+	text := cmp.Or(c.Request.Header.Get("Connect-Timeout-Ms"), "0")
 	milliseconds, err := strconv.ParseUint(text, 10, 40)
 	if err != nil {
 		return 0, api.Invalid.Errorf("the command's timeout is %.40q: give whole milliseconds", text)
@@ -142,7 +143,7 @@ func (c *call) commandTimeout() (time.Duration, error) {
 // connectProcess also finds a command that has ended lately, so that its result is not lost.
 func connectProcess(c *call) error {
 	var request processRequest
-	if err := c.decodeOnlyFrame(smallBody, &request); err != nil {
+	if err := c.decodeOnlyFrame(web.SmallBody, &request); err != nil {
 		return err
 	}
 	command, err := c.runningCommand(request.Process)
@@ -158,23 +159,25 @@ func processEvent(kind string, fields any) []byte {
 
 // follow streams a command's output and end. A client that hangs up leaves it running.
 func (c *call) follow(command *cellar.Command) error {
-	s := c.openStream(streamType, processEvent("start", event{"pid": command.PID()}), processEvent("keepalive", nothing{}))
-	result, err := command.Follow(s.ctx, func(output cellar.Output) {
-		s.send(processEvent("data", event{string(output.Kind): []byte(output.Text)}))
+	s := c.OpenStream(streamType, processEvent("keepalive", nothing{}))
+	defer s.Stop()
+	_ = s.Send(web.Bytes(processEvent("start", event{"pid": command.PID()})))
+	result, err := command.Follow(s.Ctx, func(output cellar.Output) {
+		_ = s.Send(web.Bytes(processEvent("data", event{string(output.Kind): []byte(output.Text)})))
 	})
 	if err != nil || result.Status != cellar.StatusOK {
 		// A broken connection makes the SDKs ask whether the sandbox lives.
 		if gone := c.gone(); gone != nil {
-			return errors.Join(gone, s.close())
+			return gone
 		}
 	}
 	if err == nil && result.Status == cellar.StatusTimeout {
 		err = api.Timeout.Errorf("the command reached its timeout and was stopped")
 	}
 	if err != nil {
-		return s.close(endFrame(rpcErrorOf(api.ProblemOf(err))))
+		return s.Finish(web.Bytes(endFrame(rpcErrorOf(api.ProblemOf(err)))))
 	}
-	return s.close(processEvent("end", endOf(result)), endFrame(nil))
+	return s.Finish(web.Bytes(processEvent("end", endOf(result)), endFrame(nil)))
 }
 
 // endOf says how a command ended. The SDKs take the exit code 0, and nothing else, for success.
@@ -214,7 +217,7 @@ func sendSignal(c *call, request processRequest) (nothing, error) {
 	select {
 	case <-command.Done():
 		return nothing{}, nil
-	case <-c.ctx.Done():
-		return nothing{}, c.ctx.Err()
+	case <-c.Ctx.Done():
+		return nothing{}, c.Ctx.Err()
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 const (
@@ -95,7 +96,7 @@ func (c *call) replyWithTokens(status int) error {
 func createSandbox(c *call) error {
 	var request createRequest
 	var options map[string]json.RawMessage
-	if err := c.decode(smallBody, &request, &options); err != nil {
+	if err := c.decode(web.SmallBody, &request, &options); err != nil {
 		return err
 	}
 	if err := refuseOthers(options, createOptions...); err != nil {
@@ -109,19 +110,19 @@ func createSandbox(c *call) error {
 	if err != nil {
 		return err
 	}
-	key := c.request.Header.Get("Idempotency-Key")
+	key := c.Request.Header.Get("Idempotency-Key")
 	if key != "" {
 		key = "e2b:" + key
 		spec.Metadata = withDigest(spec)
 	}
-	sandbox, created, err := c.tenant.Manager.Open(c.ctx, key, spec)
+	sandbox, created, err := c.Tenant.Manager.Open(c.Ctx, key, spec)
 	if err != nil {
 		return err
 	}
 	if !created && sandbox.Info().Metadata[optionsLabel] != spec.Metadata[optionsLabel] {
 		return api.Invalid.Errorf("this idempotency key has made a sandbox with other options: use a new key, or kill sandbox %s", sandbox.ID())
 	}
-	c.sandbox, c.session = sandbox, c.adapter.sessionOf(c.tenant, sandbox)
+	c.sandbox, c.session = sandbox, c.adapter.sessionOf(c.Tenant, sandbox)
 	c.session.atHome.Store(true)
 	if created {
 		if err := c.endAfter(timeout); err != nil {
@@ -144,7 +145,7 @@ func withDigest(spec cellar.Spec) map[string]string {
 func (c *call) spec(request *createRequest) (spec cellar.Spec, err error) {
 	environment, known := c.environmentOf(request.TemplateID)
 	if !known {
-		names := slices.Concat(defaultTemplates[1:], c.tenant.Environments)
+		names := slices.Concat(defaultTemplates[1:], c.Tenant.Environments)
 		return spec, api.NoRoute.Errorf("there is no template %.64q, and Cellar builds none: use one of %s, or have the operator name an environment so",
 			request.TemplateID, strings.Join(names, ", "))
 	}
@@ -153,21 +154,21 @@ func (c *call) spec(request *createRequest) (spec cellar.Spec, err error) {
 			return spec, api.Invalid.Errorf("the metadata name %.64q is reserved: use one that does not begin with %q", name, ownMetadata)
 		}
 	}
-	limits, most := cellar.Limits{CPUs: float64(request.CPUCount), Memory: int64(request.MemoryMB) * mebibyte}, c.tenant.Ceiling
-	if most.CPUs > 0 && limits.CPUs > most.CPUs {
-		return spec, overLimit("the number of CPUs", most.CPUs, "", "--cpus")
-	}
-	if most.Memory > 0 && limits.Memory > most.Memory {
-		return spec, overLimit("the memory", float64(most.Memory/mebibyte), " MiB", "--memory")
+	limits := cellar.Limits{CPUs: float64(request.CPUCount), Memory: int64(request.MemoryMB) * mebibyte}
+	switch name, most := c.Tenant.Exceeded(limits); name {
+	case "cpus":
+		return spec, overLimit("the number of CPUs", most, "", "--cpus")
+	case "memory_bytes":
+		return spec, overLimit("the memory", math.Floor(most/mebibyte), " MiB", "--memory")
 	}
 	spec = cellar.Spec{Environment: environment, Limits: limits, Env: request.EnvVars, Metadata: request.Metadata}
-	spec.Network, err = narrowNetwork(request, c.tenant.Manager.Spec().Network)
+	spec.Network, err = narrowNetwork(request, c.Tenant.Manager.Spec().Network)
 	return spec, err
 }
 
 // environmentOf returns the environment that stands for a template.
 func (c *call) environmentOf(template string) (environment string, known bool) {
-	if slices.Contains(c.tenant.Environments, template) {
+	if slices.Contains(c.Tenant.Environments, template) {
 		return template, true
 	}
 	return "", slices.Contains(defaultTemplates, template)
@@ -179,8 +180,8 @@ func overLimit(what string, most float64, unit, flag string) error {
 
 // timeout checks how long a sandbox is asked to live from now. Nothing, or 0, is the default.
 func (c *call) timeout(seconds *int32) (time.Duration, error) {
-	most, setting := c.tenant.Ceiling.TTL, "--ttl"
-	if life := c.tenant.Ceiling.MaxLife; life > 0 && life < most {
+	most, setting := c.Tenant.Ceiling.TTL, "--ttl"
+	if life := c.Tenant.Ceiling.MaxLife; life > 0 && life < most {
 		most, setting = life, "the maximum life"
 	}
 	if seconds == nil || *seconds == 0 {
@@ -204,7 +205,7 @@ func (c *call) endAfter(timeout time.Duration) error {
 	} else if !errors.Is(err, cellar.ErrUnsupported) {
 		return err
 	}
-	return c.sandbox.Renew(c.ctx, timeout)
+	return c.sandbox.Renew(c.Ctx, timeout)
 }
 
 // lastAtLeast gives no deadline to a sandbox that has none, as that lives while it is used.
@@ -217,7 +218,7 @@ func (c *call) lastAtLeast(timeout time.Duration) error {
 	case c.session.hasDeadline.Load():
 		return c.endAfter(timeout)
 	default:
-		return c.sandbox.Renew(c.ctx, max(timeout, info.Limits.TTL))
+		return c.sandbox.Renew(c.Ctx, max(timeout, info.Limits.TTL))
 	}
 }
 
@@ -228,7 +229,7 @@ type timeoutRequest struct {
 // connectSandbox can lengthen a sandbox's life, and never shortens it.
 func connectSandbox(c *call) error {
 	var request timeoutRequest
-	if err := c.decode(smallBody, &request); err != nil {
+	if err := c.decode(web.SmallBody, &request); err != nil {
 		return err
 	}
 	timeout, err := c.timeout(request.Timeout)
@@ -243,7 +244,7 @@ func connectSandbox(c *call) error {
 
 func setTimeout(c *call) error {
 	var request timeoutRequest
-	if err := c.decode(smallBody, &request); err != nil {
+	if err := c.decode(web.SmallBody, &request); err != nil {
 		return err
 	}
 	if request.Timeout == nil {
@@ -265,7 +266,7 @@ func setTimeout(c *call) error {
 	if err := c.endAfter(timeout); err != nil {
 		return err
 	}
-	return c.noContent()
+	return c.NoContent()
 }
 
 func describeSandbox(c *call) error { return c.replyWithTokens(http.StatusOK) }
@@ -274,5 +275,5 @@ func killSandbox(c *call) error {
 	if err := c.sandbox.Close(); err != nil {
 		return err
 	}
-	return c.noContent()
+	return c.NoContent()
 }

@@ -4,14 +4,19 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/stdin"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 func newStdin() *stdin.Pipe {
 	return stdin.New("", api.Invalid.Errorf("the command's stdin is closed: start another command"))
 }
+
+// typingTimeout is how long a client may take over one piece of a command's streamed input.
+const typingTimeout = time.Hour
 
 type input struct {
 	Stdin []byte `json:"stdin"`
@@ -37,7 +42,7 @@ func sendInput(c *call, request processRequest) (nothing, error) {
 	if err != nil {
 		return nothing{}, err
 	}
-	return nothing{}, in.Send(c.ctx, request.Input.Stdin)
+	return nothing{}, in.Send(c.Ctx, request.Input.Stdin)
 }
 
 func closeStdin(c *call, request processRequest) (nothing, error) {
@@ -51,11 +56,12 @@ func streamInput(c *call) error {
 	if err := c.requireType(streamType); err != nil {
 		return err
 	}
+	c.Body.Timeout = typingTimeout
 	var target selector
 	for {
-		text, err := readFrame(c.heldBody(), smallBody)
+		text, err := readFrame(c.HeldBody(), web.SmallBody)
 		if errors.Is(err, io.EOF) {
-			return c.send(http.StatusOK, streamType, append(frame(0, nothing{}), endFrame(nil)...))
+			return c.Send(http.StatusOK, streamType, append(frame(0, nothing{}), endFrame(nil)...))
 		}
 		var message struct{ Start, Data *processRequest }
 		if err == nil {

@@ -11,23 +11,17 @@ import (
 	"strings"
 
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/server/internal/attachment"
-	"github.com/cellar/cellar/server/internal/upload"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 const maxParts = 10_000
 
 func download(c *call) error {
-	name, err := c.resolve(absolute(c.query("path")))
+	name, err := c.resolve(absolute(c.Query("path")))
 	if err != nil {
 		return err
 	}
-	file, err := c.sandbox.ReadFile(c.ctx, name)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	return attachment.Send(c.writer, c.request, name, file) // a browser may open a signed URL
+	return c.Download(c.sandbox, name)
 }
 
 type writtenFile struct {
@@ -41,21 +35,21 @@ func receiveFiles(c *call) error {
 	written, err := c.writeFiles()
 	if err != nil {
 		// The SDKs read no answer until they have sent everything.
-		_, _ = io.CopyN(io.Discard, c.request.Body, c.uploadLimit())
+		_, _ = io.CopyN(io.Discard, c.Body, c.uploadLimit())
 		return err
 	}
 	return c.reply(http.StatusOK, written)
 }
 
 // uploadLimit is the most that one request can hold, packed or unpacked.
-func (c *call) uploadLimit() int64 { return c.sandbox.Info().Limits.Disk + smallBody }
+func (c *call) uploadLimit() int64 { return c.sandbox.Info().Limits.Disk + web.SmallBody }
 
 func (c *call) withinDisk(body io.Reader) io.Reader {
-	return &upload.Bounded{Reader: body, Room: c.uploadLimit(), Err: api.DiskFull.Errorf("the upload is larger than the sandbox's disk: send less")}
+	return &web.Bounded{Reader: body, Room: c.uploadLimit(), Err: api.DiskFull.Errorf("the upload is larger than the sandbox's disk: send less")}
 }
 
 func (c *call) writeFiles() ([]writtenFile, error) {
-	metadata, err := metadataOf(c.request.Header)
+	metadata, err := metadataOf(c.Request.Header)
 	if err != nil {
 		return nil, err
 	}
@@ -63,17 +57,17 @@ func (c *call) writeFiles() ([]writtenFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	mediaType, parameters, _ := mime.ParseMediaType(c.request.Header.Get("Content-Type"))
+	mediaType, parameters, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type"))
 	if mediaType != "multipart/form-data" {
-		file, err := c.writeFile(c.query("path"), body, metadata)
+		file, err := c.writeFile(c.Query("path"), body, metadata)
 		return []writtenFile{file}, err
 	}
 	written := []writtenFile{}
 	err = eachFilePart(body, parameters["boundary"], func(name string, content io.Reader) error {
-		if len(written) > 0 && c.query("path") != "" {
+		if len(written) > 0 && c.Query("path") != "" {
 			return api.Invalid.Errorf("the request has one path and several files: send one, or leave the path out")
 		}
-		file, err := c.writeFile(cmp.Or(c.query("path"), name), content, metadata)
+		file, err := c.writeFile(cmp.Or(c.Query("path"), name), content, metadata)
 		written = append(written, file)
 		return err
 	})
@@ -81,14 +75,14 @@ func (c *call) writeFiles() ([]writtenFile, error) {
 }
 
 func (c *call) unpackedBody() (io.Reader, error) {
-	body := c.withinDisk(c.request.Body)
-	switch encoding := c.request.Header.Get("Content-Encoding"); encoding {
+	body := c.withinDisk(c.Body)
+	switch encoding := c.Request.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
 		return body, nil
 	case "gzip":
 		unpacked, err := gzip.NewReader(body)
 		if err != nil {
-			return nil, upload.Malformed(err)
+			return nil, web.Malformed(err)
 		}
 		return c.withinDisk(unpacked), nil
 	}
@@ -103,12 +97,12 @@ func eachFilePart(body io.Reader, boundary string, write func(name string, conte
 		if err == io.EOF { //nolint:errorlint // a wrapped one is a form that was cut short
 			return nil
 		} else if err != nil {
-			return upload.Malformed(err)
+			return web.Malformed(err)
 		}
 		// Part.FileName would drop the folders.
 		_, parameters, err := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
 		if err != nil {
-			return upload.Malformed(err)
+			return web.Malformed(err)
 		}
 		if parameters["name"] == "file" {
 			if err := write(formEscapes.Replace(parameters["filename"]), part); err != nil {
@@ -131,7 +125,7 @@ func (c *call) writeFile(given string, content io.Reader, metadata map[string]st
 	if err != nil {
 		return writtenFile{}, err
 	}
-	err = upload.Write(c.ctx, c.sandbox, resolved, content)
+	err = c.Upload(c.sandbox, resolved, content)
 	if err == nil {
 		err = c.writeMetadata(resolved, metadata)
 	}

@@ -22,10 +22,10 @@ var (
 	errSecrets   = notOffered("secrets", "pass them as environment variables")
 )
 
-func unofferedRoutes() (routes []*Route) {
+func unofferedRoutes() (routes []route) {
 	add := func(guard func(func(*call) error) func(*call) error, err error, patterns ...string) {
 		for _, pattern := range patterns {
-			routes = append(routes, &Route{Pattern: pattern, handle: guard(func(*call) error { return err })})
+			routes = append(routes, route{pattern: pattern, handle: guard(func(*call) error { return err })})
 		}
 	}
 	unknown := notOffered("this call", "docs/e2b.md lists those that it does")

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/internal/api"
 )
 
@@ -23,6 +25,14 @@ type Tenant struct {
 	Ceiling cellar.Limits
 	// Environments names those that may be picked besides the default.
 	Environments []string
+	// Operator lifts the bound on Results.
+	Operator bool
+	// Artifacts is nil if it keeps none. Tenants may share one.
+	Artifacts agent.ArtifactStore
+	Toolbox   *Toolbox
+
+	// These count its requests in progress, and the bytes of bodies and results that they hold.
+	Requests, Bodies, Results atomic.Int64
 }
 
 // Directory finds tenants by token. It is not changed once requests arrive.
@@ -59,6 +69,7 @@ func (d *Directory) Add(manager *cellar.Manager, name string, quota int, tokens,
 		d.passKeys[keyName] = passKey{secret, tenant}
 	}
 	tenant.Manager = manager.Tenant(name, quota)
+	tenant.Toolbox = NewToolbox(tenant.Manager)
 	d.tenants = append(d.tenants, tenant)
 	return tenant, nil
 }
@@ -80,8 +91,9 @@ func (t *Tenant) CheckEnvironment(name string) error {
 	return api.Invalid.Errorf("there is no environment %.64q: leave it out, or pick one of %s", name, strings.Join(t.Environments, ", "))
 }
 
-// CheckLimits refuses a limit that is above the operator's.
-func (t *Tenant) CheckLimits(asked cellar.Limits) error {
+// Exceeded returns the first limit asked for that is above the operator's, by
+// its name in the HTTP API, and the most that it may be. The name is empty if there is none.
+func (t *Tenant) Exceeded(asked cellar.Limits) (name string, ceiling float64) {
 	most := &t.Ceiling
 	for _, limit := range []struct {
 		name        string
@@ -100,25 +112,29 @@ func (t *Tenant) CheckLimits(asked cellar.Limits) error {
 		{"displays_bytes", float64(asked.Displays), float64(most.Displays)},
 		{"file_contents_bytes", float64(asked.FileContents), float64(most.FileContents)},
 	} {
-		if err := checkLimit(limit.name, limit.asked, limit.most); err != nil {
-			return err
+		if limit.most > 0 && limit.asked > limit.most {
+			return limit.name, limit.most
 		}
 	}
-	return nil
+	return "", 0
 }
+
+// CheckLimits refuses a limit that is above the operator's.
+func (t *Tenant) CheckLimits(asked cellar.Limits) error { return overLimit(t.Exceeded(asked)) }
 
 // CheckTimeout refuses one call's timeout if it is above the operator's.
 func (t *Tenant) CheckTimeout(timeout time.Duration, shell bool) error {
-	most := t.Ceiling.Timeout
+	asked := cellar.Limits{Timeout: timeout}
 	if shell {
-		most = t.Ceiling.ShellTimeout
+		asked = cellar.Limits{ShellTimeout: timeout}
 	}
-	return checkLimit("timeout_seconds", timeout.Seconds(), most.Seconds())
+	name, most := t.Exceeded(asked)
+	return overLimit(strings.TrimPrefix(name, "shell_"), most)
 }
 
-func checkLimit(name string, asked, most float64) error {
-	if most > 0 && asked > most {
-		return api.Invalid.Errorf("%s is over this server's limit of %.15g: ask for less, or have the operator raise it", name, most)
+func overLimit(name string, most float64) error {
+	if name == "" {
+		return nil
 	}
-	return nil
+	return api.Invalid.Errorf("%s is over this server's limit of %.15g: ask for less, or have the operator raise it", name, most)
 }

@@ -1,0 +1,130 @@
+package rest
+
+import (
+	"net/http"
+	"sync"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/web"
+)
+
+// routes is the whole API.
+func routes(limits cellar.Limits, metrics http.Handler) []*route {
+	const (
+		sandbox = "/v1/sandboxes/{id}"
+		kernel  = sandbox + "/kernels/{kernel}"
+		command = sandbox + "/commands/{pid}"
+		file    = sandbox + "/files/{path...}"
+	)
+	key := parameter{name: "key", kind: "string", description: "A sandbox's key, or its id if it had none.", required: true}
+
+	health := jsonRoute("GET "+HealthPath, "getHealth", "Say whether the server takes work", getHealth)
+	health.Public = true
+	create := jsonRoute("POST /v1/sandboxes", "createSandbox", "Make a sandbox, or get the key's", createSandbox)
+	create.creates = true
+
+	background := &commands{}
+	start := newRoute[api.StartRequest, api.Command]("POST "+sandbox+"/commands", "startCommand", "Start a command in the background", func(x *exchange) error {
+		return background.start(x, web.CodeBody(limits))
+	})
+	wait := codeRoute("POST "+command+"/wait", "waitForCommand", "Wait for a background command, or follow its output", web.SmallBody, waitForCommand)
+	wait.Endless = true
+
+	var routes []*route
+	document := sync.OnceValues(func() (anyJSON, error) { return openAPI(routes) })
+	routes = []*route{
+		health,
+		jsonRoute("GET /v1/info", "getInfo", "Describe the back end and the tenant's limits", getInfo),
+
+		create,
+		jsonRoute("GET /v1/sandboxes", "listSandboxes", "List the tenant's sandboxes", listSandboxes).
+			with(parameter{name: "key", kind: "string", description: "Only the sandbox with this key."}),
+		sandboxRoute("GET "+sandbox, "getSandbox", "Describe a sandbox", getSandbox),
+		sandboxRoute("GET "+sandbox+"/runtime", "getRuntime", "Describe what is in a sandbox now", getRuntime),
+		sandboxRoute("GET "+sandbox+"/usage", "getUsage", "Measure a sandbox's memory, disk and CPU time", getUsage),
+		sandboxRoute("POST "+sandbox+"/renew", "renewSandbox", "Restart the idle TTL", renewSandbox),
+		sandboxRoute("POST "+sandbox+"/reset", "resetSandbox", "Drop variables, processes and files", resetSandbox),
+		sandboxRoute("DELETE "+sandbox, "deleteSandbox", "Destroy a sandbox", deleteSandbox).duringShutdown(),
+
+		codeRoute("POST "+sandbox+"/run", "run", "Run a cell", web.CodeBody(limits), runCell),
+		codeRoute("POST "+sandbox+"/shell", "shell", "Run a shell command", web.CodeBody(limits), runCommand),
+		codeRoute("POST /v1/run", "runOnce", "Run a cell in a throw-away sandbox", web.CodeBody(limits)+filesBody(limits), runOnce),
+		jsonRoute("POST /v1/executions/{execution}/cancel", "cancelExecution", "Stop a call, which still gets its result", cancelExecution).duringShutdown(),
+		newRoute[rawBytes, nothing]("PUT /v1/executions/{execution}/stdin", "sendStdin", "Send a command's input", sendStdin).duringShutdown(),
+		jsonRoute("POST /v1/calls/{call}", "answerCall", "Answer a host function", answerCall).duringShutdown(),
+
+		start,
+		sandboxRoute("GET "+sandbox+"/commands", "listCommands", "List the background commands that are running", listCommands),
+		jsonRoute("GET "+command, "getCommand", "Describe a background command", getCommand),
+		wait,
+		newRoute[rawBytes, nothing]("POST "+command+"/stdin", "writeCommandStdin", "Add to a background command's input", background.write),
+		jsonRoute("DELETE "+command+"/stdin", "closeCommandStdin", "End a background command's input", background.closeInput),
+		jsonRoute("DELETE "+command, "killCommand", "Kill a background command and its process group", killCommand).duringShutdown(),
+
+		sandboxRoute("GET "+sandbox+"/kernels", "listKernels", "List the kernels", listKernels),
+		sandboxRoute("POST "+sandbox+"/interrupt", "interrupt", "Stop the default kernel's cell", onKernel((*cellar.Kernel).Interrupt)).duringShutdown(),
+		sandboxRoute("POST "+sandbox+"/checkpoint", "checkpoint", "Checkpoint the default kernel", onKernel((*cellar.Kernel).Checkpoint)),
+		sandboxRoute("POST "+kernel+"/interrupt", "interruptKernel", "Stop a kernel's cell", onKernel((*cellar.Kernel).Interrupt)).duringShutdown(),
+		sandboxRoute("POST "+kernel+"/checkpoint", "checkpointKernel", "Make a crash go back to the present variables", onKernel((*cellar.Kernel).Checkpoint)),
+		sandboxRoute("POST "+kernel+"/restart", "restartKernel", "Drop a kernel's variables", onKernel((*cellar.Kernel).Restart)),
+		sandboxRoute("DELETE "+kernel, "closeKernel", "End a kernel", onKernel((*cellar.Kernel).Close)),
+
+		sandboxRoute("GET "+sandbox+"/files", "listFiles", "List a folder", listFiles).with(
+			parameter{name: "path", kind: "string", description: "The folder: the workspace by default."},
+			parameter{name: "depth", kind: "integer", description: "How many levels: 1 by default, and 0 for all."}),
+		newRoute[rawBytes, nothing]("PUT "+file, "writeFile", "Upload a file", writeFile),
+		newRoute[nothing, rawBytes]("GET "+file, "readFile", "Download a file", readFile),
+		sandboxRoute("DELETE "+file, "removeFile", "Remove a file, or a folder with its contents", removeFile),
+		sandboxRoute("GET "+sandbox+"/stat", "statFile", "Describe a file, a folder or a link", statFile).
+			with(parameter{name: "path", kind: "string", description: "The workspace by default."}),
+		sandboxRoute("POST "+sandbox+"/mkdir", "makeDir", "Make a folder, and those above it", makeDir),
+		sandboxRoute("POST "+sandbox+"/move", "moveFile", "Move a file, a folder or a link", moveFile),
+
+		jsonRoute("GET /v1/tools", "listTools", "Describe the tools for a model", listTools).
+			with(parameter{name: "environment", kind: "string", description: "One of the operator's environments."}),
+		sandboxRoute("GET "+sandbox+"/tools", "listSandboxTools", "Describe one sandbox's tools for a model", listSandboxTools),
+		jsonRoute("GET /v1/artifacts", "listArtifacts", "List a key's artifacts", listArtifacts).with(key),
+		newRoute[nothing, rawBytes]("GET /v1/artifacts/{name...}", "readArtifact", "Download an artifact", readArtifact).
+			with(key, parameter{name: "version", kind: "integer", description: "The latest by default."}),
+		jsonRoute("DELETE /v1/artifacts", "deleteArtifacts", "Delete a key's artifacts", deleteArtifacts).with(key),
+		jsonRoute("DELETE /v1/artifacts/{name...}", "deleteArtifact", "Delete every version of an artifact", deleteArtifact).with(key),
+
+		newRoute[nothing, plainText]("GET /metrics", "getMetrics", "Read Prometheus metrics", func(x *exchange) error {
+			metrics.ServeHTTP(x.Writer, x.Request)
+			return nil
+		}).duringShutdown(),
+		newRoute[nothing, anyJSON]("GET /openapi.json", "getOpenAPI", "Read this document", func(x *exchange) error {
+			document, err := document()
+			if err != nil {
+				return err
+			}
+			return x.Reply(http.StatusOK, document)
+		}),
+	}
+	return routes
+}
+
+// filesBody has room for files in base64.
+func filesBody(limits cellar.Limits) int64 { return int64(limits.FileContents) / 3 * 4 }
+
+func getHealth(*exchange, nothing) (api.Health, error) { return api.Health{Status: "ok"}, nil }
+
+func getInfo(x *exchange, _ nothing) (api.Info, error) {
+	tenant := x.Tenant
+	capabilities, spec := tenant.Manager.Capabilities(), tenant.Manager.Spec()
+	capabilities.Network = spec.Network // which no request can change
+	capabilities.Network.Only = false
+	return api.Info{
+		Tenant: tenant.Name, Quota: tenant.Quota, Backend: capabilities,
+		Environments: orEmpty(tenant.Environments), Limits: api.LimitsOf(spec.Limits),
+	}, nil
+}
+
+// orEmpty makes a list encode as [] rather than null.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}

@@ -1,0 +1,78 @@
+package web
+
+import (
+	"context"
+	"io"
+
+	"github.com/cellar/cellar/internal/allowance"
+	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/server/internal/tenancy"
+)
+
+// Each request has limits of its own, but a tenant may have thousands at once. This file bounds what they hold together.
+
+const (
+	// FreeBody is the part of each body that is not counted, so that a tenant at its limit can still cancel and answer.
+	FreeBody = 64 << 10
+	// freeResult is the same for a call's displays and file contents, so that an ordinary chart is never left out.
+	freeResult = 1 << 20
+)
+
+// holdings is what one request holds of its tenant's allowances.
+type holdings struct {
+	body    allowance.Share
+	longest int64 // of the messages read so far: only one is in memory at a time
+	result  *allowance.Share
+}
+
+// Enter makes the request a tenant's, and refuses it if that tenant has too many. Call it once.
+func (x *Exchange) Enter(tenant *tenancy.Tenant) error {
+	site := x.Site
+	x.Tenant = tenant
+	x.held.body.Pool, x.held.body.Limit, x.held.body.Free = &tenant.Bodies, site.MaxHeldBodies, FreeBody
+	site.joinResults(tenant, x.held.result)
+	urgent := x.route.Finishing && !x.route.Endless
+	if most := site.MaxConnections / 2; tenant.Requests.Add(1) > most && len(site.Directory.All()) > 1 && !urgent {
+		x.Writer.Header().Set("Connection", "close")
+		return api.Full.Errorf("this tenant already has %d requests in progress: wait for some to end", most)
+	}
+	return nil
+}
+
+// joinResults makes share a part of the tenant's results. An operator's own are not bounded.
+func (s *Site) joinResults(tenant *tenancy.Tenant, share *allowance.Share) {
+	if !tenant.Operator {
+		share.Pool, share.Limit, share.Free = &tenant.Results, s.MaxHeldResults, freeResult
+	}
+}
+
+// Reserve gives a share to a call that does not run under its request's context. It lasts as long as ctx.
+func (s *Site) Reserve(ctx context.Context, tenant *tenancy.Tenant) context.Context {
+	share := &allowance.Share{}
+	s.joinResults(tenant, share)
+	context.AfterFunc(ctx, share.Release)
+	return allowance.Context(ctx, share)
+}
+
+// HeldBody is the body, for reading one message of it into memory. What is read
+// counts against the tenant until the request ends.
+func (x *Exchange) HeldBody() io.Reader { return &heldBody{x: x} }
+
+type heldBody struct {
+	x    *Exchange
+	read int64
+}
+
+func (b *heldBody) Read(p []byte) (int, error) {
+	held := &b.x.held
+	n, err := b.x.Body.Read(p)
+	if b.read += int64(n); b.read > held.longest {
+		if !held.body.Take(b.read - held.longest) {
+			return n, api.Full.Errorf("this tenant's requests hold over %s of bodies together: wait for some to end, and upload data as files",
+				bytesize.Format(held.body.Limit))
+		}
+		held.longest = b.read
+	}
+	return n, err
+}

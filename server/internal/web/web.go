@@ -1,0 +1,63 @@
+// Package web holds what every protocol needs to answer a request: routes,
+// limits on bodies and on slow clients, streams with heartbeats, uploads and
+// downloads. A protocol's own package only translates.
+package web
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/tenancy"
+)
+
+// Route is a handler, with what the server must know to run it.
+type Route struct {
+	// Pattern is for an [http.ServeMux], such as "GET /healthz".
+	Pattern string
+	// Public routes get no check of the bearer token. One that has credentials
+	// of its own calls [Exchange.Enter] once it knows the tenant.
+	Public bool
+	// Finishing routes help running work to end, so are served during a shutdown.
+	Finishing bool
+	// Endless routes may stay open for hours, so a shutdown does not wait for them.
+	Endless bool
+	// Handle answers. If it fails after the answer has begun, the connection is broken.
+	Handle func(*Exchange) error
+	// Refuse answers with an error in the protocol's form. Nil sends a problem document.
+	Refuse func(*Exchange, *api.Problem)
+}
+
+// Bounds holds the server's fixed limits, which tests make smaller.
+type Bounds struct {
+	HeaderTimeout time.Duration
+	// PieceTimeout is how long a client may take to send or receive 64 KiB of a body.
+	PieceTimeout time.Duration
+	// Heartbeat keeps proxies from closing a quiet stream.
+	Heartbeat      time.Duration
+	MaxConnections int64
+	MaxMCPSessions int // for one tenant
+	// MaxHeldBodies bounds the bodies that one tenant's requests hold in memory together.
+	MaxHeldBodies int64
+	// MaxHeldResults does the same for the displays and file contents of its calls.
+	MaxHeldResults int64
+}
+
+// DefaultBounds are those of every real server.
+var DefaultBounds = Bounds{
+	HeaderTimeout: 10 * time.Second, PieceTimeout: 30 * time.Second, Heartbeat: 15 * time.Second,
+	MaxConnections: 8192, MaxMCPSessions: 4096, MaxHeldBodies: 256 << 20, MaxHeldResults: 256 << 20,
+}
+
+// Site is what all requests to one server share.
+type Site struct {
+	Bounds
+	Directory tenancy.Directory
+	Logger    *slog.Logger
+	// Stopping ends when a shutdown interrupts the calls that are still running.
+	Stopping context.Context
+}
+
+// ErrShuttingDown refuses work during a shutdown.
+var ErrShuttingDown = api.ShuttingDown.Errorf("the server is shutting down: try again when it is back")
