@@ -50,7 +50,7 @@ var newNative, newDocker = native.New, docker.New
 // [cellar.Capabilities] name the one that was taken.
 func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if config.Runtime != "" && (config.Backend == "native" || config.Backend == "local") {
-		return nil, fmt.Errorf("%w: the %s back end has no container runtime: use --backend docker", cellar.ErrUnsupported, config.Backend)
+		return nil, fmt.Errorf("%w: the %s back end has no container runtime: use backend/docker", cellar.ErrUnsupported, config.Backend)
 	}
 	switch config.Backend {
 	case "", "auto":

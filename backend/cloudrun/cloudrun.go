@@ -53,7 +53,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	launcher, err := exec.LookPath(wanted)
 	if err != nil {
 		return nil, fmt.Errorf("%w: there is no sandbox launcher at %s: this back end works only inside a Cloud Run service "+
-			"deployed with `gcloud beta run deploy --sandbox-launcher`; if the launcher is elsewhere, give --sandbox-bin", cellar.ErrUnsupported, wanted)
+			"deployed with `gcloud beta run deploy --sandbox-launcher`; if the launcher is elsewhere, give cloudrun.Config.Launcher", cellar.ErrUnsupported, wanted)
 	}
 	environments := map[string]cellar.Environment{"": config.Environment}
 	maps.Copy(environments, config.Environments)
@@ -70,7 +70,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 // resolve gives the interpreter the absolute path that the launcher needs, looking through any shim.
 func resolve(ctx context.Context, environment cellar.Environment) (cellar.Environment, error) {
 	if len(environment.Packages) > 0 || environment.Image != "" || environment.Dockerfile != "" {
-		return environment, fmt.Errorf("%w: a Cloud Run sandbox runs the service's own image: install packages in that, and drop --with, --image and --dockerfile", cellar.ErrUnsupported)
+		return environment, fmt.Errorf("%w: a Cloud Run sandbox runs the service's own image: install packages in that, and drop Environment.Packages, Environment.Image and Environment.Dockerfile", cellar.ErrUnsupported)
 	}
 	if err := boot.CheckEnvironment(environment); err != nil {
 		return environment, err
@@ -81,7 +81,7 @@ func resolve(ctx context.Context, environment cellar.Environment) (cellar.Enviro
 	printed, err := exec.CommandContext(ctx, python, "-I", "-S", "-c", "import sys; print(sys.executable)").Output()
 	environment.Python = strings.TrimSpace(string(printed))
 	if err != nil || !path.IsAbs(environment.Python) {
-		return environment, fmt.Errorf("%w: cannot run %s: put CPython 3.10 or later in the service's image, or give its path with --python", cellar.ErrInvalid, python)
+		return environment, fmt.Errorf("%w: cannot run %s: put CPython 3.10 or later in the service's image, or give its path with Environment.Python", cellar.ErrInvalid, python)
 	}
 	environment.Preload = append([]string{}, environment.Preload...)
 	environment.Env = maps.Clone(environment.Env)
@@ -89,7 +89,7 @@ func resolve(ctx context.Context, environment cellar.Environment) (cellar.Enviro
 }
 
 func (b *backend) Capabilities() cellar.Capabilities {
-	const unshared = "a sandbox writes only to its own overlay; attach files with --file"
+	const unshared = "a sandbox writes only to its own overlay; attach files with Job.Files"
 	capabilities := cellar.Capabilities{
 		Name:     "cloudrun",
 		Features: append(client.Features(), cellar.FeatureRecovery),
@@ -112,7 +112,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 		lasting := []cellar.Feature{cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureBackground, cellar.FeatureRecovery}
 		capabilities.Features = slices.DeleteFunc(capabilities.Features, func(f cellar.Feature) bool { return slices.Contains(lasting, f) })
 		for _, feature := range lasting {
-			capabilities.Notes[feature] = "each cell gets a fresh sandbox; drop --sandbox-stateless"
+			capabilities.Notes[feature] = "each cell gets a fresh sandbox; drop cloudrun.Config.Stateless"
 		}
 	}
 	return capabilities

@@ -169,7 +169,7 @@ func TestErrorsNameTheFix(t *testing.T) {
 	must(t, os.WriteFile(failing, []byte("#!/bin/sh\necho 'no room for a sandbox' >&2\necho 'failed to unmount netns file' >&2\nexit 1"), 0o700))
 	for want, config := range map[string]cloudrun.Config{
 		"--sandbox-launcher":    {Launcher: filepath.Join(t.TempDir(), "absent")},
-		"--python":              {Launcher: l.path(), Environment: cellar.Environment{Python: "no-such-python"}},
+		"Environment.Python":    {Launcher: l.path(), Environment: cellar.Environment{Python: "no-such-python"}},
 		"service's own image":   {Launcher: l.path(), Environment: cellar.Environment{Packages: []string{"pandas"}}},
 		"no room for a sandbox": {Launcher: failing, Environment: cellar.Environment{Python: l.python}},
 	} {

@@ -39,7 +39,7 @@ type sandbox struct {
 func (b *backend) start(ctx context.Context, environment cellar.Environment, spec cellar.Spec) (*sandbox, error) {
 	s := &sandbox{launcher: b.launcher, name: "cellar-" + strings.ToLower(rand.Text()[:16]), exited: make(chan struct{})}
 	s.close = sync.OnceValue(s.end)
-	// /workspace is not ours to take: buildpacks put the service there, and only root could make it.
+	// The workspace cannot be at /workspace: buildpacks put the service there, and only root could make it.
 	bootstrap := boot.Bootstrap{Environment: environment, Root: "/tmp/" + s.name, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
 
 	// Cloud Run logs these arguments. Code and the sandbox's variables go by standard input.
@@ -53,7 +53,7 @@ func (b *backend) start(ctx context.Context, environment cellar.Environment, spe
 	boot.DetachFromTerminal(s.command)
 	stream, err := boot.StartPiped(s.command)
 	if err != nil {
-		return nil, fmt.Errorf("cannot start the sandbox launcher: %w; check --sandbox-bin", err)
+		return nil, fmt.Errorf("cannot start the sandbox launcher: %w; check cloudrun.Config.Launcher", err)
 	}
 	go func() {
 		_ = s.command.Wait()

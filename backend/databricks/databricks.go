@@ -175,11 +175,11 @@ func (b *backend) read(ctx context.Context, ended *statement, execution cellar.E
 func callFix(failure, function string) string {
 	switch {
 	case containsAny(failure, "UNRESOLVED_ROUTINE", "ROUTINE_NOT_FOUND", "SCHEMA_NOT_FOUND", "NO_SUCH_CATALOG", "CATALOG_NOT_FOUND"):
-		return "check --databricks-function, or make a function with `cellar databricks create-function`"
+		return "check databricks.Config.Function, or make a function with `cellar databricks create-function`"
 	case containsAny(failure, "INSUFFICIENT_PERMISSIONS", "PERMISSION_DENIED"):
 		return "have this account granted EXECUTE on " + function + ", USE SCHEMA on its schema and USE CATALOG on its catalog"
 	case containsAny(failure, "WRONG_NUM_ARGS", "REQUIRED_PARAMETER_NOT_FOUND", "DATATYPE_MISMATCH"):
-		return "give --databricks-function one that takes a single STRING"
+		return "give databricks.Config.Function one that takes a single STRING"
 	case containsAny(failure, "UNSUPPORTED_FEATURE", "UC_NOT_ENABLED"):
 		return "use a serverless or pro SQL warehouse, in a workspace with Unity Catalog"
 	}

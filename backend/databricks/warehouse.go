@@ -36,7 +36,7 @@ type warehouse struct {
 func newWarehouse(config Config) (*warehouse, error) {
 	if config.Host == "" || config.Warehouse == "" {
 		return nil, fmt.Errorf("%w: the databricks back end needs a workspace and a SQL warehouse: set DATABRICKS_HOST and DATABRICKS_WAREHOUSE_ID, "+
-			"or give --databricks-host and --databricks-warehouse", cellar.ErrInvalid)
+			"or give databricks.Config.Host and databricks.Config.Warehouse", cellar.ErrInvalid)
 	}
 	origin, err := cloudapi.ParseOrigin(config.Host)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/cellar/cellar/internal/egress"
 	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/spares"
+	"github.com/cellar/cellar/internal/warnings"
 )
 
 // DefaultImage serves an environment that names no image and no Dockerfile.
@@ -44,6 +45,7 @@ type backend struct {
 	progress     io.Writer
 	environments map[string]prepared
 	spares       *spares.Pool[spares.Shape, *sandbox]
+	log          warnings.Log
 
 	indexing sync.Mutex
 	index    *egress.Index
@@ -64,14 +66,14 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 		return nil, err
 	}
 	b := &backend{engine: engine, progress: cmp.Or(config.Progress, io.Discard), environments: map[string]prepared{}}
-	b.spares = spares.New(poolSize, b.newSpare)
+	b.spares = spares.New(poolSize, &b.log, b.newSpare)
 	if b.runtime, err = engine.runtime(config.Runtime); err == nil {
 		err = b.prepareAll(ctx, config)
 	}
 	if err != nil {
 		return nil, errors.Join(cmp.Or(ctx.Err(), err), b.Close())
 	}
-	b.pending.Go(func() { engine.sweep(label) })
+	b.pending.Go(func() { engine.sweep(label, &b.log) })
 	return b, nil
 }
 
@@ -93,7 +95,7 @@ func (b *backend) prepareAll(ctx context.Context, config Config) error {
 
 func (b *backend) Capabilities() cellar.Capabilities {
 	const (
-		unshared  = "the engine need not see this machine's files; attach them with --file, or use the native back end"
+		unshared  = "the engine need not see this machine's files; attach them with Job.Files, or use the native back end"
 		noCgroups = "the engine has no cgroup controller for it; a rootless engine needs cgroup v2 with delegation"
 	)
 	info := b.engine.info
@@ -141,23 +143,13 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 			return nil, err
 		}
 	}
-	for {
-		s, spare := b.spares.Take(shape)
-		if !spare {
-			if s, err = b.start(ctx, b.sandboxPlan(b.environments[shape.Environment], shape)); err != nil {
-				return nil, err
-			}
-		}
-		err = spares.Claim(ctx, func(ctx context.Context) error { return s.Configure(ctx, request.Spec, options) })
-		if err == nil {
-			b.spares.Refill(shape)
-			return s, nil
-		}
-		_ = s.Close(ctx)
-		if !spare || !errors.Is(err, cellar.ErrLost) { // a spare may have died unnoticed
-			return nil, err
-		}
+	s, err := b.spares.Claim(ctx, shape,
+		func() (*sandbox, error) { return b.start(ctx, b.sandboxPlan(b.environments[shape.Environment], shape)) },
+		func(ctx context.Context, s *sandbox) error { return s.Configure(ctx, request.Spec, options) })
+	if err != nil {
+		return nil, err
 	}
+	return s, nil
 }
 
 func (b *backend) Warm(ctx context.Context, request cellar.Request) error {

@@ -33,7 +33,7 @@ func (b *backend) built(ctx context.Context, wanted cellar.Environment) (prepare
 	return b.ensure(ctx, wanted, tag, func() error {
 		_, _ = fmt.Fprintf(b.progress, "Building %s\n", terminal.Line(wanted.Dockerfile))
 		if err := b.build(ctx, source, tag); err != nil {
-			return fmt.Errorf("the build of %s failed: %s; correct the Dockerfile, or build it with `docker build` and name it with --image", wanted.Dockerfile, said(err))
+			return fmt.Errorf("the build of %s failed: %s; correct the Dockerfile, or build it with `docker build` and name it with Environment.Image", wanted.Dockerfile, engineMessage(err))
 		}
 		return nil
 	})

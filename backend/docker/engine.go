@@ -14,9 +14,11 @@ import (
 	"github.com/moby/moby/api/types/system"
 	"github.com/moby/moby/client"
 
+	"github.com/containerd/errdefs"
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/text/clip"
 	"github.com/cellar/cellar/internal/text/terminal"
+	"github.com/cellar/cellar/internal/warnings"
 )
 
 const (
@@ -66,13 +68,13 @@ func (e *engine) introduce(ctx context.Context) error {
 		return e.unreachable(err)
 	}
 	if e.info = result.Info; e.info.OSType != "linux" {
-		return fmt.Errorf("%w: the engine at %s runs %s containers: switch it to Linux containers", cellar.ErrUnsupported, e.DaemonHost(), words(e.info.OSType))
+		return fmt.Errorf("%w: the engine at %s runs %s containers: switch it to Linux containers", cellar.ErrUnsupported, e.DaemonHost(), oneLine(e.info.OSType))
 	}
 	return nil
 }
 
 func (e *engine) unreachable(err error) error {
-	cause, fix := said(err), "start Docker or Podman's socket, or set DOCKER_HOST to an engine that runs"
+	cause, fix := engineMessage(err), "start Docker or Podman's socket, or set DOCKER_HOST to an engine that runs"
 	switch {
 	case errors.Is(err, fs.ErrPermission) || strings.Contains(cause, "permission denied"):
 		cause, fix = "permission denied", "join the socket's group, or use a rootless engine"
@@ -86,20 +88,20 @@ func (e *engine) unreachable(err error) error {
 	return fmt.Errorf("cannot reach a container engine at %s (%s): %s", e.DaemonHost(), cause, fix)
 }
 
-// failed words the engine's refusal to do something.
+// failed returns the error for something that the engine could not do.
 func (e *engine) failed(doing string, err error) error {
 	if client.IsErrConnectionFailed(err) {
 		return e.unreachable(err)
 	}
-	return fmt.Errorf("the engine cannot %s: %s", doing, said(err))
+	return fmt.Errorf("the engine cannot %s: %s", doing, engineMessage(err))
 }
 
-func said(err error) string {
-	return words(strings.TrimPrefix(err.Error(), "Error response from daemon: "))
+func engineMessage(err error) string {
+	return oneLine(strings.TrimPrefix(err.Error(), "Error response from daemon: "))
 }
 
-// words makes text from an engine or an image fit for one line of a message.
-func words(text string) string {
+// oneLine makes text from an engine or an image fit for one line of a message.
+func oneLine(text string) string {
 	text, _ = clip.Middle(strings.Join(strings.Fields(text), " "), 1000)
 	return terminal.Line(text)
 }
@@ -109,7 +111,7 @@ func (e *engine) describe() string {
 	if e.podman {
 		name = "Podman"
 	}
-	return fmt.Sprintf("%s %s at %s", name, words(e.info.ServerVersion), e.DaemonHost())
+	return fmt.Sprintf("%s %s at %s", name, oneLine(e.info.ServerVersion), e.DaemonHost())
 }
 
 type runtime struct {
@@ -131,16 +133,20 @@ func (e *engine) runtime(name string) (runtime, error) {
 	return runtime{name, strings.Contains(name+listed.Path+listed.Type, "runsc")}, nil
 }
 
-// remove reports nothing, as a container whose host has hung up also removes itself.
-func (e *engine) remove(id string) {
+// remove succeeds if the container is gone or going, as one removes itself when its standard input ends.
+func (e *engine) remove(id string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), removeTimeout)
 	defer cancel()
-	_, _ = e.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+	_, err := e.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+	if err == nil || errdefs.IsNotFound(err) || errdefs.IsConflict(err) {
+		return nil
+	}
+	return e.failed("remove the container "+id, err)
 }
 
 // sweep removes the containers that do not go with a killed host: those that it
 // had not started yet, and those that had installed packages.
-func (e *engine) sweep(labelled string) {
+func (e *engine) sweep(labelled string, log *warnings.Log) {
 	ctx, cancel := context.WithTimeout(context.Background(), reachTimeout)
 	defer cancel()
 	now, err := time.Parse(time.RFC3339Nano, e.info.SystemTime) // a remote engine's clock may differ
@@ -157,7 +163,7 @@ func (e *engine) sweep(labelled string) {
 		}
 		// An image passes its labels on to containers that are not ours.
 		if slices.Contains(c.Names, "/"+c.Labels[label]) && now.Sub(time.Unix(c.Created, 0)) >= age {
-			e.remove(c.ID)
+			log.Removal(e.remove(c.ID))
 		}
 	}
 }

@@ -37,7 +37,7 @@ func (b *backend) prepare(ctx context.Context, wanted cellar.Environment) (prepa
 		return prepared{}, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, prepareTimeout,
-		fmt.Errorf("the image was not ready within %v: pull or build it with the docker command, and name it with --image", prepareTimeout))
+		fmt.Errorf("the image was not ready within %v: pull or build it with the docker command, and name it with Environment.Image", prepareTimeout))
 	defer cancel()
 
 	var ready prepared
@@ -87,7 +87,7 @@ func (b *backend) pulled(ctx context.Context, wanted cellar.Environment) (prepar
 	}
 	return b.ensure(ctx, wanted, name, func() error {
 		if err := b.pull(ctx, name); err != nil {
-			return fmt.Errorf("cannot pull %s (%s): check the name; if it needs a login, pull it with `docker pull` first", name, said(err))
+			return fmt.Errorf("cannot pull %s (%s): check the name; if it needs a login, pull it with `docker pull` first", name, engineMessage(err))
 		}
 		return nil
 	})
@@ -129,5 +129,5 @@ func (p *pullProgress) show(message jsonstream.Message) {
 	if done := message.Progress; done != nil && done.Total > 0 {
 		line += fmt.Sprintf(" %d%% of %s", 100*done.Current/done.Total, bytesize.Format(done.Total))
 	}
-	_, _ = fmt.Fprintln(p.out, " ", words(line))
+	_, _ = fmt.Fprintln(p.out, " ", oneLine(line))
 }

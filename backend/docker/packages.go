@@ -90,7 +90,7 @@ func (s *sandbox) run(ctx context.Context, code string, progress io.Writer) (str
 	case err != nil || result.Status == cellar.StatusOK:
 		return output, err
 	case result.Error != nil:
-		return output, errors.New(words(result.Error.Name + ": " + result.Error.Message))
+		return output, errors.New(oneLine(result.Error.Name + ": " + result.Error.Message))
 	}
 	return output, fmt.Errorf("it ended with status %s", result.Status)
 }
@@ -113,7 +113,7 @@ func (b *backend) packageIndex(ctx context.Context, environment prepared) (*egre
 		}
 		index = pyenv.Index{URLs: append([]string{url}, strings.Fields(os.Getenv("PIP_EXTRA_INDEX_URL"))...), CABundle: os.Getenv("PIP_CERT")}
 	}
-	if err = cmp.Or(ctx.Err(), err); err != nil { // a caller that left would be taken for a host without pip
+	if err = cmp.Or(ctx.Err(), err); err != nil { // or a cancelled call would be remembered as a host without pip
 		return nil, err
 	}
 	b.index = (*egress.Index)(&index)

@@ -55,10 +55,10 @@ func (b *backend) start(ctx context.Context, p plan) (*sandbox, error) {
 func (s *sandbox) start(ctx context.Context, p plan) error {
 	engine := s.backend.engine
 	p.config.Labels = map[string]string{label: s.name}
-	// The engine finishes a request whose caller has left, and would do so after our removal.
-	steady, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
+	// The engine goes on with a cancelled request, and could then make the container after it was removed.
+	uncancelled, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 	defer cancel()
-	if _, err := engine.ContainerCreate(steady, client.ContainerCreateOptions{Name: s.name, Config: &p.config, HostConfig: &p.host}); err != nil {
+	if _, err := engine.ContainerCreate(uncancelled, client.ContainerCreateOptions{Name: s.name, Config: &p.config, HostConfig: &p.host}); err != nil {
 		return engine.failed("make a container", err)
 	}
 	startFailed := func(err error) error {
@@ -73,7 +73,7 @@ func (s *sandbox) start(ctx context.Context, p plan) error {
 	}
 	var log boot.Log
 	stream := newStream(attached.HijackedResponse, &log)
-	if _, err := engine.ContainerStart(steady, s.name, client.ContainerStartOptions{}); err != nil {
+	if _, err := engine.ContainerStart(uncancelled, s.name, client.ContainerStartOptions{}); err != nil {
 		_ = stream.Close()
 		return startFailed(err)
 	}
@@ -89,7 +89,7 @@ func (s *sandbox) Close(context.Context) error {
 		}
 		go func() {
 			defer s.backend.pending.Done()
-			s.backend.engine.remove(s.name)
+			s.backend.log.Removal(s.backend.engine.remove(s.name))
 		}()
 	})
 	return nil

@@ -171,7 +171,7 @@ func TestSpares(t *testing.T) {
 		t.Errorf("the sandbox was not a spare: it was made at %v (%v)", created, err)
 	}
 
-	observer.engine.remove(name)
+	must(t, observer.engine.remove(name))
 	eventually(t, "the loss to be seen", func() bool { return errors.Is(instance.Err(), cellar.ErrLost) })
 	must(t, instance.Close(t.Context()))
 	must(t, b.Close())
@@ -189,15 +189,15 @@ func TestSweep(t *testing.T) {
 			Name: name, Config: &container.Config{Image: testenv.BareImage, Labels: map[string]string{label: ours}, NetworkDisabled: true},
 		})
 		must(t, err)
-		defer b.engine.remove(name)
+		defer func() { must(t, b.engine.remove(name)) }()
 	}
 	later := *b.engine
 	later.info.SystemTime = time.Now().Add(time.Minute).Format(time.RFC3339Nano)
-	if later.sweep(label + "=" + ours); gone(t, b, ours) {
+	if later.sweep(label+"="+ours, &b.log); gone(t, b, ours) {
 		t.Error("a container that may be about to start was removed")
 	}
 	later.info.SystemTime = time.Now().Add(abandonedAfter + time.Minute).Format(time.RFC3339Nano)
-	if later.sweep(label + "=" + ours); !gone(t, b, ours) || gone(t, b, theirs) {
+	if later.sweep(label+"="+ours, &b.log); !gone(t, b, ours) || gone(t, b, theirs) {
 		t.Errorf("ours is gone: %v; theirs is gone: %v", gone(t, b, ours), gone(t, b, theirs))
 	}
 }

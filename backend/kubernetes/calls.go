@@ -21,7 +21,7 @@ func (s *sandbox) call(ctx context.Context, call func(*pod) error) error {
 	return s.explain(ctx, p, call(p))
 }
 
-// explain replaces a guest's ErrLost, which speaks of its connection, and would have the manager destroy the sandbox.
+// explain replaces a guest's ErrLost. That means only a broken connection, but would make the manager destroy the sandbox.
 func (s *sandbox) explain(ctx context.Context, p *pod, err error) error {
 	if err == nil || p.Err() == nil {
 		return err
@@ -32,7 +32,7 @@ func (s *sandbox) explain(ctx context.Context, p *pod, err error) error {
 	return errBroken
 }
 
-// do is call for what counts as use.
+// do is like call, and counts as use of the sandbox.
 func (s *sandbox) do(ctx context.Context, call func(*pod) error) error {
 	if !peek.Is(ctx) {
 		defer s.use()()

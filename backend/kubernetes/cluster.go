@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/warnings"
 )
 
 const requestTimeout = 30 * time.Second
@@ -35,6 +36,7 @@ var quotaBackoff = wait.Backoff{Steps: 10, Duration: 25 * time.Millisecond, Fact
 type cluster struct {
 	config     *rest.Config
 	namespace  string
+	log        warnings.Log
 	parameters runtime.ParameterCodec
 	pods       collection[corev1.Pod, corev1.PodList]
 	leases     collection[coordinationv1.Lease, coordinationv1.LeaseList]
@@ -56,7 +58,7 @@ func connect(config Config) (*cluster, error) {
 	}
 	access, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no Kubernetes cluster is configured: name a kubeconfig that has one with --kubeconfig or KUBECONFIG")
+		return nil, errors.New("no Kubernetes cluster is configured: name a kubeconfig that has one with kubernetes.Config.Kubeconfig or KUBECONFIG")
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
@@ -106,7 +108,7 @@ func (c *cluster) explain(err error) error {
 	case apierrors.IsUnauthorized(err):
 		return fmt.Errorf("the cluster at %s refused the credentials (%w): log in again, or check the kubeconfig", c.config.Host, err)
 	case apierrors.IsNotFound(err) && status.Status().Details != nil && status.Status().Details.Kind == "namespaces":
-		return fmt.Errorf("the cluster has no namespace %s: apply deploy/kubernetes/sandboxes.yaml, or name another with --kube-namespace", c.namespace)
+		return fmt.Errorf("the cluster has no namespace %s: apply deploy/kubernetes/sandboxes.yaml, or name another with kubernetes.Config.Namespace", c.namespace)
 	}
 	return err
 }

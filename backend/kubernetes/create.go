@@ -34,7 +34,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	}
 	r.pod, r.created, r.used = made.name, time.Now(), time.Now()
 	if winner, err := b.publish(ctx, r, request.Spec); winner != nil || err != nil {
-		_ = made.Close(ctx) // or else its TTL ends it
+		b.cluster.log.Removal(made.Close(ctx)) // its TTL ends it in any case
 		if err != nil {
 			return nil, err
 		}
@@ -78,34 +78,23 @@ func (b *backend) obtain(ctx context.Context, spec cellar.Spec) (*pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	for {
-		made, spare := b.pool.Take(wanted)
-		if !spare {
-			made, err = b.startPod(ctx, wanted)
-		}
+	start := func() (*pod, error) {
+		made, err := b.startPod(ctx, wanted)
 		if errors.Is(err, cellar.ErrFull) { // the last place may be held by a spare that is starting
 			limited, cancel := context.WithTimeout(ctx, min(requestTimeout, b.config.StartTimeout))
+			defer cancel()
 			_ = b.pool.Fill(limited, wanted)
-			cancel()
-			if made, spare = b.pool.Take(wanted); spare {
-				err = nil
+			if spare, ok := b.pool.Take(wanted); ok {
+				return spare, nil
 			}
 		}
-		if err != nil {
-			return nil, err
-		}
-		if err = made.claim(ctx, spec, options); err == nil {
-			b.pool.Refill(wanted)
-			return made, nil
-		}
-		_ = made.Close(ctx)
-		if !errors.Is(err, cellar.ErrLost) {
-			return nil, err
-		}
-		if err = nil; !spare {
-			return nil, errors.New("no sandbox was made: the connection to its pod broke; try again")
-		}
+		return made, err
 	}
+	made, err := b.pool.Claim(ctx, wanted, start, func(ctx context.Context, p *pod) error { return p.claim(ctx, spec, options) })
+	if errors.Is(err, cellar.ErrLost) {
+		return nil, errors.New("no sandbox was made: the connection to its pod broke; try again")
+	}
+	return made, err
 }
 
 // assign marks a pod as a sandbox's, and has the kubelet hold it to its maximum life.

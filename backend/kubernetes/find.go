@@ -44,12 +44,12 @@ func (b *backend) join(ctx context.Context, lease, id string, own cellar.Spec) (
 }
 
 // reach connects to the pod that a lease names. If the sandbox has ended, the
-// error says why and the record is returned with it. Other errors may pass.
+// error says why and the record is returned with it. Other errors may be temporary.
 func (b *backend) reach(ctx context.Context, lease, id string, functions []cellar.Function) (*pod, *record, error) {
 	limited, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	for {
-		r, err := b.cluster.examine(ctx, lease, id)
+		r, err := b.cluster.checkRecord(ctx, lease, id)
 		if err != nil {
 			return nil, r, err
 		}
@@ -75,8 +75,8 @@ func (b *backend) reach(ctx context.Context, lease, id string, functions []cella
 	}
 }
 
-// examine reads a record, and buries its sandbox if the pod has ended.
-func (c *cluster) examine(ctx context.Context, lease, id string) (*record, error) {
+// checkRecord reads a record, and marks its sandbox as ended if the pod has.
+func (c *cluster) checkRecord(ctx context.Context, lease, id string) (*record, error) {
 	for conflicts := 0; ; conflicts++ {
 		r, err := c.getRecord(ctx, lease, id)
 		if err != nil {
@@ -94,7 +94,7 @@ func (c *cluster) examine(ctx context.Context, lease, id string) (*record, error
 			return r, nil
 		}
 		// The record is stale if the pod went because the sandbox was closed or reset.
-		if err := c.bury(ctx, r, why); err == nil {
+		if err := c.markEnded(ctx, r, why); err == nil {
 			return r, why
 		} else if !isStale(err) || conflicts == maxConflicts {
 			return nil, err

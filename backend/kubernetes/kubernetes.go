@@ -99,7 +99,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	}
 	b := &backend{config: config, environments: environments, cluster: cluster}
 	b.life, b.end = context.WithCancel(context.Background())
-	b.pool = spares.New(poolSize, b.startSpare)
+	b.pool = spares.New(poolSize, &cluster.log, b.startSpare)
 	b.background.Go(b.keepSweeping)
 	return b, nil
 }
@@ -113,11 +113,11 @@ func checkEnvironments(standard cellar.Environment, named map[string]cellar.Envi
 		err := boot.CheckEnvironment(environment)
 		switch {
 		case environment.Dockerfile != "":
-			err = fmt.Errorf("%w: a cluster cannot build a Dockerfile: build and push the image, and name it with --image", cellar.ErrUnsupported)
+			err = fmt.Errorf("%w: a cluster cannot build a Dockerfile: build and push the image, and name it with Environment.Image", cellar.ErrUnsupported)
 		case len(environment.Packages) > 0:
-			err = fmt.Errorf("%w: the kubernetes back end does not install packages (--with): put them in the image, as deploy/sandbox/Dockerfile does", cellar.ErrUnsupported)
+			err = fmt.Errorf("%w: the kubernetes back end does not install packages (Environment.Packages): put them in the image, as deploy/sandbox/Dockerfile does", cellar.ErrUnsupported)
 		case environment.Image == "":
-			err = fmt.Errorf("%w: the kubernetes back end needs an image with Python 3.10 or later: name one with --image", cellar.ErrInvalid)
+			err = fmt.Errorf("%w: the kubernetes back end needs an image with Python 3.10 or later: name one with Environment.Image", cellar.ErrInvalid)
 		}
 		if err != nil && name != "" {
 			err = fmt.Errorf("environment %q: %w", name, err)

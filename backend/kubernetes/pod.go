@@ -24,8 +24,8 @@ import (
 
 const (
 	retryDelay = 250 * time.Millisecond
-	// farewellTimeout bounds asking a guest to end before its pod is deleted.
-	farewellTimeout = 2 * time.Second
+	// stopTimeout bounds asking a guest to end before its pod is deleted.
+	stopTimeout = 2 * time.Second
 )
 
 // pod is a connection to the guest in one pod.
@@ -50,7 +50,7 @@ func (b *backend) startPod(ctx context.Context, wanted spares.Shape) (*pod, erro
 	}
 	started, err := b.awaitGuest(ctx, name, b.bootstrap(wanted))
 	if err != nil {
-		_ = b.cluster.removePod(context.WithoutCancel(ctx), name) // or else the sweep does
+		b.cluster.log.Removal(b.cluster.removePod(context.WithoutCancel(ctx), name)) // the sweep tries again
 		return nil, err
 	}
 	started.made = made
@@ -61,17 +61,17 @@ func (b *backend) awaitGuest(ctx context.Context, name string, bootstrap boot.Bo
 	limited, cancel := context.WithTimeout(ctx, b.config.StartTimeout)
 	defer cancel()
 	var started *pod
-	var hindrance error
+	var obstacle error
 	for started == nil && limited.Err() == nil {
 		var failure error
 		err := b.cluster.watchPod(limited, name, func(state *corev1.Pod) bool {
 			if failure = startFailure(state, bootstrap); failure != nil {
 				return true
 			}
-			if waiting := unscheduled(state); waiting != nil && hindrance == nil {
+			if waiting := unscheduled(state); waiting != nil && obstacle == nil {
 				b.progress("waiting: %v", waiting)
 			}
-			hindrance = unscheduled(state)
+			obstacle = unscheduled(state)
 			return state.Status.Phase == corev1.PodRunning
 		})
 		if err == nil && failure == nil {
@@ -81,7 +81,7 @@ func (b *backend) awaitGuest(ctx context.Context, name string, bootstrap boot.Bo
 			return nil, cmp.Or(failure, err)
 		}
 		if err != nil && limited.Err() == nil { // if the guest has died, the pod's status soon says why
-			hindrance = err
+			obstacle = err
 			pause(limited)
 		}
 	}
@@ -90,10 +90,10 @@ func (b *backend) awaitGuest(ctx context.Context, name string, bootstrap boot.Bo
 		return started, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case hindrance != nil:
-		return nil, fmt.Errorf("the sandbox's pod did not start within %v: %w", b.config.StartTimeout, hindrance)
+	case obstacle != nil:
+		return nil, fmt.Errorf("the sandbox's pod did not start within %v: %w", b.config.StartTimeout, obstacle)
 	}
-	return nil, fmt.Errorf("the sandbox's pod did not start within %v: see `kubectl -n %s events --for pod/%s`, or raise --kube-start-timeout",
+	return nil, fmt.Errorf("the sandbox's pod did not start within %v: see `kubectl -n %s events --for pod/%s`, or raise kubernetes.Config.StartTimeout",
 		b.config.StartTimeout, b.cluster.namespace, name)
 }
 
@@ -158,20 +158,18 @@ func (p *pod) claim(ctx context.Context, spec cellar.Spec, options client.Option
 	p.mu.Lock()
 	p.claimed = true
 	p.mu.Unlock()
-	return spares.Claim(ctx, func(ctx context.Context) error {
-		if err := p.Configure(ctx, spec, options); err != nil {
-			return err
-		}
-		// Without use, a very short TTL could run out before the sandbox is handed over.
-		return p.KeepTTL(ctx, max(spec.Limits.TTL, time.Second))
-	})
+	if err := p.Configure(ctx, spec, options); err != nil {
+		return err
+	}
+	// Without use, a very short TTL could run out before the sandbox is handed over.
+	return p.KeepTTL(ctx, max(spec.Limits.TTL, time.Second))
 }
 
 // Close deletes the pod. The kubelet takes seconds to stop it, in which other
 // processes could go on using it, so its guest is first told to end.
 func (p *pod) Close(ctx context.Context) error {
-	farewell, cancel := context.WithTimeout(ctx, farewellTimeout)
-	_ = p.KeepTTL(farewell, -time.Second)
+	stopping, cancel := context.WithTimeout(ctx, stopTimeout)
+	_ = p.KeepTTL(stopping, -time.Second)
 	cancel()
 	p.Detach()
 	return p.cluster.removePod(context.WithoutCancel(ctx), p.name)

@@ -209,8 +209,8 @@ func (c *cluster) storeRecord(ctx context.Context, r *record) error {
 	return c.leases.update(ctx, lease.Name, lease)
 }
 
-// amend changes the record of a sandbox that has not ended, and returns it.
-func (c *cluster) amend(ctx context.Context, name, id string, change func(*record)) (*record, error) {
+// updateRecord changes the record of a sandbox that has not ended, and returns it.
+func (c *cluster) updateRecord(ctx context.Context, name, id string, change func(*record)) (*record, error) {
 	for conflicts := 0; ; conflicts++ {
 		r, err := c.getRecord(ctx, name, id)
 		if err != nil {
@@ -228,13 +228,13 @@ func (c *cluster) amend(ctx context.Context, name, id string, change func(*recor
 
 func isStale(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
 
-// bury records why a sandbox ended, and then deletes its pod.
-func (c *cluster) bury(ctx context.Context, r *record, why *ending) error {
+// markEnded records why a sandbox ended, and then deletes its pod.
+func (c *cluster) markEnded(ctx context.Context, r *record, why *ending) error {
 	r.Ending = why
 	if err := c.storeRecord(ctx, r); err != nil {
 		return err
 	}
-	_ = c.removePod(ctx, r.pod) // or else the sweep does
+	c.log.Removal(c.removePod(ctx, r.pod)) // the sweep tries again
 	return nil
 }
 

@@ -20,7 +20,7 @@ const maxVariablesJSON = 1 << 20
 func (s *sandbox) Reset(ctx context.Context) error {
 	defer s.use()()
 	cluster := s.backend.cluster
-	r, err := cluster.examine(ctx, s.lease, s.id)
+	r, err := cluster.checkRecord(ctx, s.lease, s.id)
 	if err != nil {
 		return s.learn(err)
 	}
@@ -32,26 +32,26 @@ func (s *sandbox) Reset(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.takeTurn(ctx); err != nil {
+	if err := s.lockPod(ctx); err != nil {
 		return errors.Join(err, made.Close(ctx))
 	}
-	defer func() { <-s.turn }()
+	defer func() { <-s.podLock }()
 
 	ctx = context.WithoutCancel(ctx) // from here, stopping would leave it half done
 	var replaced string
-	r, err = cluster.amend(ctx, s.lease, s.id, func(r *record) {
+	r, err = cluster.updateRecord(ctx, s.lease, s.id, func(r *record) {
 		replaced, r.pod, r.used = r.pod, made.name, time.Now()
 		r.Python = s.backend.environments[r.Environment].Python
 	})
 	if err != nil {
-		_ = made.Close(ctx)
+		cluster.log.Removal(made.Close(ctx))
 		return s.learn(err)
 	}
 	old := s.current.Load()
 	s.adopt(made)
-	_ = old.Close(ctx) // or else the sweep removes it
+	cluster.log.Removal(old.Close(ctx)) // the sweep tries again
 	if old.name != replaced {
-		_ = cluster.removePod(ctx, replaced)
+		cluster.log.Removal(cluster.removePod(ctx, replaced))
 	}
 	return s.backend.assign(ctx, made, r)
 }

@@ -14,8 +14,8 @@ import (
 const (
 	// Use is recorded in the lease ten times per TTL, within these bounds.
 	shortestReport, longestReport = time.Second, time.Minute
-	// settleTime spaces out the connections to a pod that keeps dropping them.
-	settleTime = time.Second
+	// reconnectDelay spaces out the connections to a pod that keeps dropping them.
+	reconnectDelay = time.Second
 )
 
 // sandbox outlasts its connections: a stream through the API server can break
@@ -30,7 +30,7 @@ type sandbox struct {
 	life    context.Context
 	end     context.CancelCauseFunc
 	current atomic.Pointer[pod]
-	turn    chan struct{} // held to replace current
+	podLock chan struct{} // held to replace current
 
 	mu      sync.Mutex
 	ttl     time.Duration
@@ -39,7 +39,7 @@ type sandbox struct {
 }
 
 func (b *backend) newSandbox(r *record, functions []cellar.Function, first *pod) *sandbox {
-	s := &sandbox{backend: b, id: r.ID, lease: r.leaseName(), functions: functions, turn: make(chan struct{}, 1), ttl: r.Limits.TTL}
+	s := &sandbox{backend: b, id: r.ID, lease: r.leaseName(), functions: functions, podLock: make(chan struct{}, 1), ttl: r.Limits.TTL}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.adopt(first)
 	go s.keepReporting()
@@ -55,15 +55,15 @@ func (s *sandbox) adopt(p *pod) {
 		case <-s.life.Done():
 			p.Detach()
 		case <-p.Ended():
-			time.Sleep(settleTime - time.Since(since))
+			time.Sleep(reconnectDelay - time.Since(since))
 			_, _ = s.connection(s.life) // so that Err learns of an ending
 		}
 	}()
 }
 
-func (s *sandbox) takeTurn(ctx context.Context) error {
+func (s *sandbox) lockPod(ctx context.Context) error {
 	select {
-	case s.turn <- struct{}{}:
+	case s.podLock <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -77,10 +77,10 @@ func (s *sandbox) connection(ctx context.Context) (*pod, error) {
 	if p := s.current.Load(); p.Err() == nil || s.Err() != nil {
 		return p, s.Err()
 	}
-	if err := s.takeTurn(ctx); err != nil {
+	if err := s.lockPod(ctx); err != nil {
 		return nil, err
 	}
-	defer func() { <-s.turn }()
+	defer func() { <-s.podLock }()
 	if p := s.current.Load(); p.Err() == nil || s.Err() != nil {
 		return p, s.Err()
 	}
@@ -147,7 +147,7 @@ func (s *sandbox) keepReporting() {
 
 // report records a use, and a new TTL unless that is 0.
 func (s *sandbox) report(ctx context.Context, used time.Time, ttl time.Duration) error {
-	r, err := s.backend.cluster.amend(ctx, s.lease, s.id, func(r *record) {
+	r, err := s.backend.cluster.updateRecord(ctx, s.lease, s.id, func(r *record) {
 		if used.After(r.used) {
 			r.used = used
 		}
@@ -187,7 +187,7 @@ func (s *sandbox) Close(ctx context.Context) error {
 	case err != nil || r.Ending != nil:
 		return err
 	case r.outlived() != nil:
-		if _, err := cluster.examine(ctx, s.lease, s.id); !errors.Is(err, cellar.ErrExpired) && !errors.Is(err, cellar.ErrNotFound) {
+		if _, err := cluster.checkRecord(ctx, s.lease, s.id); !errors.Is(err, cellar.ErrExpired) && !errors.Is(err, cellar.ErrNotFound) {
 			return err
 		}
 		return nil

@@ -111,7 +111,7 @@ func startFailure(pod *corev1.Pod, bootstrap boot.Bootstrap) error {
 // unscheduled returns why no node has taken the pod. One may yet, so this is no failure.
 func unscheduled(pod *corev1.Pod) error {
 	if found := condition(pod, corev1.PodScheduled, corev1.ConditionFalse); found != nil {
-		return fmt.Errorf("%w: no node has room for it (%s): add nodes, or lower --memory, --cpus or --kube-reserve", cellar.ErrFull, quote(found.Message))
+		return fmt.Errorf("%w: no node has room for it (%s): add nodes, or lower Limits.Memory, Limits.CPUs or kubernetes.Config.Reserve", cellar.ErrFull, quote(found.Message))
 	}
 	return nil
 }

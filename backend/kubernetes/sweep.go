@@ -19,7 +19,9 @@ const (
 
 func (b *backend) keepSweeping() {
 	for {
-		_ = b.cluster.sweep(b.life, time.Now()) // what it misses is there next time
+		if err := b.cluster.sweep(b.life, time.Now()); err != nil && b.life.Err() == nil {
+			b.cluster.log.Warn("cannot clear away ended sandboxes", "error", err)
+		}
 		select {
 		case <-b.life.Done():
 			return
@@ -44,6 +46,7 @@ func (c *cluster) sweep(ctx context.Context, now time.Time) error {
 	if err != nil {
 		return err
 	}
+	var failures []error
 	held := map[string]bool{}
 	for _, lease := range newer { // their own release sweeps them
 		held[*cmp.Or(lease.Spec.HolderIdentity, new(""))] = true
@@ -51,15 +54,15 @@ func (c *cluster) sweep(ctx context.Context, now time.Time) error {
 	for _, r := range records {
 		held[r.pod] = true
 		if !running[r.pod] {
-			_, _ = c.examine(ctx, r.leaseName(), r.ID)
+			_, _ = c.checkRecord(ctx, r.leaseName(), r.ID)
 		} else if now.Sub(r.used)-overdueMargin > r.Limits.TTL { // its code has kept the supervisor from ending it
-			_ = c.bury(ctx, r, idleFor(r.Limits))
+			_ = c.markEnded(ctx, r, idleFor(r.Limits))
 		}
 	}
 	for _, pod := range pods.Items {
 		abandoned := !running[pod.Name] && now.Sub(pod.CreationTimestamp.Time) > maxStartTimeout
 		if !held[pod.Name] && (pod.Labels[labelID] != "" || abandoned) {
-			_ = c.removePod(ctx, pod.Name)
+			failures = append(failures, c.removePod(ctx, pod.Name))
 		}
 	}
 	old, err := c.leases.listMetadata(ctx, metav1.ListOptions{LabelSelector: fmt.Sprintf("%s,%s<%d", ours, labelEnded, now.Add(-endingLife).Unix())})
@@ -67,7 +70,7 @@ func (c *cluster) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	for _, lease := range old.Items {
-		_ = c.removeRecord(ctx, lease.ObjectMeta)
+		failures = append(failures, c.removeRecord(ctx, lease.ObjectMeta))
 	}
-	return nil
+	return cmp.Or(failures...)
 }

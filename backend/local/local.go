@@ -32,7 +32,7 @@ type backend struct {
 // New builds the environments.
 func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if runtime.GOOS != "linux" && runtime.GOOS != "darwin" {
-		return nil, fmt.Errorf("%w: the local back end needs Linux or macOS: use --backend remote", cellar.ErrUnsupported)
+		return nil, fmt.Errorf("%w: the local back end needs Linux or macOS: use backend/remote", cellar.ErrUnsupported)
 	}
 	environments, err := boot.Resolve(ctx, config.Environment, config.Environments, config.Progress)
 	if err != nil {

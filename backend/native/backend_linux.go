@@ -14,6 +14,7 @@ import (
 	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/linux/cgroup"
 	"github.com/cellar/cellar/internal/spares"
+	"github.com/cellar/cellar/internal/warnings"
 )
 
 // forkTimeout bounds the making of one sandbox from a running template.
@@ -26,6 +27,7 @@ type backend struct {
 	users        *users
 	spares       int
 	forkTimeout  time.Duration
+	log          warnings.Log
 	// editPlan lets tests take a guard away, to show that it is what stops an access.
 	editPlan func([]step) []step
 
@@ -34,9 +36,9 @@ type backend struct {
 	background sync.WaitGroup
 
 	mu    sync.Mutex
-	lines map[lineKey]*line
-	// unclaimed is the line that New started, until a first request makes it its tenant's.
-	unclaimed *lineKey
+	slots map[templateKey]*slot
+	// unclaimed is the slot of the template that New started. The first tenant to need such a template takes it over.
+	unclaimed *templateKey
 }
 
 func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
@@ -52,7 +54,7 @@ func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
 		return nil, err
 	}
 	// Before any child starts: on cgroup v2 this process has to be alone to move.
-	b := &backend{cgroups: cgroup.Open(), users: users, spares: spareCount, forkTimeout: forkTimeout, lines: map[lineKey]*line{}}
+	b := &backend{cgroups: cgroup.Open(), users: users, spares: spareCount, forkTimeout: forkTimeout, slots: map[templateKey]*slot{}}
 	b.life, b.end = context.WithCancel(context.Background())
 	b.environments, err = boot.Resolve(ctx, config.Environment, config.Environments, config.Progress)
 	if err == nil {
@@ -62,7 +64,7 @@ func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
 		var first *template
 		if first, err = b.template(ctx, cellar.Request{Spec: cellar.Spec{Limits: cellar.DefaultLimits()}}); err == nil {
 			first.release()
-			for key := range b.lines {
+			for key := range b.slots {
 				b.unclaimed = &key
 			}
 			return b, nil
@@ -102,7 +104,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
 	instance, err := b.create(ctx, request)
-	if errors.Is(err, errStale) { // no code has run, so another try is safe
+	if errors.Is(err, errRetry) { // no code has run, so another try is safe
 		instance, err = b.create(ctx, request)
 	}
 	if err != nil {
@@ -111,10 +113,10 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	return instance, nil
 }
 
-// errStale marks a failure that a template or a spare caused by dying.
-var errStale = errors.New("cannot make a sandbox")
+// errRetry marks a failure that may be due to a dead or stalled template, so that another try may succeed.
+var errRetry = errors.New("cannot make a sandbox")
 
-var errStalled = fmt.Errorf("%w: its template did not answer within %v: check that the machine is not overloaded", errStale, forkTimeout)
+var errStalled = fmt.Errorf("%w: its template did not answer within %v: check that the machine is not overloaded", errRetry, forkTimeout)
 
 func (b *backend) create(ctx context.Context, request cellar.Request) (*sandbox, error) {
 	t, err := b.template(ctx, request)
@@ -129,28 +131,23 @@ func (b *backend) create(ctx context.Context, request cellar.Request) (*sandbox,
 		return nil, err
 	}
 	options := client.Options{WatchMemory: true, Recovery: true, Isolated: true, Index: index, Unconfirmed: true}
-	// Whatever killed one spare may have killed them all, and their deaths take a moment to show.
-	for {
-		s := t.takeSpare(request)
-		spare := s != nil
-		if spare && s.dying() {
-			_ = s.Close(ctx)
-			continue
-		} else if !spare {
-			if s, err = t.fork(ctx, request); err != nil {
-				return nil, err
-			}
+	configure := func(ctx context.Context, s *sandbox) error {
+		if s.dying() { // Configure does not wait for an answer, so it would not notice
+			return fmt.Errorf("%w: its supervisor was killed", cellar.ErrLost)
 		}
-		if err = s.Configure(ctx, request.Spec, options); err == nil {
-			return s, nil
-		}
-		closeErr := s.Close(ctx)
-		if !errors.Is(err, cellar.ErrLost) {
-			return nil, errors.Join(err, closeErr)
-		} else if !spare {
-			return nil, t.stale(ctx, err.Error())
-		}
+		return s.Configure(ctx, request.Spec, options)
 	}
+	fork := func() (*sandbox, error) { return t.fork(ctx, request) }
+	var s *sandbox
+	if shape, ok := spareShape(request); ok {
+		s, err = t.spares.Claim(ctx, shape, fork, configure)
+	} else if s, err = fork(); err == nil {
+		err = t.spares.Configure(ctx, s, configure)
+	}
+	if errors.Is(err, cellar.ErrLost) {
+		return nil, t.retryable(ctx, err.Error())
+	}
+	return s, err
 }
 
 func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
@@ -172,10 +169,10 @@ func (b *backend) Close() error {
 	b.mu.Lock()
 	b.end()
 	var templates []*template
-	for _, l := range b.lines {
-		if l.current != nil {
-			templates = append(templates, l.current)
-			l.current = nil
+	for _, s := range b.slots {
+		if s.current != nil {
+			templates = append(templates, s.current)
+			s.current = nil
 		}
 	}
 	b.mu.Unlock()

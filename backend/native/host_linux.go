@@ -14,7 +14,7 @@ import (
 // checkKernel asks for mount_setattr (5.12) and for RLIMIT_NPROC to count by user namespace (5.14).
 func checkKernel() error {
 	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" {
-		return fmt.Errorf("%w: the native back end runs on amd64 and arm64, not %s: use --backend remote", cellar.ErrUnsupported, runtime.GOARCH)
+		return fmt.Errorf("%w: the native back end runs on amd64 and arm64, not %s: use backend/remote", cellar.ErrUnsupported, runtime.GOARCH)
 	}
 	var name unix.Utsname
 	if err := unix.Uname(&name); err != nil {
@@ -23,7 +23,7 @@ func checkKernel() error {
 	release := unix.ByteSliceToString(name.Release[:])
 	var major, minor int
 	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil || major < 5 || major == 5 && minor < 14 {
-		return fmt.Errorf("%w: the native back end needs Linux 5.14 or later, and this is %s: upgrade it, or use --backend remote", cellar.ErrUnsupported, release)
+		return fmt.Errorf("%w: the native back end needs Linux 5.14 or later, and this is %s: upgrade it, or use backend/remote", cellar.ErrUnsupported, release)
 	}
 	return nil
 }

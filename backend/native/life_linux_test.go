@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -125,7 +126,7 @@ func TestClosingLeavesNothing(t *testing.T) {
 func currentTemplate(b *backend) *template {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, l := range b.lines {
+	for _, l := range b.slots {
 		return l.current
 	}
 	return nil
@@ -163,6 +164,31 @@ func TestADeadTemplateOrSpareIsReplaced(t *testing.T) {
 	}
 }
 
+// logLines is a log that a test can wait on.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) { l <- string(line); return len(line), nil }
+
+func TestATemplatesDeathIsLoggedAndItsRetirementIsNot(t *testing.T) {
+	logged := make(logLines, 100)
+	b := start(t, Config{Environment: cellar.Environment{Preload: []string{}}, Spares: -1})
+	b.log.Use(slog.New(slog.NewTextHandler(logged, &slog.HandlerOptions{Level: slog.LevelWarn})))
+	manager := manage(t, b)
+	_ = open(t, manager, cellar.Spec{}).Close()
+	first := currentTemplate(b)
+	_ = first.launcher.Process.Kill()
+	<-first.dead
+	if len(logged) != 1 || !strings.Contains(<-logged, "a template died") {
+		t.Error("the death was not logged once")
+	}
+	_ = open(t, manager, cellar.Spec{}).Close()
+	second := currentTemplate(b)
+	_ = manager.Close()
+	if <-second.dead; len(logged) > 0 {
+		t.Errorf("closing logged %s", <-logged)
+	}
+}
+
 func TestAStoppedTemplateIsReplacedAndKeepsItsSandboxes(t *testing.T) {
 	b, manager := bare(t)
 	stopped := currentTemplate(b)
@@ -173,7 +199,7 @@ func TestAStoppedTemplateIsReplacedAndKeepsItsSandboxes(t *testing.T) {
 	}
 	b.forkTimeout = 100 * time.Millisecond
 	request := cellar.Request{Spec: cellar.Spec{Limits: cellar.DefaultLimits()}}
-	if _, err := b.create(t.Context(), request); !errors.Is(err, errStale) { // which Create tries again
+	if _, err := b.create(t.Context(), request); !errors.Is(err, errRetry) { // which Create tries again
 		t.Fatal(err)
 	}
 	b.forkTimeout = forkTimeout

@@ -42,8 +42,8 @@ func (r *rootFS) mountsOf(request cellar.Request) ([]cellar.Mount, error) {
 	return mounts, nil
 }
 
-// hiddenBy returns a part of the interpreter that lies below a mount, which
-// does not show it again. A forked kernel would start, and then fail to import.
+// hiddenBy returns a part of the interpreter that a mount would cover, and not
+// replace with the same files. A forked kernel would start, and then fail to import.
 func (r *rootFS) hiddenBy(mount cellar.Mount) string {
 	for _, path := range append([]string{r.environment.Executable}, r.environment.SiteDirs...) {
 		below, covered := strings.CutPrefix(inside(path), mount.Guest+"/")
@@ -69,7 +69,7 @@ func (t *template) cloneFolder(ctx context.Context, mount cellar.Mount, user int
 		return nil, err
 	}
 	if users := t.backend.users; users.foreign() {
-		if err := t.lendOwnership(ctx, tree, mount, users.first+user); err != nil {
+		if err := t.mapOwner(ctx, tree, mount, users.first+user); err != nil {
 			return nil, errors.Join(err, tree.Close())
 		}
 	}
@@ -91,7 +91,7 @@ func (t *template) askLauncher(path string, attributes int) (*os.File, error) {
 	}
 	if err != nil || n == 0 {
 		_ = t.clones.Close() // a late answer must not be taken for the next one's
-		return nil, fmt.Errorf("%w: the launcher did not answer for %s", errStale, path)
+		return nil, fmt.Errorf("%w: the launcher did not answer for %s", errRetry, path)
 	}
 	if messages, err := unix.ParseSocketControlMessage(control[:size]); err == nil && len(messages) == 1 {
 		if fds, err := unix.ParseUnixRights(&messages[0]); err == nil && len(fds) == 1 {
@@ -101,9 +101,9 @@ func (t *template) askLauncher(path string, attributes int) (*os.File, error) {
 	return nil, fmt.Errorf("%w: cannot mount %s: %s; check that this user can reach it", cellar.ErrInvalid, path, reply[:n])
 }
 
-// lendOwnership maps the folder's owner to the sandbox's user, so that the
+// mapOwner maps the folder's owner to the sandbox's user, so that the
 // sandbox can do there what the owner can, and what it writes is the owner's.
-func (t *template) lendOwnership(ctx context.Context, tree *os.File, mount cellar.Mount, hostID int) error {
+func (t *template) mapOwner(ctx context.Context, tree *os.File, mount cellar.Mount, hostID int) error {
 	var info unix.Stat_t
 	if err := unix.Fstat(int(tree.Fd()), &info); err != nil {
 		return err
@@ -129,7 +129,7 @@ func (t *template) lendOwnership(ctx context.Context, tree *os.File, mount cella
 		defer func() { _ = namespace.Close() }()
 		mapping := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace.Fd())}
 		if err = unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, mapping); err != nil {
-			err = unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH, mapping) // a file system below it cannot
+			err = unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH, mapping) // a mount below it may not support id maps, so map the top one alone
 		}
 	}
 	needed := uint32(unix.S_IROTH)

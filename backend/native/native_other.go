@@ -11,5 +11,5 @@ import (
 )
 
 func newBackend(context.Context, Config) (cellar.Backend, error) {
-	return nil, fmt.Errorf("%w: the native back end needs Linux, and this is %s: use --backend docker, kubernetes or remote", cellar.ErrUnsupported, runtime.GOOS)
+	return nil, fmt.Errorf("%w: the native back end needs Linux, and this is %s: use backend/docker, kubernetes or remote", cellar.ErrUnsupported, runtime.GOOS)
 }

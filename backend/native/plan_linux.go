@@ -57,7 +57,7 @@ func bind(source, target string) step {
 func unshare(flags int) step { return step{"call", "unshare", flags} }
 
 // templatePlan confines a template before it runs any package's code.
-func templatePlan(root *rootFS, staging string, users *users, key lineKey) map[string]any {
+func templatePlan(root *rootFS, staging string, users *users, key templateKey) map[string]any {
 	// The root is built in the launcher's user namespace. Entering another then
 	// locks its mounts: nothing below can make them writable or look under them.
 	build := slices.Concat(

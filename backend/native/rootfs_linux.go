@@ -41,7 +41,7 @@ var systemPaths = strings.Fields(`
 	/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/ca-certificates/extracted /etc/crypto-policies
 	/etc/pki/ca-trust/extracted /etc/pki/tls/cert.pem /etc/pki/tls/certs/ca-bundle.crt /etc/pki/tls/openssl.cnf`)
 
-// stores hold interpreters whose libraries lie all over them.
+// stores are package stores, such as Nix's. They are shown whole, as an interpreter's libraries are spread across them.
 var stores = []string{"/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew"}
 
 var etcFiles = [][2]string{
@@ -57,7 +57,7 @@ var (
 	deviceLinks = [][2]string{
 		{"fd", "/proc/self/fd"}, {"stdin", "fd/0"}, {"stdout", "fd/1"}, {"stderr", "fd/2"}, {"ptmx", "pts/ptmx"},
 	}
-	// hiddenInProc tells of the host, or could act on it.
+	// hiddenInProc lists the parts of /proc that describe the host, or could change it.
 	hiddenInProc = strings.Fields(`acpi asound bus cmdline config.gz driver fs interrupts iomem ioports irq kallsyms kcore
 		key-users keys latency_stats modules sched_debug scsi sysrq-trigger timer_list`)
 )
@@ -115,7 +115,7 @@ func newRootFS(environment *boot.Environment, guestFolder string) (*rootFS, erro
 		r.add(path, false)
 	}
 	if !slices.ContainsFunc(r.entries, func(e entry) bool { return within(environment.Executable, e.host) }) {
-		return nil, fmt.Errorf("cannot reach the interpreter %s: name another with --python", environment.Executable)
+		return nil, fmt.Errorf("cannot reach the interpreter %s: name another with Environment.Python", environment.Executable)
 	}
 	r.entries = append(r.entries, entry{host: guestFolder, inside: guestPath, isDir: true})
 	r.wrapScripts()
@@ -237,7 +237,7 @@ func (r *rootFS) variables(threads int) map[string]string {
 		"HOME": homePath, "USER": "user", "LOGNAME": "user",
 	}
 	boot.SetCoreCount(variables, threads)
-	if base := r.environment.Prefixes[0]; inside(base) != base { // it looks for these where it used to be
+	if base := r.environment.Prefixes[0]; inside(base) != base { // a moved interpreter would look for these at its old path
 		variables["LD_LIBRARY_PATH"] = inside(base) + "/lib"
 		variables["PYTHONTZPATH"] = inside(base) + "/share/zoneinfo:/usr/share/zoneinfo"
 		if _, err := os.Stat(base + "/ssl/cacert.pem"); err == nil {

@@ -42,7 +42,7 @@ func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, 
 	if err != nil {
 		return nil, err
 	}
-	// The template forks while the rest is got ready.
+	// Asking first lets the template fork while the cgroup and the plan are made.
 	stream, err := t.requestFork(ctx)
 	if err != nil {
 		return nil, err
@@ -61,6 +61,7 @@ func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, 
 		_ = s.Close(ctx)
 		if errors.Is(context.Cause(ctx), errStalled) {
 			t.stalled.Store(true)
+			t.backend.log.Warn("a template does not answer, and will be replaced")
 			return nil, errStalled
 		}
 		return nil, err
@@ -84,23 +85,26 @@ func (t *template) requestFork(ctx context.Context) (*credentialedStream, error)
 		return nil, errors.Join(err, conn.Close())
 	}
 	// This waits only if hundreds of requests are ahead of it, and the template is stuck if that lasts.
-	stuck := time.AfterFunc(forkTimeout, t.kill)
+	stuck := time.AfterFunc(forkTimeout, func() {
+		t.backend.log.Warn("a template takes no requests, and is ended with its sandboxes")
+		t.kill()
+	})
 	defer stuck.Stop()
 	if _, _, err := t.forks.WriteMsgUnix([]byte{0}, rights(theirs), nil); err != nil {
 		_ = conn.Close()
-		return nil, t.stale(ctx, "the template did not take the request")
+		return nil, t.retryable(ctx, "the template did not take the request")
 	}
 	return stream, nil
 }
 
-// stale explains a failure that the template's death may have caused, once the next try can see that death.
-func (t *template) stale(ctx context.Context, reason string) error {
+// retryable returns an errRetry. It first waits a moment for the template's death to show, so that the next try gets a new one.
+func (t *template) retryable(ctx context.Context, reason string) error {
 	select {
 	case <-t.dead:
 	case <-ctx.Done():
 	case <-time.After(100 * time.Millisecond):
 	}
-	return fmt.Errorf("%w: %s", errStale, reason)
+	return fmt.Errorf("%w: %s", errRetry, reason)
 }
 
 func rights(files ...*os.File) []byte {
@@ -151,11 +155,11 @@ func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err 
 	if sender := stream.takeSender(); err == nil {
 		s.supervisor = sender
 	} else {
-		_ = sender.Close() // a complaint may be the template's own, and Close must not kill that
+		_ = sender.Close() // an error may come from the template itself, which Close must not kill
 	}
 	switch {
 	case err == nil && s.supervisor == nil:
-		return s.template.stale(ctx, "its supervisor could not be identified")
+		return s.template.retryable(ctx, "its supervisor could not be identified")
 	case err == nil || ctx.Err() != nil:
 		return err
 	}
@@ -166,7 +170,7 @@ func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err 
 	if err := explainShortage(reason); err != nil {
 		return err
 	}
-	return s.template.stale(ctx, reason)
+	return s.template.retryable(ctx, reason)
 }
 
 // Execute adds what only the host can see: kills by the cgroup's hard cap.
@@ -220,7 +224,10 @@ func (s *sandbox) remove() {
 	_ = s.supervisor.Close()
 	s.lastKills.Store(s.group.OOMKills())
 	b := s.template.backend
-	retry(b.life, time.Second, s.group.Close) // what stays after that is swept with the whole tree
+	if err := s.group.Close(); err != nil {
+		b.log.Removal(err, "retrying", true)
+		retry(b.life, time.Second, s.group.Close) // closing the back end removes what is left after that
+	}
 	b.users.giveBack(s.user)
 	s.template.release()
 }

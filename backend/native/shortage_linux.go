@@ -25,7 +25,7 @@ func checkDescriptors(newest *os.File) error {
 	return nil
 }
 
-// shortages maps the end of a guest's complaint to what has run out.
+// shortages maps the end of a guest's error message to what has run out.
 var shortages = map[string]string{
 	"unshare: No space left on device": "namespaces: close a sandbox, or raise the sysctls user.max_*_namespaces",
 	"Resource temporarily unavailable": "processes: close a sandbox, or raise `ulimit -u`, systemd's TasksMax or the sysctl kernel.pid_max",

@@ -18,18 +18,7 @@ func spareShape(request cellar.Request) (shape cellar.Limits, ok bool) {
 	return shape, len(spec.Mounts) == 0 && request.Workspace == "" && !spec.FreshInterpreter
 }
 
-// takeSpare returns a spare for the request, or nil, and starts to replace it.
-func (t *template) takeSpare(request cellar.Request) *sandbox {
-	shape, ok := spareShape(request)
-	if !ok {
-		return nil
-	}
-	defer t.spares.Refill(shape)
-	spare, _ := t.spares.Take(shape)
-	return spare
-}
-
-// newSpare makes a sandbox that is forked, confined and rehearsed, and has run no one's code.
+// newSpare makes a sandbox that has run a trial cell of ours, and no one else's code.
 func (t *template) newSpare(ctx context.Context, shape cellar.Limits) (*sandbox, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, t.backend.forkTimeout, errStalled)
 	defer cancel()

@@ -42,12 +42,14 @@ type template struct {
 	dead     chan struct{}
 	// stalled is set when a fork has timed out. Its sandboxes live on, and new ones come from a successor.
 	stalled atomic.Bool
-	// holders counts its line, its sandboxes and calls in progress. Its
+	// killed is set when this process ends the template, which is then not logged as a death.
+	killed atomic.Bool
+	// holders counts its slot, its sandboxes and calls in progress. Its
 	// sandboxes live inside its PID namespace, so it ends only after them.
 	holders atomic.Int64
 }
 
-func newTemplate(b *backend, key lineKey) (*template, error) {
+func newTemplate(b *backend, key templateKey) (*template, error) {
 	root, err := newRootFS(key.environment, b.guestFolder)
 	if err != nil {
 		return nil, err
@@ -77,11 +79,14 @@ func newTemplate(b *backend, key lineKey) (*template, error) {
 		}
 		return nil, explainStart(log.LastLine())
 	}
-	t.spares = spares.New(b.spares, t.newSpare)
+	t.spares = spares.New(b.spares, &b.log, t.newSpare)
 	t.spares.Delay = refillDelay
 	t.hold()
 	go func() {
-		_, _ = t.forks.Read(make([]byte, 1)) // it has nothing more to say
+		_, _ = t.forks.Read(make([]byte, 1)) // it writes nothing more, so this returns when it dies
+		if !t.killed.Load() {
+			b.log.Warn("a template died, and its sandboxes with it", "last_output", log.LastLine())
+		}
 		close(t.dead)
 		t.kill()
 	}()
@@ -102,8 +107,8 @@ func (t *template) launch(plan []byte, log *boot.Log) error {
 	command.Env, command.Dir = []string{}, "/"
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(plan), log, log
 	command.ExtraFiles = theirs[:]
-	// A session of its own has no terminal. Its PID namespace takes the place of a
-	// parent-death signal, which would follow a Go thread rather than this process.
+	// Setsid takes away the terminal. There is no parent-death signal, which would fire when a Go
+	// thread ends: the launcher exits when its socket closes, and its PID namespace ends with it.
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID}
 	t.backend.users.mapLauncher(command.SysProcAttr)
 	if err := command.Start(); err != nil {
@@ -118,11 +123,11 @@ func explainStart(lastLine string) error {
 	case strings.HasPrefix(lastLine, "cannot preload"):
 		return errors.New(lastLine)
 	case lastLine == new(boot.Log).LastLine(): // Python says why it fails, unless it is killed
-		return fmt.Errorf("%w: its template was killed while it started: check that the machine has memory to spare", errStale)
+		return fmt.Errorf("%w: its template was killed while it started: check that the machine has memory to spare", errRetry)
 	case strings.HasPrefix(lastLine, "step "):
 		return explainNamespaces(lastLine)
 	}
-	return fmt.Errorf("cannot start Python in a sandbox: %s; check that its files are readable by all users, or name another with --python", lastLine)
+	return fmt.Errorf("cannot start Python in a sandbox: %s; check that its files are readable by all users, or name another with Environment.Python", lastLine)
 }
 
 func (t *template) alive() bool {
@@ -148,7 +153,10 @@ func (t *template) retire() {
 	t.release()
 }
 
-func (t *template) kill() { _ = t.launcher.Process.Kill() }
+func (t *template) kill() {
+	t.killed.Store(true)
+	_ = t.launcher.Process.Kill()
+}
 
 func (t *template) stop() {
 	t.kill()

@@ -19,12 +19,12 @@ const (
 	nobody        = 65534
 )
 
-// users decides which host ids sandboxes run as. Root lends each sandbox an id
-// of its own, and never its own. Any other user has only one id to give.
+// users decides which host ids sandboxes run as. Under root, each sandbox gets a
+// separate id, which is never root's. Under any other user, they all share that user's.
 type users struct {
 	// The launcher's maps. They are nil when only this process's ids can be mapped.
 	uids, gids []syscall.SysProcIDMap
-	// A template's id 0 is the launcher's id first, and it has count of them.
+	// A template has count ids. Its id 0 is the id first in the launcher's namespace.
 	first, count int
 
 	mu    sync.Mutex
@@ -88,7 +88,7 @@ func (u *users) describe() string {
 	return "sandboxes run under this user's id"
 }
 
-// mapLauncher makes the launcher root in its namespace, with the reach over files that this process has.
+// mapLauncher makes the launcher root in its namespace, with the same access to files as this process.
 func (u *users) mapLauncher(attributes *syscall.SysProcAttr) {
 	attributes.UidMappings, attributes.GidMappings, attributes.GidMappingsEnableSetgroups = u.uids, u.gids, u.foreign()
 	if !u.foreign() {

@@ -60,7 +60,7 @@ func (i *instance) runInBackground(ctx context.Context, execution cellar.Executi
 			if fellBehind {
 				result.Hint = strings.TrimSpace(result.Hint + " " + gapHint)
 			}
-			return i.settle(ctx, result), nil
+			return i.adaptResult(ctx, result), nil
 		case errors.Is(err, cellar.ErrFull):
 			fellBehind = true
 			time.Sleep(refollowDelay)

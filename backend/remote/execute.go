@@ -54,11 +54,11 @@ func (i *instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	if err != nil {
 		return i.withoutResult(ctx, err)
 	}
-	return i.settle(ctx, result), nil
+	return i.adaptResult(ctx, result), nil
 }
 
-// settle fits the server's result for this side's manager.
-func (i *instance) settle(ctx context.Context, result *cellar.Result) *cellar.Result {
+// adaptResult changes the server's result into what the local manager expects of a back end.
+func (i *instance) adaptResult(ctx context.Context, result *cellar.Result) *cellar.Result {
 	if result.State == cellar.StateLost || result.Status == cellar.StatusCrashed {
 		i.look()
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/cellar/cellar/internal/api"
 )
 
-// leastWatch spaces out the looks at a sandbox that is due to expire, whatever the two clocks say.
-const leastWatch = time.Second
+// minCheckInterval is the least time between checks on a sandbox that is due to expire, even if the two clocks differ.
+const minCheckInterval = time.Second
 
 // instance is one sandbox on the server.
 type instance struct {
@@ -41,7 +41,7 @@ func newInstance(client *client, sandbox api.Sandbox, spec cellar.Spec) *instanc
 }
 
 func untilExpiry(sandbox api.Sandbox) time.Duration {
-	return max(leastWatch, min(time.Until(sandbox.Expires), api.Duration(sandbox.Limits.TTLSeconds)))
+	return max(minCheckInterval, min(time.Until(sandbox.Expires), api.Duration(sandbox.Limits.TTLSeconds)))
 }
 
 // look asks whether the sandbox is still there, which does not count as use.

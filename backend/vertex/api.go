@@ -53,7 +53,7 @@ func newAPI(ctx context.Context, config Config) (*api, error) {
 		a.project, _ = found.ProjectID(ctx) // a user's credentials have none
 	}
 	if !isID(a.project) {
-		return nil, fmt.Errorf("%w: the vertex back end needs a project's id or number: give --vertex-project, or set GOOGLE_CLOUD_PROJECT", cellar.ErrInvalid)
+		return nil, fmt.Errorf("%w: the vertex back end needs a project's id or number: give vertex.Config.Project, or set GOOGLE_CLOUD_PROJECT", cellar.ErrInvalid)
 	}
 	return a, nil
 }
@@ -91,10 +91,10 @@ func (a *api) create(ctx context.Context, what, collection string, resource obje
 	steady, release := cloudapi.Outlast(ctx, cleanUpTimeout)
 	defer release()
 	var op operation
-	// A twin from a repeated request runs no code: a sandbox ends at its TTL, and an engine is empty.
+	// A repeated request may make a duplicate, which is harmless: a sandbox ends at its TTL, and an engine is empty.
 	err := a.Do(ctx, cloudapi.Request{Method: http.MethodPost, Path: version + collection, Body: resource, Repeatable: true, Steady: steady}, &op)
 	if err == nil && !op.Done && !isName(op.Name) {
-		err = errors.New("the service named no operation; check --vertex-base-url")
+		err = errors.New("the service named no operation; check vertex.Config.BaseURL")
 	}
 	name := op.Name
 	for delay := firstPoll; err == nil && !op.Done; delay = min(2*delay, longestPoll) {
@@ -113,7 +113,7 @@ func (a *api) create(ctx context.Context, what, collection string, resource obje
 		status := map[int]int{5: http.StatusNotFound, 7: http.StatusForbidden, 8: http.StatusTooManyRequests}[op.Error.Code]
 		err = &cloudapi.Refusal{Status: cmp.Or(status, http.StatusBadRequest), Message: cloudapi.Printable(op.Error.Message)}
 	case !isName(op.Response.Name):
-		err = errors.New("the service did not name what it made; check --vertex-base-url")
+		err = errors.New("the service did not name what it made; check vertex.Config.BaseURL")
 	default:
 		return op.Response.Name, nil
 	}
@@ -139,7 +139,7 @@ func (a *api) delete(ctx context.Context, name string) error {
 func (a *api) explain(what string, err error) error {
 	refusal := cloudapi.Refused(err)
 	said := strings.ToLower(refusal.Message)
-	region := fmt.Sprintf("check that %s offers code execution, or give --vertex-location %s", a.location, DefaultLocation)
+	region := fmt.Sprintf("check that %s offers code execution, or give vertex.Config.Location %s", a.location, DefaultLocation)
 	_, unreachable := errors.AsType[*cloudapi.Unreachable](err)
 	fix := ""
 	switch {
@@ -156,7 +156,7 @@ func (a *api) explain(what string, err error) error {
 	case refusal.Status == http.StatusTooManyRequests:
 		fix = "wait, or raise the project's Agent Engine quota"
 	case isMissing(refusal.Status, refusal.Code):
-		fix = "check --vertex-project and --vertex-engine, and that --vertex-location (" + a.location + ") is the engine's region"
+		fix = "check vertex.Config.Project and vertex.Config.Engine, and that vertex.Config.Location (" + a.location + ") is the engine's region"
 	case refusal.Status == http.StatusNotFound, refusal.Status == http.StatusNotImplemented,
 		refusal.Status == http.StatusBadRequest && (strings.Contains(said, "location") || strings.Contains(said, "region")):
 		fix = region

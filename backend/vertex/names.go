@@ -47,24 +47,24 @@ func idsOf(name, form string) []string {
 
 // readNames takes the project and the location from a full name, and leaves Engine an id.
 func (c *Config) readNames() error {
-	name, form, flag := c.Engine, engineForm, "--vertex-engine"
+	name, form, setting := c.Engine, engineForm, "vertex.Config.Engine"
 	if c.Sandbox != "" {
-		name, form, flag = c.Sandbox, sandboxForm, "--vertex-sandbox"
+		name, form, setting = c.Sandbox, sandboxForm, "vertex.Config.Sandbox"
 	}
 	if c.Sandbox != "" || name != "" && !isID(name) {
 		ids := idsOf(name, form)
 		if ids == nil {
-			return fmt.Errorf("%w: %s cannot be %.200q: give %s", cellar.ErrInvalid, flag, name, form)
+			return fmt.Errorf("%w: %s cannot be %.200q: give %s", cellar.ErrInvalid, setting, name, form)
 		}
 		if c.Location != "" && c.Location != ids[1] {
-			return fmt.Errorf("%w: %s is in the region %s, not %.40q: drop --vertex-location", cellar.ErrInvalid, flag, ids[1], c.Location)
+			return fmt.Errorf("%w: %s is in the region %s, not %.40q: drop vertex.Config.Location", cellar.ErrInvalid, setting, ids[1], c.Location)
 		}
 		c.Project, c.Location, c.Engine = ids[0], ids[1], ids[2]
 	}
 	c.Location = cmp.Or(c.Location, DefaultLocation)
 	// It becomes part of the host that gets the credentials.
 	if strings.Trim(c.Location, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" || !strings.Contains(c.Location, "-") {
-		return fmt.Errorf("%w: %.40q is not a region: give --vertex-location one such as %s", cellar.ErrInvalid, c.Location, DefaultLocation)
+		return fmt.Errorf("%w: %.40q is not a region: give vertex.Config.Location one such as %s", cellar.ErrInvalid, c.Location, DefaultLocation)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ type sandbox struct {
 	*hosted.Session
 	api  *api
 	name string
-	// owned says that we made the environment; shared, that the guest outlasts us in one that we did not.
+	// owned is set if this process made the environment. shared is set if the guest stays in someone else's after Close.
 	owned, shared bool
 }
 

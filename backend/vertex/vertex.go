@@ -79,7 +79,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 }
 
 func (b *backend) Capabilities() cellar.Capabilities {
-	const unshared = "the sandbox is on Google's machines; attach files with --file"
+	const unshared = "the sandbox is on Google's machines; attach files with Job.Files"
 	capabilities := cellar.Capabilities{
 		Name:     "vertex",
 		Features: append(hosted.Features(), cellar.FeatureIsolation),
@@ -89,7 +89,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 			cellar.FeatureInterrupt:  "a timeout at once, and any other interrupt within 4 s",
 			cellar.FeatureBackground: "each look at a command would be a billed call; use nohup in a shell command",
 			cellar.FeaturePackages:   "Python and its packages are Google's; use another back end for others",
-			cellar.FeatureNetwork:    "Google's sandbox has none; attach the data with --file",
+			cellar.FeatureNetwork:    "Google's sandbox has none; attach the data with Job.Files",
 			cellar.FeatureMounts:     unshared,
 			cellar.FeatureWorkspaces: unshared,
 		},
@@ -114,13 +114,13 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 			return nil, err
 		}
 	case request.Tenant != "" && request.Tenant != "default":
-		return nil, fmt.Errorf("%w: tenants cannot share one Vertex AI sandbox: drop --vertex-sandbox", cellar.ErrUnsupported)
+		return nil, fmt.Errorf("%w: tenants cannot share one Vertex AI sandbox: drop vertex.Config.Sandbox", cellar.ErrUnsupported)
 	case !request.OneCell:
 		options.Name, options.Shared, s.shared = "shared", true, true
 	}
 	if s.Session, err = hosted.Start(ctx, s.execute, options); err != nil {
 		if !s.owned && errors.Is(err, cellar.ErrExpired) {
-			return nil, fmt.Errorf("%w: sandbox %s has expired or never existed: check --vertex-sandbox, or drop it to have one made", cellar.ErrInvalid, s.name)
+			return nil, fmt.Errorf("%w: sandbox %s has expired or never existed: check vertex.Config.Sandbox, or drop it to have one made", cellar.ErrInvalid, s.name)
 		}
 		return nil, errors.Join(err, s.delete(context.WithoutCancel(ctx)))
 	}

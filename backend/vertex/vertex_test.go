@@ -201,15 +201,15 @@ func TestErrorsNameTheFix(t *testing.T) {
 	}{
 		{config: vertex.Config{Credentials: stale, Project: cloudstandin.Project}, want: "gcloud auth application-default login"},
 		{fault: cloudstandin.Fault{On: "/token", Status: 400, Body: `{"error": "invalid_grant"}`}, want: "GOOGLE_APPLICATION_CREDENTIALS"},
-		{config: vertex.Config{Credentials: stale}, want: "--vertex-project"},
+		{config: vertex.Config{Credentials: stale}, want: "vertex.Config.Project"},
 		{config: vertex.Config{Project: "another"}, want: "roles/aiplatform.user on project another"},
 		{fault: cloudstandin.Fault{On: "POST /v1beta1", Status: 403, Body: `{"error": {"message": "The API has not been used."}}`}, want: "gcloud services enable"},
-		{config: vertex.Config{Location: "europe-west9"}, want: "--vertex-location us-central1"},
+		{config: vertex.Config{Location: "europe-west9"}, want: "vertex.Config.Location us-central1"},
 		{config: vertex.Config{Location: "other.invalid/"}, want: "is not a region"},
 		{config: vertex.Config{Location: "europe-west9", Engine: cloudstandin.Engine}, want: "is in the region us-central1"},
-		{config: vertex.Config{Engine: "99"}, want: "--vertex-engine"},
+		{config: vertex.Config{Engine: "99"}, want: "vertex.Config.Engine"},
 		{config: vertex.Config{Engine: "../1"}, want: "projects/P/locations/L"},
-		{config: vertex.Config{Sandbox: cloudstandin.Engine + "/sandboxEnvironments/99"}, want: "--vertex-sandbox"},
+		{config: vertex.Config{Sandbox: cloudstandin.Engine + "/sandboxEnvironments/99"}, want: "vertex.Config.Sandbox"},
 		{fault: cloudstandin.Fault{On: "/operations/", Status: 200, Body: `{"done": true, "error": {"code": 8, "message": "full"}}`}, want: "quota"},
 	} {
 		if c.fault.On != "" {

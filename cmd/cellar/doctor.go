@@ -48,7 +48,7 @@ func newDoctorCommand(shared *sharedFlags) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			found := &diagnosis{Version: version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 			if err := found.probe(cmd, shared); err != nil {
-				found.Problem = stopCause(cmd.Context(), err).Error()
+				found.Problem = withFlags(stopCause(cmd.Context(), err).Error())
 			}
 			found.OK = found.Problem == ""
 			var err error
@@ -77,7 +77,7 @@ func (d *diagnosis) probe(cmd *cobra.Command, shared *sharedFlags) error {
 	capabilities := manager.Capabilities()
 	d.Backend, d.Unenforced = capabilities.Name, capabilities.Unenforced()
 	for _, feature := range cellar.AllFeatures() {
-		d.Features = append(d.Features, featureState{feature, capabilities.Has(feature), capabilities.Notes[feature]})
+		d.Features = append(d.Features, featureState{feature, capabilities.Has(feature), withFlags(capabilities.Notes[feature])})
 	}
 
 	token := rand.Text()

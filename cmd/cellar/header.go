@@ -36,7 +36,7 @@ func readHeaders(cells []cell) (headers, error) {
 
 // explain says where packages came from, if a back end blames a --with that the user may not have given.
 func (h headers) explain(err error) error {
-	if len(h.packages) > 0 && strings.Contains(err.Error(), "--with") {
+	if len(h.packages) > 0 && strings.Contains(withFlags(err.Error()), "--with") {
 		return fmt.Errorf("%w; the dependencies in the script's header count as --with", err)
 	}
 	return err

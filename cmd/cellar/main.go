@@ -96,5 +96,5 @@ func exitCode(err error, stderr io.Writer) int {
 
 // printError writes err on one line, which may quote a guest.
 func printError(stderr io.Writer, err error) {
-	_, _ = fmt.Fprintln(stderr, "cellar:", terminal.Line(strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")))
+	_, _ = fmt.Fprintln(stderr, "cellar:", terminal.Line(strings.ReplaceAll(strings.TrimSpace(withFlags(err.Error())), "\n", "; ")))
 }

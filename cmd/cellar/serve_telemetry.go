@@ -44,7 +44,7 @@ func (f *logFlags) open(cmd *cobra.Command) (*telemetry, error) {
 		return nil, fmt.Errorf("--log-level cannot be %q: give info, warn or error", f.level)
 	}
 	t := &telemetry{close: func() {}}
-	switch options := (&slog.HandlerOptions{Level: level}); f.format {
+	switch options := (&slog.HandlerOptions{Level: level, ReplaceAttr: errorWithFlags}); f.format {
 	case "text":
 		t.logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options))
 	case "json":
@@ -57,6 +57,13 @@ func (f *logFlags) open(cmd *cobra.Command) (*telemetry, error) {
 		return t, nil
 	}
 	return t, t.exportSpans(cmd.Context())
+}
+
+func errorWithFlags(_ []string, attr slog.Attr) slog.Attr {
+	if attr.Key == "error" {
+		return slog.String(attr.Key, withFlags(attr.Value.String()))
+	}
+	return attr
 }
 
 func (t *telemetry) exportSpans(ctx context.Context) error {

@@ -57,7 +57,7 @@ func addSharedFlags(root *cobra.Command) *sharedFlags {
 // spares and, without --preload, preloads the data libraries.
 func (s *sharedFlags) backendConfig(progress io.Writer) auto.Config {
 	return auto.Config{
-		Backend: s.backend, Python: s.python, Packages: slices.Clone(s.packages), Env: maps.Clone(s.env), Progress: progress,
+		Backend: s.backend, Python: s.python, Packages: slices.Clone(s.packages), Env: maps.Clone(s.env), Progress: flagWriter{progress},
 		Image: s.container.image, Dockerfile: s.container.dockerfile, Runtime: s.container.runtime,
 		Preload: slices.DeleteFunc(slices.Clone(s.preload), func(module string) bool { return module == "" }),
 	}

@@ -79,7 +79,7 @@ func (d dialer) vetted(ctx context.Context, target endpoint) ([]netip.Addr, erro
 	case reachOf(found[0], own) == metadata:
 		return nil, refusal{target.pattern(), "its address is link-local or a cloud's metadata service, which a sandbox should not reach"}
 	default:
-		return nil, refusal{target.pattern(), "its address is private; the operator can allow it with --allow-private " + target.String()}
+		return nil, refusal{target.pattern(), "its address is private; the operator can allow it in Network.AllowPrivate, or with --allow-private " + target.String()}
 	}
 	// IPv4 first: where it has no route that shows at once, while broken IPv6 tends to hang.
 	slices.SortStableFunc(addresses, func(a, b netip.Addr) int { return cmp.Compare(a.BitLen(), b.BitLen()) })

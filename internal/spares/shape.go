@@ -18,7 +18,7 @@ func Size(configured int) (int, error) {
 	return cmp.Or(configured, defaultSize), nil
 }
 
-// Shape holds what is settled when a container starts. The rest of a spec can come later.
+// Shape holds the parts of a spec that cannot change once a container has started.
 type Shape struct {
 	Environment  string
 	Memory, Disk int64

@@ -41,7 +41,7 @@ func build(ctx context.Context, python interpreter, requirements []string, progr
 		progress = io.Discard
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, buildTimeout,
-		fmt.Errorf("installing packages took over %v; install them in a venv and name it with --python", buildTimeout))
+		fmt.Errorf("installing packages took over %v; install them in a venv and name it with Environment.Python", buildTimeout))
 	defer cancel()
 	return prefix, withStage(ctx, prefix, python, progress, func(s stage) error {
 		if exists(prefix) { // built while this waited

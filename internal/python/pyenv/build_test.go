@@ -131,7 +131,7 @@ func TestSourceIsNeverBuilt(t *testing.T) {
 		r.publish(t, module("carrier", "1.0", "source @ "+r.server.URL+"/files/source-1.0.zip"))
 
 		_, err := r.resolve(t, "source")
-		wantError(t, err, "no wheel of source", "--python")
+		wantError(t, err, "no wheel of source", "Environment.Python")
 		_, err = r.resolve(t, "carrier")
 		wantError(t, err, "by URL")
 		if tripped() {

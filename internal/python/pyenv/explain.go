@@ -15,7 +15,7 @@ func explain(output, pythonVersion string) string {
 	case find(`No space left on device|Disk quota exceeded`) != nil:
 		return "the disk is full; free some space, or set CELLAR_CACHE_DIR to another disk"
 	case find(`Cellar builds nothing from source|URL dependenc|cannot depend on packages which are not also hosted`) != nil:
-		return "a package requires another by URL, which is not allowed; install it in a venv and name that with --python"
+		return "a package requires another by URL, which is not allowed; install it in a venv and name that with Environment.Python"
 	case find(`(?i)CERTIFICATE_VERIFY_FAILED|invalid peer certificate`) != nil:
 		return "the package index's certificate is not trusted; name its CA bundle in PIP_CERT"
 	case find(`401 (Unauthorized|Client Error)|401 Error|403 (Forbidden|Client Error)|User for `) != nil:
@@ -30,7 +30,7 @@ func explain(output, pythonVersion string) string {
 		`(\S+) ha(?:s|ve) no (?:usable )?wheels`,
 	} {
 		if match := find(pattern); match != nil {
-			return fmt.Sprintf("the index has no wheel of %s for Python %s on this platform; check the name and version, or install it in a venv and name that with --python", oneLine(match[1]), pythonVersion)
+			return fmt.Sprintf("the index has no wheel of %s for Python %s on this platform; check the name and version, or install it in a venv and name that with Environment.Python", oneLine(match[1]), pythonVersion)
 		}
 	}
 	if match := find(`(?:ERROR: Cannot install|No solution found when resolving dependencies:?) (.*)`); match != nil {

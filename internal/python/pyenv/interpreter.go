@@ -109,7 +109,7 @@ func venvBase(root, home, versionedName string) (string, error) {
 			return realPath(path), nil
 		}
 	}
-	return "", fmt.Errorf("the venv %s was made from a Python in %q that is gone; make it again, or name another with --python", root, home)
+	return "", fmt.Errorf("the venv %s was made from a Python in %q that is gone; make it again, or name another with Environment.Python", root, home)
 }
 
 // sitesUnder returns where packages go in a venv or another prefix.

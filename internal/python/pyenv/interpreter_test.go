@@ -153,7 +153,7 @@ func TestInterpreterErrorsNameCauseAndFix(t *testing.T) {
 		orphan:           "is gone",
 	} {
 		_, err := Resolve(t.Context(), Request{Python: python})
-		wantError(t, err, cause, "--python")
+		wantError(t, err, cause, "Environment.Python")
 	}
 }
 

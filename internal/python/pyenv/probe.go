@@ -20,7 +20,7 @@ var probeSource string
 
 const (
 	probeTimeout = 30 * time.Second
-	pythonFix    = "install CPython 3.10 or later, or name one with --python"
+	pythonFix    = "install CPython 3.10 or later, or name one with Environment.Python"
 )
 
 // facts is what probe.py prints. Its folders need not exist.

@@ -55,7 +55,7 @@ func namesArchive(requirement string) bool {
 // normalizeRequirements checks the list and puts it in one order, so that equal sets share a build.
 func normalizeRequirements(specs []string) ([]string, error) {
 	if len(specs) > maxRequirements {
-		return nil, fmt.Errorf("%d packages is over the limit of %d; install them in a venv and name it with --python", len(specs), maxRequirements)
+		return nil, fmt.Errorf("%d packages is over the limit of %d; install them in a venv and name it with Environment.Python", len(specs), maxRequirements)
 	}
 	var requirements []string
 	for _, spec := range specs {

@@ -12,7 +12,7 @@ func templatesOf(b *backend) map[string]*template {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	templates := map[string]*template{}
-	for key, l := range b.lines {
+	for key, l := range b.slots {
 		templates[key.tenant] = l.current
 	}
 	return templates
@@ -37,20 +37,20 @@ func TestOnlyTheFirstTenantGetsTheTemplateThatNewStarted(t *testing.T) {
 func TestIdleTenantsGiveUpTheirTemplates(t *testing.T) {
 	b, manager := bare(t)
 	veteran := open(t, manager.Tenant("oldest", 0), cellar.Spec{})
-	for i := range keptLines + 1 {
+	for i := range keptSlots + 1 {
 		_ = open(t, manager.Tenant(fmt.Sprint(i), 0), cellar.Spec{}).Close()
 	}
 	before := templatesOf(b)
-	if len(before) != keptLines+2 {
+	if len(before) != keptSlots+2 {
 		t.Fatalf("of the tenants that were active just now, %d have a template", len(before))
 	}
 	b.mu.Lock()
-	for _, l := range b.lines {
-		l.lastUsed = l.lastUsed.Add(-idleLineLife - time.Second)
+	for _, l := range b.slots {
+		l.lastUsed = l.lastUsed.Add(-idleSlotLife - time.Second)
 	}
 	b.mu.Unlock()
 	open(t, manager.Tenant("newest", 0), cellar.Spec{})
-	if after := templatesOf(b); len(after) != keptLines+1 || after["oldest"] != nil || after["0"] != nil {
+	if after := templatesOf(b); len(after) != keptSlots+1 || after["oldest"] != nil || after["0"] != nil {
 		t.Errorf("the templates are %v", after)
 	}
 	eventually(t, "the unused template ends", func() bool { return !before["0"].alive() })
