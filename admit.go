@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 )
@@ -59,11 +61,11 @@ func (m *Manager) request(key string, spec Spec) (Request, error) {
 	spec.Network = spec.Network.over(m.capabilities.Network)
 	asked := spec.Limits
 	spec.Limits = asked.or(m.capabilities.Limits).or(DefaultLimits())
-	return Request{ID: strings.ToLower(rand.Text()[:24]), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked}, nil
+	return Request{ID: strings.ToLower(rand.Text()[:24]), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked, Logger: m.config.Logger}, nil
 }
 
 func (m *Manager) create(ctx context.Context, request Request) (*Sandbox, error) {
-	return m.admit(ctx, func(ctx context.Context) (*Sandbox, error) {
+	return m.admit(ctx, EventMade, func(ctx context.Context) (*Sandbox, error) {
 		if m.config.WorkspaceDir != "" && request.Key != "" {
 			var err error
 			if request.Workspace, err = m.makeWorkspace(request.Key); err != nil {
@@ -79,76 +81,73 @@ func (m *Manager) create(ctx context.Context, request Request) (*Sandbox, error)
 		if request.Workspace != "" {
 			sandbox.meter.begin(request.Workspace, request.Spec.Limits.Disk)
 		}
-		m.mu.Lock()
-		sandbox.predecessor = m.ended.takeKey(request.Key)
-		m.mu.Unlock()
 		return sandbox, nil
 	})
 }
 
-// attach finds a sandbox that another process made.
-func (m *Manager) attach(ctx context.Context, query Request) (*Sandbox, error) {
-	return m.admit(ctx, func(ctx context.Context) (*Sandbox, error) {
-		instance, info, err := m.finder.Find(ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		// It lives on, though this process may have let go of it as idle.
-		m.mu.Lock()
-		_ = m.ended.takeKey(info.Key)
-		delete(m.ended.byID, info.ID)
-		m.mu.Unlock()
-		query.ID, query.Key = info.ID, info.Key
-		query.Spec.Environment, query.Spec.Metadata = info.Environment, info.Metadata
-		query.Spec.Limits = info.Limits.or(query.Spec.Limits)
-		return newSandbox(m, query, instance, info.Created), nil
-	})
-}
-
-// admit holds a place under the caps while open runs, and then registers its sandbox.
-func (m *Manager) admit(ctx context.Context, open func(context.Context) (*Sandbox, error)) (*Sandbox, error) {
-	err := m.reserve()
-	if errors.Is(err, ErrFull) {
-		m.endTheDead()
-		err = m.reserve()
-	}
-	if err != nil {
-		return nil, err
-	}
+// admit holds a place while open makes or finds a sandbox, and then registers that.
+// Only a new sandbox is held to the caps: one that exists must stay within reach, if only to be closed.
+func (m *Manager) admit(ctx context.Context, event EventKind, open func(context.Context) (*Sandbox, error)) (*Sandbox, error) {
 	ctx, release, err := m.hold(ctx)
 	if err != nil {
-		m.unreserve()
 		return nil, err
 	}
 	defer release()
-	sandbox, err := open(ctx)
-	if err != nil {
-		m.unreserve()
-		if m.closing.Err() != nil {
-			err = errManagerClosed
+	if event == EventMade {
+		if err := m.reserve(); err != nil {
+			return nil, err
 		}
-		return nil, err
 	}
-
+	sandbox, err := open(ctx)
+	if err != nil && m.closing.Err() != nil {
+		err = errManagerClosed
+	}
 	m.mu.Lock()
-	if twin := m.byID[sandbox.request.ID]; twin != nil { // attached twice at once
-		m.mu.Unlock()
-		sandbox.instance.Detach()
-		m.unreserve()
-		return twin, nil
+	if event == EventMade { // registering takes the place for good
+		m.count(-1)
 	}
-	m.byID[sandbox.request.ID] = sandbox
-	if key := sandbox.request.Key; key != "" {
-		m.byKey[key] = sandbox
+	registered, closed := sandbox, m.closing.Err() != nil
+	if err == nil {
+		registered = m.register(sandbox, event)
 	}
-	closed := m.closing.Err() != nil
 	m.mu.Unlock()
-	sandbox.start()
+	if err != nil {
+		return nil, err
+	} else if registered != sandbox { // it was found twice at once
+		sandbox.instance.Detach()
+		return registered, nil
+	}
+	sandbox.announce()
+	if sandbox.request.Workspace != "" {
+		go sandbox.watchWorkspace()
+	}
 	if closed {
-		_ = sandbox.end(errManagerClosed, m.finder != nil)
+		_ = m.endAll([]*Sandbox{sandbox})
 		return nil, errManagerClosed
 	}
 	return sandbox, nil
+}
+
+// register returns the sandbox, or the one that has its id already. The caller holds mu.
+func (m *Manager) register(sandbox *Sandbox, event EventKind) *Sandbox {
+	id, key := sandbox.request.ID, sandbox.request.Key
+	if twin := m.byID[id]; twin != nil {
+		return twin
+	}
+	sandbox.mu.Lock()
+	defer sandbox.mu.Unlock()
+	// One that is found lives on, though this process may have let go of it as idle.
+	if last := m.ended.take(m.tenant, id, key); last != nil && event == EventMade {
+		sandbox.replaced = replacement{last.id.name, last.cause, true}
+	}
+	sandbox.move(phaseRunning, event, nil)
+	m.all[sandbox], m.byID[id] = struct{}{}, sandbox
+	if key != "" {
+		m.byKey[key] = sandbox
+	}
+	m.count(1)
+	m.work.Add(1) // until it has ended
+	return sandbox
 }
 
 var errManagerClosed = errorf(ErrClosed, "the sandbox manager is closed")
@@ -170,57 +169,52 @@ func (s *shared) hold(ctx context.Context) (_ context.Context, release func(), e
 	}, nil
 }
 
+// reserve takes a place under the caps.
 func (m *Manager) reserve() error {
+	if m.takePlace() == nil {
+		return nil
+	}
+	// Sandboxes that died unseen would otherwise keep their places for their TTL.
+	m.mu.Lock()
+	sandboxes := slices.Collect(maps.Keys(m.all))
+	m.mu.Unlock()
+	for _, sandbox := range sandboxes {
+		_ = sandbox.check()
+	}
+	return m.takePlace()
+}
+
+func (m *Manager) takePlace() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch {
-	case m.closing.Err() != nil:
-		return errManagerClosed
+	switch quota := m.quotas[m.tenant]; {
 	case m.total >= m.config.MaxSandboxes:
 		return errorf(ErrFull, "the cap of %d live sandboxes is reached: close one, wait for one to expire, or raise the cap", m.config.MaxSandboxes)
-	case m.quota > 0 && m.live >= m.quota:
-		return errorf(ErrFull, "the quota of %d live sandboxes is used up: close one, or wait for one to expire", m.quota)
+	case quota > 0 && m.live >= quota:
+		return errorf(ErrFull, "the quota of %d live sandboxes is used up: close one, or wait for one to expire", quota)
 	}
-	m.total++
-	m.live++
-	m.work.Add(1)
+	m.count(1)
 	return nil
 }
 
-// endTheDead frees the places of sandboxes that died unseen, which would otherwise keep them for their TTL.
-func (s *shared) endTheDead() {
-	s.mu.Lock()
-	sandboxes := s.sandboxes()
-	s.mu.Unlock()
-	for _, sandbox := range sandboxes {
-		sandbox.mu.Lock()
-		instance := sandbox.instance // not current(), which waits for a reset
-		sandbox.mu.Unlock()
-		if errors.Is(instance.Err(), ErrLost) {
-			_ = sandbox.check()
-		}
-	}
-}
-
-func (m *Manager) unreserve() {
-	m.mu.Lock()
-	m.total--
-	m.live--
-	m.mu.Unlock()
-	m.work.Done()
+// count needs mu.
+func (m *Manager) count(places int) {
+	m.total += places
+	m.live += places
 }
 
 // forget drops a sandbox that has been removed, and remembers why if that is news to its user.
 func (m *Manager) forget(sandbox *Sandbox, cause error) {
 	id, key := sandbox.request.ID, sandbox.request.Key
 	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.all, sandbox)
 	delete(m.byID, id)
 	if m.byKey[key] == sandbox {
 		delete(m.byKey, key)
 	}
 	if !errors.Is(cause, ErrClosed) {
-		m.ended.add(id, key, cause)
+		m.ended.add(m.tenant, id, key, cause)
 	}
-	m.mu.Unlock()
-	m.unreserve()
+	m.count(-1)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"log/slog"
 	"slices"
 	"time"
 )
@@ -62,6 +63,25 @@ type Request struct {
 	Workspace string
 	// OneCell says that the sandbox will be closed after its first cell.
 	OneCell bool
+	// Logger is the manager's. See [Request.Log].
+	Logger *slog.Logger
+}
+
+// Log returns the logger for what goes wrong with no caller to tell. It is never nil.
+func (r Request) Log() *slog.Logger { return cmp.Or(r.Logger, discardLog) }
+
+var discardLog = slog.New(slog.DiscardHandler)
+
+// FileReader is the part of a [Sandbox] or an [Instance] that reads files.
+type FileReader interface {
+	ReadFile(ctx context.Context, path string) (io.ReadCloser, error)
+	ListFiles(ctx context.Context, path string, depth int) ([]FileInfo, error)
+	StatFile(ctx context.Context, path string) (FileInfo, error)
+}
+
+// Peeker is an [Instance] that keeps its own TTL, and can be read without restarting that.
+type Peeker interface {
+	Peek() FileReader
 }
 
 // Instance is a back end's side of one sandbox. It must embed
@@ -84,6 +104,9 @@ type Instance interface {
 	Execute(ctx context.Context, execution Execution) (*Result, error)
 	// Control acts on a kernel.
 	Control(ctx context.Context, kernel string, action KernelAction) error
+	// Signal sends a signal other than SIGKILL to a background command's process
+	// group. It does nothing if that command has ended.
+	Signal(ctx context.Context, pid int, signal Signal) error
 	// Inspect and Usage do not count as use.
 	Inspect(ctx context.Context) (Runtime, error)
 	Usage(ctx context.Context) (Usage, error)
@@ -137,11 +160,19 @@ type Execution struct {
 	Output func(Output)
 	// Live says that a caller is listening to Output.
 	Live bool
-	// Started is set for a background command, and takes its pid before any
-	// output. Such a command is killed at once when ctx ends, does not count as
-	// use, and reports no files.
+	// Started is set for a background command, and takes its pid before any output.
 	Started func(pid int)
+	// KernelDir and JSONForms are from [WithKernelDir] and [WithJSONForms].
+	KernelDir string
+	JSONForms bool
+	// Reserve, if set, reports whether size more bytes of displays may be held.
+	// A back end that asks it before reading one counts those refused as dropped.
+	Reserve func(size int64) bool
 }
+
+// Background reports whether this is a [Process]. Such a command is killed at
+// once when its context ends, does not count as use, and reports no files.
+func (e Execution) Background() bool { return e.Started != nil }
 
 // KernelAction is something that [Instance.Control] does to a kernel.
 type KernelAction string
@@ -167,6 +198,8 @@ const (
 	FeatureShell          Feature = "shell"           // shell commands
 	FeatureStdin          Feature = "stdin"           // input for shell commands
 	FeatureBackground     Feature = "background"      // Sandbox.Start
+	FeatureSignals        Feature = "signals"         // Process.Signal
+	FeatureKernelOptions  Feature = "kernel_options"  // WithKernelDir and WithJSONForms
 	FeatureFiles          Feature = "files"           // files in and out
 	FeatureEnv            Feature = "env"             // Spec.Env and WithEnv
 	FeaturePackages       Feature = "packages"        // Environment.Packages
@@ -189,7 +222,7 @@ func AllFeatures() []Feature {
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
 		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureFunctions,
 		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureDiskLimit,
-		FeatureProcessLimit, FeatureCPULimit,
+		FeatureProcessLimit, FeatureCPULimit, FeatureSignals, FeatureKernelOptions,
 	}
 }
 

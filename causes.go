@@ -56,7 +56,7 @@ const elsewhere = "The user's files are in the working directory, and new ones b
 
 // causeHint recognises failures that the sandbox itself caused, which a
 // traceback alone would send a model to debug in vain.
-func (c *circumstances) causeHint(result *Result) string {
+func (c *resultFacts) causeHint(result *Result) string {
 	if len(result.RefusedHosts) > 0 {
 		return fmt.Sprintf("The sandbox refused to connect to %s. %s Only the operator can allow more (--allow-net HOST, or --allow-private HOST:PORT for a private address).",
 			strings.Join(result.RefusedHosts, ", "), c.reach())
@@ -110,12 +110,12 @@ func (c *circumstances) causeHint(result *Result) string {
 // noName is how Python and curl report a failed look-up. The numbers keep most logs that a cell prints from matching.
 var noName = []string{"[Errno -2] Name or service not known", "[Errno -3] Temporary failure in name resolution", "Could not resolve host"}
 
-func (c *circumstances) offlineHint() string {
+func (c *resultFacts) offlineHint() string {
 	return c.reach() + " Work with the files that are here, or ask the user for the data."
 }
 
 // reach says what the sandbox's network allows.
-func (c *circumstances) reach() string {
+func (c *resultFacts) reach() string {
 	network := c.spec.Network
 	hosts := slices.Concat(network.Allow, network.AllowPrivate)
 	if network.PackageIndex {
@@ -129,7 +129,7 @@ func (c *circumstances) reach() string {
 	return "Its network is HTTP and HTTPS only, through the proxy in $HTTPS_PROXY, to: " + strings.Join(hosts, ", ") + "."
 }
 
-func (c *circumstances) missingPackageHint(module string) string {
+func (c *resultFacts) missingPackageHint(module string) string {
 	if hint, ok := notPackages[module]; ok {
 		return hint
 	}
@@ -148,7 +148,7 @@ func (c *circumstances) missingPackageHint(module string) string {
 }
 
 // operatorAdds names only the flags that the back end takes.
-func (c *circumstances) operatorAdds(name string) string {
+func (c *resultFacts) operatorAdds(name string) string {
 	var ways []string
 	if c.backend.Has(FeaturePackages) {
 		ways = append(ways, "to add it (--with "+name+")")

@@ -50,9 +50,7 @@ func (c *collector) addText(stream *stream, kind OutputKind, text string) {
 		return
 	}
 	stream.kept.Add(text)
-	if c.listen != nil {
-		c.listen(Output{Kind: kind, Text: text})
-	}
+	c.listen(Output{Kind: kind, Text: text})
 }
 
 func (c *collector) addDisplay(output Output) {
@@ -63,9 +61,7 @@ func (c *collector) addDisplay(output Output) {
 	}
 	c.displayBytes += size
 	c.displays = append(c.displays, output.Display)
-	if c.listen != nil {
-		c.listen(output)
-	}
+	c.listen(output)
 }
 
 func displaySize(display Display) int {

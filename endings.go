@@ -1,31 +1,33 @@
 package cellar
 
-// maxEndings bounds how many expired or lost sandboxes a tenant remembers.
+// maxEndings bounds how many expired or lost sandboxes a manager remembers, of all its tenants.
 const maxEndings = 100_000
+
+// scoped is a sandbox's id or key, which means something only within its tenant.
+type scoped struct{ tenant, name string }
 
 // endings remembers why sandboxes ended, so that their next user can be told.
 type endings struct {
-	byID  map[string]error
-	byKey map[string]*ending
-	order []*ending
+	byID, byKey map[scoped]*ending
+	order       []*ending
 }
 
 type ending struct {
-	id, key string
+	id, key scoped
 	cause   error
 }
 
-func (e *endings) add(id, key string, cause error) {
+func (e *endings) add(tenant, id, key string, cause error) {
 	if e.byID == nil {
-		e.byID, e.byKey = map[string]error{}, map[string]*ending{}
+		e.byID, e.byKey = map[scoped]*ending{}, map[scoped]*ending{}
 	}
-	latest := &ending{id, key, cause}
+	latest := &ending{scoped{tenant, id}, scoped{tenant, key}, cause}
 	e.order = append(e.order, latest)
 	if id != "" {
-		e.byID[id] = cause
+		e.byID[latest.id] = latest
 	}
 	if key != "" {
-		e.byKey[key] = latest
+		e.byKey[latest.key] = latest
 	}
 	if len(e.order) > maxEndings {
 		oldest := e.order[0]
@@ -37,12 +39,18 @@ func (e *endings) add(id, key string, cause error) {
 	}
 }
 
-// takeKey returns why the key's last sandbox ended, once.
-func (e *endings) takeKey(key string) error {
-	last := e.byKey[key]
-	if last == nil {
-		return nil
+// causeOf returns why the sandbox with this id ended, or nil.
+func (e *endings) causeOf(tenant, id string) error {
+	if last := e.byID[scoped{tenant, id}]; last != nil {
+		return last.cause
 	}
-	delete(e.byKey, key)
-	return last.cause
+	return nil
+}
+
+// take forgets the endings under the id and the key of a sandbox that now lives, and returns the key's, or nil.
+func (e *endings) take(tenant, id, key string) *ending {
+	last := e.byKey[scoped{tenant, key}]
+	delete(e.byKey, scoped{tenant, key})
+	delete(e.byID, scoped{tenant, id})
+	return last
 }

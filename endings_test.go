@@ -8,16 +8,19 @@ import (
 
 func TestOnlyTheLatestEndingsAreRemembered(t *testing.T) {
 	var ended endings
-	ended.add("first", "reused", ErrLost)
-	ended.add("second", "forgotten", ErrLost)
-	ended.add("third", "reused", ErrExpired)
+	ended.add("", "first", "reused", ErrLost)
+	ended.add("", "second", "forgotten", ErrLost)
+	ended.add("", "third", "reused", ErrExpired)
 	for n := range maxEndings - 1 {
-		ended.add(strconv.Itoa(n), "", ErrExpired)
+		ended.add("other", strconv.Itoa(n), "", ErrExpired)
 	}
-	if len(ended.byID) != maxEndings || ended.takeKey("forgotten") != nil {
+	if len(ended.byID) != maxEndings || ended.take("", "", "forgotten") != nil {
 		t.Errorf("%d endings are kept", len(ended.byID))
 	}
-	if !errors.Is(ended.takeKey("reused"), ErrExpired) || ended.takeKey("reused") != nil {
+	if ended.causeOf("other", "third") != nil || ended.take("other", "", "reused") != nil {
+		t.Error("one tenant learns of another's ending")
+	}
+	if !errors.Is(ended.take("", "", "reused").cause, ErrExpired) || ended.take("", "", "reused") != nil {
 		t.Error("a key's latest ending is not given exactly once")
 	}
 }

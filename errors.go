@@ -25,6 +25,8 @@ var (
 	ErrInvalid = errors.New("invalid argument")
 	// ErrTooLarge means that a cell is over the limit on code.
 	ErrTooLarge = errors.New("too large")
+	// ErrInputClosed means that a command takes no more input.
+	ErrInputClosed = errors.New("input closed")
 	// ErrDiskFull means that the sandbox has no room for a file.
 	ErrDiskFull = errors.New("sandbox disk full")
 )

@@ -9,28 +9,12 @@ import (
 	"io"
 	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
-	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/text/bytesize"
 )
-
-// finalKillDelay is how long a back end has to stop code before its sandbox is destroyed.
-const finalKillDelay = 15 * time.Second
-
-var (
-	errTimeout      = errors.New("timeout")
-	errInterrupted  = errors.New("interrupted")
-	errInput        = errors.New("input failed")
-	errUnresponsive = errorf(ErrLost, "the sandbox stopped answering and was destroyed")
-)
-
-// running is a cell or a command in progress.
-type running struct {
-	kernel string // "" for a command
-	cancel context.CancelCauseFunc
-}
 
 // Shell runs a command line with bash (or sh, if there is none) in the
 // workspace. Commands run side by side with cells and with each other, and keep
@@ -95,6 +79,8 @@ func (s *Sandbox) validate(execution Execution) error {
 		return errorf(ErrInvalid, "the timeout is negative: give a time above 0, or none for the default")
 	case execution.Shell && strings.ContainsRune(execution.Code, 0):
 		return errorf(ErrInvalid, "the command holds a NUL byte: remove it")
+	case execution.Shell && (execution.KernelDir != "" || execution.JSONForms):
+		return errorf(ErrInvalid, "a command has no kernel: use WithDir for its folder")
 	case execution.Shell:
 		needs = append(needs, FeatureShell)
 	case execution.Dir != "":
@@ -102,8 +88,11 @@ func (s *Sandbox) validate(execution Execution) error {
 	case execution.Stdin != nil:
 		return errorf(ErrInvalid, "a cell has no standard input: write the data to a file instead")
 	}
-	if execution.Started != nil {
+	if execution.Background() {
 		needs = append(needs, FeatureBackground)
+	}
+	if execution.KernelDir != "" || execution.JSONForms {
+		needs = append(needs, FeatureKernelOptions)
 	}
 	if execution.Stdin != nil {
 		needs = append(needs, FeatureStdin)
@@ -112,7 +101,7 @@ func (s *Sandbox) validate(execution Execution) error {
 		needs = append(needs, FeatureEnv)
 	}
 	return cmp.Or(validateCode(execution.Code, s.request.Spec.Limits), validateEnv(execution.Env), validatePath(execution.Dir),
-		s.manager.capabilities.require(needs...))
+		validatePath(execution.KernelDir), s.manager.capabilities.require(needs...))
 }
 
 // prepare applies the options to an execution, and checks it.
@@ -122,6 +111,12 @@ func (s *Sandbox) prepare(execution Execution, options []Option) (Execution, *se
 		option(settings)
 	}
 	execution.Env, execution.Stdin, execution.Live = settings.env, settings.stdin, settings.output != nil
+	execution.KernelDir, execution.JSONForms = settings.kernelDir, settings.jsonForms
+	if settings.input != nil && !execution.Background() {
+		return execution, nil, errorf(ErrInvalid, "only a background command can keep its input open: use Start, or WithStdin")
+	} else if settings.input != nil {
+		execution.Stdin = io.MultiReader(cmp.Or[io.Reader](settings.stdin, strings.NewReader("")), settings.input)
+	}
 	if settings.dir != "" {
 		execution.Dir = path.Clean(settings.dir)
 	}
@@ -129,7 +124,7 @@ func (s *Sandbox) prepare(execution Execution, options []Option) (Execution, *se
 		execution.Dir = clean
 	}
 	switch limits := &s.request.Spec.Limits; {
-	case execution.Started != nil:
+	case execution.Background():
 		execution.Timeout = settings.timeout
 	case execution.Shell:
 		execution.Timeout = cmp.Or(settings.timeout, limits.ShellTimeout)
@@ -145,16 +140,17 @@ func (s *Sandbox) execute(ctx context.Context, execution Execution, options []Op
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.enter(); err != nil {
+	_, leave, err := s.enter(ctx)
+	if err != nil {
 		return nil, err
 	}
-	defer s.leave()
+	defer leave()
 	if !execution.Shell {
-		turn, err := s.Kernel(execution.Kernel).awaitTurn(ctx)
+		endTurn, err := s.Kernel(execution.Kernel).awaitTurn(ctx)
 		if err != nil {
 			return nil, err
 		}
-		defer func() { <-turn }()
+		defer endTurn()
 	}
 	return s.perform(ctx, execution, settings)
 }
@@ -167,36 +163,45 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	if observe := s.manager.config.Observe; observe != nil {
 		var finish func(*Result, error)
 		ctx, finish = observe(ctx, Call{
-			Sandbox: s.Info(), Code: execution.Code, Shell: execution.Shell, Background: execution.Started != nil, Kernel: execution.Kernel,
+			Sandbox: s.Info(), Code: execution.Code, Shell: execution.Shell, Background: execution.Background(), Kernel: execution.Kernel,
 			OneCell: s.request.OneCell, SandboxDone: s.removed, Listen: settings.addListener,
 		})
 		defer func() { finish(result, err) }()
 	}
 
-	instance := s.current()
-	collector := newCollector(&s.request.Spec.Limits, settings.output)
+	listener := newListener(settings.output)
+	collector := newCollector(&s.request.Spec.Limits, listener.pass)
+	var refused atomic.Bool
 	execution.Output = collector.add
+	execution.Reserve = func(size int64) bool {
+		if settings.reserve == nil || settings.reserve(size) {
+			return true
+		}
+		refused.Store(true)
+		return false
+	}
 	started := time.Now()
-	result, stopped, err := s.supervise(ctx, instance, execution, settings.stopping)
-	if stopped != nil && errors.Is(err, context.Canceled) {
-		result, err = calledOff(ctx, execution, stopped)
+	outcome, err := s.supervise(ctx, execution, listener, settings.stopping)
+	result = outcome.result
+	if outcome.stopped != nil && errors.Is(err, context.Canceled) {
+		result, err = neverStarted(ctx, execution, outcome.stopped)
 	}
 	if err != nil {
 		return nil, s.explain(err)
 	}
 	result.DurationMS = float64(time.Since(started).Microseconds()) / 1000
 	collector.finish(result)
-	facts := circumstances{
-		spec: &s.request.Spec, execution: &execution, backend: &s.manager.capabilities,
-		stopped: stopped, lasting: s.request.Workspace != "", oneCell: s.request.OneCell, predecessor: s.takePredecessor(execution.Shell),
+	facts := resultFacts{
+		spec: &s.request.Spec, execution: &execution, backend: &s.manager.capabilities, stopped: outcome.stopped,
+		lasting: s.request.Workspace != "", oneCell: s.request.OneCell, lossNotice: s.takeLossNotice(!execution.Shell),
 	}
-	facts.unread = s.completeFiles(ctx, instance, result, settings.fileContents)
-	facts.crowded = allowance.Of(ctx).Refused()
-	facts.overfull = s.overfilledBy(result)
-	if result.Status != StatusOK || facts.overfull != nil {
+	facts.unread = s.completeFiles(ctx, outcome.instance, result, settings.fileContents, execution.Reserve)
+	facts.noRoom = refused.Load()
+	facts.overLimit = s.overfilledBy(result)
+	if result.Status != StatusOK || facts.overLimit != nil {
 		facts.ended = s.check()
 	}
-	facts.settle(result)
+	facts.complete(result)
 	if settings.checkpoint && !execution.Shell && !s.request.Spec.NoRecovery && s.manager.capabilities.Has(FeatureRecovery) {
 		// The cell has run, so its result stands; a later restore names the cell it goes back to.
 		_ = s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
@@ -206,8 +211,8 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	return result, nil
 }
 
-// calledOff is the outcome of code that was stopped before its back end could start it.
-func calledOff(ctx context.Context, execution Execution, stopped error) (*Result, error) {
+// neverStarted is the outcome of code that was stopped before its back end could start it.
+func neverStarted(ctx context.Context, execution Execution, stopped error) (*Result, error) {
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
@@ -218,91 +223,4 @@ func calledOff(ctx context.Context, execution Execution, stopped error) (*Result
 		return &Result{Status: StatusTimeout, Hint: hint}, nil
 	}
 	return &Result{Status: StatusCancelled, Hint: "None of the code ran, as it was stopped before it could start."}, nil
-}
-
-// supervise runs an execution under its deadline, and says why it was stopped, if it was.
-func (s *Sandbox) supervise(ctx context.Context, instance Instance, execution Execution, stopping func()) (result *Result, stopped, err error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	if execution.Timeout > 0 {
-		defer time.AfterFunc(execution.Timeout, func() { cancel(errTimeout) }).Stop()
-	}
-	if execution.Stdin != nil {
-		execution.Stdin = &watchedInput{execution.Stdin, cancel}
-	}
-
-	call := &running{execution.Kernel, cancel}
-	s.mu.Lock()
-	if cause := s.cause; cause != nil {
-		s.mu.Unlock()
-		return nil, nil, cause
-	}
-	s.running[call] = struct{}{}
-	s.mu.Unlock()
-	returned := make(chan struct{})
-	stopWatching := context.AfterFunc(ctx, func() {
-		if stopping != nil {
-			stopping()
-		}
-		select {
-		case <-returned:
-		case <-time.After(finalKillDelay):
-			_ = s.end(errUnresponsive, false)
-		}
-	})
-	defer func() {
-		stopWatching()
-		close(returned)
-		s.mu.Lock()
-		delete(s.running, call)
-		s.mu.Unlock()
-	}()
-
-	result, err = instance.Execute(ctx, execution)
-	return result, context.Cause(ctx), err
-}
-
-// watchedInput stops a command whose input fails, which must not take a part for the whole.
-type watchedInput struct {
-	io.Reader
-	stop context.CancelCauseFunc
-}
-
-func (w *watchedInput) Read(p []byte) (int, error) {
-	n, err := w.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a reader that wraps io.EOF has failed
-		w.stop(errorf(errInput, "its input could not be read: %v", err))
-	}
-	return n, err
-}
-
-// cancelRunning stops every cell and command. The caller holds mu.
-func (s *Sandbox) cancelRunning(cause error) {
-	for call := range s.running {
-		call.cancel(cause)
-	}
-}
-
-// cancelCell stops the kernel's cell, and reports whether it had one.
-func (s *Sandbox) cancelCell(kernel string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for call := range s.running {
-		if call.kernel == kernel {
-			call.cancel(errInterrupted)
-			return true
-		}
-	}
-	return false
-}
-
-// takePredecessor returns why the key's last sandbox ended, until a cell has been told.
-func (s *Sandbox) takePredecessor(shell bool) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	cause := s.predecessor
-	if !shell {
-		s.predecessor = nil
-	}
-	return cause
 }

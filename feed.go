@@ -8,27 +8,29 @@ import (
 )
 
 const (
-	// followerPatience is how long a command waits for a follower to take one piece of output.
-	followerPatience = 5 * time.Second
-	// briefPatience is all the wait for a first follower, and for the last output of a command that is being killed.
-	briefPatience = time.Second
+	// followerTimeout is how long a command waits for a follower to take one piece of output.
+	followerTimeout = 5 * time.Second
+	// shortWait is how long a command waits for its first follower, and for slow ones once it has been told to stop.
+	shortWait = time.Second
 	// pieceCost is what a piece of output takes in memory besides its text.
 	pieceCost = 64
 )
 
 var errFellBehind = errorf(ErrFull, "the command's output came faster than it was taken, and the command has gone on: follow it again, or send its output to a file")
 
-// feed hands a background command's output to its followers, and keeps what nobody hears.
+// feed hands a background command's output to its followers, and keeps what nobody takes.
 type feed struct {
 	listen func(Output) // from WithOutput, or nil
 	limit  int
-	// opened is closed once there has been a follower, or time for one to come.
-	opened, hurried chan struct{}
-	open            func()
+	// opened is closed by open, once a follower has come or had shortWait to do so.
+	opened chan struct{}
+	open   func()
+	// stopping is closed when slow followers are no longer waited for.
+	stopping chan struct{}
 
 	mu        sync.Mutex
 	followers []*follower
-	unheard   []Output
+	backlog   []Output
 	held      int
 }
 
@@ -39,13 +41,13 @@ type follower struct {
 
 func newFeed(listen func(Output), limit int) *feed {
 	opened := make(chan struct{})
-	f := &feed{listen: listen, limit: limit, opened: opened, hurried: make(chan struct{}), open: sync.OnceFunc(func() { close(opened) })}
-	time.AfterFunc(briefPatience, f.open)
+	f := &feed{listen: listen, limit: limit, opened: opened, stopping: make(chan struct{}), open: sync.OnceFunc(func() { close(opened) })}
+	time.AfterFunc(shortWait, f.open)
 	return f
 }
 
-// hurry keeps slow followers from holding up the end of a command that was told to stop. It is called once.
-func (f *feed) hurry() { time.AfterFunc(briefPatience, func() { close(f.hurried) }) }
+// stopWaiting keeps slow followers from holding up the end of a command that was told to stop. It is called once.
+func (f *feed) stopWaiting() { time.AfterFunc(shortWait, func() { close(f.stopping) }) }
 
 func (f *feed) size() int {
 	f.mu.Lock()
@@ -55,8 +57,8 @@ func (f *feed) size() int {
 
 // publish is called by one goroutine at a time.
 func (f *feed) publish(piece Output) {
-	heard := f.listen != nil
-	if heard {
+	delivered := f.listen != nil
+	if delivered {
 		f.listen(piece)
 	} else if f.size()+len(piece.Text)+pieceCost > f.limit {
 		<-f.opened // so that Start and then Follow loses nothing
@@ -64,28 +66,28 @@ func (f *feed) publish(piece Output) {
 	for {
 		f.mu.Lock()
 		followers := slices.Clone(f.followers)
-		if len(followers) == 0 && !heard {
+		if len(followers) == 0 && !delivered {
 			f.keep(piece)
-			heard = true
+			delivered = true
 		}
 		f.mu.Unlock()
 		for _, follower := range followers {
-			heard = f.offer(follower, piece) || heard
+			delivered = f.offer(follower, piece) || delivered
 		}
-		if heard {
+		if delivered {
 			return
 		}
 	}
 }
 
-// keep adds to what nobody has heard, and lets the oldest go. The caller holds mu.
+// keep adds to the backlog, and lets the oldest go. The caller holds mu.
 func (f *feed) keep(piece Output) {
-	f.unheard = append(f.unheard, piece)
+	f.backlog = append(f.backlog, piece)
 	f.held += len(piece.Text) + pieceCost
-	for f.held > f.limit && len(f.unheard) > 1 {
-		f.held -= len(f.unheard[0].Text) + pieceCost
-		f.unheard[0] = Output{}
-		f.unheard = f.unheard[1:]
+	for f.held > f.limit && len(f.backlog) > 1 {
+		f.held -= len(f.backlog[0].Text) + pieceCost
+		f.backlog[0] = Output{}
+		f.backlog = f.backlog[1:]
 	}
 }
 
@@ -100,8 +102,8 @@ func (f *feed) offer(to *follower, piece Output) bool {
 	case to.pieces <- piece:
 		return true
 	case <-to.left:
-	case <-f.hurried:
-	case <-time.After(followerPatience):
+	case <-f.stopping:
+	case <-time.After(followerTimeout):
 	}
 	f.remove(to)
 	close(to.dropped)
@@ -118,13 +120,13 @@ func (f *feed) remove(gone *follower) {
 func (f *feed) follow(ctx context.Context, ended <-chan struct{}, listen func(Output)) error {
 	me := &follower{pieces: make(chan Output), left: make(chan struct{}), dropped: make(chan struct{})}
 	f.mu.Lock()
-	unheard := f.unheard
-	f.followers, f.unheard, f.held = append(f.followers, me), nil, 0
+	backlog := f.backlog
+	f.followers, f.backlog, f.held = append(f.followers, me), nil, 0
 	f.mu.Unlock()
 	f.open()
 	defer close(me.left)
 	defer f.remove(me)
-	for _, piece := range unheard {
+	for _, piece := range backlog {
 		listen(piece)
 	}
 	for {

@@ -2,17 +2,13 @@ package cellar
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"path"
 	"path/filepath"
 	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/text/mimetype"
 )
 
@@ -46,59 +42,23 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader)
 // too. The caller closes the reader, and bounds what it keeps: a sparse file
 // can be far larger than [Limits.Disk].
 func (s *Sandbox) ReadFile(ctx context.Context, name string) (io.ReadCloser, error) {
-	name, err := s.cleanPath(name)
-	if err != nil {
-		return nil, err
-	}
-	instance, leave, err := s.visit(ctx)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	context.AfterFunc(ctx, leave) // so that a reader that is never closed cannot keep the sandbox forever
-	reader, err := instance.ReadFile(ctx, name)
-	if err != nil {
-		cancel()
-		if errors.Is(err, fs.ErrNotExist) && strings.ContainsRune(name, utf8.RuneError) {
-			return nil, fmt.Errorf("%w: if its name is not UTF-8, rename it in a cell", err)
-		}
-		return nil, s.explain(err)
-	}
-	return &download{reader, cancel}, nil
-}
-
-type download struct {
-	io.ReadCloser
-	cancel context.CancelFunc
-}
-
-func (d *download) Close() error {
-	defer d.cancel()
-	return d.ReadCloser.Close()
+	return fileReader{sandbox: s}.ReadFile(ctx, name)
 }
 
 // ListFiles describes what is in a folder, down to depth levels (1 is the
 // folder's own entries; 0 is all), sorted by path. For a file it describes
 // that file. More than 100,000 entries are an error.
 func (s *Sandbox) ListFiles(ctx context.Context, folder string, depth int) (entries []FileInfo, err error) {
-	if depth <= 0 || depth > maxListDepth {
-		depth = maxListDepth
-	}
-	err = s.usePath(ctx, folder, controlTimeout, func(ctx context.Context, instance Instance, folder string) error {
-		entries, err = instance.ListFiles(ctx, folder, depth)
-		return err
-	})
-	return entries, err
+	return fileReader{sandbox: s}.ListFiles(ctx, folder, depth)
 }
 
 // StatFile describes a file, a folder or a link itself.
 func (s *Sandbox) StatFile(ctx context.Context, name string) (info FileInfo, err error) {
-	err = s.usePath(ctx, name, controlTimeout, func(ctx context.Context, instance Instance, name string) error {
-		info, err = instance.StatFile(ctx, name)
-		return err
-	})
-	return info, err
+	return fileReader{sandbox: s}.StatFile(ctx, name)
 }
+
+// Peek reads the sandbox's files without counting as use, as an operator's console should.
+func (s *Sandbox) Peek() FileReader { return fileReader{sandbox: s, peek: true} }
 
 // MakeDir makes a folder, and any that are missing above it. If something has
 // that path already, it returns [io/fs.ErrExist].
@@ -194,7 +154,7 @@ func isWorkspaceFile(name string) bool {
 
 // completeFiles vets and types a result's files, and fetches their contents if
 // wanted. It returns the paths whose contents were wanted but left out.
-func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *Result, contents bool) (unread []string) {
+func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *Result, contents bool, reserve func(int64) bool) (unread []string) {
 	if len(result.Files) == 0 {
 		return nil
 	}
@@ -211,7 +171,7 @@ func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *
 		}
 		file.MIMEType = mimetype.ByName(file.Path)
 		if contents && file.Content == nil && file.Size <= room {
-			file.Content = readAtMost(ctx, instance, file, room)
+			file.Content = readAtMost(ctx, instance, file, room, reserve)
 		}
 		if !contents || int64(len(file.Content)) > room {
 			file.Content = nil
@@ -229,9 +189,8 @@ func (s *Sandbox) completeFiles(ctx context.Context, instance Instance, result *
 }
 
 // readAtMost returns a file's content, or nil if it is unreadable, over limit or more than the call may hold.
-func readAtMost(ctx context.Context, instance Instance, file File, limit int64) []byte {
-	share := allowance.Of(ctx)
-	if !share.Take(file.Size) {
+func readAtMost(ctx context.Context, instance Instance, file File, limit int64, reserve func(int64) bool) []byte {
+	if !reserve(file.Size) {
 		return nil
 	}
 	reader, err := instance.ReadFile(ctx, file.Path)
@@ -240,7 +199,7 @@ func readAtMost(ctx context.Context, instance Instance, file File, limit int64) 
 	}
 	defer func() { _ = reader.Close() }()
 	content, err := io.ReadAll(io.LimitReader(reader, limit+1))
-	if size := int64(len(content)); err != nil || size > limit || !share.Take(max(0, size-file.Size)) { // it may have grown
+	if size := int64(len(content)); err != nil || size > limit || !reserve(max(0, size-file.Size)) { // it may have grown
 		return nil
 	}
 	return content

@@ -98,3 +98,15 @@ func TestAReplicaLearnsWhyAKeysSandboxEnded(t *testing.T) {
 	c.Sandboxes()[0].Kill()
 	wantOutcome(t, c.replica(t).run("key", ""), cellar.StatusOK, cellar.StateLost, "died")
 }
+
+func TestAFullReplicaCanCloseAnothersSandbox(t *testing.T) {
+	c := &cluster{}
+	made := c.replica(t).sandbox("theirs")
+	full := rigOn(t, c, &c.Fake, cellar.Config{MaxSandboxes: 1})
+	full.sandbox("own")
+	found, err := full.Get(t.Context(), made.ID())
+	must(t, err)
+	must(t, found.Close())
+	wantError(t, c.Sandboxes()[0].Err(), cellar.ErrClosed)
+	wantError(t, second(full.Sandbox(t.Context(), "another")), cellar.ErrFull)
+}

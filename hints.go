@@ -13,23 +13,23 @@ import (
 
 const maxHintSize = 4096
 
-// circumstances is what the manager knows about an execution beyond its result.
-type circumstances struct {
-	spec        *Spec
-	execution   *Execution
-	backend     *Capabilities
-	lasting     bool     // the workspace outlives the sandbox
-	oneCell     bool     // no cell will follow, so the variables do not matter
-	crowded     bool     // something was left out for want of the server's memory
-	overfull    error    // set if the execution took a lasting workspace over its limit
-	stopped     error    // why the execution was told to stop
-	ended       error    // why the sandbox has ended, if it has
-	predecessor error    // why the key's last sandbox ended
-	unread      []string // files whose contents were wanted but left out
+// resultFacts is what the manager knows about an execution beyond its result.
+type resultFacts struct {
+	spec       *Spec
+	execution  *Execution
+	backend    *Capabilities
+	lasting    bool     // the workspace outlives the sandbox
+	oneCell    bool     // no cell will follow, so the variables do not matter
+	noRoom     bool     // something was left out because WithReserve refused the memory for it
+	overLimit  error    // set if the execution took a lasting workspace over its limit
+	stopped    error    // why the execution was told to stop
+	ended      error    // why the sandbox has ended, if it has
+	lossNotice string   // set if the sandbox replaces one that has ended
+	unread     []string // files whose contents were wanted but left out
 }
 
-// settle gives a result its final status, state and hint.
-func (c *circumstances) settle(result *Result) {
+// complete gives a result its final status, state and hint.
+func (c *resultFacts) complete(result *Result) {
 	if errors.Is(c.stopped, errReset) {
 		c.ended = errReset
 	}
@@ -56,22 +56,15 @@ func (c *circumstances) settle(result *Result) {
 	if c.ended != nil {
 		result.State = StateLost
 	}
-	if c.predecessor != nil && !explainsLoss {
+	if c.lossNotice != "" && !explainsLoss {
 		result.State = StateLost
-		hints = slices.Insert(hints, 0, fmt.Sprintf("This is a new sandbox, because %v. %s", c.predecessor, c.whatIsGone()))
+		hints = slices.Insert(hints, 0, c.lossNotice)
 	}
 	hints = slices.DeleteFunc(hints, func(hint string) bool { return hint == "" })
 	result.Hint, _ = clip.Middle(strings.Join(hints, " "), maxHintSize)
 }
 
-func (c *circumstances) whatIsGone() string {
-	if c.lasting {
-		return "Variables and installed packages are gone, and the workspace's files remain: run the set-up code again."
-	}
-	return "Variables, files and installed packages are gone: run the set-up code again."
-}
-
-func (c *circumstances) statusHint(result *Result) string {
+func (c *resultFacts) statusHint(result *Result) string {
 	subject := "cell"
 	if c.execution.Shell {
 		subject = "command"
@@ -79,11 +72,11 @@ func (c *circumstances) statusHint(result *Result) string {
 	switch {
 	case (errors.Is(c.stopped, ErrDiskFull) || errors.Is(c.stopped, errInput)) && result.Status != StatusOK:
 		return fmt.Sprintf("The %s was stopped because %v.", subject, c.stopped)
-	case c.overfull != nil:
-		return fmt.Sprintf("After this %s, %v.", subject, c.overfull)
+	case c.overLimit != nil:
+		return fmt.Sprintf("After this %s, %v.", subject, c.overLimit)
 	case result.Status == StatusTimeout && errors.Is(c.stopped, context.DeadlineExceeded):
 		return fmt.Sprintf("The %s was stopped at its caller's timeout. Do less in one step.", subject)
-	case result.Status == StatusTimeout && c.execution.Started != nil:
+	case result.Status == StatusTimeout && c.execution.Background():
 		return fmt.Sprintf("The command was killed at its timeout of %v.", c.execution.Timeout)
 	case result.Status == StatusTimeout && c.oneCell:
 		return fmt.Sprintf("The cell was stopped at its timeout of %v. Do less in one run.", c.execution.Timeout)
@@ -99,7 +92,7 @@ func (c *circumstances) statusHint(result *Result) string {
 }
 
 // limit gives a limit's figure only where the back end enforces it: elsewhere it was not the one reached.
-func (c *circumstances) limit(feature Feature, figure string) string {
+func (c *resultFacts) limit(feature Feature, figure string) string {
 	if !c.backend.Has(feature) {
 		return ""
 	}
@@ -120,12 +113,12 @@ func describeExit(code *int) string {
 	return fmt.Sprintf("exited with code %d", *code)
 }
 
-func (c *circumstances) stateHint(result *Result) string {
+func (c *resultFacts) stateHint(result *Result) string {
 	switch {
 	case errors.Is(c.ended, errReset):
-		return "The sandbox was reset. " + c.whatIsGone()
+		return "The sandbox was reset. " + whatIsGone(c.lasting)
 	case c.ended != nil:
-		return fmt.Sprintf("The sandbox has ended: %v. %s", c.ended, c.whatIsGone())
+		return fmt.Sprintf("The sandbox has ended: %v. %s", c.ended, whatIsGone(c.lasting))
 	case c.oneCell:
 		return ""
 	}
@@ -162,8 +155,8 @@ func (c *circumstances) stateHint(result *Result) string {
 	return hint
 }
 
-func (c *circumstances) omissionHint(result *Result) string {
-	if c.crowded {
+func (c *resultFacts) omissionHint(result *Result) string {
+	if c.noRoom {
 		return "Displays or file contents are left out, because other large results were filling the server's memory: ask for them again, or for smaller ones."
 	}
 	var hints []string

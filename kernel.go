@@ -56,10 +56,10 @@ func (k *Kernel) Interrupt(ctx context.Context) error {
 	}
 	s := k.sandbox
 	return s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
-		if s.cancelCell(k.name) || s.manager.finder == nil {
+		if s.cancelCell(k.name) {
 			return nil
 		}
-		return instance.Control(ctx, k.name, KernelInterrupt) // another process may have started one
+		return s.manager.keeper.interruptOthers(ctx, instance, k.name)
 	})
 }
 
@@ -89,24 +89,25 @@ func (k *Kernel) Close(ctx context.Context) error {
 // control acts on the kernel in its turn.
 func (k *Kernel) control(ctx context.Context, action KernelAction) error {
 	s := k.sandbox
-	if _, err := s.enter(); err != nil {
-		return err
-	}
-	defer s.leave()
-	turn, err := k.awaitTurn(ctx)
+	_, leave, err := s.enter(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { <-turn }()
-	err = s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
-		return instance.Control(ctx, k.name, action)
-	})
-	if err == nil && action == KernelClose {
-		s.mu.Lock()
-		delete(s.kernels, k.name)
-		s.mu.Unlock()
+	defer leave()
+	endTurn, err := k.awaitTurn(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	defer endTurn()
+	return s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
+		err := instance.Control(ctx, k.name, action)
+		if err == nil && action != KernelCheckpoint {
+			s.mu.Lock()
+			s.kernels[k.name].started = action != KernelClose
+			s.mu.Unlock()
+		}
+		return err
+	})
 }
 
 func (k *Kernel) validate() error {
@@ -120,34 +121,52 @@ func (k *Kernel) validate() error {
 	return k.sandbox.manager.capabilities.require(FeatureKernels)
 }
 
-// awaitTurn queues for the kernel. The caller ends its turn by receiving from the channel.
-func (k *Kernel) awaitTurn(ctx context.Context) (<-chan struct{}, error) {
+// kernelQueue orders the calls to one kernel. It takes one of the sandbox's
+// places for kernels while the kernel is started or a call is in the queue.
+type kernelQueue struct {
+	turn    chan struct{} // full while a call has its turn
+	calls   int
+	started bool
+}
+
+// dropIfUnused frees a kernel's place. The caller holds mu.
+func (s *Sandbox) dropIfUnused(name string) {
+	if queue := s.kernels[name]; queue.calls == 0 && !queue.started {
+		delete(s.kernels, name)
+	}
+}
+
+// awaitTurn queues for the kernel.
+func (k *Kernel) awaitTurn(ctx context.Context) (endTurn func(), _ error) {
 	if err := errors.Join(ctx.Err(), k.validate()); err != nil {
 		return nil, err
 	}
 	s := k.sandbox
-	for {
-		s.mu.Lock()
-		turn := s.kernels[k.name]
-		if turn == nil && len(s.kernels) < maxKernels {
-			turn = make(chan struct{}, 1)
-			s.kernels[k.name] = turn
-		}
+	s.mu.Lock()
+	queue := s.kernels[k.name]
+	if queue == nil && len(s.kernels) >= maxKernels {
 		s.mu.Unlock()
-		if turn == nil {
-			return nil, errorf(ErrFull, "the sandbox already has %d kernels: close one, or reuse it", maxKernels)
-		}
-		select {
-		case turn <- struct{}{}:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+		return nil, errorf(ErrFull, "the sandbox already has %d kernels: close one, or reuse it", maxKernels)
+	} else if queue == nil {
+		queue = &kernelQueue{turn: make(chan struct{}, 1)}
+		s.kernels[k.name] = queue
+	}
+	queue.calls++
+	s.mu.Unlock()
+	leaveQueue := func() {
 		s.mu.Lock()
-		current := s.kernels[k.name] == turn
-		s.mu.Unlock()
-		if current {
-			return turn, nil
-		}
-		<-turn // the kernel was closed while this call waited: queue for its successor
+		defer s.mu.Unlock()
+		queue.calls--
+		s.dropIfUnused(k.name)
+	}
+	select {
+	case queue.turn <- struct{}{}:
+		return func() {
+			<-queue.turn
+			leaveQueue()
+		}, nil
+	case <-ctx.Done():
+		leaveQueue()
+		return nil, ctx.Err()
 	}
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
-	"github.com/cellar/cellar/internal/peek"
 )
 
 func TestADeadlineMovesBothWaysAndEndsABusySandbox(t *testing.T) {
@@ -36,17 +35,18 @@ func TestAPeekAtFilesIsNotUse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sandbox := newRig(t, cellar.Config{}).sandbox("key")
 		must(t, sandbox.WriteFile(t.Context(), "a", strings.NewReader("a")))
-		renews := func(ctx context.Context) bool {
+		renews := func(files cellar.FileReader) bool {
+			ctx := t.Context()
 			before := sandbox.Info().Expires
 			time.Sleep(time.Minute)
-			reader, err := sandbox.ReadFile(ctx, "a")
-			must(t, errors.Join(err, second(sandbox.ListFiles(ctx, ".", 1)), second(sandbox.StatFile(ctx, "a")), second(sandbox.Usage(t.Context()))))
+			reader, err := files.ReadFile(ctx, "a")
+			must(t, errors.Join(err, second(files.ListFiles(ctx, ".", 1)), second(files.StatFile(ctx, "a")), second(sandbox.Usage(t.Context()))))
 			must(t, reader.Close())
 			synctest.Wait()
 			return sandbox.Info().Expires.After(before)
 		}
-		wantEqual(t, "whether a peek renews", renews(peek.Context(t.Context())), false)
-		wantEqual(t, "whether an ordinary look does", renews(t.Context()), true)
+		wantEqual(t, "whether a peek renews", renews(sandbox.Peek()), false)
+		wantEqual(t, "whether an ordinary look does", renews(sandbox), true)
 	})
 }
 

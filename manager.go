@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
+	"weak"
 )
 
 // Config sets up a [Manager]. The zero value works.
@@ -24,6 +27,12 @@ type Config struct {
 	// Observe, if set, is called as each cell or command starts. The call goes
 	// on under the context it returns, and its function gets the outcome.
 	Observe func(context.Context, Call) (context.Context, func(*Result, error))
+	// OnEvent, if set, hears of each step in each sandbox's life, in order for
+	// one sandbox. The call that caused the step waits for it.
+	OnEvent func(Event)
+	// Logger, if set, gets those events, and failures that have no caller to go
+	// to, such as a template's death or a sandbox that could not be removed.
+	Logger *slog.Logger
 }
 
 // Call describes a cell or a command to [Config.Observe].
@@ -55,18 +64,16 @@ type Manager struct {
 	tenant string
 
 	// These are guarded by shared.mu.
-	quota   int
 	live    int // counts sandboxes that are being made, too
 	byID    map[string]*Sandbox
 	byKey   map[string]*Sandbox
 	pending map[string]chan struct{} // keys whose sandbox is being made or removed
-	ended   endings
 }
 
 // shared is what a manager has in common with its tenants.
 type shared struct {
 	backend      Backend
-	finder       Finder // nil unless sandboxes outlive this process
+	keeper       keeper
 	capabilities Capabilities
 	config       Config
 	closing      context.Context
@@ -74,16 +81,23 @@ type shared struct {
 	closeOnce    func() error
 	work         sync.WaitGroup // one for each sandbox that is being made, live or being removed
 
-	mu      sync.Mutex
-	total   int
-	tenants map[string]*Manager
+	mu     sync.Mutex
+	total  int
+	all    map[*Sandbox]struct{}
+	ended  endings
+	quotas map[string]int
+	// A tenant's manager is freed once neither a caller nor a sandbox holds it.
+	tenants map[string]weak.Pointer[Manager]
 }
 
 // NewManager returns a manager that owns backend, and closes it in [Manager.Close].
 func NewManager(backend Backend, config Config) *Manager {
 	config.MaxSandboxes = cmp.Or(config.MaxSandboxes, defaultMaxSandboxes)
-	s := &shared{backend: backend, capabilities: backend.Capabilities(), config: config, tenants: map[string]*Manager{}}
-	s.finder, _ = backend.(Finder)
+	config.Logger = cmp.Or(config.Logger, discardLog)
+	s := &shared{
+		backend: backend, keeper: keeperOf(backend), capabilities: backend.Capabilities(), config: config,
+		all: map[*Sandbox]struct{}{}, quotas: map[string]int{}, tenants: map[string]weak.Pointer[Manager]{},
+	}
 	s.closing, s.beginClosing = context.WithCancel(context.Background())
 	s.closeOnce = sync.OnceValue(s.close)
 	return (&Manager{shared: s}).Tenant("", 0)
@@ -96,16 +110,31 @@ func NewManager(backend Backend, config Config) *Manager {
 func (m *Manager) Tenant(name string, quota int) *Manager {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	tenant := m.tenants[name]
+	tenant := m.tenants[name].Value()
 	if tenant == nil {
 		tenant = &Manager{
 			shared: m.shared, tenant: name,
 			byID: map[string]*Sandbox{}, byKey: map[string]*Sandbox{}, pending: map[string]chan struct{}{},
 		}
-		m.tenants[name] = tenant
+		m.tenants[name] = weak.Make(tenant)
+		if name != "" {
+			runtime.AddCleanup(tenant, m.forgetTenant, name)
+		}
 	}
-	tenant.quota = cmp.Or(quota, tenant.quota)
+	if quota > 0 {
+		m.quotas[name] = quota
+	} else if quota < 0 {
+		delete(m.quotas, name)
+	}
 	return tenant
+}
+
+func (s *shared) forgetTenant(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tenants[name].Value() == nil { // otherwise it has come back
+		delete(s.tenants, name)
+	}
 }
 
 // Capabilities says what the back end can do.
@@ -153,16 +182,16 @@ func (m *Manager) Open(ctx context.Context, key string, spec Spec) (sandbox *San
 	if err != nil {
 		return nil, false, err
 	}
-	if m.finder != nil && key != "" {
+	if key != "" {
 		query := request
 		query.ID = ""
-		sandbox, err := m.attach(ctx, query)
+		sandbox, err := m.keeper.find(ctx, m, query)
 		if !isGone(err) {
 			return sandbox, false, err
 		}
 		if errors.Is(err, ErrExpired) || errors.Is(err, ErrLost) {
 			m.mu.Lock()
-			m.ended.add("", key, err)
+			m.ended.add(m.tenant, "", key, err)
 			m.mu.Unlock()
 		}
 	}
@@ -176,7 +205,7 @@ func (m *Manager) Open(ctx context.Context, key string, spec Spec) (sandbox *San
 // ErrExpired or ErrLost for one that ended lately, and otherwise ErrNotFound.
 func (m *Manager) Get(ctx context.Context, id string) (*Sandbox, error) {
 	m.mu.Lock()
-	sandbox, cause := m.byID[id], m.ended.byID[id]
+	sandbox, cause := m.byID[id], m.ended.causeOf(m.tenant, id)
 	m.mu.Unlock()
 	if sandbox != nil {
 		if err := sandbox.check(); err != nil {
@@ -184,13 +213,13 @@ func (m *Manager) Get(ctx context.Context, id string) (*Sandbox, error) {
 		}
 		return sandbox, nil
 	}
-	if m.finder != nil && isID(id) {
+	if isID(id) {
 		query, err := m.request("", Spec{})
 		if err != nil {
 			return nil, err
 		}
 		query.ID = id
-		if sandbox, err = m.attach(ctx, query); !errors.Is(err, ErrNotFound) {
+		if sandbox, err = m.keeper.find(ctx, m, query); !errors.Is(err, ErrNotFound) {
 			return sandbox, err
 		}
 	}
@@ -203,26 +232,11 @@ func isID(id string) bool {
 
 // List describes the live sandboxes, oldest first.
 func (m *Manager) List(ctx context.Context) ([]Info, error) {
-	infos := []Info{}
-	if m.finder != nil {
-		found, err := m.finder.List(ctx, m.tenant)
-		if err != nil {
-			return nil, err
-		}
-		for _, info := range found {
-			info.Tenant, info.Backend, info.Unenforced = m.tenant, m.capabilities.Name, m.capabilities.Unenforced()
-			infos = append(infos, info)
-		}
-	} else {
-		m.mu.Lock()
-		sandboxes := slices.Collect(maps.Values(m.byID))
-		m.mu.Unlock()
-		for _, sandbox := range sandboxes {
-			if sandbox.check() == nil {
-				infos = append(infos, sandbox.Info())
-			}
-		}
+	infos, err := m.keeper.list(ctx, m)
+	if err != nil {
+		return nil, err
 	}
+	infos = append([]Info{}, infos...)
 	slices.SortFunc(infos, func(a, b Info) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
 	return infos, nil
 }
@@ -252,24 +266,20 @@ func (m *Manager) Close() error {
 	if m.tenant == "" {
 		return m.closeOnce()
 	}
-	m.mu.Lock()
-	sandboxes := slices.Collect(maps.Values(m.byID))
-	m.mu.Unlock()
-	return m.endAll(sandboxes)
+	return m.endAll(m.held())
 }
 
-// sandboxes returns those of all tenants. The caller holds mu.
-func (s *shared) sandboxes() (all []*Sandbox) {
-	for _, tenant := range s.tenants {
-		all = slices.AppendSeq(all, maps.Values(tenant.byID))
-	}
-	return all
+// held returns the tenant's sandboxes that this process holds.
+func (m *Manager) held() []*Sandbox {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.byID))
 }
 
 func (s *shared) close() error {
 	s.mu.Lock()
 	s.beginClosing()
-	sandboxes := s.sandboxes()
+	sandboxes := slices.Collect(maps.Keys(s.all))
 	s.mu.Unlock()
 	err := s.endAll(sandboxes)
 	s.work.Wait()
@@ -280,7 +290,7 @@ func (s *shared) endAll(sandboxes []*Sandbox) error {
 	failures := make([]error, len(sandboxes))
 	var closers sync.WaitGroup
 	for i, sandbox := range sandboxes {
-		closers.Go(func() { failures[i] = sandbox.end(errManagerClosed, s.finder != nil) })
+		closers.Go(func() { failures[i] = sandbox.end(s.keeper.letGo(sandbox, errManagerClosed)) })
 	}
 	closers.Wait()
 	return errors.Join(failures...)

@@ -16,6 +16,10 @@ type settings struct {
 	stdin        io.Reader
 	fileContents bool
 	checkpoint   bool
+	input        *inputPipe
+	kernelDir    string
+	jsonForms    bool
+	reserve      func(size int64) bool
 	stopping     func() // called if the execution is told to stop
 }
 
@@ -37,6 +41,7 @@ func WithTimeout(timeout time.Duration) Option {
 
 // WithOutput passes output to listen as it comes, one call at a time, and
 // before any of it is cut. Code that prints faster than listen returns is made to wait.
+// Output that has yet to be passed on 15 s after the code was told to stop is only in the result.
 func WithOutput(listen func(Output)) Option {
 	return func(s *settings) { s.output = listen }
 }
@@ -58,6 +63,31 @@ func WithDir(dir string) Option {
 // command ends is not interrupted: close the reader then.
 func WithStdin(stdin io.Reader) Option {
 	return func(s *settings) { s.stdin = stdin }
+}
+
+// WithOpenInput keeps a background command's input open for [Process.Write],
+// after anything from [WithStdin], until [Process.CloseInput].
+func WithOpenInput() Option {
+	return func(s *settings) { s.input = newInputPipe() }
+}
+
+// WithKernelDir has a kernel enter a folder before the first of its cells that
+// names one. The path is absolute, or starts with ~/ for the sandbox's home.
+func WithKernelDir(dir string) Option {
+	return func(s *settings) { s.kernelDir = dir }
+}
+
+// WithJSONForms adds a form to each display of a list or a dict ("text/x-e2b-json")
+// and of a DataFrame ("text/x-e2b-data"): the value as JSON text.
+func WithJSONForms() Option {
+	return func(s *settings) { s.jsonForms = true }
+}
+
+// WithReserve lets a caller bound the memory that many results hold together.
+// Before a large display or a file's content is taken in, reserve is asked for
+// that many bytes. It must not block. What it refuses is left out, and the hint says so.
+func WithReserve(reserve func(size int64) bool) Option {
+	return func(s *settings) { s.reserve = reserve }
 }
 
 // WithFileContents puts the content of each changed file in the result, within Limits.FileContents.

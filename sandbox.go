@@ -2,43 +2,43 @@ package cellar
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"sync"
 	"time"
-
-	"github.com/cellar/cellar/internal/peek"
 )
 
-const (
-	maxCalls     = 1024             // running or waiting, in one sandbox
-	closeTimeout = 30 * time.Second // for a back end to destroy a sandbox
-)
+// maxCalls bounds the calls that run or wait in one sandbox.
+const maxCalls = 1024
 
 // Sandbox is one isolated place with a workspace, a shell and kernels. It is
 // safe for concurrent use. Once it has ended, its methods return ErrExpired,
 // ErrLost or ErrClosed; ask the [Manager] for the key's next one.
 type Sandbox struct {
-	manager   *Manager
-	request   Request
-	created   time.Time
-	removed   chan struct{} // closed when the back end is done with it
-	resetting sync.RWMutex  // held by Reset while it swaps the instance
-	meter     workspaceMeter
+	manager *Manager
+	request Request
+	created time.Time
+	removed chan struct{} // closed when the back end is done with it
+	meter   workspaceMeter
 
-	mu          sync.Mutex
-	instance    Instance
-	cause       error // why it ended
-	predecessor error // why the key's last sandbox ended, until a cell has said so
-	ttl         time.Duration
-	lastUsed    time.Time
-	cutoff      time.Time // from SetDeadline
-	calls       int
-	expiry      *time.Timer
-	kernels     map[string]chan struct{} // each kernel's turn to run
-	running     map[*running]struct{}
+	mu         sync.Mutex
+	phase      phase
+	moved      chan struct{} // closed and replaced at each change of phase
+	cause      error         // why it ended
+	instance   Instance
+	events     []Event // not yet announced
+	announcing bool
 
-	commands, endedCommands []*Command // in the background, oldest first
+	replaced replacement
+
+	ttl      time.Duration
+	lastUsed time.Time
+	deadline time.Time // from SetDeadline
+	timer    *time.Timer
+
+	calls                     int
+	kernels                   map[string]*kernelQueue
+	running                   map[*running]struct{}
+	processes, endedProcesses []*Process // oldest first
 }
 
 // Info describes a sandbox.
@@ -78,21 +78,8 @@ type Usage struct {
 func newSandbox(manager *Manager, request Request, instance Instance, created time.Time) *Sandbox {
 	return &Sandbox{
 		manager: manager, request: request, instance: instance, created: created,
-		ttl: request.Spec.Limits.TTL, lastUsed: time.Now(), removed: make(chan struct{}),
-		kernels: map[string]chan struct{}{}, running: map[*running]struct{}{},
-	}
-}
-
-// start sets the clocks going, once the manager knows the sandbox.
-func (s *Sandbox) start() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.cause != nil {
-		return
-	}
-	s.expiry = time.AfterFunc(time.Until(s.deadline()), s.expireIfDue)
-	if s.request.Workspace != "" {
-		go s.watchWorkspace()
+		ttl: request.Spec.Limits.TTL, lastUsed: time.Now(), removed: make(chan struct{}), moved: make(chan struct{}),
+		kernels: map[string]*kernelQueue{}, running: map[*running]struct{}{},
 	}
 }
 
@@ -110,19 +97,24 @@ func (s *Sandbox) Spec() Spec { return s.request.Spec.over(Spec{}) }
 func (s *Sandbox) Info() Info {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.info()
+}
+
+// info needs mu.
+func (s *Sandbox) info() Info {
 	spec := &s.request.Spec
 	limits := spec.Limits
 	limits.TTL = s.ttl
 	return Info{
 		ID: s.request.ID, Key: s.request.Key, Tenant: s.request.Tenant, Backend: s.manager.capabilities.Name,
-		Environment: spec.Environment, Metadata: maps.Clone(spec.Metadata), Created: s.created, Expires: s.deadline(),
+		Environment: spec.Environment, Metadata: maps.Clone(spec.Metadata), Created: s.created, Expires: s.expires(),
 		Limits: limits, Unenforced: s.manager.capabilities.Unenforced(),
 	}
 }
 
 // Inspect asks the sandbox what is in it. It does not count as use.
 func (s *Sandbox) Inspect(ctx context.Context) (runtime Runtime, err error) {
-	err = s.use(peek.Context(ctx), controlTimeout, func(ctx context.Context, instance Instance) error {
+	err = s.call(ctx, s.look, controlTimeout, func(ctx context.Context, instance Instance) error {
 		runtime, err = instance.Inspect(ctx)
 		return err
 	})
@@ -131,224 +123,14 @@ func (s *Sandbox) Inspect(ctx context.Context) (runtime Runtime, err error) {
 
 // Usage measures the sandbox, cheaply enough to poll. It does not count as use.
 func (s *Sandbox) Usage(ctx context.Context) (usage Usage, err error) {
-	err = s.use(peek.Context(ctx), controlTimeout, func(ctx context.Context, instance Instance) error {
+	err = s.call(ctx, s.look, controlTimeout, func(ctx context.Context, instance Instance) error {
 		usage, err = instance.Usage(ctx)
 		return err
 	})
 	return usage, err
 }
 
-// Renew restarts the idle TTL. A ttl other than 0 also replaces its length.
-func (s *Sandbox) Renew(ctx context.Context, ttl time.Duration) error {
-	if err := checkTime("TTL", ttl); err != nil {
-		return err
-	}
-	return s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
-		s.mu.Lock()
-		if ttl != 0 {
-			s.ttl = ttl
-		}
-		ttl = s.ttl
-		s.rearm()
-		s.mu.Unlock()
-		return instance.Renew(ctx, ttl)
-	})
-}
-
-// SetDeadline has the sandbox end at that time, with ErrExpired, however busy it
-// is. A later call moves the deadline either way, and the zero time removes it.
-// The idle TTL and Limits.MaxLife still hold. Where sandboxes outlive the
-// manager (see [Finder]), it returns ErrUnsupported.
-func (s *Sandbox) SetDeadline(deadline time.Time) error {
-	if s.manager.finder != nil {
-		return errorf(ErrUnsupported, "the %s back end cannot move a sandbox's deadline: give it a maximum life, or a TTL", s.manager.capabilities.Name)
-	}
-	if err := s.check(); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cutoff = deadline
-	s.rearm()
-	return s.cause
-}
-
-// rearm is for when the deadline may have come nearer. The caller holds mu.
-func (s *Sandbox) rearm() {
-	if s.expiry != nil && s.cause == nil {
-		s.expiry.Reset(time.Until(s.deadline()))
-	}
-}
-
-// Reset makes the sandbox as new, with the same id: its variables, processes,
-// packages and files go, and running calls are cancelled. Mounts and a
-// workspace under [Config.WorkspaceDir] keep their files.
-func (s *Sandbox) Reset(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if _, err := s.enter(); err != nil {
-		return err
-	}
-	defer s.leave()
-	return s.explain(s.reset(ctx))
-}
-
-func (s *Sandbox) reset(ctx context.Context) error {
-	s.resetting.Lock()
-	defer s.resetting.Unlock()
-	s.mu.Lock()
-	old := s.instance
-	for _, command := range s.commands {
-		command.stop(errReset) // also one that has yet to start
-	}
-	s.predecessor, s.commands, s.endedCommands = nil, nil, nil
-	s.cancelRunning(errReset)
-	s.mu.Unlock()
-	if err := old.Reset(ctx); !errors.Is(err, ErrUnsupported) {
-		return err
-	}
-	// The back end must stay open until the new instance is the sandbox's, or closed.
-	ctx, release, err := s.manager.hold(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	var instance Instance
-	if err = closeInstance(old); err == nil {
-		instance, err = s.manager.backend.Create(ctx, s.request)
-	}
-	if err != nil {
-		_ = s.end(errorf(ErrLost, "the sandbox could not be made again after a reset: %v", err), false)
-		return err
-	}
-	s.mu.Lock()
-	cause := s.cause
-	s.instance = instance
-	s.mu.Unlock()
-	if cause != nil { // it ended in the meantime, and closed only the old instance
-		return errors.Join(cause, closeInstance(instance))
-	}
-	return nil
-}
-
-var errReset = errorf(ErrClosed, "the sandbox was reset during the call")
-
-// Close destroys the sandbox, and cancels its running calls.
-func (s *Sandbox) Close() error {
-	return s.end(errorf(ErrClosed, "sandbox %s was closed", s.request.ID), false)
-}
-
-func closeInstance(instance Instance) error {
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
-	return instance.Close(ctx)
-}
-
-// end removes the sandbox for the given cause, and returns when it is gone.
-func (s *Sandbox) end(cause error, detach bool) error {
-	s.mu.Lock()
-	return s.unlockAndEnd(cause, detach)
-}
-
-// unlockAndEnd is end for a caller that holds mu, so that no call slips in after its decision.
-func (s *Sandbox) unlockAndEnd(cause error, detach bool) error {
-	if s.cause != nil {
-		s.mu.Unlock()
-		<-s.removed
-		return nil
-	}
-	s.cause = cause
-	instance, commands := s.instance, s.commands
-	s.commands = nil
-	if s.expiry != nil {
-		s.expiry.Stop()
-	}
-	s.cancelRunning(cause)
-	s.mu.Unlock()
-
-	var err error
-	if detach && !s.request.OneCell {
-		awaitCommands(commands)
-		instance.Detach()
-	} else {
-		err = closeInstance(instance)
-	}
-	s.manager.forget(s, cause)
-	close(s.removed)
-	return err
-}
-
-// deadline is when the sandbox ends unless it is used. The caller holds mu.
-func (s *Sandbox) deadline() time.Time {
-	deadline := s.lastUsed.Add(s.ttl)
-	if s.calls > 0 {
-		deadline = time.Now().Add(s.ttl)
-	}
-	if life := s.request.Spec.Limits.MaxLife; life > 0 && s.created.Add(life).Before(deadline) {
-		deadline = s.created.Add(life)
-	}
-	if !s.cutoff.IsZero() && s.cutoff.Before(deadline) {
-		return s.cutoff
-	}
-	return deadline
-}
-
-func (s *Sandbox) expireIfDue() {
-	s.mu.Lock()
-	if left := time.Until(s.deadline()); left > 0 {
-		if s.cause == nil {
-			s.expiry.Reset(left)
-		}
-		s.mu.Unlock()
-		return
-	}
-	if life := s.request.Spec.Limits.MaxLife; life > 0 && time.Since(s.created) >= life {
-		_ = s.unlockAndEnd(errorf(ErrExpired, "the sandbox expired at its maximum life of %v", life), false)
-		return
-	}
-	if !s.cutoff.IsZero() && !time.Now().Before(s.cutoff) {
-		_ = s.unlockAndEnd(errorf(ErrExpired, "the sandbox expired at its deadline"), false)
-		return
-	}
-	// Another process may be using a sandbox that keeps its own TTL.
-	_ = s.unlockAndEnd(errorf(ErrExpired, "the sandbox expired after %v without use", s.ttl), s.manager.finder != nil)
-}
-
-// current returns the instance, once any reset has finished.
-func (s *Sandbox) current() Instance {
-	s.resetting.RLock()
-	defer s.resetting.RUnlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.instance
-}
-
-// check returns why the sandbox has ended, or nil.
-func (s *Sandbox) check() error {
-	instance := s.current()
-	if err := instance.Err(); err != nil && instance == s.current() {
-		_ = s.end(err, false)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.cause
-}
-
-// explain turns a back end's report that the sandbox is gone into the reason it went.
-func (s *Sandbox) explain(err error) error {
-	if !isGone(err) {
-		return err
-	}
-	if cause := s.check(); cause != nil {
-		return cause
-	}
-	if !errors.Is(err, ErrClosed) { // which only a reset gives on a live sandbox
-		_ = s.end(err, false)
-	}
-	return err
-}
-
+// touch counts as use, without a call.
 func (s *Sandbox) touch() error {
 	s.mu.Lock()
 	s.lastUsed = time.Now() // first, so that it cannot expire just after the check
@@ -356,21 +138,22 @@ func (s *Sandbox) touch() error {
 	return s.check()
 }
 
-// enter begins a call, which keeps the sandbox from going idle until leave.
-func (s *Sandbox) enter() (Instance, error) {
-	if err := s.check(); err != nil {
-		return nil, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.cause != nil {
-		return nil, s.cause
-	}
+// access begins a call to the instance, which leave ends. It is enter or look.
+type access func(context.Context) (_ Instance, leave func(), _ error)
+
+// enter begins a call that keeps the sandbox from going idle.
+func (s *Sandbox) enter(ctx context.Context) (_ Instance, leave func(), _ error) {
+	instance, err := s.whenRunning(ctx, s.countCall)
+	return instance, s.leave, err
+}
+
+// countCall needs mu.
+func (s *Sandbox) countCall() error {
 	if s.calls >= maxCalls {
-		return nil, errorf(ErrFull, "the sandbox already has %d calls running or waiting: wait for one to end", maxCalls)
+		return errorf(ErrFull, "the sandbox already has %d calls running or waiting: wait for one to end", maxCalls)
 	}
 	s.calls++
-	return s.instance, nil
+	return nil
 }
 
 func (s *Sandbox) leave() {
@@ -380,18 +163,20 @@ func (s *Sandbox) leave() {
 	s.mu.Unlock()
 }
 
-// visit is enter for a call that may be only a look, which is not use.
-func (s *Sandbox) visit(ctx context.Context) (_ Instance, leave func(), err error) {
-	if peek.Is(ctx) {
-		return s.current(), func() {}, s.check()
-	}
-	instance, err := s.enter()
-	return instance, s.leave, err
+// look begins a call that does not count as use.
+func (s *Sandbox) look(ctx context.Context) (_ Instance, leave func(), _ error) {
+	instance, err := s.whenRunning(ctx, func() error { return nil })
+	return instance, func() {}, err
 }
 
-// use makes one call to the instance, within a time limit.
+// use makes one call that counts as use.
 func (s *Sandbox) use(ctx context.Context, limit time.Duration, call func(context.Context, Instance) error) error {
-	instance, leave, err := s.visit(ctx)
+	return s.call(ctx, s.enter, limit, call)
+}
+
+// call makes one call to the instance, within a time limit.
+func (s *Sandbox) call(ctx context.Context, begin access, limit time.Duration, call func(context.Context, Instance) error) error {
+	instance, leave, err := begin(ctx)
 	if err != nil {
 		return err
 	}

@@ -28,6 +28,11 @@ func (UnsupportedInstance) Control(_ context.Context, _ string, action KernelAct
 	return unsupported(string(action) + " a kernel")
 }
 
+// Signal returns ErrUnsupported.
+func (UnsupportedInstance) Signal(context.Context, int, Signal) error {
+	return unsupported("send signals")
+}
+
 // Inspect returns an empty description.
 func (UnsupportedInstance) Inspect(context.Context) (Runtime, error) { return Runtime{}, nil }
 

@@ -120,13 +120,13 @@ func (s *Sandbox) measureWorkspace(unused bool) bool {
 	if size <= limit || size <= previous {
 		return false
 	}
-	s.mu.Lock()
-	if runaway || unused && s.calls == 0 && len(s.running) == 0 {
-		_ = s.unlockAndEnd(errorf(ErrLost, "the sandbox was destroyed because it kept writing past its disk limit of %s", bytesize.Format(limit)), false)
-		return true
-	}
-	s.cancelRunning(s.workspaceFull())
-	s.mu.Unlock()
+	_ = s.endIf(func() error {
+		if runaway || unused && s.calls == 0 && len(s.running) == 0 {
+			return errorf(ErrLost, "the sandbox was destroyed because it kept writing past its disk limit of %s", bytesize.Format(limit))
+		}
+		s.cancelRunning(s.workspaceFull())
+		return nil
+	})
 	return true
 }
 

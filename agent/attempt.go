@@ -76,8 +76,7 @@ func (r *run) execute(ctx context.Context, code Code) (*cellar.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	replaced := sandbox.ID() != r.sandbox.ID()
-	if r.sandbox = sandbox; replaced {
+	if r.sandbox = sandbox; sandbox.ID() != r.conversation.Sandbox.ID {
 		if err := r.meetSandbox(ctx); err != nil {
 			return nil, err
 		}
@@ -87,11 +86,11 @@ func (r *run) execute(ctx context.Context, code Code) (*cellar.Result, error) {
 		run = r.sandbox.Shell
 	}
 	result, err := run(ctx, code.Source, append(options, cellar.WithCheckpoint())...)
-	if err == nil && (replaced || r.loss != "" && result.State == cellar.StateLost) {
-		result.State, result.Hint = cellar.StateLost, sentences(result.Hint, r.loss)
+	if err == nil && result.State == cellar.StateLost {
+		result.Hint = sentences(result.Hint, r.restored)
 	}
 	if !code.Shell {
-		r.loss = ""
+		r.restored = ""
 	}
 	return result, err
 }

@@ -16,8 +16,8 @@ type run struct {
 	answer       Answer
 	// sandbox is nil if code runs in throw-away sandboxes or at the provider.
 	sandbox *cellar.Sandbox
-	// loss tells the model that its sandbox was replaced.
-	loss string
+	// loss tells the model that its sandbox was replaced, and restored what became of the attached files.
+	loss, restored string
 	// unanswered counts the parts that were in the user's message before this run added its own.
 	unanswered int
 	// failedThisTurn makes failures in one reply count once: the model has had no chance to mend them.

@@ -254,13 +254,13 @@ func TestTheModelHearsOfANewSandbox(t *testing.T) {
 	_, err := again.run(t.Context(), agent.Prompt("Go.", "missing.csv"))
 	fails(t, err, "missing.csv")
 	again.ask([]agent.Part{inline("a.csv", "one")})
-	contains(t, again.conversation.History[len(talk.conversation.History)].Text(), "variables and imports are lost", "in place again: `a.csv`")
+	contains(t, again.conversation.History[len(talk.conversation.History)].Text(), "Variables, files and installed packages are gone", "in place again: `a.csv`")
 
 	resumed, _ := fakeTalk(t) // as in another process
 	resumed.conversation = viaJSON(talk.conversation)
 	resumed.ask(question)
 	history := resumed.lastRequest().History
-	contains(t, history[len(history)-1].Text(), "variables and imports are lost", "are gone", "`a.csv`")
+	contains(t, history[len(history)-1].Text(), "Variables, files and installed packages are gone", "are gone", "`a.csv`")
 	equal(t, strings.Contains(resumed.lastRequest().Tools[0].Description, "a.csv"), false)
 }
 

@@ -48,7 +48,7 @@ func (r *run) prepare(ctx context.Context, message []Part) (err error) {
 		return err
 	}
 	if r.Stateless {
-		r.loss = r.restoreFiles(ctx)
+		r.restored = r.restoreFiles(ctx)
 	}
 	// The description changes no more than it must: providers cache it, and some sign it.
 	if r.sandbox != nil && (c.Sandbox.ID != r.sandbox.ID() || hasFiles(message)) {
@@ -66,8 +66,8 @@ func (r *run) ask(message []Part) {
 	if c.awaitsModel() && !(Message{Parts: message}).isEmpty() {
 		r.unanswered = len(c.History[len(c.History)-1].Parts)
 	}
-	if r.loss != "" {
-		c.tell(Part{Text: "[" + r.loss + "]"})
+	if note := sentences(r.loss, r.restored); note != "" {
+		c.tell(Part{Text: "[" + note + "]"})
 	}
 	c.tell(message...)
 }
@@ -95,8 +95,10 @@ func (r *run) facts() Facts {
 // meetSandbox records what is in the sandbox, and notes the loss if it replaces one that the model has used.
 func (r *run) meetSandbox(ctx context.Context) error {
 	attached := slices.Clone(r.conversation.Files)
-	if last := r.conversation.Sandbox.ID; !r.Stateless && last != "" && last != r.sandbox.ID() {
-		r.loss = sentences("The sandbox was replaced by a new one: earlier variables and imports are lost, and files that code wrote may be too.", r.restoreFiles(ctx))
+	if !r.Stateless {
+		if r.loss = r.sandbox.Replaces(r.conversation.Sandbox.ID); r.loss != "" {
+			r.restored = r.restoreFiles(ctx)
+		}
 	}
 	facts := SandboxFacts(ctx, r.Manager, r.sandbox)
 	if err := ctx.Err(); err != nil { // what could not be looked at is not gone

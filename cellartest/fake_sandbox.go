@@ -28,6 +28,7 @@ type FakeSandbox struct {
 	kernels  []string
 	cells    map[string]int
 	controls []Control
+	signals  []cellar.Signal
 }
 
 // Control is an action that a [FakeSandbox] was asked to take on a kernel.
@@ -48,6 +49,13 @@ func (s *FakeSandbox) Controls() []Control {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.controls)
+}
+
+// Signals returns those that were sent to background commands so far, other than SIGKILL.
+func (s *FakeSandbox) Signals() []cellar.Signal {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.signals)
 }
 
 // Kill makes the sandbox die, as if its machine had gone.
@@ -73,7 +81,7 @@ func (i fakeInstance) Execute(ctx context.Context, execution cellar.Execution) (
 	defer context.AfterFunc(i.life, cancel)()
 	call := Call{execution, i.FakeSandbox}
 	handler := i.fake.record(call)
-	if execution.Started != nil {
+	if execution.Background() {
 		execution.Started(int(i.lastPID.Add(1)))
 	}
 	result, err := handler(ctx, call)
@@ -139,6 +147,13 @@ func (i fakeInstance) Control(_ context.Context, kernel string, action cellar.Ke
 		i.kernels = slices.DeleteFunc(i.kernels, func(name string) bool { return name == kernel })
 	}
 	return nil
+}
+
+func (i fakeInstance) Signal(_ context.Context, _ int, signal cellar.Signal) error {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.signals = append(i.signals, signal)
+	return i.Err()
 }
 
 func (i fakeInstance) Inspect(context.Context) (cellar.Runtime, error) {

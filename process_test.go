@@ -233,3 +233,32 @@ func TestWaitingRenewsASandboxThatKeepsItsOwnTTL(t *testing.T) {
 		wantEqual(t, "the renewals, one each ten minutes of waiting", renewals.Load(), 6)
 	})
 }
+
+func TestAProcessTakesInputAndSignals(t *testing.T) {
+	r, ctx := newRig(t, cellar.Config{}), t.Context()
+	r.fake.Handle("cat", func(_ context.Context, call cellartest.Call) (cellar.Result, error) {
+		input, err := io.ReadAll(call.Stdin)
+		return cellar.Result{Stdout: string(input)}, err
+	})
+	cat := r.start("cat", cellar.WithStdin(strings.NewReader("first ")), cellar.WithOpenInput())
+	must(t, cat.Write(ctx, []byte("second")))
+	must(t, cat.Signal(ctx, cellar.SignalTerminate))
+	wantError(t, cat.Signal(ctx, "TERM"), cellar.ErrInvalid, "SIGTERM")
+	cat.CloseInput()
+	result, err := cat.Wait(ctx)
+	must(t, err)
+	wantEqual(t, "the input", result.Stdout, "first second")
+	wantError(t, cat.Write(ctx, []byte("late")), cellar.ErrInputClosed)
+	must(t, cat.Signal(ctx, cellar.SignalInterrupt))
+	wantEqual(t, "the signals sent", fmt.Sprint(r.fake.Sandboxes()[0].Signals()), "[SIGTERM]")
+
+	wantError(t, r.start("hang").Write(ctx, nil), cellar.ErrInputClosed)
+	wantError(t, second(r.sandbox("key").Shell(ctx, "cat", cellar.WithOpenInput())), cellar.ErrInvalid, "background")
+	deaf := r.start("hang", cellar.WithOpenInput())
+	brief, cancel := context.WithTimeout(ctx, time.Millisecond)
+	defer cancel()
+	wantError(t, deaf.Write(brief, []byte("unread")), context.DeadlineExceeded)
+	must(t, deaf.Signal(ctx, cellar.SignalKill))
+	must(t, second(deaf.Wait(ctx)))
+	wantError(t, deaf.Write(ctx, nil), cellar.ErrInputClosed)
+}
