@@ -126,6 +126,16 @@ type Instance interface {
 	// RemoveFile removes a file, a link, or a folder with its contents.
 	RemoveFile(ctx context.Context, path string) error
 
+	// Save captures the kernels and the writable files at one moment. No other
+	// call is in progress, except background commands, until it first calls parts.
+	Save(ctx context.Context, parts PartWriter) (Saved, error)
+	// Restore makes an instance that has run no code what was saved, and names what it could not bring back.
+	Restore(ctx context.Context, saved Saved, parts PartReader) (missing []string, err error)
+	// Freeze follows a Save. It ends the kernels, and holds the commands still in memory.
+	Freeze(ctx context.Context) error
+	// Thaw undoes Freeze: the kernels come back from that save, and the commands go on.
+	Thaw(ctx context.Context, saved Saved, parts PartReader) (missing []string, err error)
+
 	// Renew restarts a TTL that the sandbox keeps itself, with a new length.
 	Renew(ctx context.Context, ttl time.Duration) error
 	// Reset empties the sandbox. If it is unsupported, the manager closes the
@@ -200,6 +210,7 @@ const (
 	FeatureBackground     Feature = "background"      // Sandbox.Start
 	FeatureSignals        Feature = "signals"         // Process.Signal
 	FeatureKernelOptions  Feature = "kernel_options"  // WithKernelDir and WithJSONForms
+	FeatureSnapshots      Feature = "snapshots"       // and forks, rollbacks and pauses
 	FeatureFiles          Feature = "files"           // files in and out
 	FeatureEnv            Feature = "env"             // Spec.Env and WithEnv
 	FeaturePackages       Feature = "packages"        // Environment.Packages
@@ -222,7 +233,7 @@ func AllFeatures() []Feature {
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
 		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureFunctions,
 		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureDiskLimit,
-		FeatureProcessLimit, FeatureCPULimit, FeatureSignals, FeatureKernelOptions,
+		FeatureProcessLimit, FeatureCPULimit, FeatureSignals, FeatureKernelOptions, FeatureSnapshots,
 	}
 }
 

@@ -72,6 +72,24 @@ func (UnsupportedInstance) RemoveFile(context.Context, string) error {
 	return unsupported("remove files")
 }
 
+// Save returns ErrUnsupported.
+func (UnsupportedInstance) Save(context.Context, PartWriter) (Saved, error) {
+	return Saved{}, unsupported("save a sandbox")
+}
+
+// Restore returns ErrUnsupported.
+func (UnsupportedInstance) Restore(context.Context, Saved, PartReader) ([]string, error) {
+	return nil, unsupported("restore a sandbox")
+}
+
+// Freeze returns ErrUnsupported, so that a pause ends the commands and names them.
+func (UnsupportedInstance) Freeze(context.Context) error { return unsupported("freeze commands") }
+
+// Thaw returns ErrUnsupported.
+func (UnsupportedInstance) Thaw(context.Context, Saved, PartReader) ([]string, error) {
+	return nil, unsupported("thaw commands")
+}
+
 // Renew does nothing, and leaves the TTL to the manager.
 func (UnsupportedInstance) Renew(context.Context, time.Duration) error { return nil }
 

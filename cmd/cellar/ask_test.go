@@ -122,7 +122,7 @@ func TestAskChatsAndResumes(t *testing.T) {
 	if noError(t, json.Unmarshal([]byte(lines[len(lines)-1]), &last)); last.Answer.Text != "Still one." {
 		t.Errorf("the last event is %+v", last)
 	}
-	hasParts(t, strings.Join(server.Requests()[3].Texts, "\n"), "Set x.", "One.", "variables and imports are lost", "And now?")
+	hasParts(t, strings.Join(server.Requests()[3].Texts, "\n"), "Set x.", "One.", "Variables, files and installed packages are gone", "And now?")
 	invoke(t, &fake, "", "ask").exits(2, "no question")
 }
 

@@ -1,0 +1,32 @@
+package cellar
+
+import (
+	"io"
+	"os"
+)
+
+// Saved is an [Instance]'s account of a sandbox that it has saved. With its
+// parts it comes from untrusted code, and the manager only stores it.
+type Saved struct {
+	// Manifest says, in up to 64 MiB, how the parts make a sandbox.
+	Manifest []byte
+	// Missing names what could not be saved, such as a socket.
+	Missing []string
+	// KeepWorkspace tells Restore to leave the workspace as it is, because it is a lasting one.
+	KeepWorkspace bool
+}
+
+// PartWriter takes the bulk of a saved sandbox, in parts that are stored once however many saves hold them.
+type PartWriter interface {
+	// Add stores up to 64 MiB, and returns their SHA-256 in hex.
+	Add(content io.Reader) (name string, err error)
+	// Keep makes a part of the instance's latest successful Save or Restore a part of this save too.
+	Keep(name string) error
+}
+
+// PartReader gives the parts of one save.
+type PartReader interface {
+	// Open returns a part whose checksum holds, read-only. All of them lie in
+	// one folder, with nothing of any other sandbox. The caller closes the file.
+	Open(name string) (*os.File, error)
+}
