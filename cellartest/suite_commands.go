@@ -26,6 +26,9 @@ func (s *suite) testCommands(t *testing.T) {
 		must(t, sandbox.Close())
 		wantStatus(t, await(t, last), cellar.StatusCancelled)
 	})
+	s.inSandbox(t, "background/a signal reaches the whole group", features{cellar.FeatureBackground, cellar.FeatureSignals}, signalGroup)
+	s.inSandbox(t, "background/input stays open until it is closed", background, feedOpenInput)
+	s.inSandbox(t, "a kernel enters its folder once, and gives JSON forms when asked", features{cellar.FeatureKernelOptions, cellar.FeatureFiles}, useKernelOptions)
 	s.test(t, "background/the memory limit holds", features{cellar.FeatureState, cellar.FeatureBackground, cellar.FeatureMemoryLimit, cellar.FeatureMemoryRecovery}, func(t *testing.T) {
 		sandbox := s.open(t, cellar.Spec{Limits: cellar.Limits{Memory: 128 << 20}})
 		hog := start(t, sandbox, `sleep 0.6; exec python3 -c "import time; held = b'x' * (384 << 20); time.sleep(600)"`)
@@ -96,6 +99,40 @@ func killGroup(t *testing.T, sandbox *cellar.Sandbox) {
 		must(t, err)
 		return result.Status == cellar.StatusError
 	})
+}
+
+func signalGroup(t *testing.T, sandbox *cellar.Sandbox) {
+	child := `python3 -c "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit(7)); print('ready', flush=True); __import__('time').sleep(600)"`
+	command := start(t, sandbox, "trap : TERM; "+child+"; exit $?")
+	followUntil(t, command)
+	must(t, command.Signal(t.Context(), cellar.SignalTerminate))
+	if result := await(t, command); result.Status != cellar.StatusError || *result.ExitCode != 7 {
+		t.Errorf("the signalled command gave %s", summarize(result))
+	}
+	must(t, command.Signal(t.Context(), cellar.SignalTerminate)) // it has ended
+}
+
+func feedOpenInput(t *testing.T, sandbox *cellar.Sandbox) {
+	command := start(t, sandbox, "cat", cellar.WithOpenInput())
+	must(t, command.Write(t.Context(), []byte("one\n")))
+	followUntil(t, command)
+	command.CloseInput()
+	if result := await(t, command); result.Status != cellar.StatusOK || result.Stdout != "one\n" {
+		t.Errorf("the fed command gave %s", summarize(result))
+	}
+}
+
+func useKernelOptions(t *testing.T, sandbox *cellar.Sandbox) {
+	must(t, sandbox.MakeDir(t.Context(), "/home/user/inner"))
+	var forms []any
+	listen := cellar.WithOutput(func(output cellar.Output) { forms = append(forms, output.Display["text/x-e2b-json"]) })
+	const code = "import os; here = os.path.basename(os.getcwd()); os.chdir('/usr'); [here]"
+	for _, options := range [][]cellar.Option{{cellar.WithJSONForms()}, {cellar.WithJSONForms()}, nil} {
+		must(t, failure(sandbox.Run(t.Context(), code, append(options, cellar.WithKernelDir("~/inner"), listen)...)))
+	}
+	if want := []any{`["inner"]`, `["usr"]`, nil}; !slices.Equal(forms, want) {
+		t.Errorf("got the forms %v, want %v", forms, want)
+	}
 }
 
 func breakInput(t *testing.T, sandbox *cellar.Sandbox) {

@@ -17,8 +17,9 @@ import (
 )
 
 // attach reaches a pod's guest through the API server, so that a pod needs no open port.
+// The pod's maker, whose bootstrap is Detached, sends the guest the same way.
 func (c *cluster) attach(ctx context.Context, name string, bootstrap boot.Bootstrap) (*pod, error) {
-	executor, err := c.executor(name, bootstrap.AttachCommand())
+	executor, err := c.executor(name, bootstrap.AttachCommand(bootstrap.Detached))
 	if err != nil {
 		return nil, err
 	}
@@ -31,6 +32,9 @@ func (c *cluster) attach(ctx context.Context, name string, bootstrap boot.Bootst
 		ended <- executor.StreamWithContext(life, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &log})
 		_, _ = stdin.Close(), stdout.Close()
 	}()
+	if bootstrap.Detached {
+		go bootstrap.Send(toGuest)
+	}
 	instance, err := client.Connect(ctx, execStream{fromGuest, toGuest, hangUp})
 	if err == nil {
 		return &pod{Instance: instance, cluster: c, name: name}, nil

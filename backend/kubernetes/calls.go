@@ -7,7 +7,6 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/client"
-	"github.com/cellar/cellar/internal/peek"
 )
 
 var errBroken = errors.New("the connection to the sandbox's pod broke during the call, which may have taken effect: try again")
@@ -34,14 +33,12 @@ func (s *sandbox) explain(ctx context.Context, p *pod, err error) error {
 
 // do is like call, and counts as use of the sandbox.
 func (s *sandbox) do(ctx context.Context, call func(*pod) error) error {
-	if !peek.Is(ctx) {
-		defer s.use()()
-	}
+	defer s.use()()
 	return s.call(ctx, call)
 }
 
 func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (result *cellar.Result, err error) {
-	if execution.Started == nil { // a background command is not use
+	if !execution.Background() { // a background command is not use
 		defer s.use()()
 	}
 	err = s.call(ctx, func(p *pod) error {
@@ -98,11 +95,42 @@ func (s *sandbox) WriteFile(ctx context.Context, path string, content io.Reader)
 	return s.do(ctx, func(p *pod) error { return p.WriteFile(ctx, path, content) })
 }
 
-func (s *sandbox) ReadFile(ctx context.Context, path string) (reader io.ReadCloser, err error) {
-	err = s.do(ctx, func(p *pod) error {
-		file, err := p.ReadFile(ctx, path)
+func (s *sandbox) Signal(ctx context.Context, pid int, signal cellar.Signal) error {
+	return s.do(ctx, func(p *pod) error { return p.Signal(ctx, pid, signal) })
+}
+
+// fileReader reads a sandbox's files, as use or as a peek.
+type fileReader struct {
+	*sandbox
+	peeking bool
+}
+
+func (s *sandbox) Peek() cellar.FileReader { return fileReader{s, true} }
+
+func (r fileReader) read(ctx context.Context, call func(*pod, cellar.FileReader) error) error {
+	if r.peeking {
+		return r.call(ctx, func(p *pod) error { return call(p, p.Peek()) })
+	}
+	return r.do(ctx, func(p *pod) error { return call(p, p) })
+}
+
+func (s *sandbox) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
+	return fileReader{s, false}.ReadFile(ctx, path)
+}
+
+func (s *sandbox) ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error) {
+	return fileReader{s, false}.ListFiles(ctx, path, depth)
+}
+
+func (s *sandbox) StatFile(ctx context.Context, path string) (cellar.FileInfo, error) {
+	return fileReader{s, false}.StatFile(ctx, path)
+}
+
+func (r fileReader) ReadFile(ctx context.Context, path string) (reader io.ReadCloser, err error) {
+	err = r.read(ctx, func(p *pod, files cellar.FileReader) error {
+		file, err := files.ReadFile(ctx, path)
 		if err == nil {
-			reader = download{file, func(err error) error { return s.explain(ctx, p, err) }}
+			reader = download{file, func(err error) error { return r.explain(ctx, p, err) }}
 		}
 		return err
 	})
@@ -122,17 +150,17 @@ func (d download) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *sandbox) ListFiles(ctx context.Context, path string, depth int) (entries []cellar.FileInfo, err error) {
-	err = s.do(ctx, func(p *pod) error {
-		entries, err = p.ListFiles(ctx, path, depth)
+func (r fileReader) ListFiles(ctx context.Context, path string, depth int) (entries []cellar.FileInfo, err error) {
+	err = r.read(ctx, func(_ *pod, files cellar.FileReader) error {
+		entries, err = files.ListFiles(ctx, path, depth)
 		return err
 	})
 	return entries, err
 }
 
-func (s *sandbox) StatFile(ctx context.Context, path string) (info cellar.FileInfo, err error) {
-	err = s.do(ctx, func(p *pod) error {
-		info, err = p.StatFile(ctx, path)
+func (r fileReader) StatFile(ctx context.Context, path string) (info cellar.FileInfo, err error) {
+	err = r.read(ctx, func(_ *pod, files cellar.FileReader) error {
+		info, err = files.StatFile(ctx, path)
 		return err
 	})
 	return info, err

@@ -28,7 +28,7 @@ const (
 	// guestMemory is for the supervisor, preloaded modules, relays and a standby's own pages.
 	guestMemory = 384 << 20
 	// guestDisk is for the guest's source and the empty package layer.
-	guestDisk = 1 << 20
+	guestDisk = 2 << 20
 	// Each pod takes a user id at random from here, as the kernel counts processes by user across a node.
 	firstUser, users = 1 << 20, 1 << 30
 )
@@ -80,7 +80,6 @@ func (b *backend) manifest(name string, s spares.Shape) *corev1.Pod {
 			}}}},
 			Containers: []corev1.Container{{
 				Name: containerName, Image: bootstrap.Environment.Image, Command: bootstrap.Command(), WorkingDir: "/",
-				Env:          []corev1.EnvVar{{Name: boot.BootstrapVariable, Value: bootstrap.Packed()}},
 				VolumeMounts: mounts,
 				Resources:    corev1.ResourceRequirements{Limits: resources(1), Requests: resources(b.config.Reserve)},
 				SecurityContext: &corev1.SecurityContext{

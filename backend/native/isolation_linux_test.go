@@ -235,7 +235,7 @@ func TestAnyStepThatFailsAbortsTheSandbox(t *testing.T) {
 	request.Spec.Limits = cellar.DefaultLimits()
 	for i := range count {
 		b.editPlan = func(steps []step) []step {
-			steps[i] = step{"call", "chdir", "/no/such/folder"}
+			steps[i] = newStep("call", "chdir", "/no/such/folder")
 			return steps
 		}
 		if _, err := b.create(t.Context(), request); err == nil || !strings.Contains(err.Error(), "chdir /no/such/folder") {

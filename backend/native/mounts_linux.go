@@ -64,7 +64,7 @@ func (t *template) cloneFolder(ctx context.Context, mount cellar.Mount, user int
 	if mount.ReadOnly {
 		attributes |= unix.MOUNT_ATTR_RDONLY
 	}
-	tree, err := t.askLauncher(mount.Host, attributes)
+	tree, err := t.askLauncher(ctx, mount.Host, attributes)
 	if err != nil {
 		return nil, err
 	}
@@ -76,22 +76,31 @@ func (t *template) cloneFolder(ctx context.Context, mount cellar.Mount, user int
 	return tree, nil
 }
 
-func (t *template) askLauncher(path string, attributes int) (*os.File, error) {
+// askLauncher gives each request a socket of its own for the answer, so one that stalls holds up no other.
+func (t *template) askLauncher(ctx context.Context, path string, attributes int) (*os.File, error) {
 	request, err := json.Marshal([]any{path, attributes})
 	if err != nil {
 		return nil, err
 	}
-	t.cloning.Lock()
-	defer t.cloning.Unlock()
+	answers, theirs, err := socketPair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = answers.Close() }()
+	limit := t.backend.forkTimeout / 2 // so that the template is not taken for the one that stalls
+	_ = t.clones.SetWriteDeadline(time.Now().Add(limit))
+	_ = answers.SetReadDeadline(time.Now().Add(limit))
+	defer context.AfterFunc(ctx, func() { _ = answers.Close() })()
 	reply, control := make([]byte, 1024), make([]byte, unix.CmsgSpace(4))
 	var n, size int
-	_ = t.clones.SetDeadline(time.Now().Add(forkTimeout))
-	if _, err = t.clones.Write(request); err == nil {
-		n, size, _, _, err = t.clones.ReadMsgUnix(reply, control)
+	_, _, err = t.clones.WriteMsgUnix(request, rights(theirs), nil)
+	if _ = theirs.Close(); err == nil {
+		n, size, _, _, err = answers.ReadMsgUnix(reply, control)
 	}
-	if err != nil || n == 0 {
-		_ = t.clones.Close() // a late answer must not be taken for the next one's
-		return nil, fmt.Errorf("%w: the launcher did not answer for %s", errRetry, path)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, fmt.Errorf("cannot mount %s: it did not answer within %v; check its file system", path, limit)
+	} else if err != nil || n == 0 {
+		return nil, t.retryable(ctx, "the launcher did not answer for "+path)
 	}
 	if messages, err := unix.ParseSocketControlMessage(control[:size]); err == nil && len(messages) == 1 {
 		if fds, err := unix.ParseUnixRights(&messages[0]); err == nil && len(fds) == 1 {

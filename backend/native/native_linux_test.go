@@ -93,7 +93,7 @@ func value(t *testing.T, sandbox *cellar.Sandbox, code string) string {
 // without returns an edit that takes the named steps out of a plan.
 func without(names ...string) func([]step) []step {
 	return func(steps []step) []step {
-		return slices.DeleteFunc(steps, func(s step) bool { return slices.Contains(names, s[0].(string)) })
+		return slices.DeleteFunc(steps, func(s step) bool { return slices.Contains(names, s.name) })
 	}
 }
 

@@ -10,15 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/linux/cgroup"
 	"github.com/cellar/cellar/internal/linux/seccomp"
 )
 
 // This file is the confinement, in order. The guest's native/steps.py carries
 // the steps out, and ends the process if any fails.
-
-// step is the name of a method of the guest's Steps, and its arguments.
-type step []any
 
 const (
 	readOnly = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID
@@ -38,58 +36,60 @@ func hexOnce(program func() []byte) func() string {
 	return sync.OnceValue(func() string { return hex.EncodeToString(program()) })
 }
 
-func mount(source, target, fsType string, flags int, options string) step {
-	return step{"call", "mount", source, target, fsType, flags, options}
+// launch is what the guest's native/launcher.py reads. Its lists of steps run in this order.
+type launch struct {
+	Launcher []step `json:"launcher"`
+	Root     []step `json:"root"`
+	// IDMap is written by the launcher, for the user namespace that Root ends in.
+	IDMap      string `json:"id_map"`
+	Namespaces []step `json:"namespaces"`
+	Template   []step `json:"template"`
+
+	Layer   string            `json:"layer"`
+	Env     map[string]string `json:"env"`
+	Preload []string          `json:"preload"`
 }
 
-func mountTmpfs(target, options string) step {
-	return mount("tmpfs", target, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options)
+// sandboxPlan is what a template's child reads before anything else.
+type sandboxPlan struct {
+	Steps      []step    `json:"steps"`
+	Supervisor wire.Plan `json:"supervisor"`
 }
-
-func mountProc(root string) step {
-	return mount("proc", root+"/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
-}
-
-func bind(source, target string) step {
-	return mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
-}
-
-func unshare(flags int) step { return step{"call", "unshare", flags} }
 
 // templatePlan confines a template before it runs any package's code.
-func templatePlan(root *rootFS, staging string, users *users, key templateKey) map[string]any {
+func templatePlan(root *rootFS, staging string, users *users, key templateKey) launch {
 	// The root is built in the launcher's user namespace. Entering another then
 	// locks its mounts: nothing below can make them writable or look under them.
 	build := slices.Concat(
 		[]step{unshare(unix.CLONE_NEWNS), mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")},
 		root.steps(staging, true),
-		[]step{root.layerStep(staging), mountProc(staging), {"restrict", staging, readOnly, false}, {"pivot", staging}},
+		[]step{root.layerStep(staging), mountProc(staging), restrict(staging, readOnly), pivot(staging)},
 	)
 	if users.foreign() {
-		build = append(build, step{"drop_groups"})
+		build = append(build, dropGroups())
 	}
-	return map[string]any{
+	return launch{
 		// The launcher keeps seeing the host's mounts, and sees its own children in /proc.
-		"launcher": []step{mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""), mountProc("")},
-		"root":     append(build, unshare(unix.CLONE_NEWUSER)),
-		"id_map":   fmt.Sprintf("0 %d %d", users.first, users.count),
-		"namespaces": []step{
-			{"become", 0},
-			{"new_keyring"},
+		Launcher: []step{mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""), mountProc("")},
+		Root:     append(build, unshare(unix.CLONE_NEWUSER)),
+		IDMap:    fmt.Sprintf("0 %d %d", users.first, users.count),
+		Namespaces: []step{
+			become(0),
+			newKeyring(),
 			unshare(unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS),
 		},
-		"template": []step{
+		Template: []step{
 			mountProc(""),
 			mountTmpfs("/tmp", "size=256m"),
 			mountTmpfs(homePath, "size=256m"),
 			mountTmpfs("/dev/shm", "size=16m"),
-			{"call", "sethostname", "sandbox", len("sandbox")},
-			{"rlimit", unix.RLIMIT_CORE, 1, 1}, // 1, unlike 0, also stops dumps to a host's crash handler
-			{"seccomp", templateFilter()},
+			setHostname("sandbox"),
+			rlimit(unix.RLIMIT_CORE, 1, 1), // 1, unlike 0, also stops dumps to a host's crash handler
+			filterCalls(templateFilter()),
 		},
-		"layer":   layerPath,
-		"env":     root.variables(key.threads),
-		"preload": key.environment.Preload,
+		Layer:   layerPath,
+		Env:     root.variables(key.threads),
+		Preload: key.environment.Preload,
 	}
 }
 
@@ -120,24 +120,24 @@ func (l sandboxLayout) steps() []step {
 	var steps []step
 	// First, so that all that follows is charged to the sandbox.
 	for i := range l.cgroupFiles {
-		steps = append(steps, step{"join_cgroup", i})
+		steps = append(steps, joinCgroup(i))
 	}
 	steps = append(steps,
 		unshare(unix.CLONE_NEWNS|unix.CLONE_NEWNET|unix.CLONE_NEWIPC|unix.CLONE_NEWUTS|unix.CLONE_NEWCGROUP),
-		step{"loopback"},
-		step{"become", l.user},
+		startLoopback(),
+		become(l.user),
 	)
 	steps = append(steps, l.fileSystem()...)
 	// The namespaces above belong to the template's user namespace, so even
 	// capabilities in this one would give no power over them.
-	steps = append(steps, step{"own_user_namespace", sandboxUser})
+	steps = append(steps, ownUserNamespace(sandboxUser))
 	// Only now, or the limit on processes would also bind all sandboxes together.
 	steps = append(steps, l.rlimits()...)
-	steps = append(steps, step{"new_session"}, step{"drop_capabilities"}, step{"seccomp", sandboxFilter()})
+	steps = append(steps, newSession(), dropCapabilities(), filterCalls(sandboxFilter()))
 	if slices.ContainsFunc(l.mounts, func(m cellar.Mount) bool { return !m.ReadOnly }) {
-		steps = append(steps, step{"seccomp", noSetIDFilter()})
+		steps = append(steps, filterCalls(noSetIDFilter()))
 	}
-	return append(steps, step{"close_descriptors"})
+	return append(steps, closeDescriptors())
 }
 
 func (l sandboxLayout) fileSystem() []step {
@@ -154,15 +154,15 @@ func (l sandboxLayout) fileSystem() []step {
 	steps = append(steps, mountTmpfs(at+"/tmp", fmt.Sprintf("mode=700,size=%d,nr_inodes=%d", l.limits.Disk, inodes)))
 	for _, place := range scratchPaths {
 		folder := at + "/tmp/" + path.Base(place)
-		steps = append(steps, step{"mkdir", folder}, mount(folder, at+place, "", unix.MS_BIND, ""))
+		steps = append(steps, mkdir(folder), mount(folder, at+place, "", unix.MS_BIND, ""))
 	}
 	steps = append(steps,
 		l.root.layerStep(at),
 		mount("devpts", at+"/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,max=32"),
 		mountProc(at),
-		step{"hold_proc", at + "/proc"},
+		holdProc(at+"/proc"),
 		bind(at+"/proc/sys", at+"/proc/sys"),
-		step{"restrict", at + "/proc/sys", readOnly, true},
+		restrictAll(at+"/proc/sys", readOnly),
 	)
 	for _, hidden := range l.root.hidden {
 		cover := "/dev/null"
@@ -172,38 +172,34 @@ func (l sandboxLayout) fileSystem() []step {
 		steps = append(steps, mount(cover, at+hidden.inside, "", unix.MS_BIND, ""))
 	}
 	for i, m := range l.mounts {
-		steps = append(steps, step{"attach", l.cgroupFiles + i, at + m.Guest})
+		steps = append(steps, attachTree(l.cgroupFiles+i, at+m.Guest))
 	}
 	if at != "" {
-		steps = append(steps, step{"restrict", at, readOnly, false}, step{"pivot", at})
+		steps = append(steps, restrict(at, readOnly), pivot(at))
 	}
 	return steps
 }
 
 func (l sandboxLayout) rlimits() []step {
 	steps := []step{
-		{"rlimit", unix.RLIMIT_NPROC, l.limits.Processes, l.limits.Processes + supervisorProcesses},
-		{"rlimit", unix.RLIMIT_NOFILE, openFiles, openFiles},
+		rlimit(unix.RLIMIT_NPROC, int64(l.limits.Processes), int64(l.limits.Processes+supervisorProcesses)),
+		rlimit(unix.RLIMIT_NOFILE, openFiles, openFiles),
 	}
 	if !l.memoryCapped {
 		// This counts address space, of which thread stacks and allocators reserve a lot.
 		data := 2*l.limits.Memory + 2<<30
-		steps = append(steps, step{"rlimit", unix.RLIMIT_DATA, data, data})
+		steps = append(steps, rlimit(unix.RLIMIT_DATA, data, data))
 	}
 	if l.lasting {
-		steps = append(steps, step{"rlimit", unix.RLIMIT_FSIZE, l.limits.Disk, l.limits.Disk})
+		steps = append(steps, rlimit(unix.RLIMIT_FSIZE, l.limits.Disk, l.limits.Disk))
 	}
 	return steps
 }
 
 // supervisor returns what the supervisor needs to know once it is confined.
-func (l sandboxLayout) supervisor(fresh bool) map[string]any {
-	mounts := make([]string, len(l.mounts))
-	for i, m := range l.mounts {
-		mounts[i] = m.Guest
-	}
-	return map[string]any{
-		"layer": layerPath, "mounts": mounts, "start_kernel": !fresh,
-		"roots": map[string]string{".": workspacePath, "/tmp": "/tmp", homePath: homePath},
+func (l sandboxLayout) supervisor(fresh bool) wire.Plan {
+	return wire.Plan{
+		Layer: layerPath, Mounts: wire.MountPoints(l.mounts), StartKernel: !fresh, SharedMemory: true,
+		Roots: map[string]string{".": workspacePath, "/tmp": "/tmp", homePath: homePath},
 	}
 }

@@ -179,39 +179,39 @@ func isPythonScript(path string) bool {
 func (r *rootFS) steps(at string, fromHost bool) []step {
 	steps := []step{mountTmpfs(at, "mode=755,size=4m")}
 	for _, folder := range slices.Concat(scratchPaths, []string{"/proc", "/dev/pts", "/etc", "/var", "/run", scriptsPath, stagingPath, emptyPath}) {
-		steps = append(steps, step{"mkdir", at + folder})
+		steps = append(steps, mkdir(at+folder))
 	}
 	for _, e := range r.entries {
 		source, target := e.inside, at+e.inside
 		if fromHost {
 			source = e.host
 		}
-		steps = append(steps, step{"mkdir", filepath.Dir(target)})
+		steps = append(steps, mkdir(filepath.Dir(target)))
 		switch {
 		case e.link != "":
-			steps = append(steps, step{"symlink", e.link, target})
+			steps = append(steps, symlink(e.link, target))
 			continue
 		case e.isDir:
-			steps = append(steps, step{"mkdir", target})
+			steps = append(steps, mkdir(target))
 		default:
-			steps = append(steps, step{"write", target, "", 0o644})
+			steps = append(steps, writeFile(target, "", 0o644))
 		}
-		steps = append(steps, bind(source, target), step{"restrict", target, readOnly | unix.MOUNT_ATTR_NODEV, true})
+		steps = append(steps, bind(source, target), restrictAll(target, readOnly|unix.MOUNT_ATTR_NODEV))
 	}
 	for _, name := range devices {
 		target := at + "/dev/" + name
-		steps = append(steps, step{"write", target, "", 0o644}, bind("/dev/"+name, target), step{"restrict", target, readOnly, false})
+		steps = append(steps, writeFile(target, "", 0o644), bind("/dev/"+name, target), restrict(target, readOnly))
 	}
 	for _, link := range deviceLinks {
-		steps = append(steps, step{"symlink", link[1], at + "/dev/" + link[0]})
+		steps = append(steps, symlink(link[1], at+"/dev/"+link[0]))
 	}
 	for _, file := range etcFiles {
-		steps = append(steps, step{"write", at + "/etc/" + file[0], file[1], 0o644})
+		steps = append(steps, writeFile(at+"/etc/"+file[0], file[1], 0o644))
 	}
 	for _, script := range r.scripts {
-		steps = append(steps, step{"write", at + scriptsPath + "/" + script[0], script[1], 0o755})
+		steps = append(steps, writeFile(at+scriptsPath+"/"+script[0], script[1], 0o755))
 	}
-	return append(steps, step{"symlink", "/tmp", at + tmpLinkPath}, step{"symlink", "/proc/self/mounts", at + "/etc/mtab"})
+	return append(steps, symlink("/tmp", at+tmpLinkPath), symlink("/proc/self/mounts", at+"/etc/mtab"))
 }
 
 // layerStep makes the virtual environment that every Python in the sandbox runs in.
@@ -223,7 +223,7 @@ func (r *rootFS) layerStep(at string) step {
 	if wheel := r.environment.PipWheel; wheel != "" {
 		plainPaths = append(plainPaths, inside(wheel))
 	}
-	return step{"layer", at + layerPath, layerPath, inside(r.environment.Executable), siteDirs, plainPaths}
+	return makeLayer(at+layerPath, layerPath, inside(r.environment.Executable), siteDirs, plainPaths)
 }
 
 // variables returns the environment of a template whose libraries may use this many threads.

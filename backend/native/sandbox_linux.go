@@ -137,13 +137,13 @@ func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, requ
 	if t.backend.editPlan != nil {
 		steps = t.backend.editPlan(steps)
 	}
-	plan, err := json.Marshal(map[string]any{"steps": steps, "supervisor": layout.supervisor(request.Spec.FreshInterpreter)})
+	plan, err := json.Marshal(sandboxPlan{steps, layout.supervisor(request.Spec.FreshInterpreter)})
 	if err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	// If the child has gone, connect finds out why.
-	message := wire.Plan(plan)
+	message := wire.Frame{Kind: wire.Request, Payload: plan}.Encode()
 	if n, _, err := stream.WriteMsgUnix(message, rights(files...), nil); err == nil && n < len(message) {
 		_, _ = stream.Write(message[n:])
 	}

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -37,7 +36,6 @@ type template struct {
 
 	launcher *exec.Cmd
 	forks    *net.UnixConn // to the template
-	cloning  sync.Mutex
 	clones   *net.UnixConn // to the launcher
 	dead     chan struct{}
 	// stalled is set when a fork has timed out. Its sandboxes live on, and new ones come from a successor.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
@@ -34,7 +35,7 @@ type call struct {
 	backedUp bool
 }
 
-func (s *Session) newCall(first client.Opening) *call {
+func (s *Session) newCall(first wire.Frame) *call {
 	return &call{session: s, next: opening(s.prefix+rand.Text(), first)}
 }
 
@@ -45,10 +46,10 @@ func (c *call) add(answer *reply) error {
 	return c.Add(answer.frames)
 }
 
-func (c *call) step(ctx, steady context.Context, wait time.Duration) error {
+func (c *call) step(ctx, lasting context.Context, wait time.Duration) error {
 	r := c.next
 	r.Wait, c.next = wait.Seconds(), request{Call: r.Call}
-	answer, err := c.session.exchange(ctx, steady, r)
+	answer, err := c.session.exchange(ctx, lasting, r)
 	if err != nil {
 		return err
 	}
@@ -88,7 +89,7 @@ func (c *call) result(ctx context.Context) (*cellar.Result, error) {
 	return result, err
 }
 
-func (s *Session) request(ctx context.Context, first client.Opening) (*client.Transcript, error) {
+func (s *Session) request(ctx context.Context, first wire.Frame) (*client.Transcript, error) {
 	c := s.newCall(first)
 	defer c.release()
 	return &c.Transcript, c.finish(ctx)
@@ -96,7 +97,7 @@ func (s *Session) request(ctx context.Context, first client.Opening) (*client.Tr
 
 // Execute implements [cellar.Instance].
 func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
-	c := s.newCall(client.OpenExecution(execution))
+	c := s.newCall(wire.Execute(wire.Protocol, execution))
 	c.Output = execution.Output
 	defer c.release()
 	s.executing.Add(1)
@@ -107,7 +108,7 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 	stdin, unread := &input{}, execution.Stdin
 
 	// Until the code is sent, ctx can call it off. After that it must be seen to its end.
-	patience := ctx
+	sending := ctx
 	for wait := firstWait; !c.Done; wait = min(2*wait, longestWait) {
 		if !c.backedUp {
 			stdin.addTo(&c.next)
@@ -122,14 +123,14 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 			share = 0 // the command is waiting for it
 		}
 		c.next.Cancel = ctx.Err() != nil
-		err := c.step(patience, s.life, share)
+		err := c.step(sending, s.life, share)
 		switch {
 		case err == nil:
-			patience = s.life
+			sending = s.life
 			if unread != nil { // not sooner: a source that breaks must stop a command that has started
 				stdin, unread = readAhead(timed, unread), nil
 			}
-		case patience == ctx && !errors.Is(err, cloudapi.ErrUncertain):
+		case sending == ctx && !errors.Is(err, cloudapi.ErrUncertain):
 			return nil, err
 		case errors.Is(err, errReset):
 			return client.CutOffByReset(), nil
@@ -146,7 +147,7 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 
 // WriteFile implements [cellar.Instance].
 func (s *Session) WriteFile(ctx context.Context, path string, content io.Reader) error {
-	c := s.newCall(client.OpenFile("write", path))
+	c := s.newCall(wire.Ask(wire.File{Action: wire.WriteFile, Path: path}, ""))
 	defer c.release()
 	for more := true; more && !c.Done; {
 		body := bytes.NewBuffer(c.next.body)
@@ -168,7 +169,7 @@ func (s *Session) WriteFile(ctx context.Context, path string, content io.Reader)
 
 // ReadFile implements [cellar.Instance].
 func (s *Session) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
-	d := &download{ctx: ctx, call: s.newCall(client.OpenFile("read", path)), path: path}
+	d := &download{ctx: ctx, call: s.newCall(wire.Ask(wire.File{Action: wire.ReadFile, Path: path}, "")), path: path}
 	d.call.Reading = true
 	if d.fill(); d.err != nil && !errors.Is(d.err, io.EOF) {
 		d.call.release()

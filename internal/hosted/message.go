@@ -1,6 +1,6 @@
 // Package hosted gives notebook behaviour to a service that can only run a
 // Python program and return what it printed. Each program is a request to
-// relay.py, which keeps the usual guest in a child process.
+// cellar_guest/relay.py, which keeps the usual guest in a child process.
 package hosted
 
 import (
@@ -9,7 +9,6 @@ import (
 	"compress/zlib"
 	"crypto/rand"
 	"crypto/sha256"
-	_ "embed"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -20,15 +19,13 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest"
 	"github.com/cellar/cellar/internal/guest/boot"
-	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
 const maxReplySize = 192 << 20 // unpacked
-
-//go:embed relay.py
-var relaySource string
 
 // request is what a program asks of the relay.
 type request struct {
@@ -46,8 +43,8 @@ type request struct {
 
 	Call string `json:"call,omitempty"`
 	// Kind and Opening are the kind and the size of the frame that begins the call.
-	Kind    byte `json:"kind,omitempty"`
-	Opening int  `json:"opening,omitempty"`
+	Kind    wire.Kind `json:"kind,omitempty"`
+	Opening int       `json:"opening,omitempty"`
 	// More and End say whether further data will follow.
 	More   bool `json:"more,omitempty"`
 	End    bool `json:"end,omitempty"`
@@ -59,16 +56,16 @@ type request struct {
 	body []byte
 }
 
-func opening(call string, first client.Opening) request {
+func opening(call string, first wire.Frame) request {
 	return request{Call: call, Kind: first.Kind, Opening: len(first.Payload), body: first.Payload}
 }
 
 type start struct {
-	Root      string         `json:"root"`
-	Arguments []string       `json:"arguments"`
-	Packed    string         `json:"packed"`
-	Alone     bool           `json:"alone,omitempty"`
-	Settings  map[string]any `json:"settings"`
+	Root      string        `json:"root"`
+	Arguments []string      `json:"arguments"`
+	Packed    string        `json:"packed"`
+	Alone     bool          `json:"alone,omitempty"`
+	Settings  wire.Settings `json:"settings"`
 	// Anew ends a guest that is running, instead of joining it.
 	Anew bool `json:"anew,omitempty"`
 }
@@ -79,9 +76,8 @@ func newStart(env map[string]string, spec cellar.Spec, maxOutput, maxDisplays in
 	bootstrap := boot.Bootstrap{Environment: cellar.Environment{Preload: []string{}, Env: env}, Root: root, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
 	variables := map[string]string{"PIP_RETRIES": "0"} // there is no network to wait for
 	maps.Copy(variables, spec.Env)
-	return &start{Root: root, Arguments: bootstrap.Command()[1:], Packed: bootstrap.Packed(), Settings: map[string]any{
-		"env": variables, "output": min(spec.Limits.Output, maxOutput), "displays": min(spec.Limits.Displays, maxDisplays),
-		"recovery": false, "fresh": spec.FreshInterpreter,
+	return &start{Root: root, Arguments: bootstrap.Command()[1:], Packed: bootstrap.Packed(), Settings: wire.Settings{
+		Env: variables, Output: min(spec.Limits.Output, maxOutput), Displays: min(spec.Limits.Displays, maxDisplays), Fresh: spec.FreshInterpreter,
 	}}
 }
 
@@ -126,12 +122,24 @@ func (r *request) pack() []byte {
 // prelude loads the relay unless the interpreter has it. It has no backslash and
 // nothing but ASCII, so a service that unescapes its source cannot change it.
 var prelude = sync.OnceValue(func() string {
-	return fmt.Sprintf(`if "%[1]s" not in __import__("sys").modules:
-    _cellar = __import__("types").ModuleType("%[1]s")
-    exec(__import__("zlib").decompress(__import__("base64").b64decode("%[2]s")), _cellar.__dict__)
-    __import__("sys").modules["%[1]s"] = _cellar
-__import__("sys").modules["%[1]s"]`,
-		fmt.Sprintf("cellar_relay_%.6x", sha256.Sum256([]byte(relaySource))), base64.StdEncoding.EncodeToString(compress([]byte(relaySource))))
+	var modules [][2]string
+	for _, name := range []string{"light", "wire", "relay"} { // each imports the one before
+		source, _ := guest.Source.ReadFile("cellar_guest/" + name + ".py")
+		modules = append(modules, [2]string{name, string(source)})
+	}
+	sources, _ := json.Marshal(modules)
+	return fmt.Sprintf(`if "%[1]s.relay" not in __import__("sys").modules:
+    exec("""
+import base64, json, sys, types, zlib
+package = sys.modules["%[1]s"] = types.ModuleType("%[1]s")
+for name, source in json.loads(zlib.decompress(base64.b64decode("%[2]s"))):
+    module = types.ModuleType("%[1]s." + name)
+    module.__package__ = "%[1]s"
+    exec(source, vars(module))
+    sys.modules[module.__name__] = vars(package)[name] = module
+""", {})
+__import__("sys").modules["%[1]s.relay"]`,
+		fmt.Sprintf("cellar_relay_%.6x", sha256.Sum256(sources)), base64.StdEncoding.EncodeToString(compress(sources)))
 })
 
 // program serves a packed request, or the one in the named file.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
@@ -19,7 +20,7 @@ const (
 // OnceProgram returns a program that runs one cell in a guest of its own, and
 // leaves nothing behind. It stops the cell at its timeout by itself.
 func OnceProgram(env map[string]string, spec cellar.Spec, execution cellar.Execution) string {
-	r := opening("cell", client.OpenExecution(execution))
+	r := opening("cell", wire.Execute(wire.Protocol, execution))
 	r.Ticket, r.Guest, r.Wait = rand.Text(), rand.Text(), execution.Timeout.Seconds()
 	r.Start, r.Stop = newStart(env, spec, onceOutput, onceDisplays), true
 	return program(r.pack(), "")

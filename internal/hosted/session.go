@@ -38,9 +38,9 @@ type Printed struct {
 }
 
 // Service runs a program in an interpreter that lasts. Once it has sent the
-// program, it waits for as long as steady does. Its error has [cloudapi.ErrUncertain]
+// program, it waits for as long as lasting does. Its error has [cloudapi.ErrUncertain]
 // if the program may have run, and [cellar.ErrExpired] if the interpreter is gone.
-type Service func(ctx, steady context.Context, program Program) (Printed, error)
+type Service func(ctx, lasting context.Context, program Program) (Printed, error)
 
 // Options describes a session's guest.
 type Options struct {
@@ -79,7 +79,7 @@ type fallback struct{ cellar.UnsupportedInstance }
 func Features() []cellar.Feature {
 	return []cellar.Feature{
 		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureStreaming, cellar.FeatureInterrupt,
-		cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureFiles, cellar.FeatureEnv,
+		cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureFiles, cellar.FeatureEnv, cellar.FeatureKernelOptions,
 	}
 }
 
@@ -144,7 +144,7 @@ func (s *Session) Leave(ctx context.Context) error {
 }
 
 // exchange makes one request in its turn. Its error has [cloudapi.ErrUncertain] if the request may have been acted on.
-func (s *Session) exchange(ctx, steady context.Context, r request) (*reply, error) {
+func (s *Session) exchange(ctx, lasting context.Context, r request) (*reply, error) {
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
@@ -156,14 +156,14 @@ func (s *Session) exchange(ctx, steady context.Context, r request) (*reply, erro
 	if err := s.Err(); err != nil {
 		return nil, err
 	}
-	steady, cancel := context.WithCancel(steady)
+	lasting, cancel := context.WithCancel(lasting)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 	s.mu.Lock()
 	r.Abandon = s.abandoned
 	s.mu.Unlock()
 
-	answer, err := s.deliver(ctx, steady, r)
+	answer, err := s.deliver(ctx, lasting, r)
 	switch {
 	case errors.Is(err, cellar.ErrExpired):
 		s.end(err)
@@ -185,15 +185,15 @@ func (s *Session) exchange(ctx, steady context.Context, r request) (*reply, erro
 
 // deliver has a request acted on at most once. After a failure that leaves that
 // in doubt it asks the relay, and sends the request again only if it never came.
-func (s *Session) deliver(ctx, steady context.Context, r request) (*reply, error) {
+func (s *Session) deliver(ctx, lasting context.Context, r request) (*reply, error) {
 	r.Guest = s.options.Name
 	for resends := 0; ; resends++ {
 		r.Ticket = rand.Text()
-		answer, failure := s.send(ctx, steady, r)
+		answer, failure := s.send(ctx, lasting, r)
 		if !errors.Is(failure, cloudapi.ErrUncertain) {
 			return answer, failure
 		}
-		answer, err := s.recall(steady, r.Ticket)
+		answer, err := s.recall(lasting, r.Ticket)
 		switch {
 		case errors.Is(err, cellar.ErrExpired):
 			return nil, cloudapi.Uncertain(err)
@@ -221,7 +221,7 @@ func (s *Session) recall(ctx context.Context, ticket string) (*reply, error) {
 	}
 }
 
-func (s *Session) send(ctx, steady context.Context, r request) (*reply, error) {
+func (s *Session) send(ctx, lasting context.Context, r request) (*reply, error) {
 	r.ReplyFile = "cellar-reply-" + rand.Text() + ".bin"
 	var p Program
 	if packed := r.pack(); len(packed) <= maxInline {
@@ -230,7 +230,7 @@ func (s *Session) send(ctx, steady context.Context, r request) (*reply, error) {
 		name := "cellar-request-" + r.Ticket + ".bin"
 		p.Code, p.Files = program(nil, name), map[string][]byte{name: packed}
 	}
-	printed, err := s.service(ctx, steady, p)
+	printed, err := s.service(ctx, lasting, p)
 	if err != nil {
 		return nil, err
 	}

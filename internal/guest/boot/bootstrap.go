@@ -31,11 +31,30 @@ const (
 	OwnPath = "/opt/cellar"
 )
 
-// BootstrapVariable carries [Bootstrap.Packed] to a guest that starts detached.
-const BootstrapVariable = "CELLAR_BOOTSTRAP"
+// plan tells cellar_guest/standalone.py how to start a supervisor.
+type plan struct {
+	Supervisor wire.Plan `json:"supervisor"`
+	// Preload is nil for those of the usual modules that are there.
+	Preload []string `json:"preload"`
+
+	// On this host, the package layer is made from these.
+	Executable string   `json:"executable,omitempty"`
+	SiteDirs   []string `json:"site_dirs,omitempty"`
+	PlainPaths []string `json:"plain_paths,omitempty"`
+
+	// In an image, cellar_guest/image.py first sets the sandbox up from these.
+	Guest     string            `json:"guest,omitempty"`
+	Prefixes  []string          `json:"prefixes,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	Processes int               `json:"processes,omitempty"`
+	Detached  bool              `json:"detached,omitempty"`
+}
 
 //go:embed bootstrap.py
 var bootstrapCode string
+
+//go:embed attach.py
+var attachCode string
 
 // Bootstrap starts a guest in any image that has CPython 3.10 or later, with no
 // shell and no shared file system. Run [Bootstrap.Command] as the container's
@@ -57,10 +76,11 @@ type Bootstrap struct {
 	// Fresh is the spec's FreshInterpreter.
 	Fresh bool
 
-	// Detached makes a guest that starts with no host and outlives them all: set
-	// [BootstrapVariable] instead of calling Connect, and join it through [Bootstrap.AttachCommand].
+	// Detached makes a guest that outlives its hosts. Its maker sends it through
+	// [Bootstrap.AttachCommand] instead, and others join it through the same command.
 	Detached bool
-	// TTL ends a guest that has been idle so long, until [client.Instance.KeepTTL] changes it. Zero is never.
+	// TTL ends a guest that has been idle so long, or has waited so long to be sent, until [client.Instance.KeepTTL] changes it.
+	// Zero is never.
 	TTL time.Duration
 }
 
@@ -69,25 +89,25 @@ func (b Bootstrap) guest() string  { return b.Root + OwnPath + "/guest" }
 func (b Bootstrap) socket() string { return b.Root + OwnPath + "/supervisor" }
 
 // Command returns the command line. If it fails, the last line of its standard error says why.
-func (b Bootstrap) Command() []string { return []string{b.python(), "-B", "-c", bootstrapCode} }
-
-// AttachCommand returns a command line whose standard input and output are a
-// stream for [client.Connect]. It waits up to five minutes for a guest that is starting.
-func (b Bootstrap) AttachCommand() []string {
-	const code = `import os, sys, time
-sys.path.append(sys.argv.pop(1))
-for _ in range(15000):
-    try:
-        os.stat(sys.argv[1])
-        from cellar_guest.attach import main
-        sys.exit(main())
-    except (FileNotFoundError, ConnectionRefusedError):
-        time.sleep(0.02)
-sys.exit("the sandbox did not start")`
-	return []string{b.python(), "-I", "-S", "-c", code, b.guest(), b.socket()}
+func (b Bootstrap) Command() []string {
+	command := []string{b.python(), "-B", "-c", bootstrapCode}
+	if b.Detached {
+		command = append(command, b.guest()+".packed", fmt.Sprint(b.TTL.Seconds()))
+	}
+	return command
 }
 
-// Packed returns the guest's source and its plan, as about 50 KiB of base64.
+// AttachCommand returns a command line whose standard input and output are a stream to a detached guest:
+// for [client.Connect], with [Bootstrap.Send] first if sending is set. It waits up to five minutes for one that is starting.
+func (b Bootstrap) AttachCommand(sending bool) []string {
+	command := []string{b.python(), "-I", "-S", "-c", attachCode, b.socket()}
+	if sending {
+		command = append(command, b.guest())
+	}
+	return command
+}
+
+// Packed returns the guest's source and its plan, as base64. It always goes by a stream, so its size has no limit.
 func (b Bootstrap) Packed() string {
 	files := map[string]string{}
 	_ = fs.WalkDir(guest.Source, ".", func(path string, _ fs.DirEntry, _ error) error {
@@ -103,32 +123,33 @@ func (b Bootstrap) Packed() string {
 	return base64.StdEncoding.EncodeToString(packed.Bytes())
 }
 
-func (b Bootstrap) plan() map[string]any {
+func (b Bootstrap) plan() plan {
 	layer, home, scratch := b.Root+OwnPath+"/venv", b.Root+HomePath, b.Root+"/tmp"
 	variables := map[string]string{"VIRTUAL_ENV": layer, "HOME": home, "TMPDIR": scratch, "USER": "user", "LOGNAME": "user"}
 	SetCoreCount(variables, int(min(64, max(2, math.Ceil(b.CPUs)))))
-	mounts := make([]string, len(b.Mounts))
-	for i, mount := range b.Mounts {
-		mounts[i] = mount.Guest
-	}
-	supervisor := map[string]any{
-		"layer": layer, "mounts": mounts, "start_kernel": !b.Fresh, "ttl": b.TTL.Seconds(),
-		"roots": map[string]string{".": b.Root + WorkspacePath, "/tmp": scratch, HomePath: home},
+	supervisor := wire.Plan{
+		Layer: layer, Mounts: wire.MountPoints(b.Mounts), StartKernel: !b.Fresh, TTL: b.TTL.Seconds(), SharedMemory: b.Root == "",
+		Roots: map[string]string{".": b.Root + WorkspacePath, "/tmp": scratch, HomePath: home},
 	}
 	if b.Detached {
-		supervisor["listen"] = b.socket()
+		supervisor.Listen = b.socket()
 	}
-	return map[string]any{
-		"guest": b.guest(), "prefixes": append([]string{}, b.Prefixes...), "preload": b.Environment.Preload, "detached": b.Detached,
-		"env": (&Environment{env: b.Environment.Env}).Variables(variables), "supervisor": supervisor, "processes": b.Processes,
+	return plan{
+		Supervisor: supervisor, Preload: b.Environment.Preload, Guest: b.guest(), Prefixes: b.Prefixes,
+		Env: (&Environment{env: b.Environment.Env}).Variables(variables), Processes: b.Processes, Detached: b.Detached,
 	}
+}
+
+// Send writes the guest to a stream. A failure shows in [client.Connect], which also ends a write that waits.
+func (b Bootstrap) Send(stream io.Writer) {
+	packed := b.Packed()
+	_, _ = fmt.Fprintf(stream, "%08x%s", len(packed), packed)
 }
 
 // Connect sends the guest to a running [Bootstrap.Command] and waits for its
 // greeting. The command's standard error must reach log before the stream ends.
 func (b Bootstrap) Connect(ctx context.Context, stream io.ReadWriteCloser, log *Log) (*client.Instance, error) {
-	packed := b.Packed()
-	go func() { _, _ = fmt.Fprintf(stream, "%08x%s", len(packed), packed) }() // a failure shows in Connect, which also ends the wait
+	go b.Send(stream)
 	instance, err := client.Connect(ctx, stream)
 	if errors.Is(err, cellar.ErrLost) {
 		return nil, b.Explain(log.LastLine())

@@ -8,6 +8,7 @@ if tuple(sys.version_info) < (3, 10):
 import binascii
 import json
 import os
+import time
 import zlib
 
 
@@ -21,7 +22,19 @@ def read(size):  # type: (int) -> bytes
     return data
 
 
-packed = os.environ.pop("CELLAR_BOOTSTRAP", "") or read(int(read(8), 16))
+def wait_for(path, seconds):  # type: (str, float) -> bytes
+    """A detached guest has no standard input. attach.py leaves it in a file."""
+    deadline = time.monotonic() + (seconds or float("inf"))
+    while not os.path.exists(path):
+        if time.monotonic() > deadline:
+            sys.exit("no host sent the guest")
+        time.sleep(0.005)
+    with open(path, "rb") as source:
+        os.unlink(path)
+        return source.read()
+
+
+packed = wait_for(sys.argv[1], float(sys.argv[2])) if sys.argv[1:] else read(int(read(8), 16))
 plan, files = json.loads(zlib.decompress(binascii.a2b_base64(packed)))
 try:
     for name, text in files.items():

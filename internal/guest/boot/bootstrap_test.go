@@ -39,10 +39,10 @@ func (s stopsAfterExit) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func launch(t *testing.T, arguments []string, env ...string) (stopsAfterExit, *boot.Log) {
+func launch(t *testing.T, arguments []string) (stopsAfterExit, *boot.Log) {
 	command := exec.CommandContext(t.Context(), arguments[0], arguments[1:]...)
 	log := &boot.Log{}
-	command.Env, command.Stderr, command.WaitDelay = append(os.Environ(), env...), log, time.Second
+	command.Stderr, command.WaitDelay = log, time.Second
 	stream, err := boot.StartPiped(command)
 	if err != nil {
 		t.Fatal(err)
@@ -91,27 +91,45 @@ func TestBootstrapOverStandardInput(t *testing.T) {
 func TestDetachedGuestServesHostsUntilItsTTL(t *testing.T) {
 	b := newBootstrap(t)
 	b.Detached, b.TTL = true, time.Hour
-	supervisor, _ := launch(t, b.Command(), boot.BootstrapVariable+"="+b.Packed())
-	attach := func() *client.Instance {
-		stream, log := launch(t, b.AttachCommand())
-		instance, err := client.Connect(t.Context(), stream)
+	supervisor, _ := launch(t, b.Command())
+	attach := func(sending bool) (instance *client.Instance) {
+		stream, log := launch(t, b.AttachCommand(sending))
+		var err error
+		if sending {
+			instance, err = b.Connect(t.Context(), stream, log)
+		} else {
+			instance, err = client.Connect(t.Context(), stream)
+		}
 		if err != nil {
 			t.Fatal(err, log.LastLine())
 		}
 		return instance
 	}
-	first := attach()
+	broken, _ := launch(t, b.AttachCommand(true))
+	_, _ = io.WriteString(broken, "00001000 and then the stream breaks")
+	_ = broken.Close()
+	first := attach(true)
 	if err := first.Configure(t.Context(), cellar.Spec{Limits: cellar.DefaultLimits()}, client.Options{}); err != nil {
 		t.Fatal(err)
 	}
 	printed(t, first, "x = 41")
 	first.Detach()
-	second := attach()
-	if got := printed(t, second, "import os; print(x + 1, 'CELLAR_BOOTSTRAP' in os.environ)"); got != "42 False" {
+	attach(true).Detach() // a maker that tries again
+	second := attach(false)
+	if got := printed(t, second, "print(x + 1)"); got != "42" {
 		t.Errorf("got %q", got)
 	}
 	_ = second.KeepTTL(t.Context(), time.Millisecond)
 	<-supervisor.exited
+}
+
+func TestADetachedGuestThatIsNeverSentEnds(t *testing.T) {
+	b := newBootstrap(t)
+	b.Detached, b.TTL = true, 50*time.Millisecond
+	supervisor, log := launch(t, b.Command())
+	if <-supervisor.exited; log.LastLine() != "no host sent the guest" {
+		t.Errorf("it said %q", log.LastLine())
+	}
 }
 
 func TestBootstrapSaysWhyItFailed(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"github.com/cellar/cellar/internal/disk/folder"
 	"github.com/cellar/cellar/internal/guest"
 	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/guest/wire"
 )
 
 const (
@@ -74,10 +75,9 @@ func (p *Process) start(ctx context.Context, environment *Environment, guestFold
 	if environment.PipWheel != "" {
 		plainPaths = append(plainPaths, environment.PipWheel)
 	}
-	plan, err := json.Marshal(map[string]any{
-		"layer": layer, "executable": environment.Executable, "preload": environment.Preload,
-		"site_dirs": append([]string{}, environment.SiteDirs...), "plain_paths": plainPaths,
-		"supervisor": map[string]any{"layer": layer, "roots": roots, "remove": top, "listen": p.Address},
+	plan, err := json.Marshal(plan{
+		Preload: environment.Preload, Executable: environment.Executable, SiteDirs: environment.SiteDirs, PlainPaths: plainPaths,
+		Supervisor: wire.Plan{Layer: layer, Roots: roots, Remove: top, Listen: p.Address},
 	})
 	if err != nil {
 		return err

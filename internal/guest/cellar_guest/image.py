@@ -27,7 +27,7 @@ def main(plan: Json) -> None:
         if not os.access(root, os.W_OK):
             raise PermissionError(f"user {os.getuid()} cannot write to {root}")
     folder = supervisor["layer"]
-    prefixes = [path for path in plan["prefixes"] if os.path.isdir(path)]
+    prefixes = [path for path in plan.get("prefixes", []) if os.path.isdir(path)]
     candidates = (*map(layer.site_packages, prefixes), *site.getsitepackages(), site.USER_SITE)
     site_dirs = [path for path in candidates if path and os.path.isdir(path)]
     layer.create(folder, folder, _base_executable(), site_dirs, [plan["guest"], *_pip_wheel()])
@@ -37,7 +37,7 @@ def main(plan: Json) -> None:
     scripts = [f"{path}/bin" for path in prefixes]
     os.environ["PATH"] = ":".join([f"{folder}/bin", *scripts, os.environ.get("PATH", os.defpath)])
     os.environ.update(plan.pop("env"))
-    if processes := plan["processes"]:
+    if processes := plan.get("processes"):
         ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
         hard = processes + _SUPERVISOR_PROCESSES
         if ceiling == resource.RLIM_INFINITY or hard <= ceiling:  # otherwise a stricter limit already holds

@@ -14,8 +14,8 @@ from . import layer
 def prepare() -> None:
     """Makes the package layer and starts again on its interpreter. This runs under -I -S."""
     plan = json.loads(sys.argv[1])
-    folder = plan["layer"]
-    layer.create(folder, folder, plan["executable"], plan["site_dirs"], plan["plain_paths"])
+    folder = plan["supervisor"]["layer"]
+    layer.create(folder, folder, plan["executable"], plan.get("site_dirs", []), plan["plain_paths"])
     command = layer.command(folder, "standalone", sys.argv[1])
     os.execv(command[0], command)
 

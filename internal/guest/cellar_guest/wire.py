@@ -1,12 +1,15 @@
 """The frames between host and supervisor, and between supervisor and kernel.
 
 A frame is a header (payload length, kind, call id) and a payload. The host's
-frame.go says what each kind carries.
+package wire says what each kind carries.
 """
 
 import struct
 
 from .light import Any, to_json
+
+PROTOCOL = 2
+GREETING = b'{"protocol":%d}' % PROTOCOL
 
 HEADER = struct.Struct("!IBI")
 COUNT = struct.Struct("!I")
@@ -43,7 +46,7 @@ def frame(kind: int, call: int, payload: bytes = b"") -> bytes:
     return HEADER.pack(len(payload), kind, call) + payload
 
 
-def take_frame(buffer: bytearray) -> tuple[int, int, bytes] | None:
+def take_frame(buffer: bytearray) -> "tuple[int, int, bytes] | None":
     """Removes the first frame from the buffer, if it is whole."""
     if len(buffer) < HEADER.size:
         return None

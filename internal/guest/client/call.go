@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/guest/wire"
 )
 
@@ -27,9 +26,9 @@ type call struct {
 	credited chan struct{}
 	owed     int // credit that the receiver has yet to give back
 
-	// share pays for what a cell's kernel sends, and taken is how much it has paid. The connection's reader uses them.
-	share *allowance.Share
-	taken int64
+	// reserve is asked before what a cell's kernel sends is taken in, and taken is how much it has allowed. The connection's reader uses them.
+	reserve func(size int64) bool
+	taken   int64
 
 	mu     sync.Mutex
 	queue  []wire.Frame
@@ -77,7 +76,7 @@ func (c *call) next(abort <-chan struct{}) (wire.Frame, error) {
 			c.queued -= f.Cost()
 			c.mu.Unlock()
 			if c.owed += f.Cost(); c.owed >= wire.Window/4 && f.Kind != wire.Done {
-				_ = c.send(wire.Credit, binary.BigEndian.AppendUint32(nil, uint32(c.owed))) // a failure shows in the next wait
+				_ = c.conn.write(wire.GiveCredit(c.id, c.owed)) // a failure shows in the next wait
 				c.owed = 0
 			}
 			return f, nil

@@ -3,7 +3,6 @@ package client
 import (
 	"bufio"
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/guest/wire"
 )
 
@@ -34,6 +32,7 @@ type conn struct {
 	stream     io.ReadWriteCloser
 	frameLimit atomic.Int64
 	greeted    chan struct{}
+	protocol   int // the guest's, once greeted is closed
 	// life ends, with the reason as its cause, when the connection does.
 	life context.Context
 	end  context.CancelCauseFunc
@@ -94,19 +93,19 @@ func (c *conn) read() error {
 			}
 			continue
 		}
-		var word struct{ Error string }
+		var word wire.Greeting
 		switch err := json.Unmarshal(f.Payload, &word); {
 		case word.Error != "":
 			return errors.New(wire.Printable(word.Error))
 		case err != nil || f.Kind != wire.Done || greeted:
 			return errors.New("it sent a malformed or second greeting")
 		}
-		greeted = true
+		greeted, c.protocol = true, max(word.Protocol, 1)
 		close(c.greeted)
 	}
 }
 
-// readAffordable is readFrame, except that it skips a payload that its call may not hold, and leaves that nil.
+// readAffordable is wire.Read, except that it skips a payload that its call may not hold, and leaves that nil.
 func (c *conn) readAffordable(reader *bufio.Reader) (wire.Frame, error) {
 	limit := int(c.frameLimit.Load())
 	f, size, err := wire.Peek(reader, limit)
@@ -119,7 +118,7 @@ func (c *conn) readAffordable(reader *bufio.Reader) (wire.Frame, error) {
 	if _, err := reader.Discard(wire.HeaderSize + size); err != nil {
 		return f, err
 	}
-	return f, c.write(wire.Frame{Kind: wire.Credit, Call: f.Call, Payload: binary.BigEndian.AppendUint32(nil, uint32(size))})
+	return f, c.write(wire.GiveCredit(f.Call, size))
 }
 
 func (c *conn) affords(f wire.Frame, size int64) bool {
@@ -130,10 +129,10 @@ func (c *conn) affords(f wire.Frame, size int64) bool {
 	target := c.calls[f.Call]
 	c.mu.Unlock()
 	// The manager keeps no more than one frame's worth of displays, however many come.
-	if target == nil || target.taken >= c.frameLimit.Load() {
+	if target == nil || target.reserve == nil || target.taken >= c.frameLimit.Load() {
 		return true
 	}
-	if !target.share.Take(size) {
+	if !target.reserve(size) {
 		return false
 	}
 	target.taken += size
@@ -177,7 +176,7 @@ func (c *conn) register(id uint32, backlog int) *call {
 }
 
 // start sends the frame that begins a call. The caller releases the call.
-func (c *conn) start(kind wire.Kind, payload []byte, backlog int, share *allowance.Share) (*call, error) {
+func (c *conn) start(first wire.Frame, backlog int, reserve func(int64) bool) (*call, error) {
 	c.mu.Lock()
 	for {
 		if c.lastID = c.lastID%(wire.GuestCall-1) + 1; c.calls[c.lastID] == nil {
@@ -185,9 +184,9 @@ func (c *conn) start(kind wire.Kind, payload []byte, backlog int, share *allowan
 		}
 	}
 	started := c.register(c.lastID, backlog)
-	started.share = share
+	started.reserve = reserve
 	c.mu.Unlock()
-	if err := started.send(kind, payload); err != nil {
+	if err := started.send(first.Kind, first.Payload); err != nil {
 		started.release()
 		return nil, err
 	}

@@ -11,12 +11,11 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/wire"
-	"github.com/cellar/cellar/internal/peek"
 )
 
 // pathError names the file in a guest's refusal.
 func pathError(operation, path string, err error) error {
-	if refused := (*refusal)(nil); errors.As(err, &refused) {
+	if refused := (*wire.Refusal)(nil); errors.As(err, &refused) {
 		return &fs.PathError{Op: operation, Path: path, Err: err}
 	}
 	return err
@@ -27,7 +26,7 @@ func (i *Instance) WriteFile(ctx context.Context, path string, content io.Reader
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	call, err := i.begin(object{"op": "write", "path": path}, "", streamBacklog)
+	call, err := i.conn.start(wire.Ask(wire.File{Action: wire.WriteFile, Path: path}, ""), streamBacklog, nil)
 	if err != nil {
 		return err
 	}
@@ -43,9 +42,12 @@ func (i *Instance) WriteFile(ctx context.Context, path string, content io.Reader
 	return pathError("write", path, awaitReply(ctx, call, nil))
 }
 
+// Peek implements [cellar.Peeker].
+func (i *Instance) Peek() cellar.FileReader { return &Instance{conn: i.conn, peeking: true} }
+
 // ReadFile implements [cellar.Instance].
 func (i *Instance) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
-	call, err := i.begin(object{"op": "read", "path": path, "peek": peek.Is(ctx)}, "", streamBacklog)
+	call, err := i.conn.start(wire.Ask(wire.File{Action: wire.ReadFile, Path: path, Peek: i.peeking}, ""), streamBacklog, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +75,7 @@ func (d *download) fill() {
 	case err != nil || d.ctx.Err() != nil:
 		d.err = cmp.Or(d.ctx.Err(), err)
 	case f.Kind == wire.Done:
-		d.err = cmp.Or(pathError("read", d.path, decodeReply(f.Payload, nil)), io.EOF)
+		d.err = cmp.Or(pathError("read", d.path, wire.DecodeReply(f.Payload, nil)), io.EOF)
 	case f.Kind == wire.Data:
 		d.unread = f.Payload
 	default:
@@ -99,13 +101,7 @@ func (d *download) Close() error {
 	return nil
 }
 
-// entry is the guest's form of a [cellar.FileInfo].
-type entry struct {
-	cellar.FileInfo
-	Modified float64 `json:"modified"`
-}
-
-func (e entry) info() cellar.FileInfo {
+func fileInfo(e wire.Entry) cellar.FileInfo {
 	const year9999 = 253402214400 // JSON has no later time, and code can set any
 	e.FileInfo.Modified = time.UnixMicro(int64(min(max(e.Modified, 0), year9999) * 1e6)).UTC()
 	return e.FileInfo
@@ -113,13 +109,13 @@ func (e entry) info() cellar.FileInfo {
 
 // ListFiles implements [cellar.Instance].
 func (i *Instance) ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error) {
-	var reply struct{ Entries []entry }
-	if err := i.request(ctx, object{"op": "list", "path": path, "depth": depth, "peek": peek.Is(ctx)}, &reply); err != nil {
+	var reply wire.Listing
+	if err := i.request(ctx, wire.File{Action: wire.ListFiles, Path: path, Depth: depth, Peek: i.peeking}, &reply); err != nil {
 		return nil, pathError("list", path, err)
 	}
 	entries := make([]cellar.FileInfo, len(reply.Entries))
 	for n, entry := range reply.Entries {
-		entries[n] = entry.info()
+		entries[n] = fileInfo(entry)
 	}
 	slices.SortFunc(entries, func(a, b cellar.FileInfo) int { return cmp.Compare(a.Path, b.Path) })
 	return entries, nil
@@ -127,24 +123,24 @@ func (i *Instance) ListFiles(ctx context.Context, path string, depth int) ([]cel
 
 // StatFile implements [cellar.Instance].
 func (i *Instance) StatFile(ctx context.Context, path string) (cellar.FileInfo, error) {
-	var reply entry
-	if err := i.request(ctx, object{"op": "stat", "path": path, "peek": peek.Is(ctx)}, &reply); err != nil {
+	var reply wire.Entry
+	if err := i.request(ctx, wire.File{Action: wire.StatFile, Path: path, Peek: i.peeking}, &reply); err != nil {
 		return cellar.FileInfo{}, pathError("stat", path, err)
 	}
-	return reply.info(), nil
+	return fileInfo(reply), nil
 }
 
 // MakeDir implements [cellar.Instance].
 func (i *Instance) MakeDir(ctx context.Context, path string) error {
-	return pathError("mkdir", path, i.request(ctx, object{"op": "mkdir", "path": path}, nil))
+	return pathError("mkdir", path, i.request(ctx, wire.File{Action: wire.MakeDir, Path: path}, nil))
 }
 
 // MoveFile implements [cellar.Instance].
 func (i *Instance) MoveFile(ctx context.Context, from, to string) error {
-	return pathError("move", from+" to "+to, i.request(ctx, object{"op": "move", "path": from, "to": to}, nil))
+	return pathError("move", from+" to "+to, i.request(ctx, wire.File{Action: wire.MoveFile, Path: from, To: to}, nil))
 }
 
 // RemoveFile implements [cellar.Instance].
 func (i *Instance) RemoveFile(ctx context.Context, path string) error {
-	return pathError("remove", path, i.request(ctx, object{"op": "remove", "path": path}, nil))
+	return pathError("remove", path, i.request(ctx, wire.File{Action: wire.RemoveFile, Path: path}, nil))
 }

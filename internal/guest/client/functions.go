@@ -14,6 +14,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/python/pysig"
 	"github.com/cellar/cellar/internal/text/clip"
 )
@@ -29,7 +30,7 @@ type functions struct {
 	life         context.Context
 	timeout      time.Duration
 	byName       map[string]function
-	declarations []object
+	declarations []wire.Function
 	slots        chan struct{}
 	checking     sync.Mutex // decoded arguments can take many times their size
 
@@ -61,7 +62,7 @@ func newFunctions(life context.Context, given []cellar.Function, timeout time.Du
 			return nil, fmt.Errorf("%w: the schema of host function %q: %w", cellar.ErrInvalid, each.Name, err)
 		}
 		f.byName[each.Name] = function{each, resolved}
-		f.declarations = append(f.declarations, object{"name": each.Name, "description": each.Description, "parameters": parameters})
+		f.declarations = append(f.declarations, wire.Function{Name: each.Name, Description: each.Description, Parameters: parameters})
 	}
 	return f, nil
 }
@@ -113,7 +114,7 @@ func (f *functions) answer(connected context.Context, line []byte) []byte {
 	}
 	if err != nil {
 		message, _ := clip.Middle(err.Error(), 4096)
-		reply, _ = json.Marshal(object{"error": message}) // a string always encodes
+		reply, _ = json.Marshal(map[string]string{"error": message}) // a string always encodes
 	}
 	return reply
 }
@@ -166,7 +167,7 @@ func (f *functions) call(connected context.Context, line []byte) (reply []byte, 
 	if err != nil {
 		return nil, err
 	}
-	if reply, err = json.Marshal(object{"result": result}); err != nil {
+	if reply, err = json.Marshal(map[string]any{"result": result}); err != nil {
 		return nil, fmt.Errorf("the result is not JSON: %w", err)
 	}
 	return reply, nil

@@ -73,7 +73,7 @@ func FuzzShortCuts(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		var shown cellar.Display
-		passDisplay(cellar.Execution{Output: func(o cellar.Output) { shown = o.Display }}, cellar.OutputValue, payload)
+		(&Transcript{Output: func(o cellar.Output) { shown = o.Display }}).passDisplay(cellar.OutputValue, payload)
 		got, err := decodeReport(payload)
 		crowded := wire.DecodeBounded(payload, new(json.RawMessage), 2, 2) != nil
 		if !json.Valid(payload) {
@@ -90,8 +90,8 @@ func FuzzShortCuts(f *testing.F) {
 		if crowded != (width(2) > 2) {
 			t.Fatalf("%q has %d members, and is crowded: %v", payload, width(2), crowded)
 		}
-		var want report
-		if json.Unmarshal(payload, &want) == nil && width(replyDepth) <= maxChangedFiles && (err != nil || !reflect.DeepEqual(got, want)) {
+		var want wire.Report
+		if json.Unmarshal(payload, &want) == nil && width(wire.ReplyDepth) <= maxChangedFiles && (err != nil || !reflect.DeepEqual(got, want)) {
 			t.Fatalf("%q is read as %+v, %v", payload, got, err)
 		}
 		var forms map[string]any

@@ -4,11 +4,9 @@ package client
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"slices"
 	"sync"
@@ -23,9 +21,6 @@ const (
 	// proxyPort is where the supervisor listens on the sandbox's own loopback.
 	proxyPort       = 61080
 	maxRefusedHosts = 10
-	// replyDepth is how deep the lists in a reply lie, and maxReplyItems is the length of the longest listing.
-	replyDepth    = 3
-	maxReplyItems = 100_000
 )
 
 var errClosed = fmt.Errorf("%w", cellar.ErrClosed)
@@ -35,6 +30,7 @@ func Features() []cellar.Feature {
 	return []cellar.Feature{
 		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureStreaming, cellar.FeatureInterrupt, cellar.FeatureShell,
 		cellar.FeatureStdin, cellar.FeatureBackground, cellar.FeatureFiles, cellar.FeatureEnv, cellar.FeatureFunctions,
+		cellar.FeatureSignals, cellar.FeatureKernelOptions,
 	}
 }
 
@@ -45,6 +41,7 @@ type Instance struct {
 	conn      *conn
 	functions *functions // nil without host functions
 	relay     Relay      // takes the place of conn in [Relay.Requests]
+	peeking   bool       // set in what Peek returns
 
 	mu      sync.Mutex
 	refused []string
@@ -84,12 +81,12 @@ func (i *Instance) Configure(ctx context.Context, spec cellar.Spec, options Opti
 	if err != nil {
 		return err
 	}
-	request := object{"op": "configure", "settings": settings}
+	request := wire.Configure{Settings: settings}
 	if !options.Unconfirmed || spec.Network.Enabled() || len(spec.Functions) > 0 {
 		return i.request(ctx, request, nil)
 	}
-	request["unconfirmed"] = true
-	call, err := i.begin(request, "", wire.Window)
+	request.Unconfirmed = true
+	call, err := i.conn.start(wire.Ask(request, ""), wire.Window, nil)
 	if err == nil {
 		call.abandon()
 	}
@@ -98,15 +95,15 @@ func (i *Instance) Configure(ctx context.Context, spec cellar.Spec, options Opti
 
 // Serve sets up the host's side of a spec, and returns the guest's settings for
 // it. It is all that a host which attaches to a running sandbox needs.
-func (i *Instance) Serve(spec cellar.Spec, options Options) (map[string]any, error) {
+func (i *Instance) Serve(spec cellar.Spec, options Options) (wire.Settings, error) {
 	limits := spec.Limits
 	env := map[string]string{}
-	settings := object{
-		"env": env, "output": limits.Output, "displays": limits.Displays,
-		"recovery": options.Recovery && !spec.NoRecovery, "fresh": spec.FreshInterpreter,
+	settings := wire.Settings{
+		Env: env, Output: limits.Output, Displays: limits.Displays,
+		Recovery: options.Recovery && !spec.NoRecovery, Fresh: spec.FreshInterpreter,
 	}
 	if options.WatchMemory {
-		settings["memory"] = limits.Memory
+		settings.Memory = limits.Memory
 	}
 	services := map[string]func(*tunnel){}
 	if spec.Network.Enabled() {
@@ -114,11 +111,11 @@ func (i *Instance) Serve(spec cellar.Spec, options Options) (map[string]any, err
 			Allow: spec.Network.Allow, AllowPrivate: spec.Network.AllowPrivate, Index: options.Index, Refused: i.noteRefusal,
 		})
 		if err != nil {
-			return nil, fmt.Errorf("%w: %w", cellar.ErrInvalid, err)
+			return settings, fmt.Errorf("%w: %w", cellar.ErrInvalid, err)
 		}
 		context.AfterFunc(i.conn.life, proxy.Close)
 		services["proxy"] = func(t *tunnel) { proxy.Serve(i.conn.life, t) }
-		settings["proxy_port"] = proxyPort
+		settings.ProxyPort = proxyPort
 		maps.Copy(env, proxy.Env(fmt.Sprintf("http://127.0.0.1:%d", proxyPort)))
 	}
 	if options.Isolated && !spec.Network.PackageIndex {
@@ -128,10 +125,10 @@ func (i *Instance) Serve(spec cellar.Spec, options Options) (map[string]any, err
 	if len(spec.Functions) > 0 {
 		var err error
 		if i.functions, err = newFunctions(i.conn.life, spec.Functions, limits.Timeout); err != nil {
-			return nil, err
+			return settings, err
 		}
 		services["functions"] = i.functions.serve
-		settings["functions"] = i.functions.declarations
+		settings.Functions = i.functions.declarations
 	}
 	// JSON may spell one byte of text with six.
 	i.conn.frameLimit.Store(int64(max(baseFrameLimit, limits.Displays, 6*limits.Output+1024)))
@@ -162,11 +159,11 @@ func (i *Instance) takeRefusals() []string {
 func (i *Instance) Rehearse(ctx context.Context) error {
 	const cell = "\nimport cellar_guest.preload as preload\nprint(end='')\npreload.exercise()"
 	limits := cellar.DefaultLimits()
-	settings := object{"output": limits.Output, "displays": limits.Displays}
-	if err := i.request(ctx, object{"op": "configure", "settings": settings}, nil); err != nil {
+	settings := wire.Settings{Output: limits.Output, Displays: limits.Displays}
+	if err := i.request(ctx, wire.Configure{Settings: settings}, nil); err != nil {
 		return err
 	}
-	call, err := i.begin(object{"op": "rehearse"}, cell, i.replyBacklog())
+	call, err := i.conn.start(wire.Ask(wire.Rehearse{}, cell), i.replyBacklog(), nil)
 	if err != nil {
 		return err
 	}
@@ -185,17 +182,17 @@ func (i *Instance) Detach() { i.conn.close(errClosed) }
 
 // Control implements [cellar.Instance].
 func (i *Instance) Control(ctx context.Context, kernel string, action cellar.KernelAction) error {
-	return i.request(ctx, object{"op": action, "kernel": kernel}, nil)
+	return i.request(ctx, wire.Control{Action: action, Kernel: kernel}, nil)
 }
 
 // KeepTTL has the supervisor end the sandbox by itself once it has been idle for ttl.
 func (i *Instance) KeepTTL(ctx context.Context, ttl time.Duration) error {
-	return i.request(ctx, object{"op": "renew", "ttl": ttl.Seconds()}, nil)
+	return i.request(ctx, wire.Renew{TTL: ttl.Seconds()}, nil)
 }
 
 // Inspect implements [cellar.Instance].
 func (i *Instance) Inspect(ctx context.Context) (runtime cellar.Runtime, err error) {
-	err = i.request(ctx, object{"op": "inspect", "wanted": []string{"packages"}}, &runtime)
+	err = i.request(ctx, wire.Inspect{Wanted: []string{"packages"}}, &runtime)
 	return runtime, err
 }
 
@@ -213,35 +210,22 @@ func (i *Instance) CompleteUsage(ctx context.Context, known cellar.Usage) (cella
 	if known.CPUTime == 0 {
 		wanted = append(wanted, "cpu_seconds")
 	}
-	var reply struct {
-		Memory, Disk int64
-		CPUSeconds   float64 `json:"cpu_seconds"`
-	}
-	err := i.request(ctx, object{"op": "inspect", "wanted": wanted}, &reply)
+	var reply wire.Usage
+	err := i.request(ctx, wire.Inspect{Wanted: wanted}, &reply)
 	cpu := time.Duration(min(max(reply.CPUSeconds, 0), 1e9) * float64(time.Second))
 	return cellar.Usage{Memory: cmp.Or(known.Memory, max(reply.Memory, 0)), Disk: max(reply.Disk, 0), CPUTime: cmp.Or(known.CPUTime, cpu)}, err
 }
-
-type object = map[string]any
 
 // replyBacklog is the most that a guest which keeps to its credit can leave
 // waiting on a cell: the window, full pipes, a display and the final reports.
 func (i *Instance) replyBacklog() int { return 2*int(i.conn.frameLimit.Load()) + 8<<20 }
 
-func (i *Instance) begin(request object, body string, backlog int) (*call, error) {
-	head, err := json.Marshal(request)
-	if err != nil {
-		return nil, err
-	}
-	return i.conn.start(wire.Request, append(append(head, '\n'), body...), backlog, nil)
-}
-
 // request makes a call that has only a reply.
-func (i *Instance) request(ctx context.Context, request object, reply any) error {
+func (i *Instance) request(ctx context.Context, request wire.Message, reply any) error {
 	if i.relay != nil {
 		return i.relay.request(ctx, request, reply)
 	}
-	call, err := i.begin(request, "", wire.Window)
+	call, err := i.conn.start(wire.Ask(request, ""), wire.Window, nil)
 	if err != nil {
 		return err
 	}
@@ -258,48 +242,7 @@ func awaitReply(ctx context.Context, call *call, reply any) error {
 			return err
 		}
 		if f.Kind == wire.Done {
-			return decodeReply(f.Payload, reply)
+			return wire.DecodeReply(f.Payload, reply)
 		}
 	}
-}
-
-// refusal is a guest's account of why it did not do what it was asked.
-type refusal struct {
-	Errno   string `json:"errno"`
-	Message string `json:"error"`
-}
-
-func (r *refusal) Error() string { return wire.Printable(r.Message) }
-
-func (r *refusal) Unwrap() error {
-	switch r.Errno {
-	case "ENOENT":
-		return fs.ErrNotExist
-	case "EEXIST", "ENOTEMPTY":
-		return fs.ErrExist
-	case "EACCES", "EPERM", "EROFS":
-		return fs.ErrPermission
-	case "ENOSPC", "EDQUOT", "EFBIG":
-		return cellar.ErrDiskFull
-	case "EAGAIN", "EMFILE", "ENOMEM":
-		return cellar.ErrFull
-	case "ELOOP", "EINVAL", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ENXIO", "E2BIG", "EBUSY":
-		return cellar.ErrInvalid
-	}
-	return nil
-}
-
-func decodeReply(payload []byte, reply any) error {
-	var refused refusal
-	err := json.Unmarshal(payload, &refused)
-	if err == nil && refused.Errno != "" {
-		return &refused
-	}
-	if err == nil && reply != nil {
-		err = wire.DecodeBounded(payload, reply, replyDepth, maxReplyItems)
-	}
-	if err != nil {
-		return errors.New("the sandbox sent a malformed reply")
-	}
-	return nil
 }

@@ -169,7 +169,7 @@ func TestALongListIsRefusedBeforeItIsDecoded(t *testing.T) {
 		runtime.ReadMemStats(&after)
 		return len(listed), after.TotalAlloc - before.TotalAlloc, err
 	}
-	if got, _, err := list(maxReplyItems); err != nil || got != maxReplyItems {
+	if got, _, err := list(wire.MaxReplyItems); err != nil || got != wire.MaxReplyItems {
 		t.Errorf("the longest listing gave %d entries and %v", got, err)
 	}
 	if _, allocated, err := list(500_000); err == nil || allocated > 16<<20 {

@@ -13,7 +13,7 @@ type Kind byte
 
 const (
 	Request Kind = iota + 1 // to the guest: a JSON object, a newline and a body
-	Cell                    // to the guest: lines for the kernel's name and JSON variables, then code
+	Cell                    // to the guest: lines for the kernel's name and JSON options, then code
 	Data                    // bytes of a file, a command's input or a tunnel
 	End                     // no more data in this direction
 	Credit                  // a count of bytes that the other end may now send
@@ -85,5 +85,7 @@ func Read(r *bufio.Reader, limit int) (Frame, error) {
 	return f, err
 }
 
-// Plan frames the message that a template's child reads before anything else.
-func Plan(plan []byte) []byte { return Frame{Kind: Request, Payload: plan}.Encode() }
+// GiveCredit returns the frame that lets the other end of a call send size bytes more.
+func GiveCredit(call uint32, size int) Frame {
+	return Frame{Credit, call, binary.BigEndian.AppendUint32(nil, uint32(size))}
+}

@@ -1,12 +1,11 @@
-"""What a cell that comes by E2B's protocol gets besides: a starting folder, and values as JSON."""
+"""The options that E2B's protocol needs of a cell: a starting folder, and values as JSON."""
 
 import os
 import sys
 
 from ..light import Any
 
-# server/internal/e2b sets this variable for each of its cells, and reads these forms.
-_FOLDER = "CELLAR_E2B_FOLDER"
+# server/internal/e2b reads these forms.
 _JSON = "text/x-e2b-json"
 _DATA = "text/x-e2b-data"
 _OMITTED = "cellar/omitted"
@@ -18,12 +17,11 @@ active = False
 _entered = ""
 
 
-def begin() -> None:
-    """Called in a cell that has variables of its own. The caller clears `active` when it ends."""
+def begin(folder: str | None, json_forms: bool) -> None:
+    """Called in a cell that has options. The caller clears `active` when it ends."""
     global active, _entered
-    folder = os.environ.pop(_FOLDER, None)
-    active = folder is not None
-    if folder is not None and not _entered:
+    active = json_forms
+    if folder and not _entered:
         try:
             os.chdir(os.path.expanduser(folder))
         except OSError as error:

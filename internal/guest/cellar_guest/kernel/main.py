@@ -101,8 +101,9 @@ class Kernel:
 
     def _run(self, number: int, payload: bytes) -> bytes:
         """Runs a cell, and returns the frames that end it."""
-        options, _, code = payload.partition(b"\n")
-        shadowed = _set_env(from_json(options)) if options else None
+        line, _, code = payload.partition(b"\n")
+        options = _read_options(line) if line else None
+        shadowed = _set_env(options.get("env", {})) if options else None
         outcome: wire.Json = {}
         frames = b""
         try:
@@ -113,7 +114,7 @@ class Kernel:
                     if channel.is_cancelled():
                         raise KeyboardInterrupt
                 if options:
-                    e2b.begin()
+                    e2b.begin(options.get("dir"), options.get("json_forms", False))
                 frames = self._execute(number, code.decode())
             finally:
                 channel.armed = False
@@ -129,7 +130,7 @@ class Kernel:
             frames = b""
             outcome = self._show_figures(outcome)
         self._streams.finish()
-        if shadowed:
+        if shadowed is not None:
             _set_env(shadowed)
             e2b.active = False
         display.report(outcome)
@@ -183,6 +184,12 @@ def _describe(error: BaseException) -> wire.Json:
         described = {"name": name, "message": message, "traceback": f"{name}: {message}\n"}
         return {"error": described, "out_of_memory": isinstance(error, MemoryError)}
     return errors.describe(error)
+
+
+def _read_options(line: bytes) -> wire.Json:
+    """A host of protocol 1, which may share a cluster with later ones for a while, sends only variables."""
+    options: wire.Json = from_json(line)
+    return options if isinstance(options.get("env"), dict) else {"env": options}
 
 
 def _set_env(values: dict[str, str | None]) -> dict[str, str | None]:

@@ -10,7 +10,7 @@ import struct
 import sys
 
 from .. import layer
-from ..light import NoReturn, from_json, send_fd, signal, socket_pair, suppress
+from ..light import NoReturn, from_json, receive_fds, send_fd, signal, socket_pair, suppress
 from ..wire import Json
 from . import linux
 from .steps import Steps, write_setting
@@ -19,6 +19,8 @@ _REQUESTS_FD = 3
 _TEMPLATE_FD = 4
 _OPEN_TREE_CLONE = 1
 _MS_PRIVATE = 1 << 18
+# By then the host has given up.
+_CLONE_SECONDS = 60
 
 
 def main() -> None:
@@ -86,16 +88,31 @@ def _confine(plan: Json, launcher: int) -> NoReturn:
 
 
 def _clone_folders(host: int) -> None:
-    """Answers each path with a detached mount of it, which a sandbox can attach without seeing its origin."""
-    while request := os.read(host, 1 << 16):
-        path, attributes = from_json(request)
-        try:
-            tree = linux.call("open_tree", linux.AT_FDCWD, path, _OPEN_TREE_CLONE | linux.AT_RECURSIVE | os.O_CLOEXEC)
+    """Serves each request in a child, since a dead file server would hold it for ever."""
+    while True:
+        request, answers = receive_fds(host, 1 << 16, 1)
+        if not request:
+            return
+        for answer in answers:
             try:
-                settings = struct.pack("4Q", attributes, 0, _MS_PRIVATE, 0)
-                linux.call("mount_setattr", tree, "", linux.AT_EMPTY_PATH | linux.AT_RECURSIVE, settings, 32)
-                send_fd(host, b"ok", tree)
-            finally:
-                os.close(tree)
-        except OSError as error:
-            os.write(host, str(error.strerror).encode())
+                if os.fork() == 0:
+                    try:
+                        os.close(host)
+                        signal.alarm(_CLONE_SECONDS)
+                        _clone_folder(answer, *from_json(request))
+                    finally:
+                        os._exit(0)
+            except OSError:
+                pass  # the host sees the answer's socket close
+            os.close(answer)
+
+
+def _clone_folder(answer: int, path: str, attributes: int) -> None:
+    """Answers with a detached mount of the path, which a sandbox can attach without seeing its origin."""
+    try:
+        tree = linux.call("open_tree", linux.AT_FDCWD, path, _OPEN_TREE_CLONE | linux.AT_RECURSIVE | os.O_CLOEXEC)
+        settings = struct.pack("4Q", attributes, 0, _MS_PRIVATE, 0)
+        linux.call("mount_setattr", tree, "", linux.AT_EMPTY_PATH | linux.AT_RECURSIVE, settings, 32)
+        send_fd(answer, b"ok", tree)
+    except OSError as error:
+        os.write(answer, str(error.strerror).encode())

@@ -26,7 +26,7 @@ class Host:
         self._supervisor = supervisor
         self._opened = 0
         self.link = Link(supervisor.context.loop, reader, writer, self._on_frame, self._on_close)
-        self.link.send(wire.DONE, 0, b"{}")  # the greeting
+        self.link.send(wire.DONE, 0, wire.GREETING)
 
     def new_call(self) -> Call:
         self._opened = (self._opened + 1) % _GUEST_CALL
@@ -156,6 +156,11 @@ class Supervisor:
             from .shell import Command
 
             Command(self.context, call, request, body)
+        elif operation == "signal":
+            from .shell import Command
+
+            Command.send_signal(request["pid"], request["signal"])
+            call.finish()
         elif operation == "rehearse":
             self._kernel(DEFAULT_KERNEL).submit(Cell(call, body, rehearsal=True))
         elif operation == "configure":

@@ -18,6 +18,9 @@ _LONGEST_ARGUMENT = 100_000
 
 
 class Command:
+    # Those in the background, by pid.
+    running: dict[int, "Command"] = {}
+
     def __init__(self, context: Context, call: Call, request: wire.Json, line: bytes) -> None:
         self._context = context
         self._call = call
@@ -54,7 +57,13 @@ class Command:
         context.watchdog.begin()
         if self._background:
             context.watchdog.busy -= 1  # the watch goes on for as long as it finds a process
+            self.running[self._pid] = self
             call.emit(wire.DATA, b"%d" % self._pid)
+
+    @classmethod
+    def send_signal(cls, pid: int, name: str) -> None:
+        if pid in cls.running:  # otherwise it has just ended, and its number may be another's
+            signal_group(pid, signal.Signals[name])
 
     def _arguments(self, line: bytes) -> list[str]:
         if len(line) <= _LONGEST_ARGUMENT:
@@ -89,6 +98,7 @@ class Command:
     def _on_exit(self, exit_code: int) -> None:
         context, reply = self._context, self._reply
         context.loop.timers.pop(self._kill, None)
+        self.running.pop(self._pid, None)
         if "interrupted" in reply:
             kill_remains(self._pid)
         self._release()

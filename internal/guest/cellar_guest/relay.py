@@ -1,6 +1,7 @@
 """Runs in a hosted service's interpreter, and relays between the host's calls and a guest in a child process.
 
-Cells run in that child, so nothing that they do to Python can cost the reply. message.go has the other end.
+Cells run in that child, so nothing that they do to Python can cost the reply. Package hosted has the other end,
+and sends this module with light.py and wire.py alone.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ import json
 import os
 import select
 import shutil
-import struct
 import subprocess
 import sys
 import tempfile
@@ -20,14 +20,9 @@ import zlib
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-Json = dict[str, Any]
-
-# As in cellar_guest/wire.py, which is not here yet.
-HEADER = struct.Struct("!IBI")
-REQUEST, DATA, END, CREDIT, CANCEL, DONE, STDOUT, STDERR, DISPLAY, VALUE = 1, 3, 4, 5, 6, 7, 8, 9, 10, 11
-WINDOW, FRAME_COST, CHUNK = 256 << 10, 64, 64 << 10
+from . import wire
+from .wire import Json, frame
 
 BATCH = 8 << 20  # of a file, in one reply
 INLINE = 64 << 10  # a longer reply goes as a file, where the service returns files
@@ -37,10 +32,6 @@ GRACE_SECONDS = 5
 
 class GoneError(Exception):
     """The guest has ended."""
-
-
-def frame(kind: int, number: int, payload: bytes = b"") -> bytes:
-    return HEADER.pack(len(payload), kind, number) + payload
 
 
 def split_character(data: bytes) -> tuple[bytes, bytes]:
@@ -81,7 +72,7 @@ class Call:
 
     def __init__(self, number: int, limits: Json) -> None:
         self.number = number
-        self.credit = WINDOW
+        self.credit = wire.WINDOW
         self.owed = 0
         self.unsent = bytearray()
         self.ending = False
@@ -91,27 +82,27 @@ class Call:
 
     def _begin_batch(self) -> None:
         self._frames = bytearray()
-        self._streams = {kind: Stream(self._limits["output"]) for kind in (STDOUT, STDERR)}
+        self._streams = {kind: Stream(self._limits["output"]) for kind in (wire.STDOUT, wire.STDERR)}
         self._display_room = self._limits["displays"]
         self._dropped = 0
         self.data_size = 0
 
     def add(self, kind: int, payload: bytes) -> None:
-        if kind == CREDIT:
+        if kind == wire.CREDIT:
             self.credit += int.from_bytes(payload, "big")
             return
-        self.owed += len(payload) + FRAME_COST
-        if kind == DONE:
+        self.owed += len(payload) + wire.FRAME_COST
+        if kind == wire.DONE:
             self.last_frame = frame(kind, 0, payload)
             return
         if kind in self._streams:
             payload = self._streams[kind].add(payload)
-        elif kind == DATA:
+        elif kind == wire.DATA:
             self.data_size += len(payload)
-        elif kind == DISPLAY and len(payload) > self._display_room:
+        elif kind == wire.DISPLAY and len(payload) > self._display_room:
             self._dropped += 1
             return
-        elif kind == DISPLAY:
+        elif kind == wire.DISPLAY:
             self._display_room -= len(payload)
         if payload:
             self._frames += frame(kind, 0, payload)
@@ -146,7 +137,7 @@ class Guest:
 
     def configure(self, settings: Json) -> None:
         self._limits = settings
-        call = self.open("configure", REQUEST, json.dumps({"op": "configure", "settings": settings}).encode() + b"\n")
+        call = self.open("configure", wire.REQUEST, wire.encode({"op": "configure", "settings": settings}))
         self.pump(START_SECONDS, lambda: bool(call.last_frame))
         del self.calls["configure"]
         if not call.last_frame:
@@ -159,12 +150,12 @@ class Guest:
         return call
 
     def cancel(self, call: Call) -> None:
-        self._outgoing += frame(CANCEL, call.number)
+        self._outgoing += frame(wire.CANCEL, call.number)
 
     def abandon(self, prefix: str) -> None:
         for name in [name for name in self.calls if name.startswith(prefix)]:
             call = self.calls.pop(name)
-            self._outgoing += frame(CREDIT, call.number, struct.pack("!I", 1 << 30))
+            self._outgoing += frame(wire.CREDIT, call.number, wire.COUNT.pack(1 << 30))
             self.cancel(call)
 
     def pump(self, seconds: float, enough: Callable[[], bool]) -> None:
@@ -185,15 +176,15 @@ class Guest:
     def _queue_frames(self) -> None:
         for call in self.calls.values():
             while call.unsent and call.credit > 0:
-                chunk = bytes(call.unsent[:CHUNK])
-                del call.unsent[:CHUNK]
-                call.credit -= len(chunk) + FRAME_COST
-                self._outgoing += frame(DATA, call.number, chunk)
+                chunk = bytes(call.unsent[: wire.CHUNK])
+                del call.unsent[: wire.CHUNK]
+                call.credit -= len(chunk) + wire.FRAME_COST
+                self._outgoing += frame(wire.DATA, call.number, chunk)
             if call.ending and not call.unsent:
                 call.ending = False
-                self._outgoing += frame(END, call.number)
-            if call.owed >= WINDOW // 4 and call.data_size < BATCH:
-                self._outgoing += frame(CREDIT, call.number, struct.pack("!I", call.owed))
+                self._outgoing += frame(wire.END, call.number)
+            if call.owed >= wire.WINDOW // 4 and call.data_size < BATCH:
+                self._outgoing += frame(wire.CREDIT, call.number, wire.COUNT.pack(call.owed))
                 call.owed = 0
 
     def _read(self) -> None:
@@ -208,13 +199,10 @@ class Guest:
         incoming = self._incoming
         incoming += data
         by_number = {call.number: call for call in self.calls.values()}
-        while len(incoming) >= HEADER.size:
-            size, kind, number = HEADER.unpack_from(incoming)
-            if len(incoming) < HEADER.size + size:
-                break
+        while taken := wire.take_frame(incoming):
+            kind, number, payload = taken
             if number in by_number:
-                by_number[number].add(kind, bytes(incoming[HEADER.size : HEADER.size + size]))
-            del incoming[: HEADER.size + size]
+                by_number[number].add(kind, payload)
 
     def stop(self) -> None:
         self._stdin.close()  # at which the supervisor ends its processes
@@ -288,7 +276,7 @@ class Relay:
         self._tickets.append(ticket)
         try:
             reply = pack(*self._answer(request, body))
-        except (GoneError, OSError) as error:
+        except (GoneError, OSError, ValueError) as error:
             request["stop"] = True
             reply = pack({"state": "died" if request.get("begun") else "gone", "reason": str(error)})
         if request.get("stop"):
