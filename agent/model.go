@@ -76,7 +76,7 @@ const (
 	maxAttempts  = 5
 	firstBackoff = time.Second
 	maxRetryWait = 90 * time.Second
-	replyTimeout = 15 * time.Minute
+	replyTimeout = 30 * time.Minute
 )
 
 var errReplyTimeout = fmt.Errorf("the model did not finish its reply within %v: try again, or ask for less", replyTimeout)

@@ -2,19 +2,14 @@ package agent
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/text/bytesize"
-	"github.com/cellar/cellar/internal/text/mimetype"
 )
-
-// maxInlineFiles keeps a request, in base64, within the provider's 20 MB.
-const maxInlineFiles = 14 << 20
 
 const builtinInstruction = "You can run Python with your code execution tool. Work out facts and figures by running code, not by guessing."
 
 func (r *run) builtinTurn(ctx context.Context) error {
+	r.conversation.mendFiles()
 	request := r.request(builtinInstruction)
 	request.RunCode = true
 	saved := map[*File]Artifact{}
@@ -50,39 +45,4 @@ func (r *run) builtinTurn(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// inline reads attached files into the message, for the provider's sandbox.
-func (r *run) inline(message []Part) ([]Part, error) {
-	room := int64(maxInlineFiles)
-	for _, earlier := range r.conversation.History {
-		for _, part := range earlier.Parts {
-			if part.File != nil {
-				room -= int64(len(part.File.Content))
-			}
-		}
-	}
-	var parts []Part
-	for _, part := range message {
-		if part.File == nil {
-			parts = append(parts, part)
-			continue
-		}
-		record, err := part.File.record()
-		if err != nil {
-			return nil, err
-		}
-		if room -= record.Size; room < 0 {
-			return nil, fmt.Errorf("cannot attach %s: the builtin protocol sends at most %s of files; use the tools protocol", record.Name, bytesize.Format(maxInlineFiles))
-		}
-		file := File{Name: record.Name, MIMEType: part.File.MIMEType}
-		if file.MIMEType == "" {
-			file.MIMEType = mimetype.ByName(file.Name)
-		}
-		if file.Content, err = record.read(); err != nil {
-			return nil, err
-		}
-		parts = append(parts, Part{Text: "Attached file: " + nameAndSize(file.Name, record.Size)}, Part{File: &file})
-	}
-	return parts, nil
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 
 	sdk "github.com/anthropics/anthropic-sdk-go/v2"
@@ -17,7 +18,13 @@ import (
 	"github.com/cellar/cellar/agent/internal/service"
 )
 
-const defaultMaxTokens = 16384
+// defaultMaxTokens has room for thinking, which counts against it. Every model since Claude 4.5 can write as much.
+const defaultMaxTokens = 64000
+
+// olderModels write less, or refuse a request whose limit does not fit in the context beside it.
+var olderModels = regexp.MustCompile(`claude-(3|4-|(opus|sonnet)-4($|@|-[012]))`)
+
+const olderMaxTokens = 16384
 
 // Config sets up a [Model]. The zero value reads the environment.
 type Config struct {
@@ -25,14 +32,18 @@ type Config struct {
 	APIKey string
 	// BaseURL is ANTHROPIC_BASE_URL by default.
 	BaseURL string
-	// MaxTokens caps a reply: 16,384.
+	// MaxTokens caps a reply, with its thinking: 64,000, or 16,384 before Claude 4.5.
 	MaxTokens int
+	// Effort says how much the model thinks and writes: low, medium, high, xhigh
+	// or max. Not every model takes each. The default is the model's.
+	Effort string
 }
 
 // Model is an [agent.Model]. It is safe for concurrent use.
 type Model struct {
 	name      string
 	maxTokens int64
+	effort    sdk.OutputConfigEffort
 	provider  service.Service
 	messages  sdk.MessageService
 }
@@ -41,7 +52,7 @@ type Model struct {
 func New(name string, config Config) (*Model, error) {
 	provider := service.Service{Name: "anthropic", Key: "ANTHROPIC_API_KEY", URL: "ANTHROPIC_BASE_URL"}
 	base := cmp.Or(config.BaseURL, os.Getenv(provider.URL))
-	if err := provider.CheckURL(base); err != nil {
+	if err := cmp.Or(provider.CheckURL(base), provider.CheckEffort(config.Effort, "low", "medium", "high", "xhigh", "max")); err != nil {
 		return nil, err
 	}
 	options := []option.RequestOption{option.WithMaxRetries(0), option.WithHTTPClient(service.Bound(&http.Client{}))}
@@ -55,7 +66,10 @@ func New(name string, config Config) (*Model, error) {
 	} else {
 		return nil, errors.New("anthropic: there is no API key: set ANTHROPIC_API_KEY")
 	}
-	return &Model{name, int64(cmp.Or(config.MaxTokens, defaultMaxTokens)), provider, sdk.NewClient(options...).Messages}, nil
+	if olderModels.MatchString(name) {
+		config.MaxTokens = cmp.Or(config.MaxTokens, olderMaxTokens)
+	}
+	return &Model{name, int64(cmp.Or(config.MaxTokens, defaultMaxTokens)), sdk.OutputConfigEffort(config.Effort), provider, sdk.NewClient(options...).Messages}, nil
 }
 
 func (m *Model) origin() string { return "anthropic:" + m.name }
@@ -134,5 +148,6 @@ func (m *Model) explain(err error) error {
 		statuses := map[string]int{"overloaded_error": 529, "api_error": 500, "timeout_error": 504, "rate_limit_error": 429}
 		status = cmp.Or(statuses[string(refusal.Type())], http.StatusBadRequest)
 	}
-	return m.provider.Refused(service.Refusal{Status: status, Message: cmp.Or(refusal.Message, refusal.RawJSON()), Header: header})
+	code := string(refusal.Type()) + " " + refusal.Details.ErrorCode
+	return m.provider.Refused(service.Refusal{Status: status, Message: cmp.Or(refusal.Message, refusal.RawJSON()), Code: code, Header: header})
 }

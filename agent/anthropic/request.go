@@ -32,6 +32,7 @@ func (m *Model) params(request agent.Request) (params sdk.MessageNewParams, pref
 	}
 	// Each turn repeats the last one's request, so most of it can come from the cache.
 	params = sdk.MessageNewParams{Model: m.name, MaxTokens: m.maxTokens, CacheControl: sdk.NewCacheControlEphemeralParam()}
+	params.OutputConfig.Effort = m.effort
 	if strings.TrimSpace(request.Instruction) != "" {
 		params.System = []sdk.TextBlockParam{{Text: request.Instruction}}
 	}

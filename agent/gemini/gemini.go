@@ -36,12 +36,16 @@ type Config struct {
 	BaseURL string
 	// MaxTokens caps a reply. The default is the model's.
 	MaxTokens int
+	// Effort is the thinking level of Gemini 3 and later: minimal, low, medium,
+	// high or xhigh. Not every model takes each. The default is the model's.
+	Effort string
 }
 
 // Model is an [agent.Model] and an [agent.CodeRunner]. It is safe for concurrent use.
 type Model struct {
 	name      string
 	maxTokens int32
+	thinking  genai.ThinkingLevel
 	provider  service.Service
 	models    *genai.Models
 }
@@ -70,7 +74,7 @@ func New(ctx context.Context, name string, config Config) (*Model, error) {
 		settings.HTTPOptions.APIVersion = "v1beta" // v1 lacks the -latest aliases and many previews
 	}
 	settings.HTTPOptions.BaseURL = cmp.Or(config.BaseURL, os.Getenv(provider.URL))
-	if err := provider.CheckURL(settings.HTTPOptions.BaseURL); err != nil {
+	if err := cmp.Or(provider.CheckURL(settings.HTTPOptions.BaseURL), provider.CheckEffort(config.Effort, "minimal", "low", "medium", "high", "xhigh")); err != nil {
 		return nil, err
 	}
 	if settings.Project != "" {
@@ -85,7 +89,7 @@ func New(ctx context.Context, name string, config Config) (*Model, error) {
 		return nil, fmt.Errorf("%s: %s; check %s", provider.Name, cause, provider.Key)
 	}
 	service.Bound(settings.HTTPClient) // the SDK's own, which signs requests
-	return &Model{name, int32(min(config.MaxTokens, math.MaxInt32)), provider, client.Models}, nil
+	return &Model{name, int32(min(config.MaxTokens, math.MaxInt32)), genai.ThinkingLevel(strings.ToUpper(config.Effort)), provider, client.Models}, nil
 }
 
 func isSet(variable string) bool {
@@ -133,7 +137,8 @@ func (m *Model) explain(err error) error {
 	if !ok {
 		return m.provider.Failed(err)
 	}
-	err = m.provider.Refused(service.Refusal{Status: refusal.Code, Message: refusal.Message})
+	// Only the details tell a day's quota from a minute's: both come with a wait of seconds.
+	err = m.provider.Refused(service.Refusal{Status: refusal.Code, Message: refusal.Message, Code: fmt.Sprint(refusal.Details)})
 	for _, detail := range refusal.Details {
 		if detail["reason"] == "API_KEY_INVALID" {
 			return fmt.Errorf("%w: check %s", err, m.provider.Key)

@@ -14,6 +14,9 @@ const unsigned = "skip_thought_signature_validator"
 
 func (m *Model) settings(request agent.Request) *genai.GenerateContentConfig {
 	settings := &genai.GenerateContentConfig{MaxOutputTokens: m.maxTokens}
+	if m.thinking != "" {
+		settings.ThinkingConfig = &genai.ThinkingConfig{ThinkingLevel: m.thinking}
+	}
 	if request.Instruction != "" {
 		settings.SystemInstruction = genai.NewContentFromText(request.Instruction, genai.RoleUser)
 	}

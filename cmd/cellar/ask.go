@@ -22,6 +22,7 @@ type askFlags struct {
 	config       agent.Config
 	model        string
 	maxTokens    int
+	effort       string
 	errorRetries int
 	files        []string
 	out          string
@@ -57,7 +58,8 @@ func newAskCommand(shared *sharedFlags) *cobra.Command {
 	flags.BoolVar(&config.NoProfile, "no-profile", false, "do not send the model a summary and sample of each data file")
 	flags.Var(retriesValue(&ask.errorRetries), "error-retries", "tries in a row that the model gets after a failure (default 2)")
 	flags.Var(countValue(&config.MaxTurns), "max-turns", "limit on the model's replies to one question (default 30)")
-	flags.Var(countValue(&ask.maxTokens), "max-tokens", "limit on the tokens in one reply")
+	flags.Var(countValue(&ask.maxTokens), "max-tokens", "limit on the tokens in one reply, with its reasoning")
+	flags.StringVar(&ask.effort, "effort", "", "`LEVEL` of the model's reasoning, such as low, medium or high (default the model's own)")
 	flags.Var(delimitersValue("delimitersArray", func(pair agent.Delimiters) { config.Fences.Code = append(config.Fences.Code, pair) }),
 		"code-delimiters", "`'OPEN CLOSE'` around code with --protocol fences, such as '<code> </code>'")
 	flags.Var(delimitersValue("delimiters", func(pair agent.Delimiters) { config.Fences.Result = pair }),
@@ -142,7 +144,7 @@ func (a *askFlags) agentConfig(ctx context.Context) (config agent.Config, err er
 	if err := (agent.DenyList{Names: a.deny}).Validate(); err != nil {
 		return config, err
 	}
-	config.Model, err = newModel(ctx, a.model, a.maxTokens)
+	config.Model, err = newModel(ctx, a.model, a.maxTokens, strings.ToLower(a.effort))
 	return config, err
 }
 

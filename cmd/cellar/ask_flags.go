@@ -16,7 +16,7 @@ import (
 const providerNames = "anthropic, gemini, vertex or openai (which also reaches Ollama, vLLM and llama.cpp at OPENAI_BASE_URL)"
 
 // newModel reads --model. A model's own name may have colons, as Ollama's do.
-func newModel(ctx context.Context, flag string, maxTokens int) (agent.Model, error) {
+func newModel(ctx context.Context, flag string, maxTokens int, effort string) (agent.Model, error) {
 	if flag == "" {
 		return nil, errors.New("no model is named: give --model PROVIDER:NAME or set CELLAR_MODEL; the provider is " + providerNames)
 	}
@@ -24,11 +24,12 @@ func newModel(ctx context.Context, flag string, maxTokens int) (agent.Model, err
 	if name = strings.TrimSpace(name); name != "" {
 		switch provider = strings.ToLower(provider); provider {
 		case "anthropic":
-			return anthropic.New(name, anthropic.Config{MaxTokens: maxTokens})
+			return anthropic.New(name, anthropic.Config{MaxTokens: maxTokens, Effort: effort})
 		case "gemini", "vertex":
-			return gemini.New(ctx, name, gemini.Config{Vertex: provider == "vertex", MaxTokens: maxTokens})
-		case "openai":
-			return openai.New(name, openai.Config{MaxTokens: maxTokens})
+			return gemini.New(ctx, name, gemini.Config{Vertex: provider == "vertex", MaxTokens: maxTokens, Effort: effort})
+		case "openai", "openai-responses", "openai-chat":
+			_, api, _ := strings.Cut(provider, "-")
+			return openai.New(name, openai.Config{MaxTokens: maxTokens, Effort: effort, API: openai.API(api)})
 		}
 	}
 	return nil, fmt.Errorf("--model cannot be %.80q: give PROVIDER:NAME, where the provider is %s", flag, providerNames)

@@ -50,6 +50,14 @@ func TestOverflowsAreKnownInOtherWords(t *testing.T) {
 		`"message":"The decoder prompt (length 5000) is longer than the maximum model length of 4096."`:              400,
 		`"message":"Unable to submit request because the input token count is 99 but model only supports up to 32."`: 400,
 		`"message":"Request payload size exceeds the limit: 20971520 bytes."`:                                        400,
+		`"message":"the prompt is longer than the context length currently available to the model"`:                  400, // Ollama
+		`"message":"the input length exceeds the context length"`:                                                    400,
+		`"message":"prompt too long; exceeded max context length by 12 tokens"`:                                      400,
+		`"message":"Please reduce the length of the messages or completion."`:                                        400, // Groq
+		`"message":"Input is too long for requested model."`:                                                         400, // Bedrock
+		`"message":"Too many input tokens. Max input tokens: 8192"`:                                                  400,
+		`"message":"The input (9 tokens) is longer than the model's context length (8 tokens)."`:                     400, // SGLang
+		`"message":"Input length (9 tokens) exceeds the maximum allowed length (8 tokens)."`:                         400,
 	} {
 		if err := r.generate(r.serve(status, "application/json", `{"error":{`+fields+`}}`), "key"); !errors.Is(err, agent.ErrTooLong) {
 			t.Errorf("%s gave %v", fields, err)
@@ -57,9 +65,41 @@ func TestOverflowsAreKnownInOtherWords(t *testing.T) {
 	}
 }
 
+func TestSpentCreditAndDailyQuotasAreNotWaitedOut(t *testing.T) {
+	const quota = `{"error":{"code":429,"message":"You exceeded your current quota, please check your plan and billing details.",` +
+		`"details":[{"violations":[{"quotaId":"GenerateRequestsPer%sPerProjectPerModel"}]},{"retryDelay":"0.001s"}]}}`
+	for _, c := range []struct {
+		provider   string
+		status     int
+		body, want string
+	}{
+		{"responses", 429, `{"error":{"message":"m","type":"insufficient_quota","code":"credit_balance_exhausted"}}`, "credit"},
+		{"responses", 429, `{"error":{"message":"m","code":"project_spend_limit_exceeded"}}`, "credit"},
+		{"responses", 429, `{"error":{"message":"m","code":"organization_usage_limit_exceeded"}}`, "credit"},
+		{"openai", 402, `{"error":{"message":"Insufficient Balance"}}`, "credit"},
+		{"openai", 429, `{"error":{"message":"Rate limit reached on tokens per day (TPD): Limit 100000","code":"rate_limit_exceeded"}}`, "day"},
+		{"openai", 429, `{"message":"Too many tokens per day, please wait before trying again."}`, "day"},
+		{"openai", 429, "[" + fmt.Sprintf(quota, "Day") + "]", "day"},
+		{"openai", 429, `{"message":"Too many tokens, please wait before trying again."}`, "busy"},
+		{"openai", 429, `{"error":{"message":"Rate limit reached on tokens per minute (TPM). Upgrade at /settings/billing"}}`, "busy"},
+		{"anthropic", 429, `{"type":"error","error":{"type":"rate_limit_error","message":"m","details":{"error_code":"enforced_spend_limit_reached"}}}`, "credit"},
+		{"anthropic", 400, `{"type":"error","error":{"type":"invalid_request_error","message":"Your credit balance is too low"}}`, "credit"},
+		{"gemini", 429, `{"error":{"code":429,"message":"Your prepayment credits are depleted."}}`, "credit"},
+		{"gemini", 429, `{"error":{"code":429,"message":"Your project has exceeded its monthly spending cap."}}`, "credit"},
+		{"gemini", 429, fmt.Sprintf(quota, "Day"), "day"},
+		{"gemini", 429, fmt.Sprintf(quota, "Minute"), "busy"},
+	} {
+		r := newRig(t, providerNamed(c.provider))
+		r.script(standin.Turn{Status: c.status, Body: c.body})
+		r.equal(c.body, kindOf(r.generate(r.server.URL, standin.Key)), c.want)
+	}
+}
+
 func TestAConversationOutgrowsTheModel(t *testing.T) {
 	overflows := map[string]string{
 		"openai":         "This model's maximum context length is 128000 tokens. However, your messages resulted in 130000 tokens.",
+		"responses":      "Your input exceeds the context window of this model.",
+		"vllm":           "The decoder prompt (length 5000) is longer than the maximum model length of 4096.",
 		"anthropic":      "prompt is too long: 234000 tokens > 200000 maximum",
 		"gemini":         "The input token count (34000) exceeds the maximum number of tokens allowed (32768).",
 		"vertex":         "The input token count exceeds the maximum number of tokens allowed 1048576.",

@@ -9,6 +9,7 @@ import (
 	"image/png"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -64,6 +65,16 @@ var providers = []provider{
 	{"vertex express", standin.Gemini, func(url, key string) (agent.Model, error) {
 		return gemini.New(context.Background(), "gemini-3-flash", gemini.Config{BaseURL: url, Vertex: true, APIKey: key})
 	}},
+	{"responses", standin.Responses, func(url, key string) (agent.Model, error) {
+		return openai.New("gpt-5.6", openai.Config{BaseURL: url, APIKey: key, MaxTokens: 100, API: openai.Responses})
+	}},
+	{"vllm", standin.VLLM, func(url, key string) (agent.Model, error) {
+		return openai.New("qwen3", openai.Config{BaseURL: url, APIKey: key})
+	}},
+}
+
+func providerNamed(name string) provider {
+	return providers[slices.IndexFunc(providers, func(p provider) bool { return p.name == name })]
 }
 
 // rig is an agent on a provider's real SDK, a stand-in, and a sandbox that echoes its code.
@@ -192,7 +203,7 @@ func TestConversationGoesOnAfterItsToolsChange(t *testing.T) {
 
 func TestConversationMovesBetweenProviders(t *testing.T) {
 	r := newRig(t, providers[0])
-	for i, p := range providers[:4] {
+	for i, p := range slices.Concat(providers[:4], providers[5:]) { // the two ways to Vertex AI are one origin
 		r.provider = p
 		r.script(calling(standin.Python("1"), standin.Python("2")), standin.Turn{Text: "Done."})
 		r.ask("Again.", agent.ReasonAnswered)
@@ -280,7 +291,7 @@ func TestRateLimitsAreWaitedOut(t *testing.T) {
 
 func TestSetUpErrorsNameTheirFix(t *testing.T) {
 	keys := map[string]string{
-		"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY",
+		"openai": "OPENAI_API_KEY", "responses": "OPENAI_API_KEY", "vllm": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY",
 		"vertex": "GOOGLE_CLOUD_PROJECT", "vertex express": "GOOGLE_CLOUD_PROJECT",
 	}
 	forEach(t, func(r *rig) {

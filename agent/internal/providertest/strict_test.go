@@ -16,12 +16,15 @@ import (
 // The other tests prove nothing unless the stand-ins refuse what is wrong.
 func TestStandInsRefuseDamagedRequests(t *testing.T) {
 	damage := map[string][][2]string{
-		"openai":    {{`"role":"assistant"`, `"role":"user"`}, {`"tool_call_id":"`, `"tool_call_id":"x`}, {`"Hm."`, `""`}},
+		"openai":    {{`"role":"assistant"`, `"role":"user"`}, {`"tool_call_id":"`, `"tool_call_id":"x`}, {`"Hm."`, `""`}, {`"role":"tool"}`, `"role":"tool"},{"role":"user","content":"And?"}`}},
+		"vllm":      {{`"reasoning":`, `"reasoning_content":`}},
+		"responses": {{`"call_id":"`, `"call_id":"x`}, {`"encrypted_content":"`, `"encrypted_content":"x`}, {`"id":"fc_2"`, `"id":""`}, {`"store":false`, `"store":true`}, {`"input_text"`, `"output_text"`}},
 		"anthropic": {{`"role":"assistant"`, `"role":"user"`}, {`"tool_use_id":"`, `"tool_use_id":"x`}, {`"Hm."`, `"Hm"`}, {`Be brief`, `Be long`}},
 		"gemini":    {{`"role":"model"`, `"role":"assistant"`}, {`"fc-1"`, `"fc-2"`}, {`"thoughtSignature":"`, `"text":"`}, {`"thoughtSignature":"`, `"thoughtSignature":"AAAA`}},
 	}
 	common := [][2]string{{`"Go."`, `""`}, {`"type":"string"`, `"type":"text"`}, {`"required":["code"]`, `"required":["source"]`}, {`{`, `{"surprise":1,`}}
-	for _, p := range providers[:3] {
+	for name := range damage {
+		p := providerNamed(name)
 		r := newRig(t, p)
 		r.script(calling(standin.Python("1")), standin.Turn{Text: "One."}, standin.Turn{Text: "Control."})
 		r.ask("Go.", agent.ReasonAnswered)

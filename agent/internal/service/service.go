@@ -3,7 +3,6 @@
 package service
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,22 +10,11 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/cellar/cellar/agent"
 )
-
-// overflows holds the words in which servers say that a request is more than the model can read.
-var overflows = []string{
-	"maximum context length", "exceeds the context window", "context_length_exceeded", // OpenAI, vLLM
-	"longer than the maximum model length",       // vLLM
-	"prompt is too long", "exceed context limit", // Anthropic
-	"exceeds the maximum number of tokens", "but model only supports up to", "payload size exceeds the limit", // Gemini
-	"exceeds the available context size", // llama.cpp
-}
 
 // Service is a provider, as a user sets it up.
 type Service struct {
@@ -43,46 +31,12 @@ func (s Service) CheckURL(base string) error {
 	return nil
 }
 
-// Refusal is a server's error response.
-type Refusal struct {
-	Status  int
-	Message string
-	// Code is the server's name for the error, if it gives one.
-	Code string
-	// Header may be nil.
-	Header http.Header
-}
-
-// Refused explains an error response.
-func (s Service) Refused(refusal Refusal) error {
-	status := refusal.Status
-	err := fmt.Errorf("%s (HTTP %d)", cmp.Or(strings.TrimSpace(refusal.Message), http.StatusText(status)), status)
-	said := strings.ToLower(refusal.Message + " " + refusal.Code)
-	switch {
-	case status == http.StatusRequestEntityTooLarge, slices.ContainsFunc(overflows, func(words string) bool { return strings.Contains(said, words) }),
-		status == http.StatusTooManyRequests && strings.HasPrefix(said, "request too large"): // for a whole minute's allowance
-		return failure{err.Error(), agent.ErrTooLong}
-	case status == http.StatusUnauthorized, status == http.StatusForbidden:
-		return fmt.Errorf("%w: check %s", err, s.Key)
-	case status == http.StatusNotFound, status/100 == 3:
-		return fmt.Errorf("%w: check the model's name, and %s if it is set", err, s.URL)
-	case status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, status >= 500 && status != http.StatusNotImplemented:
-		return &agent.BusyError{Err: err, RetryAfter: retryAfter(refusal.Header)}
+// CheckEffort refuses an effort that is set and is none of the provider's levels.
+func (s Service) CheckEffort(effort string, levels ...string) error {
+	if effort != "" && !slices.Contains(levels, effort) {
+		return fmt.Errorf("%s: the effort cannot be %.40q: give one of %s", s.Name, effort, strings.Join(levels, ", "))
 	}
-	return err
-}
-
-func retryAfter(header http.Header) time.Duration {
-	if ms, err := strconv.ParseFloat(header.Get("Retry-After-Ms"), 64); err == nil && ms > 0 {
-		return time.Duration(min(ms, 1e12) * float64(time.Millisecond))
-	}
-	if seconds, err := strconv.ParseFloat(header.Get("Retry-After"), 64); err == nil && seconds >= 0 {
-		return max(time.Duration(min(seconds, 1e9)*float64(time.Second)), time.Millisecond)
-	}
-	if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
-		return time.Until(date)
-	}
-	return 0
+	return nil
 }
 
 // Failed explains an error that came with no response, or in the middle of one.

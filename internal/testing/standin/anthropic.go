@@ -52,8 +52,9 @@ func (a *anthropic) read(request *http.Request, seen *Request) error {
 	var body struct {
 		Model        string
 		Stream       bool
-		MaxTokens    int                   `json:"max_tokens"`
-		CacheControl struct{ Type string } `json:"cache_control"`
+		MaxTokens    int                     `json:"max_tokens"`
+		CacheControl struct{ Type string }   `json:"cache_control"`
+		OutputConfig struct{ Effort string } `json:"output_config"`
 		System       []anthropicBlock
 		Messages     []struct {
 			Role    string
@@ -69,6 +70,10 @@ func (a *anthropic) read(request *http.Request, seen *Request) error {
 	}
 	if request.URL.Path != "/v1/messages" || request.Header.Get("Anthropic-Version") == "" || body.Model == "" || body.MaxTokens < 1 || !body.Stream {
 		return errors.New("the path, version, model, max_tokens or stream field is wrong")
+	}
+	seen.Effort, seen.MaxTokens = body.OutputConfig.Effort, body.MaxTokens
+	if limit := cmp.Or(map[string]int{"claude-opus-4-1": 32000}[body.Model], 64000); body.MaxTokens > limit {
+		return fmt.Errorf("max_tokens: %d > %d, which is the maximum allowed number of output tokens for %s", body.MaxTokens, limit, body.Model)
 	}
 	for _, tool := range body.Tools {
 		if err := seen.addTool(tool.Name, tool.Description, tool.Schema); err != nil {

@@ -51,6 +51,8 @@ func (p geminiPart) subject() string {
 	return encode([]any{p.FunctionCall, p.ExecutableCode})
 }
 
+var codeExecutionTypes = []string{"text/plain", "text/csv", "text/xml", "text/x-python", "text/javascript", "image/png", "image/jpeg", "image/webp"}
+
 var geminiPath = regexp.MustCompile(`^/(v1beta|v1beta1/(projects/[\w-]+/locations/[\w-]+/)?publishers/google)/models/[\w.-]+:streamGenerateContent$`)
 
 func (*gemini) authorized(request *http.Request) bool {
@@ -69,8 +71,11 @@ func (g *gemini) read(request *http.Request, seen *Request) error {
 	var body struct {
 		Contents          []geminiContent
 		SystemInstruction geminiContent
-		GenerationConfig  struct{ MaxOutputTokens int }
-		Tools             []struct {
+		GenerationConfig  struct {
+			MaxOutputTokens int
+			ThinkingConfig  struct{ ThinkingLevel string }
+		}
+		Tools []struct {
 			CodeExecution        *struct{}
 			FunctionDeclarations []struct {
 				Name, Description    string
@@ -84,6 +89,7 @@ func (g *gemini) read(request *http.Request, seen *Request) error {
 	if !geminiPath.MatchString(request.URL.Path) || request.URL.Query().Get("alt") != "sse" {
 		return fmt.Errorf("unknown path %s", request.URL)
 	}
+	seen.Effort, seen.MaxTokens = strings.ToLower(body.GenerationConfig.ThinkingConfig.ThinkingLevel), body.GenerationConfig.MaxOutputTokens
 	g.hasIDs = !strings.Contains(request.URL.Path, "/publishers/")
 	for _, tool := range body.Tools {
 		seen.RunsCode = seen.RunsCode || tool.CodeExecution != nil
@@ -133,6 +139,8 @@ func (g *gemini) readContent(content geminiContent, seen *Request) (made, answer
 		case part.FunctionResponse != nil:
 			answered = append(answered, part.FunctionResponse.Name+" "+part.FunctionResponse.ID)
 			seen.Results = append(seen.Results, part.FunctionResponse.Response.Output+part.FunctionResponse.Response.Error)
+		case part.InlineData != nil && seen.RunsCode && !slices.Contains(codeExecutionTypes, part.InlineData.MIMEType):
+			err = fmt.Errorf("the mime type: %s is not supported for code execution", part.InlineData.MIMEType)
 		case part.InlineData != nil && strings.HasPrefix(part.InlineData.MIMEType, "image/"):
 			err = seen.addImage(part.InlineData.MIMEType, part.InlineData.Data)
 		case part.InlineData != nil && part.InlineData.MIMEType != "" && part.InlineData.Data != "":

@@ -6,29 +6,44 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 )
 
-// OpenAI starts a stand-in for Chat Completions. Like many local servers' chat
-// templates, it also wants roles to alternate, and reasoning to come back with its calls.
+// OpenAI starts a stand-in for Chat Completions, with the demands of many servers at once: roles
+// alternate as Mistral wants them, and reasoning comes back with its calls, as DeepSeek's reasoning_content.
 func OpenAI(t testing.TB, script ...Turn) *Server {
-	server := start(t, &openAI{reasoning: map[string]string{}}, script)
+	return startV1(t, newChat("reasoning_content"), script)
+}
+
+// VLLM is like [OpenAI], but calls the field reasoning, as vLLM and Ollama do.
+func VLLM(t testing.TB, script ...Turn) *Server { return startV1(t, newChat("reasoning"), script) }
+
+func startV1(t testing.TB, dialect dialect, script []Turn) *Server {
+	server := start(t, dialect, script)
 	server.URL += "/v1"
 	return server
 }
 
 type openAI struct {
 	serial    int
+	field     string
 	reasoning map[string]string // by call id
 }
 
+func newChat(field string) *openAI { return &openAI{field: field, reasoning: map[string]string{}} }
+
+// chatCallID is the stand-in's own form of id, or the one that Mistral demands.
+var chatCallID = regexp.MustCompile(`^([a-z_]+\.\d+|[a-zA-Z0-9]{9})$`)
+
 type openAIMessage struct {
-	Role      string
-	Content   json.RawMessage
-	Reasoning string `json:"reasoning_content"`
-	CallID    string `json:"tool_call_id"`
-	Calls     []struct {
+	Role             string
+	Content          json.RawMessage
+	Reasoning        string
+	ReasoningContent string `json:"reasoning_content"`
+	CallID           string `json:"tool_call_id"`
+	Calls            []struct {
 		ID, Type string
 		Function struct{ Name, Arguments string }
 	} `json:"tool_calls"`
@@ -38,18 +53,24 @@ func (*openAI) authorized(request *http.Request) bool {
 	return request.Header.Get("Authorization") == "Bearer "+Key
 }
 
-func (*openAI) failure(_ int, message string) any {
-	return object{"error": object{"message": message, "type": "invalid_request_error", "param": nil, "code": nil}}
+func (*openAI) failure(status int, message string) any {
+	kind := "invalid_request_error"
+	if status >= http.StatusInternalServerError {
+		kind = "server_error"
+	}
+	return object{"error": object{"message": message, "type": kind, "param": nil, "code": nil}}
 }
 
 func (o *openAI) read(request *http.Request, seen *Request) error {
 	var body struct {
-		Model         string
-		Stream        bool
-		StreamOptions object `json:"stream_options"`
-		MaxTokens     int    `json:"max_tokens"`
-		Messages      []openAIMessage
-		Tools         []struct {
+		Model               string
+		Stream              bool
+		StreamOptions       object `json:"stream_options"`
+		MaxTokens           int    `json:"max_tokens"`
+		MaxCompletionTokens int    `json:"max_completion_tokens"`
+		Effort              string `json:"reasoning_effort"`
+		Messages            []openAIMessage
+		Tools               []struct {
 			Type     string
 			Function struct {
 				Name, Description string
@@ -63,6 +84,7 @@ func (o *openAI) read(request *http.Request, seen *Request) error {
 	if request.URL.Path != "/v1/chat/completions" || body.Model == "" || !body.Stream || body.Tools != nil && len(body.Tools) == 0 {
 		return errors.New("the path, model, stream or tools field is wrong")
 	}
+	seen.Effort, seen.MaxTokens = body.Effort, max(body.MaxTokens, body.MaxCompletionTokens)
 	for _, tool := range body.Tools {
 		if tool.Type != "function" {
 			return fmt.Errorf("unknown tool type %q", tool.Type)
@@ -71,7 +93,7 @@ func (o *openAI) read(request *http.Request, seen *Request) error {
 			return err
 		}
 	}
-	follows := map[string]string{"system": "start", "user": "start system assistant tool", "assistant": "user tool", "tool": "assistant tool"}
+	follows := map[string]string{"system": "start", "user": "start system assistant", "assistant": "user tool", "tool": "assistant tool"}
 	open, previous := openCalls{}, "start"
 	for _, message := range body.Messages {
 		if !strings.Contains(follows[message.Role], previous) {
@@ -98,16 +120,17 @@ func (o *openAI) readMessage(message openAIMessage, open openCalls, seen *Reques
 	if err := open.checkNone(); err != nil {
 		return err
 	}
+	reasoning := map[string]string{"reasoning": message.Reasoning, "reasoning_content": message.ReasoningContent}[o.field]
 	for _, call := range message.Calls {
-		if call.ID == "" || open[call.ID] || call.Type != "function" || !identifier.MatchString(call.Function.Name) || !isObject([]byte(call.Function.Arguments)) {
+		if !chatCallID.MatchString(call.ID) || open[call.ID] || call.Type != "function" || !identifier.MatchString(call.Function.Name) || !isObject([]byte(call.Function.Arguments)) {
 			return fmt.Errorf("the call %q is malformed", call.ID)
 		}
-		if message.Reasoning != o.reasoning[call.ID] {
-			return errors.New("reasoning_content did not come back unchanged")
+		if reasoning != o.reasoning[call.ID] || reasoning != message.Reasoning+message.ReasoningContent {
+			return fmt.Errorf("%s did not come back unchanged", o.field)
 		}
 		open[call.ID] = true
 	}
-	if message.Reasoning != "" {
+	if reasoning != "" {
 		seen.Thoughts++
 	}
 	switch {
@@ -152,7 +175,7 @@ func (o *openAI) write(out *events, turn Turn) {
 	}
 	send(object{"role": "assistant", "content": ""}, nil)
 	for _, piece := range pieces(turn.Thought) {
-		send(object{"reasoning_content": piece}, nil)
+		send(object{o.field: piece}, nil)
 	}
 	for _, piece := range pieces(turn.Text) {
 		send(object{"content": piece}, nil)
@@ -160,7 +183,7 @@ func (o *openAI) write(out *events, turn Turn) {
 	finish := "stop"
 	for index, call := range turn.Calls {
 		o.serial++
-		id := fmt.Sprintf("call.%d", o.serial) // with a dot, which Anthropic would refuse
+		id := fmt.Sprintf("%s.%d", o.field, o.serial) // with a dot, which Anthropic would refuse
 		o.reasoning[id], finish = turn.Thought, "tool_calls"
 		send(object{"tool_calls": []object{{"index": index, "id": id, "type": "function", "function": object{"name": call.Name, "arguments": ""}}}}, nil)
 		for _, piece := range pieces(call.Arguments) {
@@ -170,7 +193,7 @@ func (o *openAI) write(out *events, turn Turn) {
 	switch turn.End {
 	case Dropped:
 	case Overloaded:
-		out.send("", encode(o.failure(0, "overloaded")))
+		out.send("", encode(o.failure(http.StatusServiceUnavailable, "overloaded")))
 	default:
 		send(object{}, cmp.Or(map[End]string{CutOff: "length", Blocked: "content_filter"}[turn.End], finish))
 		chunk(object{"choices": []object{}, "usage": object{"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}})

@@ -5,6 +5,7 @@ package standin
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -29,6 +30,8 @@ const Key = "stand-in-key"
 type Turn struct {
 	// Thought is reasoning, which is signed and must come back unchanged.
 	Thought string
+	// Tokens is what the reply needs with its reasoning. A lower limit cuts it off.
+	Tokens int
 	// Ran is code that Gemini runs itself, before Text.
 	Ran   []Ran
 	Text  string
@@ -36,6 +39,8 @@ type Turn struct {
 	End   End
 	// Status, if set, makes the turn an error response that asks for a wait of a millisecond.
 	Status int
+	// Body, if set, is that response.
+	Body string
 }
 
 // Call is a tool call. Arguments is JSON.
@@ -80,6 +85,9 @@ type Request struct {
 	// Thoughts counts the signatures and reasoning that came back.
 	Thoughts int
 	RunsCode bool
+	// Effort is the level of reasoning that was asked for, and MaxTokens the limit on the reply.
+	Effort    string
+	MaxTokens int
 }
 
 // dialect is one provider's side of the wire. Its calls do not overlap.
@@ -143,11 +151,12 @@ func (s *Server) Refusals() []error {
 func (s *Server) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	fail := func(status int, message string) {
+	answer := func(status int, body string) {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(status)
-		_, _ = io.WriteString(w, encode(s.dialect.failure(status, message)))
+		_, _ = io.WriteString(w, body)
 	}
+	fail := func(status int, message string) { answer(status, encode(s.dialect.failure(status, message))) }
 	if !s.dialect.authorized(request) {
 		fail(http.StatusUnauthorized, "the credential is not valid")
 		return
@@ -171,8 +180,11 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	s.script, s.requests = s.script[1:], append(s.requests, seen)
 	if turn.Status != 0 {
 		w.Header().Set("Retry-After", "0.001")
-		fail(turn.Status, "scripted failure")
+		answer(turn.Status, cmp.Or(turn.Body, encode(s.dialect.failure(turn.Status, "scripted failure"))))
 		return
+	}
+	if seen.MaxTokens > 0 && turn.Tokens > seen.MaxTokens {
+		turn = Turn{Thought: turn.Thought, End: CutOff}
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	s.dialect.write(&events{w}, turn)

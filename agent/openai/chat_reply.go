@@ -2,6 +2,7 @@ package openai
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -9,15 +10,43 @@ import (
 	sdk "github.com/openai/openai-go/v3"
 
 	"github.com/cellar/cellar/agent"
+	"github.com/cellar/cellar/agent/internal/service"
 )
+
+// chat asks through Chat Completions.
+func (m *Model) chat(ctx context.Context, request agent.Request, stream func(agent.Part)) (agent.Reply, error) {
+	params, err := m.chatParams(request)
+	if err != nil {
+		return agent.Reply{}, err
+	}
+	chunks := m.completions.NewStreaming(ctx, params)
+	defer func() { _ = chunks.Close() }()
+	var reply replyBuilder
+	for chunks.Next() {
+		if text := reply.add(chunks.Current()); text != "" {
+			stream(agent.Part{Text: text})
+		}
+	}
+	if err := chunks.Err(); err != nil {
+		return agent.Reply{}, m.streamError(err)
+	}
+	if reply.finish == "" {
+		return agent.Reply{}, service.Unfinished()
+	}
+	return reply.build(m.chatOrigin()), nil
+}
+
+// reasoningFields are vLLM's and Ollama's name for reasoning, and DeepSeek's and llama.cpp's. It goes back as it came.
+var reasoningFields = [...]string{"reasoning", "reasoning_content"}
 
 // replyBuilder joins a stream's chunks. The SDK's accumulator goes by OpenAI's
 // own habits: other servers give all calls one index, or each chunk a new id.
 type replyBuilder struct {
-	text, refusal, reasoning strings.Builder
-	calls                    []*callBuilder
-	finish                   string
-	usage                    agent.Usage
+	text, refusal strings.Builder
+	reasoning     [len(reasoningFields)]strings.Builder
+	calls         []*callBuilder
+	finish        string
+	usage         agent.Usage
 }
 
 type callBuilder struct {
@@ -40,9 +69,11 @@ func (b *replyBuilder) add(chunk sdk.ChatCompletionChunk) string {
 	b.finish = cmp.Or(chunk.Choices[0].FinishReason, b.finish)
 	b.text.WriteString(delta.Content)
 	b.refusal.WriteString(delta.Refusal)
-	var reasoning string
-	if json.Unmarshal([]byte(delta.JSON.ExtraFields["reasoning_content"].Raw()), &reasoning) == nil {
-		b.reasoning.WriteString(reasoning)
+	for i, field := range reasoningFields {
+		var reasoning string
+		if json.Unmarshal([]byte(delta.JSON.ExtraFields[field].Raw()), &reasoning) == nil {
+			b.reasoning[i].WriteString(reasoning)
+		}
 	}
 	for _, piece := range delta.ToolCalls {
 		call := b.callFor(piece)
@@ -73,8 +104,14 @@ func (b *replyBuilder) callFor(piece sdk.ChatCompletionChunkChoiceDeltaToolCall)
 
 func (b *replyBuilder) build(origin string) agent.Reply {
 	text := agent.Part{Text: b.text.String()}
-	if b.reasoning.Len() > 0 && len(b.calls) > 0 { // a thinking model needs it back to go on from its calls
-		text.Native, _ = json.Marshal(map[string]string{"reasoning_content": b.reasoning.String()})
+	reasoning := map[string]string{}
+	for i, field := range reasoningFields {
+		if b.reasoning[i].Len() > 0 {
+			reasoning[field] = b.reasoning[i].String()
+		}
+	}
+	if len(reasoning) > 0 && len(b.calls) > 0 { // a thinking model needs it back to go on from its calls
+		text.Native, _ = json.Marshal(reasoning)
 	}
 	reply := agent.Reply{Message: agent.Message{Role: agent.RoleModel, Origin: origin}, Usage: b.usage}
 	if text.Text != "" || text.Native != nil {
