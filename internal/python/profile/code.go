@@ -12,7 +12,7 @@ import (
 // The arguments that a profile may give, in the order in which they are written.
 var (
 	fileArguments = []string{
-		"sheet_name", "sep", "encoding", "engine", "lineterminator", "quotechar", "escapechar", "skipinitialspace", "skiprows", "header",
+		"sheet_name", "sep", "encoding", "engine", "lineterminator", "quotechar", "escapechar", "skipinitialspace", "comment", "skiprows", "header",
 		"nrows", "decimal", "thousands", "lines", "orient", "record_path", "max_level", "convert_axes", "precise_float",
 	}
 	columnArguments = []string{"usecols", "names", "dtype", "na_values", "parse_dates", "date_format", "convert_dates"}

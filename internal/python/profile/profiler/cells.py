@@ -1,4 +1,4 @@
-"""What one cell's text looks like."""
+"""What the text of a cell, or of a column's cells, looks like."""
 
 import re
 
@@ -34,3 +34,22 @@ def is_value(cell: str) -> bool:
     """Whether a cell is unlike a column's name."""
     cell = cell.strip()
     return cell in BOOLEANS or is_number(cell) or bool(AMOUNT.fullmatch(cell)) or is_date(cell)
+
+
+def filled(row: list[str]) -> list[str]:
+    return [cell for cell in row if cell.strip()]
+
+
+def cell_at(row: list[str], position: int) -> str:
+    return row[position] if position < len(row) else ""
+
+
+def typed_positions(rows: list[list[str]]) -> list[int]:
+    """The positions at which these rows hold mostly numbers, dates or booleans."""
+    positions = []
+    for position in range(min(max(map(len, rows), default=0), 200)):
+        cells = [cell_at(row, position) for row in rows]
+        cells = [cell for cell in cells if not is_null(cell)]
+        if 2 * sum(map(is_value, cells)) > len(cells):
+            positions.append(position)
+    return positions

@@ -30,7 +30,11 @@ def read(path: str) -> Report:
     arguments = report.arguments = dialect.arguments()
     if sample.encoding != "utf-8":
         arguments["encoding"] = sample.encoding
-    layout = Layout(rows, sample.whole, report)
+    layout = Layout(rows, sample.whole, report, is_text=True)
+    if layout.comments:
+        arguments["comment"] = "#"
+        layout.gaps = sorted(set(layout.gaps).difference(layout.comments))
+        layout.tail = sorted(set(layout.tail).difference(layout.comments))
     table.describe(layout, report, decimal="," if dialect.sep == ";" else ".")
 
     if (dialect.sep + str(arguments.get("thousands", ""))).isascii():

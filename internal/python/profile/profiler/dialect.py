@@ -13,6 +13,7 @@ from .report import SAMPLE_BYTES, Report, quote
 
 SEPARATORS = "\t;|,"  # the rarer in ordinary text, the earlier
 DECLARED = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
+COMMENT_LINE = re.compile(r"^(#+|//)[ \t][^\r\n]*", re.MULTILINE)
 SNIFFED_ROWS = 200
 SNIFFED_CHARACTERS = 256 << 10
 
@@ -57,6 +58,9 @@ def sniff(text: str, report: Report) -> Dialect:
     declared = DECLARED.match(text)
     if declared:
         return with_quoting(declared[1], text[declared.end() :])
+    # A comment may hold any separator.
+    if (bare := COMMENT_LINE.sub("", text)).strip():
+        text = bare
     dialects = [with_quoting(sep, text) for sep in SEPARATORS if sep in text]
     scores = {dialect: score(dialect, text) for dialect in dialects}
     ranked = sorted((d for d in dialects if scores[d] > 0), key=lambda d: -scores[d])

@@ -1,6 +1,7 @@
 """Workbooks, read with openpyxl as pandas reads them."""
 
 import warnings
+import zipfile
 from importlib import import_module
 from typing import Any
 
@@ -18,6 +19,7 @@ def read(path: str) -> Report:
         with open(path, "rb") as file:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             sheet, rows, total = first_table(book.worksheets)
+            parts = zipfile.ZipFile(file).namelist()
     except (UnreadableError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
@@ -27,6 +29,8 @@ def read(path: str) -> Report:
 
     report.reader = "read_excel"
     report.arguments["sheet_name"] = sheet.title
+    if "xl/workbook.xml" not in parts:  # by which name alone pandas knows a workbook
+        report.arguments["engine"] = "openpyxl"
     others = [other.title for other in book.worksheets if other is not sheet]
     if others:
         report.notes.append(f"This is sheet {quote(sheet.title)}. The others: {quote_all(others)}.")

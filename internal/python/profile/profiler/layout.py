@@ -2,54 +2,45 @@
 
 import re
 
-from .cells import is_null, is_value
+from .cells import cell_at, filled, is_null, is_value, typed_positions
 from .dates import is_date
+from .remarks import COMMENT, COMPARED_ROWS, HEADING, TOTAL, Remarks, first_cell, is_caption, is_marked
 from .report import Report, UnreadableError, listing, quote, quote_all
 
 HEADER_WITHIN = 50  # rows with content
-COMPARED_ROWS = 100
-MAX_FOOTER = 20
 MAX_GAPS = 200  # each is a number in skiprows
 
-TOTAL = re.compile(
-    r"(grand |sub)?(totals?|totale|totaal|totalt|sum|summe|gesamt|gesamtsumme|somme|suma|合計|合计|итого)"
-    r"( général| general)?\s*:?",
-    re.IGNORECASE,
-)
 UNIT = re.compile(r"[(\[].{1,20}[)\]]|[-$€£¥%]|[°µ]?[A-Za-z]{1,4}[²³23]?(/[A-Za-z]{1,3}[²³23]?)?")
-REMARK = re.compile(r"[#*©(\x1a]|--|```|(sources?|notes?|quelle|generated|exported|end of)\b", re.IGNORECASE)
 YEAR = re.compile(r"(19|20)\d\d")
-
-
-def filled(row: list[str]) -> list[str]:
-    return [cell for cell in row if cell.strip()]
-
-
-def cell_at(row: list[str], position: int) -> str:
-    return row[position] if position < len(row) else ""
 
 
 class Layout:
     """Sorts rows, by index, into those above the table, its header, body, gaps and tail."""
 
-    def __init__(self, rows: list[list[str]], whole: bool, report: Report) -> None:
+    def __init__(self, rows: list[list[str]], whole: bool, report: Report, is_text: bool = False) -> None:
         self.rows = rows
         self.report = report
         used = [index for index, row in enumerate(rows) if "".join(row).strip()]
         if not used:
             raise UnreadableError("it holds only empty rows")
-        start = self.find_start(used[: HEADER_WITHIN + COMPARED_ROWS])
+        start = self.count_comments(used)
+        start += self.find_start(used[start : start + HEADER_WITHIN + COMPARED_ROWS])
         self.leave_out("above the table", used[:start])
         self.first, *below = used[start:]
         self.width = len(filled(rows[self.first]))
-        self.has_header = self.is_header(below[:COMPARED_ROWS])
+        remarks = Remarks(rows, self.first, below)
+        records = [index for index in below[: 2 * COMPARED_ROWS] if not remarks.is_remark(rows[index])]
+        self.has_header = self.is_header(records[:COMPARED_ROWS], remarks.typed)
         self.body = below if self.has_header else used[start:]
+        if not self.has_header:
+            remarks = Remarks(rows, self.first, self.body)
+        self.skipped = list(range(self.first))
+        self.comments: list[int] = []  # those that the reader passes over by itself
+        if whole:
+            self.drop_footer(remarks)
+        self.drop_interruptions(remarks, whole, is_text)
         if self.has_header:
             self.drop_units()
-        self.skipped = list(range(self.first))
-        if whole:
-            self.drop_footer()
-        self.drop_interruptions()
         end = self.body[-1] if self.body else self.first
         self.tail = list(range(end + 1, len(rows))) if whole else []
         self.gaps = sorted(set(range(self.first + 1, end)).difference(self.body))
@@ -60,6 +51,23 @@ class Layout:
             rows = [f"row {i + 1} {quote(' '.join(' '.join(self.rows[i]).split()))}" for i in indexes]
             self.report.notes.append(f"Left out, {where}: {listing(rows)}.")
 
+    def count_comments(self, used: list[int]) -> int:
+        """How many rows at the top are comments. The last of them may be the header, as NumPy writes it."""
+        rows = [self.rows[index] for index in used]
+        count = next((place for place, row in enumerate(rows) if not COMMENT.match(first_cell(row)[1])), 0)
+        below = rows[count : count + COMPARED_ROWS]
+        for place, row in enumerate(rows[:count]):
+            if place and len(filled(row)) > 1 and any(map(is_value, row[1:])) and not is_remark_like(row):
+                if len(row) == len(below[0]) and any(map(is_value, below[0])):
+                    return place - 1  # records that start with the mark, below their header
+        if not count or 2 * len(filled(rows[count - 1])) <= len(filled(below[0])):
+            return count
+        last, typed = rows[count - 1], typed_positions(below[1:])
+        if typed and not any(is_value(cell_at(below[0], position)) for position in typed):
+            return count
+        fits = len(last) == len(below[0]) and not (is_remark_like(last) and any(map(is_value, last)))
+        return count - 1 if fits and (any(map(is_value, below[0])) or not is_remark_like(last)) else count
+
     def find_start(self, used: list[int]) -> int:
         rows = [self.rows[index] for index in used]
         counts = [len(filled(row)) for row in rows]
@@ -67,13 +75,15 @@ class Layout:
         wide = [
             place
             for place, count in enumerate(counts[:HEADER_WITHIN])
-            if 2 * count > usual and not is_comment(rows[place], rows[-1]) and not is_caption(rows[place])
+            if 2 * count > usual
+            and not is_caption(rows[place])
+            and not (is_heading(rows[place]) and len(rows) > place + 1)
         ]
         start = wide[0] if wide else 0
         # A fuller row of names, with values below it, outranks what only looked wide enough.
         for place in wide[1:]:
             names = not any(is_value(cell) or is_null(cell) for cell in filled(rows[place]))
-            if names and counts[place] > max(counts[:place]):
+            if names and not is_marked(rows[place]) and counts[place] > max(counts[:place]):
                 longer = len(rows[place]) > max(map(len, rows[:place])) and counts[place] == usual
                 if longer or self.typed(used[place + 1 :]):
                     start = place
@@ -85,19 +95,13 @@ class Layout:
         return start
 
     def typed(self, indexes: list[int]) -> list[int]:
-        """The positions at which these rows hold mostly numbers, dates or booleans."""
-        rows = [self.rows[index] for index in indexes[:COMPARED_ROWS]]
-        positions = []
-        for position in range(min(max(map(len, rows), default=0), 200)):
-            cells = [cell_at(row, position) for row in rows]
-            cells = [cell for cell in cells if not is_null(cell)]
-            if 2 * sum(map(is_value, cells)) > len(cells):
-                positions.append(position)
-        return positions
+        return typed_positions([self.rows[index] for index in indexes[:COMPARED_ROWS]])
 
-    def is_header(self, below: list[int]) -> bool:
+    def is_header(self, below: list[int], typed: list[int]) -> bool:
         row = self.rows[self.first]
-        heads = {position: cell_at(row, position).strip() for position in self.typed(below)}
+        # With no column of values to compare it with, a row speaks for itself.
+        alone = not below or (not typed and all(map(is_value, filled(row))))
+        heads = {position: cell_at(row, position).strip() for position in (range(len(row)) if alone else typed)}
         heads = {position: head for position, head in heads.items() if not is_null(head)}
         values = [head for head in heads.values() if is_value(head)]
         where = f"row {self.first + 1}"
@@ -105,8 +109,9 @@ class Layout:
             if not heads and below:
                 self.report.doubts.append(f"{where} is taken as the header, but is text like the rows below it.")
             return True
-        if (len(values) > 1 and has_years(row) and not has_years(self.rows[below[0]])) or any(
-            stands_out(head, [cell_at(self.rows[index], position).strip() for index in below])
+        years = len(values) > 1 and has_years(row) and not (below and has_years(self.rows[below[0]]))
+        if years or any(
+            not alone and stands_out(head, [cell_at(self.rows[index], position).strip() for index in below])
             for position, head in heads.items()
         ):
             self.report.doubts.append(f"{where} is taken as the header, though it holds {quote_all(values)}.")
@@ -137,11 +142,9 @@ class Layout:
             return
         self.report.doubts.append(f"row {number} ({quote_all(filled(row))}) may {verdict}.")
 
-    def drop_footer(self) -> None:
-        typed = self.typed(self.body)
-        footer: list[int] = []
-        while len(self.body) > 1 and len(footer) < MAX_FOOTER and self.ends_in_footer(typed):
-            footer.insert(0, self.body.pop())
+    def drop_footer(self, remarks: Remarks) -> None:
+        footer = remarks.footer(self.body)
+        del self.body[len(self.body) - len(footer) :]
         self.leave_out("below the table", footer)
         distinct = {cell for index in self.body for cell in self.rows[index]}
         labels = {cell for cell in distinct if TOTAL.fullmatch(cell.strip())}
@@ -150,42 +153,27 @@ class Layout:
             rows = listing([str(index + 1) for index in totals])
             self.report.doubts.append(f"rows that may be totals are kept as data: {rows}.")
 
-    def ends_in_footer(self, typed: list[int]) -> bool:
-        row = self.rows[self.body[-1]]
-        cells = filled(row)
-        label, position = cells[0].strip(), row.index(cells[0])
-        words = [cell for cell in cells if not (is_value(cell) or is_null(cell))]
-        if len(words) == 1 and TOTAL.fullmatch(words[0].strip()):
-            unique = all(words[0] not in self.rows[index] for index in self.body[:-1])
-            return unique and (words[0] == cells[0] or len(cells) < self.width)
-        if self.width == 1 or is_null(label) or is_value(label):
-            return False
-        margin = self.rows[self.first].index(filled(self.rows[self.first])[0])
-        if position > margin or not (len(cells) == 1 or is_caption(row)):
-            return False
-        if REMARK.match(label) and not REMARK.match(cell_at(self.rows[self.body[0]], position)):
-            return True
-        if position in typed or (len(row) == 1 and " " in label):
-            return True
-        recent = self.body[-MAX_FOOTER:]
-        for before, index in zip(recent[-2::-1], recent[::-1], strict=False):
-            if len(filled(self.rows[index])) > 1 and not is_caption(self.rows[index]):
-                break
-            if index > before + 1:  # an empty row sets it apart, unless they all have one
-                return recent[0] + 1 == recent[1]
-        return False
-
-    def drop_interruptions(self) -> None:
-        header = self.rows[self.first] if self.has_header and self.width > 1 else None
-        dropped = [
-            index
-            for index in self.body
-            if self.rows[index] == header
-            or (self.width > 1 and len(self.rows[index]) == 1 and self.rows[index][0][0] == "#")
-        ]
-        if 0 < len(dropped) <= MAX_GAPS:
-            self.leave_out("as comments or repeats of the header", dropped)
-            self.body = sorted(set(self.body).difference(dropped))
+    def drop_interruptions(self, remarks: Remarks, whole: bool, is_text: bool) -> None:
+        rows = self.rows
+        header = rows[self.first] if self.has_header and self.width > 1 else None
+        odd = [i for i in self.body if i != self.first and (rows[i] == header or not remarks.is_plain(rows[i]))]
+        dropped = {i for i in odd if rows[i] == header or remarks.interrupts(rows[i])}
+        comments = [index for index in sorted(dropped) if rows[index][0].startswith("#")]
+        if is_text and comments and (len(dropped) > MAX_GAPS or not whole):
+            # pandas takes the mark for a comment anywhere in a line, so no record may hold one.
+            kept = [self.first, *set(self.body).difference(comments)]
+            if not any("#" in cell for index in kept for cell in rows[index]):
+                self.comments = comments
+        if len(dropped) - len(self.comments) > MAX_GAPS:
+            many = listing([str(index + 1) for index in sorted(dropped.difference(self.comments))])
+            self.report.doubts.append(f"comments or repeats of the header, too many to skip, are kept as data: {many}.")
+            dropped = set(self.comments)
+        else:
+            unsure = [str(i + 1) for i in odd if i not in dropped and remarks.is_unsure(rows[i])]
+            if unsure:
+                self.report.doubts.append(f"rows that may be remarks are kept as data: {listing(unsure)}.")
+        self.leave_out("as remarks or repeats of the header", sorted(dropped))
+        self.body = [index for index in self.body if index not in dropped]
 
     def keep_many_gaps(self) -> None:
         empty = [i for i in self.gaps if len(self.rows[i]) > 1 and not filled(self.rows[i])]
@@ -197,13 +185,14 @@ class Layout:
             self.report.notes.append(f"Empty rows left out: {listing([str(i + 1) for i in empty])}.")
 
 
-def is_comment(row: list[str], last: list[str]) -> bool:
-    return row[0].startswith("# ") and len(row) != len(last)
+def is_heading(row: list[str]) -> bool:
+    label = first_cell(row)[1]
+    return bool(HEADING.match(label)) and not COMMENT.match(label)
 
 
-def is_caption(row: list[str]) -> bool:
-    """Whether a row is a label and its value, such as "Date:" and a date."""
-    return [cell.rstrip().endswith(":") for cell in filled(row)] == [True, False]
+def is_remark_like(row: list[str]) -> bool:
+    """Whether a row that starts with a comment's mark has words after it, and not just a name."""
+    return len(first_cell(row)[1].lstrip("#/").split()) > 1 or any(cell.startswith(" ") for cell in row[1:])
 
 
 def has_years(row: list[str]) -> bool:

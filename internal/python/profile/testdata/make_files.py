@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import zipfile
 
 import openpyxl
 import pandas as pd
@@ -40,6 +41,14 @@ workbook(
 )
 workbook("years.xlsx", Years=[["land", 2023, 2024], ["Peru", 1, 2], ["Mali", 3, 4]])
 workbook("empty.xlsx", Empty=[])
+workbook(
+    "remarks.xlsx",
+    Orders=[*ORDERS[:2], ["# checked"], *ORDERS[2:], [], ["Source:", "head office"], [None, "checked by", "audit"]],
+)
+workbook("one-row.xlsx", Row=[[17, 4.5]])
+with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("renamed.xlsx", "w") as renamed:
+    for part in plain.namelist():
+        renamed.writestr(part.replace("workbook.", "book2."), plain.read(part).replace(b"/workbook.", b"/book2."))
 
 frame = pd.DataFrame(ORDERS[1:], columns=ORDERS[0])
 frame.to_parquet("plain.parquet")
