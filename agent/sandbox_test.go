@@ -16,9 +16,10 @@ import (
 
 func realManager(t *testing.T, spec cellar.Spec, packages ...string) *cellar.Manager {
 	t.Helper()
+	testenv.NeedNamespaces(t)
 	backend, err := auto.New(t.Context(), auto.Config{Python: testenv.Python(t), Packages: packages, Preload: []string{}, Spares: -1})
 	if err != nil {
-		testenv.Unavailable(t, "no sandbox can be made here: %v", err)
+		t.Fatal(err)
 	}
 	manager := cellar.NewManager(backend, cellar.Config{Spec: spec})
 	t.Cleanup(func() { _ = manager.Close() })

@@ -23,12 +23,11 @@ func TestConsoleInChromium(t *testing.T) {
 	if err != nil {
 		testenv.Unavailable(t, "this test needs chromium on PATH or in CELLAR_TEST_CHROMIUM: %v", err)
 	}
+	testenv.NeedNamespaces(t)
 	driver, err := pyenv.Resolve(t.Context(), pyenv.Request{Python: testenv.Python(t), Packages: []string{"playwright==1.65.2", "pytest==9.2.0"}})
 	must(t, err)
 	backend, err := auto.New(t.Context(), auto.Config{Backend: "native", Python: testenv.Python(t), Packages: testenv.DataPackages()})
-	if err != nil {
-		testenv.Unavailable(t, "this test needs the native back end: %v", err)
-	}
+	must(t, err)
 	native := newRig(t, withHistory, func(s *setup) { s.backend, s.config.Tenants[0].Name = backend, "analytics" })
 
 	// The crowded server keeps no history, and shuts down when a cell says so.

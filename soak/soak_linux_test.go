@@ -34,6 +34,7 @@ var build = sync.OnceValues(func() ([]byte, error) {
 
 func small(t *testing.T) *soak {
 	t.Helper()
+	testenv.NeedNamespaces(t)
 	if output, err := build(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
@@ -42,9 +43,7 @@ func small(t *testing.T) *soak {
 
 func noError(t *testing.T, err error) {
 	t.Helper()
-	if err != nil && strings.Contains(err.Error(), "cannot make a sandbox (") {
-		testenv.Unavailable(t, "%v", err)
-	} else if err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
 }

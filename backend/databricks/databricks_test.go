@@ -15,6 +15,7 @@ import (
 	"github.com/cellar/cellar/backend/databricks"
 	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/internal/testing/cloudstandin"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 const (
@@ -59,6 +60,7 @@ func TestConformance(t *testing.T) {
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend {
 		backend, err := databricks.New(t.Context(), pointAt(service, databricks.Config{}))
 		must(t, err)
+		testenv.WantFeatures(t, backend.Capabilities().Features, "isolation env")
 		return backend
 	})
 }

@@ -14,6 +14,7 @@ func backendsOf(t *testing.T, image string) func(*testing.T) cellar.Backend {
 	return func(t *testing.T) cellar.Backend {
 		backend, err := New(t.Context(), config)
 		must(t, err)
+		testenv.WantFeatures(t, backend.Capabilities().Features, testenv.GuestFeatures+"isolation network recovery memory_limit disk_limit process_limit cpu_limit")
 		return backend
 	}
 }

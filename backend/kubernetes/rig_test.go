@@ -120,16 +120,21 @@ func (n *namespace) config() Config {
 	return Config{Kubeconfig: n.kubeconfig, Namespace: n.name, Environment: cellar.Environment{Image: testenv.BareImage}, Spares: -1, Reserve: 0.005}
 }
 
-// replica returns a manager that shares nothing with any other but the cluster.
-func (n *namespace) replica(changes ...func(*Config)) *cellar.Manager {
+func (n *namespace) backend(changes ...func(*Config)) *backend {
 	n.t.Helper()
 	config := n.config()
 	for _, change := range changes {
 		change(&config)
 	}
-	backend, err := New(n.t.Context(), config)
+	made, err := New(n.t.Context(), config)
 	must(n.t, err)
-	manager := cellar.NewManager(backend, cellar.Config{})
+	return made.(*backend)
+}
+
+// replica returns a manager that shares nothing with any other but the cluster.
+func (n *namespace) replica(changes ...func(*Config)) *cellar.Manager {
+	n.t.Helper()
+	manager := cellar.NewManager(n.backend(changes...), cellar.Config{})
 	n.t.Cleanup(func() { must(n.t, manager.Close()) })
 	return manager
 }

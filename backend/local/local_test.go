@@ -3,6 +3,7 @@
 package local_test
 
 import (
+	"runtime"
 	"testing"
 
 	"github.com/cellar/cellar"
@@ -12,11 +13,16 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	wanted := testenv.GuestFeatures + "packages workspaces"
+	if runtime.GOOS == "linux" {
+		wanted += " recovery"
+	}
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend {
 		backend, err := local.New(t.Context(), local.Config{Environment: cellar.Environment{Python: testenv.Python(t)}})
 		if err != nil {
 			t.Fatal(err)
 		}
+		testenv.WantFeatures(t, backend.Capabilities().Features, wanted)
 		return backend
 	})
 }

@@ -23,6 +23,15 @@ func TestConformance(t *testing.T) {
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend { return start(t, Config{}) })
 }
 
+func TestFeatures(t *testing.T) {
+	b, _ := bare(t)
+	wanted := testenv.GuestFeatures + "isolation packages mounts workspaces network recovery memory_recovery memory_limit disk_limit process_limit"
+	if b.cgroups.Controllers().CPU {
+		wanted += " cpu_limit"
+	}
+	testenv.WantFeatures(t, b.Capabilities().Features, wanted)
+}
+
 func TestLibraries(t *testing.T) {
 	packages := append(testenv.DataPackages(), "polars>=1.30,<2", `duckdb>=1.3,<2; python_version < "3.15"`, `duckdb>=2,<3; python_version >= "3.15"`,
 		"scikit-learn>=1.6,<2", "plotly>=6,<8", "seaborn>=0.13,<1", "sympy>=1.13,<2")
@@ -36,10 +45,9 @@ func start(t *testing.T, config Config) *backend {
 	if config.Environment.Python == "" {
 		config.Environment.Python = testenv.Python(t)
 	}
+	testenv.NeedNamespaces(t)
 	b, err := New(t.Context(), config)
-	if err != nil && strings.HasPrefix(err.Error(), "cannot make a sandbox (") {
-		testenv.Unavailable(t, "%v", err)
-	} else if err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
 	return b.(*backend)

@@ -12,14 +12,18 @@ import (
 
 func TestConformance(t *testing.T) {
 	config := auto.Config{Backend: "native", Python: testenv.Python(t), Preload: []string{}}
-	backend, err := auto.New(t.Context(), config)
-	if err != nil { // the wire is the same without isolation, which the suite then leaves out
-		t.Logf("serving the local back end, because %v", err)
-		config.Backend = "local"
-		backend, err = auto.New(t.Context(), config)
+	wanted := testenv.GuestFeatures + "isolation recovery memory_recovery memory_limit disk_limit process_limit"
+	if why := testenv.ProbeNamespaces(config.Python); why != "" { // the wire is the same without isolation, which the suite then leaves out
+		t.Logf("serving the local back end, because %s", why)
+		config.Backend, wanted = "local", testenv.GuestFeatures
 	}
+	backend, err := auto.New(t.Context(), config)
 	must(t, err)
 	// The suite asks for more time than the defaults.
 	listening := serve(t, backend, cellar.Limits{TTL: time.Hour})
-	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend { return dial(t, listening) })
+	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend {
+		dialled := dial(t, listening)
+		testenv.WantFeatures(t, dialled.Capabilities().Features, wanted)
+		return dialled
+	})
 }

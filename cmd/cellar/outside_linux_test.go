@@ -17,16 +17,8 @@ import (
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
-// needSandbox ends a test on a machine that can make no native sandbox.
-func needSandbox(t *testing.T) {
-	t.Helper()
-	if ended := complete(t, program(t, "doctor")); ended.code != 0 {
-		testenv.Unavailable(t, "%s%s", ended.stdout, ended.stderr)
-	}
-}
-
 func TestTheExampleScriptPrintsATableAndSavesAChart(t *testing.T) {
-	needSandbox(t)
+	testenv.NeedNamespaces(t)
 	examples, err := filepath.Abs("../../examples")
 	noError(t, err)
 	// The header's own packages are not pinned; these are, and other tests have cached them.
@@ -53,10 +45,7 @@ func tourSandbox(t *testing.T, prepare func(*exec.Cmd)) {
 	}
 	var found diagnosis
 	noError(t, json.Unmarshal([]byte(run("", "doctor", "--json").stdout), &found))
-	if !found.OK {
-		testenv.Unavailable(t, "%s", found.Problem)
-	}
-	if found.Backend != "native" || !strings.HasPrefix(found.Python, "3.") {
+	if !found.OK || found.Backend != "native" || !strings.HasPrefix(found.Python, "3.") {
 		t.Errorf("doctor found %+v", found)
 	}
 	results := run("os.abort()", "run", "--json", "--keep-going", "--env", "GREETING=hej", "-c", "import os\nword = os.environ['GREETING']", "-", "-c", "word").exits(1).results()
@@ -74,6 +63,7 @@ func tourSandbox(t *testing.T, prepare func(*exec.Cmd)) {
 }
 
 func TestATour(t *testing.T) {
+	testenv.NeedNamespaces(t)
 	folder := t.TempDir()
 	tourSandbox(t, func(cmd *exec.Cmd) { cmd.Dir = folder })
 	if os.Geteuid() == 0 {
@@ -91,6 +81,9 @@ func asOrdinaryUser(t *testing.T) func(*exec.Cmd) {
 	for _, python := range []string{testenv.Python(t), "/usr/local/bin/python3", "/usr/bin/python3"} {
 		probe := exec.CommandContext(t.Context(), python, "-c", "import sys; assert sys.version_info >= (3, 10)")
 		if probe.SysProcAttr, probe.Dir = user, home; probe.Run() == nil {
+			if why := testenv.ProbeNamespaces(python, func(cmd *exec.Cmd) { cmd.SysProcAttr, cmd.Dir = user, home }); why != "" {
+				testenv.Unavailable(t, "an ordinary user cannot run the native back end here: %s", why)
+			}
 			return func(cmd *exec.Cmd) {
 				cmd.Path, cmd.Dir, cmd.SysProcAttr = home+"/cellar", home, user
 				cmd.Env = []string{playCommand + "=1", onlyNative, "HOME=" + home, "PATH=/usr/bin:/bin", "CELLAR_PYTHON=" + python}
@@ -114,7 +107,7 @@ func TestTheLocalBackEndWarns(t *testing.T) {
 }
 
 func TestPipReachesTheHostsIndexOnlyWhenAllowed(t *testing.T) {
-	needSandbox(t)
+	testenv.NeedNamespaces(t)
 	wheel := testenv.Wheel{Name: "made_up", Version: "1.0", Files: map[string]string{"made_up.py": "VALUE = 5"}}
 	archive := wheel.Bytes(t)
 	index := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 // console is a pseudo-terminal with the command on it.
@@ -67,7 +69,7 @@ func (c *console) ends(code int) {
 }
 
 func TestThePrompt(t *testing.T) {
-	needSandbox(t)
+	testenv.NeedNamespaces(t)
 	c := openConsole(t, "run")
 	c.press("", ">>> ")
 	c.press("def grow(n):\r", "... ")

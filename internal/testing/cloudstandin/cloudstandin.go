@@ -43,11 +43,12 @@ type Server struct {
 
 func (s *Server) start(t *testing.T, handler http.Handler, packages []string) {
 	t.Helper()
+	testenv.NeedNamespaces(t)
 	backend, err := native.New(t.Context(), native.Config{
 		Environment: cellar.Environment{Python: testenv.Python(t), Packages: packages, Preload: []string{}}, Spares: -1,
 	})
 	if err != nil {
-		testenv.Unavailable(t, "the stand-in needs the native back end: %v", err)
+		t.Fatal(err)
 	}
 	s.machines = cellar.NewManager(backend, cellar.Config{Spec: cellar.Spec{NoRecovery: true, Limits: cellar.Limits{Timeout: 300 * time.Second}}})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
