@@ -62,8 +62,8 @@ func (b *backend) sandboxPlan(environment prepared, shape spares.Shape) plan {
 
 	limits := &p.host.Resources
 	if info.MemoryLimit {
-		// The supervisor enforces the limit itself; above it lie a standby's old pages and the files in tmpfs.
-		limits.Memory = 2*shape.Memory + shape.Disk + supervisorMemory
+		// The supervisor enforces the limit itself; above it lie a standby's old pages, and a full tmpfs for each writable folder.
+		limits.Memory = 2*shape.Memory + int64(len(writablePaths))*shape.Disk + supervisorMemory
 		if info.SwapLimit {
 			limits.MemorySwap = limits.Memory
 		}

@@ -154,6 +154,18 @@ os.getuid(), os.getppid(), bounding, no_new_privileges, others, can_limit(1), ca
 	})
 }
 
+func TestFillingEveryFolderStaysUnderTheMemoryCap(t *testing.T) {
+	manager := manage(t, open(t, targets["runc"].config(t, testenv.BareImage)))
+	sandbox, _, err := manager.Open(t.Context(), "", cellar.Spec{Limits: cellar.Limits{Memory: 64 << 20, Disk: 128 << 20}})
+	must(t, err)
+	result, err := sandbox.Run(t.Context(), `import os
+for folder in "/workspace", "/tmp", "/home/user", "/dev/shm", "/opt/cellar":
+    os.posix_fallocate(os.open(folder + "/full", os.O_CREAT | os.O_WRONLY), 0, 120 << 20)`)
+	if err != nil || result.Status != cellar.StatusOK {
+		t.Errorf("got %+v, %v", result, err)
+	}
+}
+
 func TestSpares(t *testing.T) {
 	config := targets["runc"].config(t, testenv.BareImage)
 	observer := open(t, config)
