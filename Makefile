@@ -6,6 +6,7 @@
 # make test-race     the Go tests under the race detector, which needs a C compiler; test-race-core is quick
 # make test-user     as root: the native back end again, as an ordinary user
 # make test-guest    the conformance suite on one interpreter: PYTHON=python3.15; LIBRARIES=1 adds pandas and its like
+# make test-slim     the build that -tags slim makes, without the large SDKs
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-cgroup2  the limits on cgroup v2, under QEMU
 # make cross         builds for the other systems
@@ -24,7 +25,7 @@ export CGO_ENABLED := 0
 test-go test-client test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-client test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-podman test-cgroup2 lint lint-go lint-python promises promises-record bench soak cross
+.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-podman test-cgroup2 lint lint-go lint-python promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -33,6 +34,10 @@ test: test-go test-client test-e2b
 
 test-go:
 	$(GO_TEST) -skip TestConformance/podman ./...
+
+test-slim:
+	go vet -tags slim ./cmd/cellar ./backend/auto
+	$(GO_TEST) -tags slim -run Slim ./cmd/cellar
 
 test-podman:
 	$(GO_TEST) -run TestConformance/podman ./backend/docker

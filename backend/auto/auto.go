@@ -1,4 +1,5 @@
-// Package auto picks a back end that works on this machine.
+// Package auto picks a back end that works on this machine. The build tag slim
+// leaves out the docker back end, and with it the SDK that it needs.
 package auto
 
 import (
@@ -10,13 +11,12 @@ import (
 	"slices"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/backend/docker"
 	"github.com/cellar/cellar/backend/local"
 	"github.com/cellar/cellar/backend/native"
 )
 
 // Config describes the back end to make. The zero value runs the python3 on
-// PATH or, where that cannot be isolated, [docker.DefaultImage].
+// PATH or, where that cannot be isolated, the docker back end's default image.
 type Config struct {
 	// Backend is "native", "docker" or "local". Empty or "auto" takes docker if an
 	// image, a Dockerfile or a runtime is named, and otherwise native if it works
@@ -43,8 +43,8 @@ type Config struct {
 	Progress io.Writer
 }
 
-// These are variables so that tests can stand for other hosts.
-var newNative, newDocker = native.New, docker.New
+// newNative is a variable so that tests can stand for other hosts.
+var newNative = native.New
 
 // New makes the back end, and fails if it does not work here. Its
 // [cellar.Capabilities] name the one that was taken.
@@ -108,8 +108,4 @@ func (c Config) standard() cellar.Environment {
 
 func (c Config) native(ctx context.Context) (cellar.Backend, error) {
 	return newNative(ctx, native.Config{Environment: c.standard(), Environments: c.Environments, Spares: c.Spares, Progress: c.Progress})
-}
-
-func (c Config) docker(ctx context.Context) (cellar.Backend, error) {
-	return newDocker(ctx, docker.Config{Runtime: c.Runtime, Environment: c.standard(), Environments: c.Environments, Spares: c.Spares, Progress: c.Progress})
 }

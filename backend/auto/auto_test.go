@@ -1,3 +1,5 @@
+//go:build !slim
+
 package auto
 
 import (
@@ -41,9 +43,7 @@ func wantBackend(t *testing.T, config Config, name string) {
 
 func TestNativeComesFirst(t *testing.T) {
 	withoutEngine(t)
-	if !(Config{Python: testenv.Python(t)}).nativeWorks(t.Context()) {
-		testenv.Unavailable(t, "the native back end does not work here")
-	}
+	testenv.NeedNamespaces(t)
 	wantBackend(t, Config{Python: testenv.Python(t)}, "native")
 
 	_, err := New(t.Context(), Config{Python: testenv.Python(t), Preload: []string{"absent"}})

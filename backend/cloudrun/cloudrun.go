@@ -104,7 +104,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 		capabilities.Notes[limit] = "the launcher has no such limit; sandboxes share what the service is deployed with"
 	}
 	if b.allowEgress {
-		capabilities.Notes[cellar.FeatureNetwork] = "--allow-egress opens all of it, so no list of hosts can be enforced; drop one of the two"
+		capabilities.Notes[cellar.FeatureNetwork] = "cloudrun.Config.AllowEgress opens all of it, so no list of hosts can be enforced; drop one of the two"
 	} else {
 		capabilities.Features = append(capabilities.Features, cellar.FeatureNetwork)
 	}

@@ -1,3 +1,5 @@
+//go:build !slim
+
 package main
 
 import (
@@ -10,6 +12,7 @@ import (
 
 	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/internal/testing/standin"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func TestSavingAConversationReplacesNoLinkOrPipe(t *testing.T) {
@@ -25,7 +28,7 @@ func TestSavingAConversationReplacesNoLinkOrPipe(t *testing.T) {
 }
 
 func TestTheChatAtATerminal(t *testing.T) {
-	needSandbox(t)
+	testenv.NeedNamespaces(t)
 	server := scriptModel(t, callsPython("import time; x = 6; print('wait' + 'ing', flush=True); time.sleep(600)"),
 		callsPython("import socket"), callsPython("x * 7"), standin.Turn{Text: "That is all."})
 	c := openConsole(t, "ask", "--confirm", "--deny", "socket", "--preload", "")

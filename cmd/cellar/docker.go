@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cellar/cellar/backend/auto"
-	"github.com/cellar/cellar/backend/docker"
 )
 
 func init() { backendOpeners["docker"] = auto.New }
@@ -13,7 +12,7 @@ func init() { backendOpeners["docker"] = auto.New }
 type containerFlags struct{ image, dockerfile, runtime string }
 
 func (c *containerFlags) add(flags *pflag.FlagSet) {
-	flags.StringVar(&c.image, "image", "", "`REF` of an image with Python, to run sandboxes in containers (docker's default "+docker.DefaultImage+")")
+	flags.StringVar(&c.image, "image", "", "`REF` of an image with Python, to run sandboxes in containers"+dockerImageNote)
 	flags.StringVar(&c.dockerfile, "dockerfile", "", "`DIR` with a Dockerfile to build and use as the image")
 	flags.StringVar(&c.runtime, "runtime", "", "`NAME` of Docker's container runtime, such as runsc for gVisor")
 }

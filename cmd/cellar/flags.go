@@ -81,7 +81,7 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		return explainValue("--"+invalid.GetFlag().Name, invalid)
 	}
-	return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	return fmt.Errorf("%w; see `%s --help`%s", err, cmd.CommandPath(), unknownFlagNote)
 }
 
 func explainValue(source string, invalid *pflag.InvalidValueError) error {

@@ -19,6 +19,7 @@ var settingFlags = []string{
 	"Limits.CPUs", "--cpus",
 	"Network.PackageIndex", "--allow-pip",
 	"Job.Files", "--file",
+	"cloudrun.Config.AllowEgress", "--allow-egress",
 	"cloudrun.Config.Launcher", "--sandbox-bin",
 	"cloudrun.Config.Stateless", "--sandbox-stateless",
 	"databricks.Config.Function", "--databricks-function",

@@ -21,7 +21,7 @@ func TestLibraryErrorsNameSettingsThatTheCommandTurnsIntoFlags(t *testing.T) {
 			t.Errorf("there is no flag %s", settingFlags[i])
 		}
 	}
-	inMessage := regexp.MustCompile(`(?m)^[^/]*"[^"]*[ (]--([a-z-]+)`)
+	inMessage := regexp.MustCompile(`(?m)^[^/]*"(?:[^"]*[ (])?--([a-z-]+)`)
 	for _, folder := range []string{"../../backend", "../../internal/python/pyenv"} {
 		noError(t, filepath.WalkDir(folder, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
