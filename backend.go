@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 )
@@ -249,6 +250,9 @@ type Capabilities struct {
 	Network Network `json:"network,omitzero"`
 	// Limits replaces [DefaultLimits] where those were settled elsewhere too.
 	Limits Limits `json:"-"`
+	// Doubts, if set, returns the declared features that the back end has found
+	// to be unenforced here, or has yet to confirm, with the reasons. It does not block.
+	Doubts func() map[Feature]string `json:"-"`
 }
 
 // Has reports whether the back end declares the feature.
@@ -269,8 +273,13 @@ func (c Capabilities) require(features ...Feature) error {
 	return nil
 }
 
-// Unenforced lists the default limits that the back end cannot hold a sandbox to.
+// Unenforced lists the default limits that the back end cannot hold a sandbox to,
+// and the features that it has doubts about.
 func (c Capabilities) Unenforced() []Feature {
 	limits := []Feature{FeatureMemoryLimit, FeatureDiskLimit, FeatureProcessLimit, FeatureCPULimit}
-	return slices.DeleteFunc(limits, c.Has)
+	unenforced := slices.DeleteFunc(limits, c.Has)
+	if c.Doubts != nil {
+		unenforced = append(unenforced, slices.Sorted(maps.Keys(c.Doubts()))...)
+	}
+	return unenforced
 }

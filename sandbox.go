@@ -53,7 +53,8 @@ type Info struct {
 	// Expires is when the sandbox ends unless it is used again.
 	Expires time.Time
 	Limits  Limits
-	// Unenforced lists the default limits that the back end cannot enforce.
+	// Unenforced lists the default limits that the back end cannot enforce, and
+	// [FeatureNetwork] if the network should be closed and is not known to be.
 	Unenforced []Feature
 }
 

@@ -133,6 +133,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 }
 
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
+	b.log.Use(request.Logger)
 	shape, err := spares.ShapeOf(request.Spec, b.environments)
 	if err != nil {
 		return nil, err
@@ -153,6 +154,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 }
 
 func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
+	b.log.Use(request.Logger)
 	shape, err := spares.ShapeOf(request.Spec, b.environments)
 	if err == nil && request.Spec.Network.PackageIndex {
 		_, err = b.packageIndex(ctx, b.environments[shape.Environment])

@@ -12,10 +12,11 @@ func backendsOf(t *testing.T, image string) func(*testing.T) cellar.Backend {
 	config := newNamespace(t).config()
 	config.Environment = cellar.Environment{Image: image, Preload: []string{}}
 	return func(t *testing.T) cellar.Backend {
-		backend, err := New(t.Context(), config)
+		made, err := New(t.Context(), config)
 		must(t, err)
-		testenv.WantFeatures(t, backend.Capabilities().Features, testenv.GuestFeatures+"isolation network recovery memory_limit disk_limit process_limit cpu_limit")
-		return backend
+		made.(*backend).network.decided = true // network_test.go covers the probe
+		testenv.WantFeatures(t, made.Capabilities().Features, testenv.GuestFeatures+"isolation network recovery memory_limit disk_limit process_limit cpu_limit")
+		return made
 	}
 }
 

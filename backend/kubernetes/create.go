@@ -19,6 +19,7 @@ import (
 )
 
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
+	b.cluster.log.Use(request.Logger)
 	r := b.newRecord(request)
 	if _, err := r.lease(); err != nil {
 		return nil, err
@@ -44,6 +45,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	if err := b.assign(ctx, made, r); err != nil {
 		return nil, errors.Join(err, s.Close(context.WithoutCancel(ctx)))
 	}
+	b.checkNetwork()
 	return s, nil
 }
 
@@ -79,7 +81,12 @@ func (b *backend) obtain(ctx context.Context, spec cellar.Spec) (*pod, error) {
 		return nil, err
 	}
 	start := func() (*pod, error) {
+		probing := b.network.running()
 		made, err := b.startPod(ctx, wanted)
+		if errors.Is(err, cellar.ErrFull) && probing { // the probe's pods may hold the last places
+			b.network.wait(ctx)
+			made, err = b.startPod(ctx, wanted)
+		}
 		if errors.Is(err, cellar.ErrFull) { // the last place may be held by a spare that is starting
 			limited, cancel := context.WithTimeout(ctx, min(requestTimeout, b.config.StartTimeout))
 			defer cancel()

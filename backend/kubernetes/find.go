@@ -16,6 +16,7 @@ import (
 const reachTimeout = 45 * time.Second
 
 func (b *backend) Find(ctx context.Context, query cellar.Request) (cellar.Instance, cellar.Info, error) {
+	b.cluster.log.Use(query.Logger)
 	name := keyLease(query.Tenant, query.Key)
 	if query.ID != "" {
 		records, newer, err := b.cluster.listRecords(ctx, fmt.Sprintf("%s=%s,%s=%s", labelTenant, digest(query.Tenant), labelID, query.ID))
@@ -32,6 +33,7 @@ func (b *backend) Find(ctx context.Context, query cellar.Request) (cellar.Instan
 	if err != nil {
 		return nil, cellar.Info{}, err
 	}
+	b.checkNetwork()
 	return found, r.info(), nil
 }
 

@@ -3,7 +3,8 @@
 // outlives them all until its TTL.
 //
 // Pods are cut off from the network by the NetworkPolicy in deploy/kubernetes,
-// and only if the cluster's CNI plugin enforces it.
+// and only if the cluster's CNI plugin enforces it. The back end probes that, and
+// until it finds the network closed, [cellar.Info.Unenforced] lists it.
 package kubernetes
 
 import (
@@ -65,6 +66,7 @@ type backend struct {
 	pool         *spares.Pool[spares.Shape, *pod]
 	warmed       sync.Map // the shapes whose spares never expire
 	hostIndex    hostIndex
+	network      networkCheck
 
 	life       context.Context
 	end        context.CancelFunc
@@ -133,7 +135,7 @@ func checkEnvironments(standard cellar.Environment, named map[string]cellar.Envi
 func (b *backend) Capabilities() cellar.Capabilities {
 	const noHost = "a pod cannot see this machine's files; upload them, or put them in the image"
 	capabilities := cellar.Capabilities{
-		Name: "kubernetes",
+		Name: "kubernetes", Doubts: b.network.doubts,
 		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeatureNetwork, cellar.FeatureRecovery,
 			cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureCPULimit),
 		Notes: map[cellar.Feature]string{
@@ -155,8 +157,9 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	return capabilities
 }
 
-// Warm does not fail for want of room: the sandboxes that fill the cluster must still be served.
+// Warm also waits for the network probe. It does not fail for want of room: the sandboxes that fill the cluster must still be served.
 func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
+	b.cluster.log.Use(request.Logger)
 	wanted, err := spares.ShapeOf(request.Spec, b.environments)
 	if err != nil {
 		return err
@@ -164,7 +167,10 @@ func (b *backend) Warm(ctx context.Context, request cellar.Request) error {
 	b.warmed.Store(wanted, true)
 	limited, cancel := context.WithTimeout(ctx, warmTimeout)
 	defer cancel()
-	err = b.pool.Fill(limited, wanted)
+	if err = b.pool.Fill(limited, wanted); err == nil {
+		b.checkNetwork()
+		b.network.wait(limited)
+	}
 	if err != nil && ctx.Err() == nil && (errors.Is(err, cellar.ErrFull) || limited.Err() != nil) {
 		b.progress("going on before the spare pods are ready: %v", err)
 		return nil

@@ -41,11 +41,8 @@ type pod struct {
 
 // startPod makes a pod and connects to its guest. It leaves nothing behind if it fails.
 func (b *backend) startPod(ctx context.Context, wanted spares.Shape) (*pod, error) {
-	name := "cellar-" + strings.ToLower(rand.Text()[:16])
-	made := time.Now()
-	// A request that was given up on could still make the pod, after its deletion.
-	err := b.cluster.pods.create(context.WithoutCancel(ctx), b.manifest(name, wanted))
-	if err != nil && !apierrors.IsAlreadyExists(err) { // client-go repeats a request that timed out, and no other pod has this name
+	name, made := newPodName(), time.Now()
+	if err := b.cluster.createPod(ctx, b.manifest(name, wanted)); err != nil {
 		return nil, err
 	}
 	started, err := b.awaitGuest(ctx, name, b.bootstrap(wanted))
@@ -55,6 +52,17 @@ func (b *backend) startPod(ctx context.Context, wanted spares.Shape) (*pod, erro
 	}
 	started.made = made
 	return started, nil
+}
+
+func newPodName() string { return "cellar-" + strings.ToLower(rand.Text()[:16]) }
+
+func (c *cluster) createPod(ctx context.Context, pod *corev1.Pod) error {
+	// A cancelled request could still make the pod, after its deletion.
+	err := c.pods.create(context.WithoutCancel(ctx), pod)
+	if apierrors.IsAlreadyExists(err) { // client-go repeats a request that timed out, and no other pod has this name
+		return nil
+	}
+	return err
 }
 
 func (b *backend) awaitGuest(ctx context.Context, name string, bootstrap boot.Bootstrap) (*pod, error) {

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -56,7 +58,8 @@ func (s *sandbox) Reset(ctx context.Context) error {
 	return s.backend.assign(ctx, made, r)
 }
 
-// variables reads the spec's variables back from the pod, through a kernel that no cell has changed.
+// variables reads the spec's variables back from the pod, through a new kernel. Code
+// in the pod can still change the answer, so that is checked like any other input.
 func (s *sandbox) variables(ctx context.Context, names []string) (map[string]string, error) {
 	if len(names) == 0 {
 		return nil, nil
@@ -74,11 +77,20 @@ func (s *sandbox) variables(ctx context.Context, names []string) (map[string]str
 			}
 		},
 	}
-	var variables map[string]string
 	_, err := s.Execute(ctx, execution)
 	_ = s.Control(ctx, execution.Kernel, cellar.KernelClose)
-	if err != nil || json.Unmarshal([]byte(printed.String()), &variables) != nil {
+	variables, ok := parseVariables(printed.String(), names)
+	if err != nil || !ok {
 		return nil, cmp.Or(s.Err(), errors.New("cannot reset the sandbox, as its environment variables cannot be read back: close it and make another"))
 	}
 	return variables, nil
+}
+
+// parseVariables takes from a guest's report only the given names, and only values that a spec could have had.
+func parseVariables(report string, names []string) (variables map[string]string, ok bool) {
+	if json.Unmarshal([]byte(report), &variables) != nil {
+		return nil, false
+	}
+	maps.DeleteFunc(variables, func(name, _ string) bool { return !slices.Contains(names, name) })
+	return variables, len(variables) == len(names) && cellar.Spec{Env: variables}.Validate() == nil
 }

@@ -128,6 +128,7 @@ func (n *namespace) backend(changes ...func(*Config)) *backend {
 	}
 	made, err := New(n.t.Context(), config)
 	must(n.t, err)
+	made.(*backend).network.decided = true // or the probe's pods would be counted with the test's
 	return made.(*backend)
 }
 

@@ -172,8 +172,8 @@ func (l logLines) Write(line []byte) (int, error) { l <- string(line); return le
 func TestATemplatesDeathIsLoggedAndItsRetirementIsNot(t *testing.T) {
 	logged := make(logLines, 100)
 	b := start(t, Config{Environment: cellar.Environment{Preload: []string{}}, Spares: -1})
-	b.log.Use(slog.New(slog.NewTextHandler(logged, &slog.HandlerOptions{Level: slog.LevelWarn})))
-	manager := manage(t, b)
+	manager := cellar.NewManager(b, cellar.Config{Logger: slog.New(slog.NewTextHandler(logged, &slog.HandlerOptions{Level: slog.LevelWarn}))})
+	defer func() { _ = manager.Close() }()
 	_ = open(t, manager, cellar.Spec{}).Close()
 	first := currentTemplate(b)
 	_ = first.launcher.Process.Kill()

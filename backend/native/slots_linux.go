@@ -43,6 +43,7 @@ type attempt struct {
 
 // template returns the request's template, which the caller releases, and starts one if need be.
 func (b *backend) template(ctx context.Context, request cellar.Request) (*template, error) {
+	b.log.Use(request.Logger)
 	environment, err := boot.Pick(b.environments, request.Spec.Environment)
 	if err != nil {
 		return nil, err

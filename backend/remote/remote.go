@@ -17,6 +17,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -50,6 +51,8 @@ const (
 type backend struct {
 	client       *client
 	capabilities cellar.Capabilities
+	// openNetwork is set if the server's latest sandbox listed its network as unenforced.
+	openNetwork atomic.Bool
 }
 
 // New asks the server what it can do, and fails if it cannot be reached or refuses the token.
@@ -75,7 +78,9 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 		capabilities.Features = slices.DeleteFunc(capabilities.Features, func(other cellar.Feature) bool { return other == feature })
 		capabilities.Notes[feature] = "only the server's operator can set that, with the flags of `cellar serve`"
 	}
-	return &backend{client, capabilities}, nil
+	b := &backend{client: client, capabilities: capabilities}
+	b.capabilities.Doubts = b.doubts
+	return b, nil
 }
 
 func (b *backend) Capabilities() cellar.Capabilities { return b.capabilities }
@@ -109,7 +114,19 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	if err := b.client.call(ctx, http.MethodPost, "/v1/sandboxes", body, &sandbox); err != nil {
 		return nil, err
 	}
-	return newInstance(b.client, sandbox, spec), nil
+	return b.attach(sandbox, spec), nil
+}
+
+func (b *backend) attach(sandbox api.Sandbox, spec cellar.Spec) cellar.Instance {
+	b.openNetwork.Store(slices.Contains(sandbox.Unenforced, cellar.FeatureNetwork))
+	return newInstance(b.client, sandbox, spec)
+}
+
+func (b *backend) doubts() map[cellar.Feature]string {
+	if !b.openNetwork.Load() {
+		return nil
+	}
+	return map[cellar.Feature]string{cellar.FeatureNetwork: "the server does not know its sandboxes' network to be closed: its log says why"}
 }
 
 // serverKey keeps apart the keys of a manager's tenants.
@@ -137,7 +154,7 @@ func (b *backend) Find(ctx context.Context, query cellar.Request) (cellar.Instan
 	for _, sandbox := range list.Sandboxes {
 		if info := infoOf(sandbox); info.Tenant == query.Tenant {
 			query.Spec.Limits = info.Limits
-			return newInstance(b.client, sandbox, query.Spec), info, nil
+			return b.attach(sandbox, query.Spec), info, nil
 		}
 	}
 	return nil, cellar.Info{}, cellar.ErrNotFound

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -74,11 +75,7 @@ func (d *diagnosis) probe(cmd *cobra.Command, shared *sharedFlags) error {
 		return err
 	}
 	defer closeManager(cmd, manager)
-	capabilities := manager.Capabilities()
-	d.Backend, d.Unenforced = capabilities.Name, capabilities.Unenforced()
-	for _, feature := range cellar.AllFeatures() {
-		d.Features = append(d.Features, featureState{feature, capabilities.Has(feature), withFlags(capabilities.Notes[feature])})
-	}
+	defer d.describe(manager.Capabilities()) // last, as a back end may learn more while it runs
 
 	token := rand.Text()
 	result, err := manager.RunOnce(cmd.Context(), cellar.Job{Code: fmt.Sprintf("import sys\nprint(%q, sys.version.split()[0])", token)})
@@ -94,7 +91,18 @@ func (d *diagnosis) probe(cmd *cobra.Command, shared *sharedFlags) error {
 		return fmt.Errorf("a trial cell did not give its output, and ended with status %s: %.500s", result.Status, cmp.Or(detail, "try another --python"))
 	}
 	d.Python = python
-	return nil
+	return manager.Warm(cmd.Context(), cellar.Spec{}) // which waits for the back end's own probes
+}
+
+func (d *diagnosis) describe(capabilities cellar.Capabilities) {
+	d.Backend, d.Unenforced = capabilities.Name, capabilities.Unenforced()
+	var doubts map[cellar.Feature]string
+	if capabilities.Doubts != nil {
+		doubts = capabilities.Doubts()
+	}
+	for _, feature := range cellar.AllFeatures() {
+		d.Features = append(d.Features, featureState{feature, capabilities.Has(feature), withFlags(cmp.Or(doubts[feature], capabilities.Notes[feature]))})
+	}
 }
 
 func (d *diagnosis) print(out io.Writer) error {
@@ -111,14 +119,16 @@ func (d *diagnosis) print(out io.Writer) error {
 		row("python", d.Python, "")
 	}
 	for _, feature := range d.Features {
-		yes, no := "yes", "no"
+		yes := "yes"
 		if strings.HasSuffix(string(feature.Name), "_limit") {
-			yes, no = "enforced", "not enforced"
+			yes = "enforced"
 		}
-		if feature.Available {
+		if slices.Contains(d.Unenforced, feature.Name) {
+			row(string(feature.Name), "not enforced", feature.Note)
+		} else if feature.Available {
 			row(string(feature.Name), yes, feature.Note)
 		} else {
-			row(string(feature.Name), no, feature.Note)
+			row(string(feature.Name), "no", feature.Note)
 		}
 	}
 	_ = table.Flush()

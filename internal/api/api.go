@@ -58,7 +58,7 @@ type Sandbox struct {
 	Created     time.Time         `json:"created"`
 	Expires     time.Time         `json:"expires" jsonschema:"When the sandbox ends unless it is used again."`
 	Limits      Limits            `json:"limits"`
-	Unenforced  []cellar.Feature  `json:"unenforced,omitempty" jsonschema:"The default limits that the back end cannot enforce."`
+	Unenforced  []cellar.Feature  `json:"unenforced,omitempty" jsonschema:"The default limits that the back end cannot enforce, and network if that should be closed and is not known to be."`
 }
 
 // SandboxOf returns the JSON form of info.
