@@ -138,7 +138,7 @@ func (h *hostIndex) get(ctx context.Context, network cellar.Network) (*egress.In
 	if h.python == nil {
 		environments, err := boot.Resolve(ctx, cellar.Environment{}, nil, nil)
 		if err != nil {
-			return nil, fmt.Errorf("--allow-pip asks this machine's pip for its index: %w", err)
+			return nil, fmt.Errorf("Network.PackageIndex asks this machine's pip for its index: %w", err)
 		}
 		h.python = environments[""]
 	}

@@ -37,7 +37,7 @@ type api struct {
 func newAPI(ctx context.Context, config Config) (*api, error) {
 	origin, err := cloudapi.ParseOrigin(cmp.Or(config.BaseURL, config.Location+"-aiplatform.googleapis.com"))
 	if err != nil {
-		return nil, fmt.Errorf("--vertex-base-url is malformed: %w", err)
+		return nil, fmt.Errorf("vertex.Config.BaseURL is malformed: %w", err)
 	}
 	found := config.Credentials
 	if found == nil {

@@ -21,7 +21,7 @@ func TestLibraryErrorsNameSettingsThatTheCommandTurnsIntoFlags(t *testing.T) {
 			t.Errorf("there is no flag %s", settingFlags[i])
 		}
 	}
-	inMessage := regexp.MustCompile(`(?m)^[^/]*"(?:[^"]*[ (])?--([a-z-]+)`)
+	inMessage := regexp.MustCompile(`(?m)^[^/]*"(?:[^"]*[ (]--([a-z-]+)|--([a-z-]+) )`) // alone in its string, a flag is an argument for another program
 	for _, folder := range []string{"../../backend", "../../internal/python/pyenv"} {
 		noError(t, filepath.WalkDir(folder, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
@@ -30,8 +30,8 @@ func TestLibraryErrorsNameSettingsThatTheCommandTurnsIntoFlags(t *testing.T) {
 			source, err := os.ReadFile(path)
 			for line := range strings.Lines(string(source)) {
 				// Between backquotes, a flag is another program's.
-				if match := inMessage.FindStringSubmatch(line); match != nil && isFlag(match[1]) && strings.Count(match[0], "`")%2 == 0 {
-					t.Errorf("%s names --%s: name the Go setting, and list it in settingFlags", path, match[1])
+				if match := inMessage.FindStringSubmatch(line); match != nil && isFlag(match[1]+match[2]) && strings.Count(match[0], "`")%2 == 0 {
+					t.Errorf("%s names --%s: name the Go setting, and list it in settingFlags", path, match[1]+match[2])
 				}
 			}
 			return err
