@@ -44,3 +44,11 @@ func Metrics(registerer prometheus.Registerer) (Observer, error) {
 		}
 	}, nil
 }
+
+// Events registers and keeps cellar_sandbox_events_total, and returns the function for [cellar.Config.OnEvent].
+func Events(registerer prometheus.Registerer) (func(cellar.Event), error) {
+	total := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "cellar_sandbox_events_total", Help: "Steps in the lives of sandboxes, such as made, expired and lost.",
+	}, []string{"event"})
+	return func(event cellar.Event) { total.WithLabelValues(string(event.Kind)).Inc() }, registerer.Register(total)
+}

@@ -13,7 +13,7 @@ func TestATenantsLargeResultsAreBoundedTogether(t *testing.T) {
 	})
 	const (
 		large   = `display({'text/html': 'x' * (3 << 20)}, raw=True)`
-		crowded = "filling the server's memory"
+		refused = "filling the server's memory"
 	)
 	cell := func(code string) string { return fmt.Sprintf(`{"code":%q}`, code) }
 	hog := func(r *rig) *events {
@@ -25,11 +25,11 @@ func TestATenantsLargeResultsAreBoundedTogether(t *testing.T) {
 	held := hog(r)
 
 	// Those that are skipped must not use up the cell's credit.
-	r.do("POST "+sandbox+"/run", cell("for _ in range(3): "+large+"\n6 * 7")).is(200, `"status":"ok"`, `"text":"42"`, `"dropped_displays":3`, crowded)
+	r.do("POST "+sandbox+"/run", cell("for _ in range(3): "+large+"\n6 * 7")).is(200, `"status":"ok"`, `"text":"42"`, `"dropped_displays":3`, refused)
 	r.do("POST "+sandbox+"/run", cell("raise ValueError('x' * (3 << 20))")).is(200, `"status":"error"`, "too large")
-	r.do("POST /v1/run", cell("open('a', 'w').write('x' * (3 << 20))")).is(200, `"size":3145728,"mime_type":"application/octet-stream"}`, crowded)
-	sdk.inside("POST /execute", cell(large)).is(200, crowded)
-	host.says("run_python", cell(large), false, crowded)
+	r.do("POST /v1/run", cell("open('a', 'w').write('x' * (3 << 20))")).is(200, `"size":3145728,"mime_type":"application/octet-stream"}`, refused)
+	sdk.inside("POST /execute", cell(large)).is(200, refused)
+	host.says("run_python", cell(large), false, refused)
 
 	whole := func(r *rig, code string) bool {
 		return strings.Contains(r.do("POST /v1/run", cell(code)).is(200).body, strings.Repeat("x", 512<<10))

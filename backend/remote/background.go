@@ -16,8 +16,8 @@ import (
 
 const (
 	inputPiece = 256 << 10
-	// refollowDelay spaces out the tries at following a command again.
-	refollowDelay = 100 * time.Millisecond
+	// reconnectDelay spaces out the tries at following a command again.
+	reconnectDelay = 100 * time.Millisecond
 
 	gapHint = "Some output may be missing, as it came faster than it was taken from the server: send it to a file instead."
 )
@@ -63,7 +63,7 @@ func (i *instance) runInBackground(ctx context.Context, execution cellar.Executi
 			return i.adaptResult(ctx, result), nil
 		case errors.Is(err, cellar.ErrFull):
 			fellBehind = true
-			time.Sleep(refollowDelay)
+			time.Sleep(reconnectDelay)
 			continue
 		}
 		kill()
@@ -74,6 +74,19 @@ func (i *instance) runInBackground(ctx context.Context, execution cellar.Executi
 	}
 }
 
+func (i *instance) Signal(ctx context.Context, pid int, signal cellar.Signal) error {
+	err := i.call(ctx, http.MethodPost, fmt.Sprintf("/commands/%d/signal", pid), api.SignalRequest{Signal: signal}, nil)
+	if isNotRunning(err) {
+		return nil
+	}
+	return err
+}
+
+func isNotRunning(err error) bool {
+	problem, ok := errors.AsType[*api.Problem](err)
+	return ok && problem.Code == api.NotRunning
+}
+
 // feed sends a command its input. It fails if the command is left waiting for more that will not come.
 func (i *instance) feed(ctx context.Context, path string, input io.Reader) error {
 	for piece := make([]byte, inputPiece); ; {
@@ -81,7 +94,7 @@ func (i *instance) feed(ctx context.Context, path string, input io.Reader) error
 		if n > 0 {
 			// A transport may still read a body after the answer.
 			if err := i.client.call(ctx, http.MethodPost, path, bytes.NewReader(bytes.Clone(piece[:n])), nil); err != nil {
-				if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Code == api.NotRunning {
+				if isNotRunning(err) {
 					return nil
 				}
 				return err

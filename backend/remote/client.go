@@ -27,6 +27,7 @@ type client struct {
 	http          *http.Client
 	base          string
 	authorization string
+	peek          bool // its reads of files do not count as use
 }
 
 func newClient(config Config) (*client, error) {
@@ -50,7 +51,7 @@ func newClient(config Config) (*client, error) {
 	}
 	// The API has no redirects, and following one could run code twice.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &client{&http.Client{Transport: transport, CheckRedirect: stay}, strings.TrimRight(config.URL, "/"), "Bearer " + token}, nil
+	return &client{&http.Client{Transport: transport, CheckRedirect: stay}, strings.TrimRight(config.URL, "/"), "Bearer " + token, false}, nil
 }
 
 // escape makes one segment of a path out of any text.
@@ -79,6 +80,9 @@ func (c *client) send(ctx context.Context, method, path string, body any, accept
 		return nil, err
 	}
 	request.Header.Set("Authorization", c.authorization)
+	if c.peek {
+		request.Header.Set(api.PeekHeader, "true")
+	}
 	if accept != "" {
 		request.Header.Set("Accept", accept)
 	}

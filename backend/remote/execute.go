@@ -24,7 +24,7 @@ func (i *instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	if err := i.Err(); err != nil {
 		return nil, err
 	}
-	if execution.Started != nil {
+	if execution.Background() {
 		return i.runInBackground(ctx, execution)
 	}
 	// The request outlives ctx, as the result of cancelled code is still wanted.
@@ -60,7 +60,7 @@ func (i *instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 // adaptResult changes the server's result into what the local manager expects of a back end.
 func (i *instance) adaptResult(ctx context.Context, result *cellar.Result) *cellar.Result {
 	if result.State == cellar.StateLost || result.Status == cellar.StatusCrashed {
-		i.look()
+		i.checkAlive()
 	}
 	if result.Status == cellar.StatusCancelled && ctx.Err() != nil && (result.State != cellar.StateLost || result.Recovery != nil) {
 		result.Hint = "" // only the manager knows why it was stopped
@@ -80,7 +80,9 @@ func (i *instance) request(execution cellar.Execution, id string) (path string, 
 	if execution.Shell {
 		return i.path + "/shell", api.ShellRequest{Command: &execution.Code, Dir: execution.Dir, StreamStdin: execution.Stdin != nil, CallOptions: options}
 	}
-	return i.path + "/run", api.RunRequest{Code: &execution.Code, Kernel: execution.Kernel, CallOptions: options}
+	return i.path + "/run", api.RunRequest{
+		Code: &execution.Code, Kernel: execution.Kernel, KernelDir: execution.KernelDir, JSONForms: execution.JSONForms, CallOptions: options,
+	}
 }
 
 // cancel asks the server to stop an execution, and returns when that has ended or the grace is over.
@@ -113,7 +115,7 @@ func (i *instance) withoutResult(ctx context.Context, err error) (*cellar.Result
 }
 
 func (i *instance) cutOff(err error) *cellar.Result {
-	i.look()
+	i.checkAlive()
 	return &cellar.Result{
 		Status: cellar.StatusCrashed,
 		Hint:   fmt.Sprintf("The connection to the server broke (%v). The code may have run in part or in full: check before running it again.", err),

@@ -36,7 +36,7 @@ func newInstance(client *client, sandbox api.Sandbox, spec cellar.Spec) *instanc
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	// The server's TTL may be shorter than the manager's, which must not hand out a sandbox that has expired.
-	i.watch = time.AfterFunc(untilExpiry(sandbox), i.look)
+	i.watch = time.AfterFunc(untilExpiry(sandbox), i.checkAlive)
 	return i
 }
 
@@ -44,8 +44,8 @@ func untilExpiry(sandbox api.Sandbox) time.Duration {
 	return max(minCheckInterval, min(time.Until(sandbox.Expires), api.Duration(sandbox.Limits.TTLSeconds)))
 }
 
-// look asks whether the sandbox is still there, which does not count as use.
-func (i *instance) look() {
+// checkAlive asks whether the sandbox is still there, which does not count as use.
+func (i *instance) checkAlive() {
 	ctx, cancel := context.WithTimeout(context.Background(), cancelGrace)
 	defer cancel()
 	var sandbox api.Sandbox
@@ -124,23 +124,47 @@ func (i *instance) WriteFile(ctx context.Context, path string, content io.Reader
 	return err
 }
 
+// reader reads an instance's files through a client that may be peeking.
+type reader struct {
+	of     *instance
+	client *client
+}
+
+func (i *instance) Peek() cellar.FileReader {
+	peeking := *i.client
+	peeking.peek = true
+	return reader{i, &peeking}
+}
+
 func (i *instance) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
-	response, err := i.client.send(ctx, http.MethodGet, i.path+"/files/"+escape(path), nil, "")
+	return reader{i, i.client}.ReadFile(ctx, path)
+}
+
+func (i *instance) ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error) {
+	return reader{i, i.client}.ListFiles(ctx, path, depth)
+}
+
+func (i *instance) StatFile(ctx context.Context, path string) (cellar.FileInfo, error) {
+	return reader{i, i.client}.StatFile(ctx, path)
+}
+
+func (r reader) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
+	response, err := r.client.send(ctx, http.MethodGet, r.of.path+"/files/"+escape(path), nil, "")
 	if err != nil {
-		return nil, i.note(err)
+		return nil, r.of.note(err)
 	}
 	return response.Body, nil
 }
 
-func (i *instance) ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error) {
+func (r reader) ListFiles(ctx context.Context, path string, depth int) ([]cellar.FileInfo, error) {
 	var list api.FileList
-	err := i.call(ctx, http.MethodGet, fmt.Sprintf("/files?path=%s&depth=%d", url.QueryEscape(path), depth), nil, &list)
-	return list.Files, err
+	err := r.client.call(ctx, http.MethodGet, fmt.Sprintf("%s/files?path=%s&depth=%d", r.of.path, url.QueryEscape(path), depth), nil, &list)
+	return list.Files, r.of.note(err)
 }
 
-func (i *instance) StatFile(ctx context.Context, path string) (info cellar.FileInfo, err error) {
-	err = i.call(ctx, http.MethodGet, "/stat?path="+url.QueryEscape(path), nil, &info)
-	return info, err
+func (r reader) StatFile(ctx context.Context, path string) (info cellar.FileInfo, err error) {
+	err = r.client.call(ctx, http.MethodGet, r.of.path+"/stat?path="+url.QueryEscape(path), nil, &info)
+	return info, r.of.note(err)
 }
 
 func (i *instance) MakeDir(ctx context.Context, path string) error {

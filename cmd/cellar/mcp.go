@@ -28,7 +28,7 @@ func newMCPCommand(shared *sharedFlags) *cobra.Command {
 			}
 			defer telemetry.close()
 			backendConfig, config := shared.backendConfig(cmd.ErrOrStderr()), shared.managerConfig()
-			backendConfig.Spares, config.Observe = 1, telemetry.observer
+			backendConfig.Spares, config.Observe, config.Logger = 1, telemetry.observer, telemetry.logger
 			manager, err := openManager(cmd, backendConfig, config)
 			if err != nil {
 				return err

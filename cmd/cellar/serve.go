@@ -117,6 +117,10 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	backendConfig.Environments, backendConfig.Spares = file.environments(), cmp.Or(f.spares, -1)
 	managerConfig.MaxSandboxes, managerConfig.Spec.Limits.ShellTimeout = f.maxSandboxes, f.shellTimeout
 	managerConfig.Observe = observe.All(telemetry.observer, metrics)
+	managerConfig.Logger = telemetry.logger
+	if managerConfig.OnEvent, err = observe.Events(registry); err != nil {
+		return err
+	}
 	var history *server.History
 	if !f.noHistory {
 		history = &server.History{}

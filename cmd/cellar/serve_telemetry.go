@@ -30,7 +30,7 @@ type logFlags struct {
 
 func (f *logFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.format, "log-format", "text", "`FORMAT` of the log on stderr: text or json")
-	flags.StringVar(&f.level, "log-level", "", "lowest `LEVEL` to log: info, which has the audit records, warn or error (default info)")
+	flags.StringVar(&f.level, "log-level", "", "lowest `LEVEL` to log: debug, which has every sandbox made and closed, info, which has the audit records, warn or error (default info)")
 }
 
 // telemetry is a serving command's log, and its spans if OpenTelemetry's variables name a collector.
@@ -43,7 +43,7 @@ type telemetry struct {
 func (f *logFlags) open(cmd *cobra.Command) (*telemetry, error) {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(cmp.Or(f.level, "info"))); err != nil {
-		return nil, fmt.Errorf("--log-level cannot be %q: give info, warn or error", f.level)
+		return nil, fmt.Errorf("--log-level cannot be %q: give debug, info, warn or error", f.level)
 	}
 	t := &telemetry{close: func() {}}
 	switch options := (&slog.HandlerOptions{Level: level, ReplaceAttr: errorWithFlags}); f.format {

@@ -114,6 +114,7 @@ func TestServeHasAConsoleWhoseHistoryCanBeOff(t *testing.T) {
 			t.Errorf("with %s, the console is at %s; it should have a history: %v", flag, console, want)
 		}
 		s.send(http.MethodGet, "", "/", "", 200, "<title>Cellar")
+		s.send(http.MethodGet, token, "/metrics", "", 200, `cellar_sandbox_events_total{event="made"} 1`)
 	}
 	if got := browsable("https://[::]:8700"); got != "https://localhost:8700" {
 		t.Errorf("got %s", got)

@@ -1,5 +1,7 @@
 package api
 
+import "github.com/cellar/cellar"
+
 // StartRequest is a command for the background.
 type StartRequest struct {
 	Command        *string           `json:"command" jsonschema:"A command line for bash."`
@@ -15,6 +17,11 @@ type WaitRequest struct {
 	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"When to stop waiting, with the problem timeout. The command runs on."`
 	ForModel       bool    `json:"for_model,omitempty" jsonschema:"Add model_text to the result."`
 	OmitStreamed   bool    `json:"omit_streamed,omitempty" jsonschema:"Leave stdout and stderr out of a stream's result."`
+}
+
+// SignalRequest is a signal for a background command.
+type SignalRequest struct {
+	Signal cellar.Signal `json:"signal" jsonschema:"Such as SIGTERM or SIGINT."`
 }
 
 // Command describes a background command.

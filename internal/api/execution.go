@@ -29,6 +29,8 @@ type RunRequest struct {
 	Code       *string `json:"code" jsonschema:"Python."`
 	Kernel     string  `json:"kernel,omitempty" jsonschema:"The kernel, which starts with its first cell."`
 	Checkpoint bool    `json:"checkpoint,omitempty" jsonschema:"Checkpoint after the cell."`
+	KernelDir  string  `json:"kernel_dir,omitempty" jsonschema:"A folder that the kernel enters before the first of its cells that names one."`
+	JSONForms  bool    `json:"json_forms,omitempty" jsonschema:"Add to each display of a list, a dict or a DataFrame its value as JSON text."`
 	CallOptions
 	FileOptions
 }
@@ -71,6 +73,9 @@ const (
 	EventResult = "result"
 	EventError  = "error"
 )
+
+// PeekHeader, with the value "true", marks a read of files that does not count as use of the sandbox.
+const PeekHeader = "Cellar-Peek"
 
 // EventStream is the media type of server-sent events.
 const EventStream = "text/event-stream"

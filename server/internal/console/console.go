@@ -27,9 +27,9 @@ var mediaTypes = map[string]string{
 	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
 }
 
-// Home returns the folder in which a sandbox's own client works, and the
-// variables that start a kernel there. They are empty for the workspace.
-type Home func(*cellar.Sandbox) (folder string, cellEnv map[string]string)
+// Home returns the folder in which a sandbox's own client works, as file calls
+// and as a kernel name it. They are empty for the workspace.
+type Home func(*cellar.Sandbox) (folder, kernelDir string)
 
 type console struct {
 	history *History // nil if none is kept

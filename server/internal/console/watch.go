@@ -9,7 +9,6 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/internal/peek"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
@@ -108,13 +107,13 @@ func (c *console) watchSandbox(x *web.Exchange, sandbox *cellar.Sandbox) error {
 // home is where a sandbox's own client works, and so where the console does.
 type home struct {
 	Folder string `json:"folder"`
-	// CellEnv starts the kernel there, if it is not there yet.
-	CellEnv map[string]string `json:"cell_env,omitempty"`
+	// KernelDir starts the kernel there, if it is not there yet.
+	KernelDir string `json:"kernel_dir,omitempty"`
 }
 
 func (c *console) findHome(x *web.Exchange, sandbox *cellar.Sandbox) error {
-	folder, cellEnv := c.home(sandbox)
-	return x.Reply(http.StatusOK, home{cmp.Or(folder, "."), cellEnv})
+	folder, kernelDir := c.home(sandbox)
+	return x.Reply(http.StatusOK, home{cmp.Or(folder, "."), kernelDir})
 }
 
 type watchedFolder struct {
@@ -124,7 +123,7 @@ type watchedFolder struct {
 
 // watchFolder lists folders before files.
 func watchFolder(x *web.Exchange, sandbox *cellar.Sandbox) error {
-	entries, err := sandbox.ListFiles(peek.Context(x.Ctx), cmp.Or(x.Query("path"), "."), 1)
+	entries, err := sandbox.Peek().ListFiles(x.Ctx, cmp.Or(x.Query("path"), "."), 1)
 	if err != nil {
 		return err
 	}
@@ -141,6 +140,5 @@ func watchFolder(x *web.Exchange, sandbox *cellar.Sandbox) error {
 }
 
 func watchFile(x *web.Exchange, sandbox *cellar.Sandbox) error {
-	x.Ctx = peek.Context(x.Ctx)
-	return x.Download(sandbox, x.Request.PathValue("path"))
+	return x.Download(sandbox.Peek(), x.Request.PathValue("path"))
 }

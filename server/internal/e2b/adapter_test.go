@@ -2,8 +2,6 @@ package e2b
 
 import (
 	"context"
-	"errors"
-	"io"
 	"os/exec"
 	"slices"
 	"strings"
@@ -44,9 +42,8 @@ func TestNothingIsKeptOfASandboxThatHasEnded(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			adapter, in := New(), newStdin()
-			adapter.sessionOf(nil, sandbox).track(command, &process{stdin: in})
-			go func() { _, _ = io.ReadAll(in) }()
+			adapter := New()
+			adapter.sessionOf(nil, sandbox).track(command, &process{})
 			if synctest.Wait(); held(adapter) != 1 {
 				t.Fatal("a live sandbox has no session")
 			}
@@ -72,22 +69,6 @@ func TestALineIsOnePieceAndAPartOfOneIsNotHeldForLong(t *testing.T) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	})
-}
-
-func TestInputThatWasGivenUpNeverArrives(t *testing.T) {
-	in := newStdin()
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	if err := in.Send(ended, []byte("lost")); !errors.Is(err, context.Canceled) {
-		t.Fatal(err)
-	}
-	go func() {
-		_ = in.Send(t.Context(), []byte("kept"))
-		in.Close()
-	}()
-	if got, _ := io.ReadAll(in); string(got) != "kept" || in.Send(t.Context(), []byte("late")) == nil {
-		t.Fatalf("got %q, or input was taken after the end", got)
-	}
 }
 
 func TestAnAllowListGetsOnlyWhatTheOperatorAllowsToo(t *testing.T) {

@@ -26,7 +26,7 @@ var resultFields = map[string]string{
 	"application/json": "json", "application/javascript": "javascript", "e2b/data": "data",
 }
 
-// encodedFields does the same for the forms of kernel/e2b.py, which are JSON in a string.
+// encodedFields does the same for the forms of [cellar.WithJSONForms], which are JSON in a string.
 var encodedFields = map[string]string{"text/x-e2b-json": "json", "text/x-e2b-data": "data"}
 
 func eventOf(output cellar.Output) event {

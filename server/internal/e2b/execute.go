@@ -3,16 +3,12 @@ package e2b
 import (
 	"cmp"
 	"io"
-	"maps"
 	"strings"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/web"
 )
-
-// folderVariable tells the guest's kernel/e2b.py that a cell is E2B's, and where its kernel starts.
-const folderVariable = "CELLAR_E2B_FOLDER"
 
 type executeRequest struct {
 	Code      string            `json:"code"`
@@ -37,9 +33,10 @@ func execute(c *call) error {
 	if err != nil {
 		return err
 	}
-	env := map[string]string{}
-	maps.Copy(env, request.EnvVars)
-	env[folderVariable] = kernelFolder(c.Tenant.Manager, target.Cwd)
+	options := []cellar.Option{cellar.WithEnv(request.EnvVars), c.Reserve()}
+	if folder := kernelFolder(c.Tenant.Manager, target.Cwd); folder != "" {
+		options = append(options, cellar.WithKernelDir(folder), cellar.WithJSONForms())
+	}
 	if target == defaultContext {
 		c.session.atHome.Store(true)
 	}
@@ -50,7 +47,7 @@ func execute(c *call) error {
 	lines := &lineGatherer{send: func(output cellar.Output) {
 		_ = s.Send(func(w io.Writer) error { return writeLine(w, eventOf(output)) })
 	}}
-	result, err := c.sandbox.Kernel(target.ID).Run(s.Ctx, request.Code, cellar.WithEnv(env), cellar.WithOutput(lines.add))
+	result, err := c.sandbox.Kernel(target.ID).Run(s.Ctx, request.Code, append(options, cellar.WithOutput(lines.add))...)
 	lines.flush()
 	if err != nil || result.Status != cellar.StatusOK {
 		// To the SDKs, an answer that ends cleanly is a cell that ended in a live sandbox.
@@ -64,9 +61,13 @@ func execute(c *call) error {
 	return s.Finish(web.Bytes(closingLines(result)...))
 }
 
-// kernelFolder returns cwd as the kernel is to find it. Without isolation, /home/user stands for a folder elsewhere.
+// kernelFolder returns cwd as a kernel is to find it, or "" if the back end cannot start one in a folder.
 func kernelFolder(manager *cellar.Manager, cwd string) string {
-	if rest, below := strings.CutPrefix(cwd+"/", home+"/"); below && !manager.Capabilities().Has(cellar.FeatureIsolation) {
+	capabilities := manager.Capabilities()
+	switch rest, below := strings.CutPrefix(cwd+"/", home+"/"); {
+	case !capabilities.Has(cellar.FeatureKernelOptions):
+		return ""
+	case below && !capabilities.Has(cellar.FeatureIsolation): // /home/user stands for a folder elsewhere
 		return "~/" + rest
 	}
 	return cwd

@@ -12,7 +12,6 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/server/internal/stdin"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
@@ -41,14 +40,14 @@ func (p processConfig) line() string {
 
 // process is what E2B knows of a running command besides what the sandbox does.
 type process struct {
-	Config processConfig `json:"config"`
-	PID    int           `json:"pid"`
-	Tag    string        `json:"tag,omitempty"`
-	stdin  *stdin.Pipe   // nil if it takes none
+	Config  processConfig `json:"config"`
+	PID     int           `json:"pid"`
+	Tag     string        `json:"tag,omitempty"`
+	noInput bool
 }
 
 // processOf also describes commands that Cellar's own API has started.
-func (s *session) processOf(command *cellar.Command) *process {
+func (s *session) processOf(command *cellar.Process) *process {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	config := processConfig{Cmd: loginShell[0], Args: []string{"-c", command.Line()}}
@@ -56,13 +55,12 @@ func (s *session) processOf(command *cellar.Command) *process {
 }
 
 // track keeps a process until its command ends.
-func (s *session) track(command *cellar.Command, p *process) {
+func (s *session) track(command *cellar.Process, p *process) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.processes[command] = p
 	go func() {
 		<-command.Done()
-		p.stdin.Close()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.processes, command)
@@ -80,7 +78,7 @@ type processRequest struct {
 	Input   input    `json:"input"`
 }
 
-func (c *call) runningCommand(wanted selector) (*cellar.Command, error) {
+func (c *call) runningCommand(wanted selector) (*cellar.Process, error) {
 	for _, command := range c.sandbox.Commands() {
 		if command.PID() == wanted.PID || wanted.Tag != "" && c.session.processOf(command).Tag == wanted.Tag {
 			return command, nil
@@ -110,16 +108,14 @@ func startProcess(c *call) error {
 	if err != nil {
 		return err
 	}
-	p := &process{Config: config, Tag: request.Tag}
+	p := &process{Config: config, Tag: request.Tag, noInput: request.Stdin != nil && !*request.Stdin}
 	cwd := absolute(config.Cwd)
 	options := []cellar.Option{cellar.WithDir(cwd), cellar.WithEnv(config.Envs), cellar.WithTimeout(timeout)}
-	if request.Stdin == nil || *request.Stdin {
-		p.stdin = newStdin()
-		options = append(options, cellar.WithStdin(p.stdin))
+	if !p.noInput {
+		options = append(options, cellar.WithOpenInput())
 	}
 	command, err := c.sandbox.Start(c.Ctx, config.line(), options...)
 	if err != nil {
-		p.stdin.Close()
 		if errors.Is(err, fs.ErrNotExist) { // which the SDKs would take for a missing process
 			return api.Invalid.Errorf("the cwd %.200q does not exist: make it first", cwd)
 		}
@@ -158,7 +154,7 @@ func processEvent(kind string, fields any) []byte {
 }
 
 // follow streams a command's output and end. A client that hangs up leaves it running.
-func (c *call) follow(command *cellar.Command) error {
+func (c *call) follow(command *cellar.Process) error {
 	s := c.OpenStream(streamType, processEvent("keepalive", nothing{}))
 	defer s.Stop()
 	_ = s.Send(web.Bytes(processEvent("start", event{"pid": command.PID()})))
@@ -204,16 +200,19 @@ func listProcesses(c *call, _ nothing) (event, error) {
 	return event{"processes": processes}, nil
 }
 
-// sendSignal answers once the command has ended, so that the next call does not find it.
+// sendSignal answers a kill once the command has ended, so that the next call does not find it.
 func sendSignal(c *call, request processRequest) (nothing, error) {
-	if request.Signal != "SIGNAL_SIGKILL" {
-		return nothing{}, notOffered("signals but SIGKILL", "send others with the command kill")
+	signal := cellar.Signal(strings.TrimPrefix(request.Signal, "SIGNAL_"))
+	if signal != cellar.SignalKill && signal != cellar.SignalTerminate { // the protocol names no others
+		return nothing{}, notOffered("signals but SIGKILL and SIGTERM", "send others with the command kill")
 	}
 	command, err := c.runningCommand(request.Process)
 	if err != nil {
 		return nothing{}, err
 	}
-	command.Kill()
+	if err := command.Signal(c.Ctx, signal); err != nil || signal != cellar.SignalKill {
+		return nothing{}, err
+	}
 	select {
 	case <-command.Done():
 		return nothing{}, nil

@@ -26,7 +26,7 @@ type session struct {
 	mu           sync.Mutex
 	accessTokens []string // one for each of the tenant's keys that has been used
 	contexts     []codeContext
-	processes    map[*cellar.Command]*process
+	processes    map[*cellar.Process]*process
 	samples      []sample
 }
 
@@ -35,7 +35,7 @@ func (a *Adapter) sessionOf(tenant *tenancy.Tenant, sandbox *cellar.Sandbox) *se
 	defer a.mu.Unlock()
 	s := a.sessions[sandbox]
 	if s == nil {
-		s = &session{id: sandbox.ID(), tenant: tenant, contexts: []codeContext{defaultContext}, processes: map[*cellar.Command]*process{}}
+		s = &session{id: sandbox.ID(), tenant: tenant, contexts: []codeContext{defaultContext}, processes: map[*cellar.Process]*process{}}
 		a.sessions[sandbox] = s
 		go func() {
 			<-sandbox.Done()
@@ -47,16 +47,16 @@ func (a *Adapter) sessionOf(tenant *tenancy.Tenant, sandbox *cellar.Sandbox) *se
 	return s
 }
 
-// Home returns the folder in which a sandbox's client works, and the variables
-// that start a kernel there. They are empty unless that client is E2B's SDK.
-func (a *Adapter) Home(sandbox *cellar.Sandbox) (folder string, cellEnv map[string]string) {
+// Home returns the folder in which a sandbox's client works, as file calls
+// and as a kernel name it. They are empty unless that client is E2B's SDK.
+func (a *Adapter) Home(sandbox *cellar.Sandbox) (folder, kernelDir string) {
 	a.mu.Lock()
 	s := a.sessions[sandbox]
 	a.mu.Unlock()
 	if s == nil || !s.atHome.Load() {
-		return "", nil
+		return "", ""
 	}
-	return home, map[string]string{folderVariable: kernelFolder(s.tenant.Manager, home)}
+	return home, kernelFolder(s.tenant.Manager, home)
 }
 
 func (s *session) noteAccessToken(token string) {

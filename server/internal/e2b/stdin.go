@@ -6,14 +6,10 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/server/internal/stdin"
 	"github.com/cellar/cellar/server/internal/web"
 )
-
-func newStdin() *stdin.Pipe {
-	return stdin.New("", api.Invalid.Errorf("the command's stdin is closed: start another command"))
-}
 
 // typingTimeout is how long a client may take over one piece of a command's streamed input.
 const typingTimeout = time.Hour
@@ -23,31 +19,33 @@ type input struct {
 	PTY   []byte `json:"pty"`
 }
 
-func (c *call) stdinOf(wanted selector) (*stdin.Pipe, error) {
+func (c *call) commandWithInput(wanted selector) (*cellar.Process, error) {
 	command, err := c.runningCommand(wanted)
-	if err != nil {
-		return nil, err
+	if err == nil && c.session.processOf(command).noInput {
+		return nil, api.Invalid.Errorf("the command takes no input: start it with stdin set to true")
 	}
-	if in := c.session.processOf(command).stdin; in != nil {
-		return in, nil
-	}
-	return nil, api.Invalid.Errorf("the command takes no input: start it with stdin set to true")
+	return command, err
 }
 
 func sendInput(c *call, request processRequest) (nothing, error) {
 	if request.Input.PTY != nil {
 		return nothing{}, errTerminals
 	}
-	in, err := c.stdinOf(request.Process)
-	if err != nil {
-		return nothing{}, err
+	command, err := c.commandWithInput(request.Process)
+	if err == nil {
+		err = command.Write(c.Ctx, request.Input.Stdin)
 	}
-	return nothing{}, in.Send(c.Ctx, request.Input.Stdin)
+	if errors.Is(err, cellar.ErrInputClosed) {
+		err = api.Invalid.Errorf("the command's stdin is closed: start another command")
+	}
+	return nothing{}, err
 }
 
 func closeStdin(c *call, request processRequest) (nothing, error) {
-	in, err := c.stdinOf(request.Process)
-	in.Close()
+	command, err := c.commandWithInput(request.Process)
+	if err == nil {
+		command.CloseInput()
+	}
 	return nothing{}, err
 }
 
@@ -71,7 +69,7 @@ func streamInput(c *call) error {
 		case err != nil:
 		case message.Start != nil:
 			target = message.Start.Process
-			_, err = c.stdinOf(target)
+			_, err = c.commandWithInput(target)
 		case message.Data != nil:
 			_, err = sendInput(c, processRequest{Process: target, Input: message.Data.Input})
 		}

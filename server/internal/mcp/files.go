@@ -65,7 +65,7 @@ func addFileTool[In any](t *mcpTools, server *mcp.Server, act func(context.Conte
 	mcp.AddTool(server, tool, func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		ctx, conversation, leave := t.join(ctx, request.Session)
 		defer leave()
-		sandbox, successor, err := conversation.open(ctx)
+		sandbox, notice, err := conversation.open(ctx)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -76,8 +76,8 @@ func addFileTool[In any](t *mcpTools, server *mcp.Server, act func(context.Conte
 		} else {
 			result.Content = []mcp.Content{content}
 		}
-		if successor {
-			result.Content = append(result.Content, &mcp.TextContent{Text: newSandboxNotice})
+		if notice != "" {
+			result.Content = append(result.Content, &mcp.TextContent{Text: notice})
 		}
 		return result, nil, nil
 	})

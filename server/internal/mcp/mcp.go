@@ -67,7 +67,7 @@ type mcpEndpoint struct {
 
 func newMCPEndpoint(site *web.Site, tenant *tenancy.Tenant) *mcpEndpoint {
 	e := &mcpEndpoint{tools: newMCPTools(site.Stopping, tenant.Manager, tenant.Toolbox)}
-	e.tools.hold = func(ctx context.Context) context.Context { return site.Reserve(ctx, tenant) }
+	e.tools.hold = func() (cellar.Option, func()) { return site.Reserve(tenant) }
 	e.server = e.tools.server()
 	e.handler = mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return e.server }, &mcp.StreamableHTTPOptions{
 		// A session outlasts its sandbox, so that the model is told about the expiry.

@@ -46,23 +46,21 @@ func (t *mcpTools) join(ctx context.Context, session *mcp.ServerSession) (contex
 	}
 }
 
-// newSandboxNotice is for a model that the manager does not tell: one whose
-// sandbox was deleted, or whose next call is for a file.
-const newSandboxNotice = "This is a new sandbox, because the last one has ended. Variables are gone, and files may be: run the set-up code again."
-
-// open returns the sandbox, or its successor if it has ended. Only the first call to get a successor is told so.
-func (c *conversation) open(ctx context.Context) (sandbox *cellar.Sandbox, successor bool, err error) {
+// open returns the sandbox, or a new one with a notice for the model if it has ended.
+func (c *conversation) open(ctx context.Context) (sandbox *cellar.Sandbox, notice string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.ctx.Err(); err != nil {
-		return nil, false, err
+		return nil, "", err
 	}
 	if sandbox, err = c.manager.Sandbox(ctx, c.key); err != nil {
-		return nil, false, err
+		return nil, "", err
 	}
-	successor = c.sandbox != nil && c.sandbox.ID() != sandbox.ID()
+	if c.sandbox != nil && c.sandbox.ID() != sandbox.ID() {
+		notice = sandbox.Replaces(c.sandbox.ID())
+	}
 	c.sandbox = sandbox
-	return sandbox, successor, nil
+	return sandbox, notice, nil
 }
 
 func (c *conversation) close() {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -36,7 +35,7 @@ type mcpTools struct {
 	manager  *cellar.Manager
 	toolbox  *tenancy.Toolbox
 	// hold, if set, bounds what a call holds in memory until its context ends, which is after its answer has left.
-	hold func(context.Context) context.Context
+	hold func() (cellar.Option, func())
 
 	mu            sync.Mutex
 	conversations map[string]*conversation // by session id
@@ -113,15 +112,17 @@ func (t *mcpTools) run(ctx context.Context, request *mcp.CallToolRequest) (*cell
 	if err != nil {
 		return nil, err
 	}
+	var options []cellar.Option
 	if t.hold != nil {
-		ctx = t.hold(ctx)
+		reserve, release := t.hold()
+		context.AfterFunc(ctx, release)
+		options = append(options, reserve)
 	}
 	ctx, conversation, leave := t.join(ctx, request.Session)
 	defer leave()
 	if request.Extra != nil {
 		ctx = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(request.Extra.Header))
 	}
-	var options []cellar.Option
 	if token := request.Params.GetProgressToken(); token != nil {
 		progress := reportProgress(ctx, request.Session, token)
 		defer progress.stop()
@@ -130,7 +131,7 @@ func (t *mcpTools) run(ctx context.Context, request *mcp.CallToolRequest) (*cell
 	if request.Params.Name == agent.ToolPythonExec {
 		return t.manager.RunOnce(ctx, cellar.Job{Code: code.Source}, options...)
 	}
-	sandbox, successor, err := conversation.open(ctx)
+	sandbox, _, err := conversation.open(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -138,13 +139,7 @@ func (t *mcpTools) run(ctx context.Context, request *mcp.CallToolRequest) (*cell
 	if !code.Shell {
 		run, options = sandbox.Run, append(options, cellar.WithCheckpoint())
 	}
-	result, err := run(ctx, code.Source, options...)
-	if successor && err != nil {
-		err = fmt.Errorf("%w. %s", err, newSandboxNotice)
-	} else if successor && result.State != cellar.StateLost {
-		result.State, result.Hint = cellar.StateLost, strings.TrimSpace(newSandboxNotice+" "+result.Hint)
-	}
-	return result, err
+	return run(ctx, code.Source, options...)
 }
 
 func imagesOf(displays []cellar.Display) (images []mcp.Content, omitted int) {

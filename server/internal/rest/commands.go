@@ -6,20 +6,13 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
-	"github.com/cellar/cellar/server/internal/stdin"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
-// commands serves background commands. The library keeps them, and this keeps their open inputs.
-type commands struct {
-	inputs sync.Map // *cellar.Command to *stdin.Pipe
-}
-
-func (c *commands) start(x *exchange, limit int64) error {
+func startCommand(x *exchange, limit int64) error {
 	var request api.StartRequest
 	if err := x.decode(&request, limit); err != nil {
 		return err
@@ -32,29 +25,20 @@ func (c *commands) start(x *exchange, limit int64) error {
 		return missing("command", "python -m http.server")
 	}
 	options := []cellar.Option{cellar.WithDir(request.Dir), cellar.WithEnv(request.Env), cellar.WithTimeout(api.Duration(request.TimeoutSeconds))}
-	input := stdin.New(request.Stdin, errInputClosed)
-	if request.KeepStdin {
-		options = append(options, cellar.WithStdin(input))
-	} else if request.Stdin != "" {
+	if request.Stdin != "" {
 		options = append(options, cellar.WithStdin(strings.NewReader(request.Stdin)))
+	}
+	if request.KeepStdin {
+		options = append(options, cellar.WithOpenInput())
 	}
 	command, err := sandbox.Start(x.Ctx, *request.Command, options...)
 	if err != nil {
-		input.Close()
 		return err
-	}
-	if request.KeepStdin {
-		c.inputs.Store(command, input)
-		go func() {
-			<-command.Done()
-			input.Close()
-			c.inputs.Delete(command)
-		}()
 	}
 	return x.Reply(http.StatusOK, describeCommand(command))
 }
 
-func describeCommand(command *cellar.Command) api.Command {
+func describeCommand(command *cellar.Process) api.Command {
 	described := api.Command{PID: command.PID(), Command: command.Line()}
 	select {
 	case <-command.Done():
@@ -73,7 +57,7 @@ func listCommands(_ *exchange, sandbox *cellar.Sandbox, _ nothing) (api.CommandL
 }
 
 // command returns the background command that the path names.
-func (x *exchange) command() (*cellar.Command, error) {
+func (x *exchange) command() (*cellar.Process, error) {
 	sandbox, err := x.Sandbox()
 	if err != nil {
 		return nil, err
@@ -130,15 +114,18 @@ func waitForCommand(x *exchange, request *api.WaitRequest) error {
 	})
 }
 
-var errInputClosed = api.NotRunning.Errorf("the command takes no more input: it has ended, its input was closed, or it was started without keep_stdin")
-
-func (c *commands) input(command *cellar.Command) *stdin.Pipe {
-	stored, _ := c.inputs.Load(command)
-	input, _ := stored.(*stdin.Pipe)
-	return input
+func signalCommand(x *exchange, _ *cellar.Sandbox, request api.SignalRequest) (nothing, error) {
+	if request.Signal == "" {
+		return nothing{}, missing("signal", "SIGTERM")
+	}
+	command, err := x.command()
+	if err != nil {
+		return nothing{}, err
+	}
+	return nothing{}, command.Signal(x.Ctx, request.Signal)
 }
 
-func (c *commands) write(x *exchange) error {
+func writeCommandInput(x *exchange) error {
 	command, err := x.command()
 	if err != nil {
 		return err
@@ -147,18 +134,18 @@ func (c *commands) write(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	input := c.input(command)
-	if input == nil {
-		return errInputClosed
-	}
-	if err := input.Send(x.Ctx, piece); err != nil {
+	if err := command.Write(x.Ctx, piece); errors.Is(err, cellar.ErrInputClosed) {
+		return api.NotRunning.Errorf("the command takes no more input: it has ended, its input was closed, or it was started without keep_stdin")
+	} else if err != nil {
 		return err
 	}
 	return x.NoContent()
 }
 
-func (c *commands) closeInput(x *exchange, _ nothing) (nothing, error) {
+func closeCommandInput(x *exchange, _ nothing) (nothing, error) {
 	command, err := x.command()
-	c.input(command).Close()
+	if err == nil {
+		command.CloseInput()
+	}
 	return nothing{}, err
 }

@@ -10,17 +10,24 @@ import (
 	"github.com/cellar/cellar/server/internal/web"
 )
 
+func (x *exchange) reader(sandbox *cellar.Sandbox) cellar.FileReader {
+	if x.Request.Header.Get(api.PeekHeader) == "true" {
+		return sandbox.Peek()
+	}
+	return sandbox
+}
+
 func listFiles(x *exchange, sandbox *cellar.Sandbox, _ nothing) (api.FileList, error) {
 	depth, err := x.Count("depth", 1)
 	if err != nil {
 		return api.FileList{}, err
 	}
-	files, err := sandbox.ListFiles(x.Ctx, cmp.Or(x.Query("path"), "."), depth)
+	files, err := x.reader(sandbox).ListFiles(x.Ctx, cmp.Or(x.Query("path"), "."), depth)
 	return api.FileList{Files: orEmpty(files)}, err
 }
 
 func statFile(x *exchange, sandbox *cellar.Sandbox, _ nothing) (cellar.FileInfo, error) {
-	return sandbox.StatFile(x.Ctx, x.Query("path"))
+	return x.reader(sandbox).StatFile(x.Ctx, x.Query("path"))
 }
 
 func makeDir(x *exchange, sandbox *cellar.Sandbox, request api.MakeDirRequest) (nothing, error) {
@@ -65,5 +72,5 @@ func readFile(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	return x.Download(sandbox, x.Request.PathValue("path"))
+	return x.Download(x.reader(sandbox), x.Request.PathValue("path"))
 }

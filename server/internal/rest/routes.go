@@ -24,9 +24,8 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 	create := jsonRoute("POST /v1/sandboxes", "createSandbox", "Make a sandbox, or get the key's", createSandbox)
 	create.creates = true
 
-	background := &commands{}
 	start := newRoute[api.StartRequest, api.Command]("POST "+sandbox+"/commands", "startCommand", "Start a command in the background", func(x *exchange) error {
-		return background.start(x, web.CodeBody(limits))
+		return startCommand(x, web.CodeBody(limits))
 	})
 	wait := codeRoute("POST "+command+"/wait", "waitForCommand", "Wait for a background command, or follow its output", web.SmallBody, waitForCommand)
 	wait.Endless = true
@@ -58,8 +57,9 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		sandboxRoute("GET "+sandbox+"/commands", "listCommands", "List the background commands that are running", listCommands),
 		jsonRoute("GET "+command, "getCommand", "Describe a background command", getCommand),
 		wait,
-		newRoute[rawBytes, nothing]("POST "+command+"/stdin", "writeCommandStdin", "Add to a background command's input", background.write),
-		jsonRoute("DELETE "+command+"/stdin", "closeCommandStdin", "End a background command's input", background.closeInput),
+		newRoute[rawBytes, nothing]("POST "+command+"/stdin", "writeCommandStdin", "Add to a background command's input", writeCommandInput),
+		jsonRoute("DELETE "+command+"/stdin", "closeCommandStdin", "End a background command's input", closeCommandInput),
+		sandboxRoute("POST "+command+"/signal", "signalCommand", "Send a signal to a background command's process group", signalCommand).duringShutdown(),
 		jsonRoute("DELETE "+command, "killCommand", "Kill a background command and its process group", killCommand).duringShutdown(),
 
 		sandboxRoute("GET "+sandbox+"/kernels", "listKernels", "List the kernels", listKernels),

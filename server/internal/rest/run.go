@@ -37,6 +37,10 @@ func runCell(x *exchange, request *api.RunRequest) error {
 	if request.Checkpoint {
 		job.options = append(job.options, cellar.WithCheckpoint())
 	}
+	if request.JSONForms {
+		job.options = append(job.options, cellar.WithJSONForms())
+	}
+	job.options = append(job.options, cellar.WithKernelDir(request.KernelDir))
 	job.run = func(ctx context.Context, options ...cellar.Option) (*cellar.Result, error) {
 		return sandbox.Kernel(request.Kernel).Run(ctx, *request.Code, options...)
 	}
@@ -136,7 +140,7 @@ func (x *exchange) answer(job *job, obtain func(context.Context, *stream) (*cell
 }
 
 func (x *exchange) options(job *job) ([]cellar.Option, error) {
-	options := job.options
+	options := append(job.options, x.Reserve())
 	if job.TimeoutSeconds != 0 {
 		timeout := api.Duration(job.TimeoutSeconds)
 		if err := x.Tenant.CheckTimeout(timeout, job.shell); err != nil {

@@ -13,7 +13,6 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/allowance"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/internal/text/bytesize"
 	"github.com/cellar/cellar/server/internal/jsonstream"
@@ -49,8 +48,6 @@ func (s *Site) Begin(w http.ResponseWriter, r *http.Request, route *Route) *Exch
 		Body:   &Body{source: r.Body, control: control, Timeout: s.PieceTimeout},
 		Writer: &Writer{ResponseWriter: w, control: control, timeout: s.PieceTimeout},
 	}
-	x.held.result = &allowance.Share{}
-	x.Ctx = allowance.Context(x.Ctx, x.held.result)
 	if r.ContentLength == 0 {
 		x.Body.err = io.EOF
 	}

@@ -28,7 +28,7 @@ func (x *Exchange) SendAttachment(name string, content io.Reader) error {
 }
 
 // Download answers with one of a sandbox's files.
-func (x *Exchange) Download(files *cellar.Sandbox, name string) error {
+func (x *Exchange) Download(files cellar.FileReader, name string) error {
 	file, err := files.ReadFile(x.Ctx, name)
 	if err != nil {
 		return err

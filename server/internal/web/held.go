@@ -1,12 +1,12 @@
 package web
 
 import (
-	"context"
 	"io"
 
-	"github.com/cellar/cellar/internal/allowance"
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/internal/text/bytesize"
+	"github.com/cellar/cellar/server/internal/allowance"
 	"github.com/cellar/cellar/server/internal/tenancy"
 )
 
@@ -23,7 +23,7 @@ const (
 type holdings struct {
 	body    allowance.Share
 	longest int64 // of the messages read so far: only one is in memory at a time
-	result  *allowance.Share
+	result  allowance.Share
 }
 
 // Enter makes the request a tenant's, and refuses it if that tenant has too many. Call it once.
@@ -31,7 +31,7 @@ func (x *Exchange) Enter(tenant *tenancy.Tenant) error {
 	site := x.Site
 	x.Tenant = tenant
 	x.held.body.Pool, x.held.body.Limit, x.held.body.Free = &tenant.Bodies, site.MaxHeldBodies, FreeBody
-	site.joinResults(tenant, x.held.result)
+	site.joinResults(tenant, &x.held.result)
 	urgent := x.route.Finishing && !x.route.Endless
 	if most := site.MaxConnections / 2; tenant.Requests.Add(1) > most && len(site.Directory.All()) > 1 && !urgent {
 		x.Writer.Header().Set("Connection", "close")
@@ -47,12 +47,14 @@ func (s *Site) joinResults(tenant *tenancy.Tenant, share *allowance.Share) {
 	}
 }
 
-// Reserve gives a share to a call that does not run under its request's context. It lasts as long as ctx.
-func (s *Site) Reserve(ctx context.Context, tenant *tenancy.Tenant) context.Context {
+// Reserve is the option that counts a call's displays and file contents against the tenant, until the request ends.
+func (x *Exchange) Reserve() cellar.Option { return cellar.WithReserve(x.held.result.Take) }
+
+// Reserve is [Exchange.Reserve] for a call that may outlast its request.
+func (s *Site) Reserve(tenant *tenancy.Tenant) (option cellar.Option, release func()) {
 	share := &allowance.Share{}
 	s.joinResults(tenant, share)
-	context.AfterFunc(ctx, share.Release)
-	return allowance.Context(ctx, share)
+	return cellar.WithReserve(share.Take), share.Release
 }
 
 // HeldBody is the body, for reading one message of it into memory. What is read

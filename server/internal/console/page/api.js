@@ -67,7 +67,7 @@ export const get = async (path, signal) => (await request("GET", path, { signal 
 
 /**
  * Gives the folder in which a sandbox's own client works. A failure shows in the request that follows.
- * @type {(sandbox: string) => Promise<{folder: string, cell_env?: Record<string, string>}>}
+ * @type {(sandbox: string) => Promise<{folder: string, kernel_dir?: string}>}
  */
 export const homeOf = (sandbox) => get(`console/sandboxes/${sandbox}/home`).catch(() => ({ folder: "." }));
 

@@ -61,8 +61,8 @@ class Run {
     const path = `v1/sandboxes/${this.sandbox}/${shell ? "shell" : "run"}`;
     let failure = "The connection broke, which stops the code. It may have run in part.";
     this.#change({});
-    const { folder, cell_env: env } = await homeOf(this.sandbox);
-    const body = { ...(shell ? { command: code, dir: folder } : { code, env }), execution_id: id, omit_streamed: true };
+    const { folder, kernel_dir } = await homeOf(this.sandbox);
+    const body = { ...(shell ? { command: code, dir: folder } : { code, kernel_dir }), execution_id: id, omit_streamed: true };
     try {
       for await (const [name, data] of events(path, body, { "Cellar-Console-Run": `${id}` }, this.#connection.signal)) {
         this.#take(name, data);

@@ -4,12 +4,11 @@
 package allowance
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 )
 
-// Share is one call's part of a pool. A nil one, or one without a pool, allows anything.
+// Share is one call's part of a pool. One without a pool allows anything.
 type Share struct {
 	// Pool counts the bytes of all its shares.
 	Pool *atomic.Int64
@@ -18,14 +17,14 @@ type Share struct {
 	// Free is how much of this share is not counted.
 	Free int64
 
-	mu                sync.Mutex
-	taken             int64
-	refused, released bool
+	mu       sync.Mutex
+	taken    int64
+	released bool
 }
 
 // Take reports whether the call may hold size bytes more, until Release. It never waits.
 func (s *Share) Take(size int64) bool {
-	if s == nil || s.Pool == nil {
+	if s.Pool == nil {
 		return true
 	}
 	s.mu.Lock()
@@ -34,7 +33,6 @@ func (s *Share) Take(size int64) bool {
 	for growth := max(0, s.taken+size-s.Free) - counted; growth > 0; {
 		all := s.Pool.Load()
 		if s.released || all+growth > s.Limit && all > counted {
-			s.refused = true
 			return false
 		}
 		if s.Pool.CompareAndSwap(all, all+growth) {
@@ -47,16 +45,6 @@ func (s *Share) Take(size int64) bool {
 
 func (s *Share) counted() int64 { return max(0, s.taken-s.Free) }
 
-// Refused reports whether Take has ever said no.
-func (s *Share) Refused() bool {
-	if s == nil {
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.refused
-}
-
 // Release gives back all that was taken. From then on, only the free part can be had.
 func (s *Share) Release() {
 	s.mu.Lock()
@@ -65,17 +53,4 @@ func (s *Share) Release() {
 		s.Pool.Add(-counted)
 	}
 	s.taken, s.released = 0, true
-}
-
-type key struct{}
-
-// Context returns a context whose calls take their displays and file contents from share.
-func Context(ctx context.Context, share *Share) context.Context {
-	return context.WithValue(ctx, key{}, share)
-}
-
-// Of returns the share in ctx, or nil.
-func Of(ctx context.Context) *Share {
-	share, _ := ctx.Value(key{}).(*Share)
-	return share
 }

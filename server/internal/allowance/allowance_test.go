@@ -15,8 +15,8 @@ func TestSharesAreBoundedTogether(t *testing.T) {
 		}
 	}
 	check("a share that is alone may pass the limit", a.Take(500) && pool.Load() == 490)
-	check("another still has its free part", b.Take(10) && !b.Refused())
-	check("it has no more", !b.Take(1) && b.Refused() && pool.Load() == 490)
+	check("another still has its free part", b.Take(10))
+	check("it has no more", !b.Take(1) && pool.Load() == 490)
 	a.Release()
 	check("a released share is not counted again", !a.Take(11) && pool.Load() == 0)
 	c := &Share{Pool: &pool, Limit: 100}
@@ -24,5 +24,5 @@ func TestSharesAreBoundedTogether(t *testing.T) {
 	b.Release()
 	c.Release()
 	check("all comes back", pool.Load() == 0)
-	check("a call without a share has no bound", Of(t.Context()).Take(1<<40) && !Of(t.Context()).Refused())
+	check("a share without a pool has no bound", new(Share).Take(1<<40))
 }
