@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	_ "github.com/cellar/cellar/internal/quickstart" // `cellar run` ends before any garbage matters
 	"github.com/cellar/cellar/internal/text/terminal"
 )
 
