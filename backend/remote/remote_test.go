@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -168,6 +169,23 @@ func TestTheServersNetworkIsTheSandboxs(t *testing.T) {
 		_, _, err = manager.Open(t.Context(), "", cellar.Spec{Network: cellar.Network{Only: true}})
 		if errors.Is(err, cellar.ErrUnsupported) != spec.Network.Enabled() {
 			t.Errorf("with %q, asking for no network gave %v", want, err)
+		}
+	}
+}
+
+type openNetwork struct{ cellar.Backend }
+
+func (o openNetwork) Capabilities() cellar.Capabilities {
+	capabilities := o.Backend.Capabilities()
+	capabilities.Doubts = func() map[cellar.Feature]string { return map[cellar.Feature]string{cellar.FeatureNetwork: "open"} }
+	return capabilities
+}
+
+func TestTheServersDoubtAboutItsNetworkIsPassedOn(t *testing.T) {
+	for want, backend := range map[bool]cellar.Backend{false: &cellartest.Fake{}, true: openNetwork{&cellartest.Fake{}}} {
+		unenforced := open(t, manage(t, serve(t, backend, cellar.Limits{})), "key").Info().Unenforced
+		if slices.Contains(unenforced, cellar.FeatureNetwork) != want {
+			t.Errorf("%T gave %v", backend, unenforced)
 		}
 	}
 }

@@ -80,7 +80,7 @@ func TestConformance(t *testing.T) {
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend {
 		backend, err := vertex.New(t.Context(), pointAt(t, service, vertex.Config{}))
 		must(t, err)
-		testenv.WantFeatures(t, backend.Capabilities().Features, "isolation state kernels streaming interrupt shell stdin files env")
+		testenv.WantFeatures(t, backend.Capabilities().Features, "isolation state kernels streaming interrupt shell stdin files env kernel_options")
 		return backend
 	})
 }
