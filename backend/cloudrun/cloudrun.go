@@ -6,6 +6,7 @@ package cloudrun
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os/exec"
@@ -137,8 +138,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	if err := s.Configure(ctx, request.Spec, options); err != nil {
-		_ = s.Close(ctx)
-		return nil, err
+		return nil, errors.Join(err, s.Close(ctx))
 	}
 	return s, nil
 }

@@ -65,8 +65,8 @@ func (b *backend) start(ctx context.Context, environment cellar.Environment, spe
 	defer cancel()
 	if s.Instance, err = bootstrap.Connect(limited, stream, &boot.Log{}); err != nil {
 		stopped := cmp.Or(ctx.Err(), context.Cause(limited))
-		_ = s.close() // which also completes the log
-		return nil, cmp.Or(stopped, fmt.Errorf("the sandbox launcher failed: %w", bootstrap.Explain(log.lastLine())))
+		closeErr := s.close() // which also completes the log
+		return nil, errors.Join(cmp.Or(stopped, fmt.Errorf("the sandbox launcher failed: %w", bootstrap.Explain(log.lastLine()))), closeErr)
 	}
 	return s, nil
 }

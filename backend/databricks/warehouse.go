@@ -85,12 +85,12 @@ func (s *statement) failure() string {
 // run submits a statement and polls until it ends. If ctx ends first it cancels
 // the statement, which ceasing to poll would not do.
 func (w *warehouse) run(ctx context.Context, text string, parameters ...parameter) (*statement, error) {
-	steady, release := cloudapi.Outlast(ctx, stopTimeout)
+	extended, release := cloudapi.Outlast(ctx, stopTimeout)
 	defer release()
 	// Not waiting gives the id at once, and only the id can cancel.
 	body := submission{w.id, text, parameters, "0s", "INLINE", "JSON_ARRAY"}
 	var current statement
-	if err := w.Do(ctx, cloudapi.Request{Method: http.MethodPost, Path: statementsPath, Body: body, Steady: steady}, &current); err != nil {
+	if err := w.Do(ctx, cloudapi.Request{Method: http.MethodPost, Path: statementsPath, Body: body, Extended: extended}, &current); err != nil {
 		return nil, w.explain(err)
 	}
 	if current.Status.State == "" {

@@ -4,6 +4,7 @@ package local
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime"
@@ -79,8 +80,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 		return nil, err
 	}
 	if err := process.Configure(ctx, request.Spec, client.Options{Recovery: canRecover}); err != nil {
-		_ = process.Close(ctx)
-		return nil, err
+		return nil, errors.Join(err, process.Close(ctx))
 	}
 	return process, nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
+	"github.com/cellar/cellar/internal/warnings"
 )
 
 const (
@@ -30,6 +31,7 @@ type object = map[string]any
 
 // api makes the few REST calls that sandboxes need.
 type api struct {
+	log warnings.Log
 	cloudapi.Client
 	project, location string
 }
@@ -88,11 +90,11 @@ type operation struct {
 func (a *api) create(ctx context.Context, what, collection string, resource object) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, operationTimeout, fmt.Errorf("it took over %v; try again", operationTimeout))
 	defer cancel()
-	steady, release := cloudapi.Outlast(ctx, cleanUpTimeout)
+	extended, release := cloudapi.Outlast(ctx, cleanUpTimeout)
 	defer release()
 	var op operation
 	// A repeated request may make a duplicate, which is harmless: a sandbox ends at its TTL, and an engine is empty.
-	err := a.Do(ctx, cloudapi.Request{Method: http.MethodPost, Path: version + collection, Body: resource, Repeatable: true, Steady: steady}, &op)
+	err := a.Do(ctx, cloudapi.Request{Method: http.MethodPost, Path: version + collection, Body: resource, Repeatable: true, Extended: extended}, &op)
 	if err == nil && !op.Done && !isName(op.Name) {
 		err = errors.New("the service named no operation; check vertex.Config.BaseURL")
 	}
@@ -106,7 +108,7 @@ func (a *api) create(ctx context.Context, what, collection string, resource obje
 	case err != nil:
 		// An operation's name starts with that of what it makes, which nobody will now use.
 		if made, _, found := strings.Cut(name, "/operations/"); found && isName(made) && path.Base(path.Dir(made)) == path.Base(collection) {
-			_ = a.delete(context.WithoutCancel(ctx), made)
+			a.log.Removal(a.delete(context.WithoutCancel(ctx), made))
 		}
 		err = cmp.Or(context.Cause(ctx), err)
 	case op.Error != nil:

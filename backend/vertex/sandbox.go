@@ -31,7 +31,7 @@ type chunk struct {
 }
 
 // execute is a [hosted.Service].
-func (s *sandbox) execute(ctx, steady context.Context, program hosted.Program) (hosted.Printed, error) {
+func (s *sandbox) execute(ctx, extended context.Context, program hosted.Program) (hosted.Printed, error) {
 	code, _ := json.Marshal(object{"code": program.Code}) // a string always encodes
 	inputs := []chunk{{MIMEType: "application/json", Data: code}}
 	for name, content := range program.Files {
@@ -40,9 +40,9 @@ func (s *sandbox) execute(ctx, steady context.Context, program hosted.Program) (
 		inputs = append(inputs, file)
 	}
 	var reply struct{ Outputs []chunk }
-	request := cloudapi.Request{Method: http.MethodPost, Path: version + s.name + ":execute", Body: object{"inputs": inputs}, Steady: steady}
+	request := cloudapi.Request{Method: http.MethodPost, Path: version + s.name + ":execute", Body: object{"inputs": inputs}, Extended: extended}
 	if err := s.api.Do(ctx, request, &reply); err != nil {
-		if s.hasEnded(steady, cloudapi.Refused(err)) {
+		if s.hasEnded(extended, cloudapi.Refused(err)) {
 			return hosted.Printed{}, fmt.Errorf("the %w on Vertex AI, or was deleted there", cellar.ErrExpired)
 		}
 		return hosted.Printed{}, s.api.explain("run code", err)

@@ -104,6 +104,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	if err := hosted.CheckEnvironment("Vertex AI", request.Spec); err != nil {
 		return nil, err
 	}
+	b.api.log.Use(request.Logger)
 	s := &sandbox{api: b.api, name: b.borrowed, owned: b.borrowed == ""}
 	options := hosted.Options{Name: request.ID, Alone: s.owned, Env: b.env, Spec: request.Spec}
 	ttl := min(max(request.Spec.Limits.TTL, shortestTTL), longestTTL)

@@ -79,8 +79,8 @@ type Request struct {
 	// Repeatable says that doing it twice does no harm, so it is also retried after a 502, 503 or 504.
 	// Any other request is retried only after a 429, which a service gives before it acts.
 	Repeatable bool
-	// Steady, if set, bounds an attempt that has begun, so that its reply outlasts the call's own context.
-	Steady context.Context
+	// Extended, if set, bounds an attempt that has begun, so that its reply outlasts the call's own context.
+	Extended context.Context
 }
 
 // HTTP follows no redirect, which could take credentials or code elsewhere.
@@ -111,7 +111,7 @@ func (c *Client) attempt(ctx context.Context, request Request, body []byte, repl
 		return cmp.Or(ctx.Err(), err)
 	}
 	var sent atomic.Bool
-	ctx = httptrace.WithClientTrace(cmp.Or(request.Steady, ctx), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { sent.Store(true) }})
+	ctx = httptrace.WithClientTrace(cmp.Or(request.Extended, ctx), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { sent.Store(true) }})
 	outgoing, err := http.NewRequestWithContext(ctx, request.Method, c.Origin+request.Path, bytes.NewReader(body))
 	if err != nil {
 		return err
@@ -182,13 +182,13 @@ func Sleep(ctx context.Context, delay time.Duration) error {
 	}
 }
 
-// Outlast returns a context for [Request.Steady] that ends a grace after ctx does.
-func Outlast(ctx context.Context, grace time.Duration) (steady context.Context, release func()) {
-	steady, end := context.WithCancelCause(context.WithoutCancel(ctx))
+// Outlast returns a context for [Request.Extended] that ends a grace after ctx does.
+func Outlast(ctx context.Context, grace time.Duration) (extended context.Context, release func()) {
+	extended, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
 		time.AfterFunc(grace, func() { end(fmt.Errorf("no answer came within %v of the call being stopped", grace)) })
 	})
-	return steady, func() {
+	return extended, func() {
 		stop()
 		end(nil)
 	}
