@@ -53,13 +53,13 @@ test-race:
 
 test-race-core:
 	CGO_ENABLED=1 $(GO_TEST) -race . ./internal/guest/... ./internal/egress ./internal/spares
-	CGO_ENABLED=1 $(GO_TEST) -race ./backend/native -run 'Conformance|Template|Closing'
+	CGO_ENABLED=1 $(GO_TEST) -race ./backend/native ./internal/forked -run 'Conformance|Template|Closing'
 
 test-user:
 	@folder=$$(mktemp -d) && trap 'rm -rf $$folder' EXIT && chmod 755 $$folder && \
-	go test -c -o $$folder/native.test ./backend/native && install -d -o 65534 $$folder/home && cd $$folder && \
-	setpriv --reuid=65534 --regid=65534 --clear-groups env -i PATH=/usr/bin:/bin HOME=$$folder/home \
-		CELLAR_TEST_STRICT=$(CELLAR_TEST_STRICT) ./native.test -test.skip 'Libraries|Siblings'
+	go test -c -o $$folder ./backend/native ./internal/forked && install -d -o 65534 $$folder/home && cd $$folder && \
+	for test in *.test; do setpriv --reuid=65534 --regid=65534 --clear-groups env -i PATH=/usr/bin:/bin HOME=$$folder/home \
+		CELLAR_TEST_STRICT=$(CELLAR_TEST_STRICT) $$folder/$$test -test.skip 'Libraries|Siblings' || exit; done
 
 test-guest:
 	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run 'Conformance|Immortal|First|LateImports$(if $(LIBRARIES),|Libraries)'

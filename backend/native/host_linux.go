@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/forked"
 )
 
 // checkKernel asks for mount_setattr (5.12) and for RLIMIT_NPROC to count by user namespace (5.14).
@@ -26,6 +28,24 @@ func checkKernel() error {
 		return fmt.Errorf("%w: the native back end needs Linux 5.14 or later, and this is %s: upgrade it, or use backend/remote", cellar.ErrUnsupported, release)
 	}
 	return nil
+}
+
+// refusals are how a system says that it allows no namespaces, or nothing in them.
+var refusals = []string{"operation not permitted", "permission denied", "unshare: no space left on device", "unshare: invalid argument"}
+
+// explainStep blames namespaces for a failed start only if they can be its cause.
+func explainStep(failure string) error {
+	lower := strings.ToLower(failure)
+	refused := slices.ContainsFunc(refusals, func(ending string) bool { return strings.HasSuffix(lower, ending) })
+	// A launcher is born in its namespaces, so there ENOSPC and EINVAL are about them too.
+	launching := !strings.HasPrefix(failure, "step ") && (strings.HasSuffix(lower, "no space left on device") || strings.HasSuffix(lower, "invalid argument"))
+	if refused || launching {
+		return explainNamespaces(failure)
+	}
+	if err := forked.ExplainShortage(failure); err != nil {
+		return err
+	}
+	return fmt.Errorf("cannot make a sandbox: a step of its start-up failed (%s)", failure)
 }
 
 // explainNamespaces adds the likeliest fix to a failure to make or use namespaces.

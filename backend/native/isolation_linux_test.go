@@ -15,7 +15,9 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/local"
+	"github.com/cellar/cellar/internal/forked"
 	"github.com/cellar/cellar/internal/testing/testenv"
+	"github.com/cellar/cellar/internal/testing/trial"
 )
 
 const prelude = `import ctypes, os, resource, signal, socket, subprocess
@@ -114,7 +116,7 @@ func TestEachGuardIsWhatStopsItsAccess(t *testing.T) {
 		{"a setting in /proc", "assert not os.statvfs('/proc/sys').f_flag & os.ST_RDONLY", []string{"restrict"}},
 		{"the template's output", "assert os.readlink('/proc/self/fd/0') != '/dev/null'", []string{"close_descriptors"}},
 	} {
-		b.editPlan = without(test.guards...)
+		b.EditPlan = without(test.guards...)
 		if result := run(t, open(t, manager, cellar.Spec{}), prelude+test.code); result.Status != cellar.StatusOK {
 			t.Errorf("%s: the control failed: %+v", test.name, result.Error)
 		}
@@ -126,7 +128,7 @@ func TestEachGuardIsWhatStopsItsAccess(t *testing.T) {
 	// Each layer holds without the other.
 	const unshare = prelude + "call('unshare', 0x10000000)"
 	for _, guard := range []string{"seccomp", "own_user_namespace"} {
-		b.editPlan = without(guard)
+		b.EditPlan = without(guard)
 		if result := run(t, open(t, manager, cellar.Spec{NoRecovery: true}), unshare); result.Status != cellar.StatusError {
 			t.Errorf("without %s, a user namespace gave %s", guard, result.Status)
 		}
@@ -170,7 +172,7 @@ func TestALiveKernelIsConfined(t *testing.T) {
 		for line := range strings.Lines(run(t, sandbox, "print(open('/proc/self/mountinfo').read(), end='')").Stdout) {
 			fields := strings.Fields(line)
 			place, options := fields[4], strings.Split(fields[5], ",")
-			mayWrite := slices.Contains(scratchPaths, place) || place == "/proc" || place == "/dev/pts"
+			mayWrite := slices.Contains(forked.ScratchPaths, place) || place == "/proc" || place == "/dev/pts"
 			if !slices.Contains(options, "nosuid") || !mayWrite && !slices.Contains(options, "ro") {
 				t.Errorf("%s: %s is mounted %v", name, place, options)
 			}
@@ -184,21 +186,19 @@ func TestALiveKernelIsConfined(t *testing.T) {
 }
 
 func TestRootLendsEachSandboxAUserOfItsOwn(t *testing.T) {
-	b, _ := bare(t)
+	b, manager := bare(t)
 	var owners []uint32
 	for range 2 {
-		s, err := b.create(t.Context(), cellar.Request{Spec: cellar.Spec{Limits: cellar.DefaultLimits()}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer func() { _ = s.Close(t.Context()) }()
+		before := trial.Descendants(os.Getpid())
+		open(t, manager, cellar.Spec{})
+		added := slices.DeleteFunc(trial.Descendants(os.Getpid()), func(pid int) bool { return slices.Contains(before, pid) })
 		var uid uint32
-		if _, err := fmt.Sscan(procField(t, fmt.Sprintf("/proc/%d/status", hostPID(t, s)), "Uid:"), &uid); err != nil {
+		if _, err := fmt.Sscan(procField(t, fmt.Sprintf("/proc/%d/status", added[0]), "Uid:"), &uid); err != nil {
 			t.Fatal(err)
 		}
 		owners = append(owners, uid)
 	}
-	if slices.Contains(owners, 0) || (owners[0] != owners[1]) != (b.users.count > 1) || os.Geteuid() != 0 && int(owners[0]) != os.Geteuid() {
+	if slices.Contains(owners, 0) || (owners[0] != owners[1]) != (b.users.Count > 1) || os.Geteuid() != 0 && int(owners[0]) != os.Geteuid() {
 		t.Errorf("as user %d, sandboxes ran as %v", os.Geteuid(), owners)
 	}
 }
@@ -213,20 +213,11 @@ func procField(t *testing.T, path, name string) string {
 	return rest
 }
 
-func hostPID(t *testing.T, s *sandbox) (pid int) {
-	t.Helper()
-	s.withSupervisor(func(fd int) bool {
-		_, _ = fmt.Sscan(procField(t, fmt.Sprintf("/proc/self/fdinfo/%d", fd), "Pid:"), &pid)
-		return true
-	})
-	return pid
-}
-
 func TestAnyStepThatFailsAbortsTheSandbox(t *testing.T) {
 	b, manager := bare(t)
 	spec := cellar.Spec{Mounts: []cellar.Mount{{Host: t.TempDir(), Guest: "/workspace/data"}}}
 	count := 0
-	b.editPlan = func(steps []step) []step { count = len(steps); return steps }
+	b.EditPlan = func(steps []step) []step { count = len(steps); return steps }
 	value(t, open(t, manager, spec), "'the control'")
 	if count < 30 {
 		t.Fatalf("the plan has only %d steps", count)
@@ -234,11 +225,11 @@ func TestAnyStepThatFailsAbortsTheSandbox(t *testing.T) {
 	request := cellar.Request{Spec: spec}
 	request.Spec.Limits = cellar.DefaultLimits()
 	for i := range count {
-		b.editPlan = func(steps []step) []step {
+		b.EditPlan = func(steps []step) []step {
 			steps[i] = newStep("call", "chdir", "/no/such/folder")
 			return steps
 		}
-		if _, err := b.create(t.Context(), request); err == nil || !strings.Contains(err.Error(), "chdir /no/such/folder") {
+		if _, err := b.Create(t.Context(), request); err == nil || !strings.Contains(err.Error(), "chdir /no/such/folder") {
 			t.Fatalf("with step %d failing, got %v", i, err)
 		}
 	}
@@ -288,7 +279,7 @@ func TestAMountGetsNoSetuidFile(t *testing.T) {
 	if err != nil || info.Mode()&os.ModeSetuid != 0 || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
 		t.Errorf("the file is %+v, %v; want a plain one of the folder's owner", info, err)
 	}
-	b.editPlan = without("seccomp")
+	b.EditPlan = without("seccomp")
 	value(t, open(t, manager, spec), code)
 }
 
@@ -306,4 +297,21 @@ func TestAMountDoesNotFollowALinkInTheWorkspace(t *testing.T) {
 	wantError(t, err, "a link is in the way")
 	_, _, err = manager.Open(t.Context(), "", cellar.Spec{Mounts: []cellar.Mount{{Host: workspace, Guest: "/proc/x"}}})
 	wantError(t, err, "cannot mount at /proc/x")
+}
+
+func TestPackagesRunOnlyInConfinement(t *testing.T) {
+	mark := filepath.Join(t.TempDir(), "mark")
+	probe := fmt.Sprintf("import os, sys; sys.saw_host = os.path.isdir(%q) and not open(%q, 'w').close()\n", filepath.Dir(mark), mark)
+	python := venvWith(t, map[string]string{"probe.pth": probe, "probe.py": probe + "saw_host = sys.saw_host"})
+	if err := os.WriteFile(filepath.Join(filepath.Dir(python), "../.env"), nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Python: python, Preload: []string{"probe"}}}))
+	got := value(t, open(t, manager, cellar.Spec{}), "import os, probe, sys\nsys.saw_host, probe.saw_host, os.path.exists(os.path.dirname(probe.__file__) + '/../../../.env')")
+	if got != "(False, False, False)" || trial.Exists(mark) {
+		t.Errorf("got %s; the mark exists: %v", got, trial.Exists(mark))
+	}
+	if err := exec.Command(python, "-I", "-c", "").Run(); err != nil || !trial.Exists(mark) {
+		t.Errorf("the control left no mark: %v", err)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/forked"
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
@@ -54,7 +55,7 @@ func TestLimitOnMemoryHasAHardCap(t *testing.T) {
 	b, manager := bare(t)
 	// Memory that no process maps is invisible to the supervisor.
 	code := "import os\nfd = os.memfd_create('hidden')\nfor _ in range(400): os.write(fd, bytes(1 << 20))"
-	if !b.cgroups.Controllers().Memory {
+	if !b.Controllers().Memory {
 		code = "import mmap\nmmap.mmap(-1, 2500 << 20, flags=mmap.MAP_PRIVATE).close()" // then the rlimit is the cap
 	}
 	sandbox := open(t, manager, limited(64, 16))
@@ -101,7 +102,7 @@ count`
 func TestLimitOnCPU(t *testing.T) {
 	b, manager := bare(t)
 	spec := cellar.Spec{Limits: cellar.Limits{CPUs: 0.1}}
-	if !b.cgroups.Controllers().CPU {
+	if !b.Controllers().CPU {
 		_, _, err := manager.Open(t.Context(), "", spec)
 		if wantError(t, err, "cpu_limit"); !errors.Is(err, cellar.ErrUnsupported) {
 			t.Errorf("got %v", err)
@@ -118,7 +119,7 @@ func TestLimitOnCPU(t *testing.T) {
 func TestLimitOnDiskCoversEveryWritablePlace(t *testing.T) {
 	_, manager := bare(t)
 	small, control := open(t, manager, limited(256, 8)), open(t, manager, limited(256, 128))
-	for _, place := range scratchPaths {
+	for _, place := range forked.ScratchPaths {
 		code := "import os\ntry: open('" + place + "/big', 'wb').write(bytes(16 << 20))\nfinally: os.remove('" + place + "/big')"
 		if result := run(t, small, code); !strings.Contains(result.Hint, "disk is full") {
 			t.Errorf("%s: got %+v", place, result)

@@ -1,75 +1,33 @@
 package native
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/forked"
 )
 
-// mountsOf returns a request's mounts, a lasting workspace included, outer ones first.
-func (r *rootFS) mountsOf(request cellar.Request) ([]cellar.Mount, error) {
-	mounts := slices.Clone(request.Spec.Mounts)
-	if request.Workspace != "" {
-		mounts = append(mounts, cellar.Mount{Host: request.Workspace, Guest: workspacePath})
-	}
-	slices.SortStableFunc(mounts, func(a, b cellar.Mount) int { return cmp.Compare(a.Guest, b.Guest) })
-	for i, mount := range mounts {
-		if i > 0 && mounts[i-1].Guest == mount.Guest {
-			return nil, fmt.Errorf("%w: two mounts are at %s: move one", cellar.ErrInvalid, mount.Guest)
-		}
-		for _, reserved := range []string{"/proc", "/dev", ourPath} {
-			if within(mount.Guest, reserved) || within(reserved, mount.Guest) {
-				return nil, fmt.Errorf("%w: cannot mount at %s, since the sandbox needs %s: choose a path such as /data", cellar.ErrInvalid, mount.Guest, reserved)
-			}
-		}
-		if hidden := r.hiddenBy(mount); hidden != "" {
-			return nil, fmt.Errorf("%w: cannot mount at %s, since it would hide Python's %s: choose a path such as /data", cellar.ErrInvalid, mount.Guest, hidden)
-		}
-	}
-	return mounts, nil
-}
-
-// hiddenBy returns a part of the interpreter that a mount would cover, and not
-// replace with the same files. A forked kernel would start, and then fail to import.
-func (r *rootFS) hiddenBy(mount cellar.Mount) string {
-	for _, path := range append([]string{r.environment.Executable}, r.environment.SiteDirs...) {
-		below, covered := strings.CutPrefix(inside(path), mount.Guest+"/")
-		if !covered {
-			continue
-		}
-		original, _ := os.Stat(path)
-		if shown, _ := os.Stat(filepath.Join(mount.Host, below)); !os.SameFile(original, shown) {
-			return path
-		}
-	}
-	return ""
-}
-
 // cloneFolder returns a detached mount of a host folder, for a sandbox that runs as user.
-func (t *template) cloneFolder(ctx context.Context, mount cellar.Mount, user int) (*os.File, error) {
+func (c *confiner) cloneFolder(ctx context.Context, order forked.Order, mount cellar.Mount, user int) (*os.File, error) {
 	attributes := unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 	if mount.ReadOnly {
 		attributes |= unix.MOUNT_ATTR_RDONLY
 	}
-	tree, err := t.askLauncher(ctx, mount.Host, attributes)
+	tree, err := c.askLauncher(ctx, order, mount.Host, attributes)
 	if err != nil {
 		return nil, err
 	}
-	if users := t.backend.users; users.foreign() {
-		if err := t.mapOwner(ctx, tree, mount, users.first+user); err != nil {
+	if users := c.users; users.Foreign() {
+		if err := c.mapOwner(ctx, tree, mount, users.First+user); err != nil {
 			return nil, errors.Join(err, tree.Close())
 		}
 	}
@@ -77,30 +35,30 @@ func (t *template) cloneFolder(ctx context.Context, mount cellar.Mount, user int
 }
 
 // askLauncher gives each request a socket of its own for the answer, so one that stalls holds up no other.
-func (t *template) askLauncher(ctx context.Context, path string, attributes int) (*os.File, error) {
+func (c *confiner) askLauncher(ctx context.Context, order forked.Order, path string, attributes int) (*os.File, error) {
 	request, err := json.Marshal([]any{path, attributes})
 	if err != nil {
 		return nil, err
 	}
-	answers, theirs, err := socketPair(unix.SOCK_SEQPACKET)
+	answers, theirs, err := forked.SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = answers.Close() }()
-	limit := t.backend.forkTimeout / 2 // so that the template is not taken for the one that stalls
-	_ = t.clones.SetWriteDeadline(time.Now().Add(limit))
+	limit := c.backend.ForkTimeout / 2 // so that the template is not taken for the one that stalls
+	_ = order.Launcher.SetWriteDeadline(time.Now().Add(limit))
 	_ = answers.SetReadDeadline(time.Now().Add(limit))
 	defer context.AfterFunc(ctx, func() { _ = answers.Close() })()
 	reply, control := make([]byte, 1024), make([]byte, unix.CmsgSpace(4))
 	var n, size int
-	_, _, err = t.clones.WriteMsgUnix(request, rights(theirs), nil)
+	_, _, err = order.Launcher.WriteMsgUnix(request, forked.Rights(theirs), nil)
 	if _ = theirs.Close(); err == nil {
 		n, size, _, _, err = answers.ReadMsgUnix(reply, control)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, fmt.Errorf("cannot mount %s: it did not answer within %v; check its file system", path, limit)
+		return nil, fmt.Errorf("cannot mount %s: it did not answer forked.Within %v; check its file system", path, limit)
 	} else if err != nil || n == 0 {
-		return nil, t.retryable(ctx, "the launcher did not answer for "+path)
+		return nil, order.Retry("the launcher did not answer for " + path)
 	}
 	if messages, err := unix.ParseSocketControlMessage(control[:size]); err == nil && len(messages) == 1 {
 		if fds, err := unix.ParseUnixRights(&messages[0]); err == nil && len(fds) == 1 {
@@ -112,13 +70,13 @@ func (t *template) askLauncher(ctx context.Context, path string, attributes int)
 
 // mapOwner maps the folder's owner to the sandbox's user, so that the
 // sandbox can do there what the owner can, and what it writes is the owner's.
-func (t *template) mapOwner(ctx context.Context, tree *os.File, mount cellar.Mount, hostID int) error {
+func (c *confiner) mapOwner(ctx context.Context, tree *os.File, mount cellar.Mount, hostID int) error {
 	var info unix.Stat_t
 	if err := unix.Fstat(int(tree.Fd()), &info); err != nil {
 		return err
 	}
 	// The map is given as a user namespace, and only a process can make one.
-	holder := exec.CommandContext(ctx, t.environment.Executable, "-I", "-S", "-c", "input()")
+	holder := exec.CommandContext(ctx, c.key.Environment.Executable, "-I", "-S", "-c", "input()")
 	holder.Env, holder.Dir = []string{}, "/"
 	holder.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,

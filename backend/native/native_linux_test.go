@@ -1,23 +1,24 @@
 package native
 
 import (
-	"os"
 	"slices"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/internal/testing/testenv"
+	"github.com/cellar/cellar/internal/testing/trial"
 )
 
-func TestMain(m *testing.M) {
-	if os.Getenv(doomedHostVariable) != "" {
-		runDoomedHost()
-	}
-	os.Exit(m.Run())
-}
+var (
+	manage    = trial.Manage
+	open      = trial.Open
+	run       = trial.Run
+	value     = trial.Value
+	wantError = trial.WantError
+	venvWith  = trial.VenvWith
+	venvIn    = trial.VenvIn
+)
 
 func TestConformance(t *testing.T) {
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend { return start(t, Config{}) })
@@ -26,7 +27,7 @@ func TestConformance(t *testing.T) {
 func TestFeatures(t *testing.T) {
 	b, _ := bare(t)
 	wanted := testenv.GuestFeatures + "isolation packages mounts workspaces network recovery memory_recovery memory_limit disk_limit process_limit"
-	if b.cgroups.Controllers().CPU {
+	if b.Controllers().CPU {
 		wanted += " cpu_limit"
 	}
 	testenv.WantFeatures(t, b.Capabilities().Features, wanted)
@@ -60,65 +61,9 @@ func bare(t *testing.T) (*backend, *cellar.Manager) {
 	return b, manage(t, b)
 }
 
-func manage(t *testing.T, b cellar.Backend) *cellar.Manager {
-	manager := cellar.NewManager(b, cellar.Config{})
-	t.Cleanup(func() {
-		if err := manager.Close(); err != nil {
-			t.Error(err)
-		}
-	})
-	return manager
-}
-
-func open(t *testing.T, manager *cellar.Manager, spec cellar.Spec) *cellar.Sandbox {
-	t.Helper()
-	sandbox, _, err := manager.Open(t.Context(), "", spec)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return sandbox
-}
-
-func run(t *testing.T, sandbox *cellar.Sandbox, code string) *cellar.Result {
-	t.Helper()
-	result, err := sandbox.Run(t.Context(), code)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return result
-}
-
-// value runs a cell that must succeed, and returns its last expression.
-func value(t *testing.T, sandbox *cellar.Sandbox, code string) string {
-	t.Helper()
-	result := run(t, sandbox, code)
-	if result.Status != cellar.StatusOK {
-		t.Fatalf("%s\n-> %s %+v %s", code, result.Status, result.Error, result.Hint)
-	}
-	return result.Text
-}
-
 // without returns an edit that takes the named steps out of a plan.
 func without(names ...string) func([]step) []step {
 	return func(steps []step) []step {
-		return slices.DeleteFunc(steps, func(s step) bool { return slices.Contains(names, s.name) })
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) || strings.Contains(err.Error(), "\n") {
-			t.Fatalf("got error %v, want one line with %q", err, part)
-		}
+		return slices.DeleteFunc(steps, func(s step) bool { return slices.Contains(names, s.Name) })
 	}
 }

@@ -1,29 +1,21 @@
 package native
 
 import (
-	"encoding/json"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/cellar/cellar/internal/forked"
 )
 
-// step is one thing that a process does to confine itself. Each function below makes one kind,
-// which the method of that name in the guest's native/steps.py carries out.
-type step struct {
-	name      string
-	arguments []any
-}
+// Each function here makes one kind of step, which the guest's native/steps.py carries out.
 
-func newStep(name string, arguments ...any) step { return step{name, arguments} }
+type step = forked.Step
 
-func (s step) MarshalJSON() ([]byte, error) {
-	return json.Marshal(append([]any{s.name}, s.arguments...))
-}
+var newStep = forked.NewStep
 
-// Namespaces and cgroups. A descriptor is named by its place among those that come with the plan.
+// Namespaces.
 
 func unshare(flags int) step           { return newStep("call", "unshare", flags) }
 func setHostname(name string) step     { return newStep("call", "sethostname", name, len(name)) }
-func joinCgroup(descriptor int) step   { return newStep("join_cgroup", descriptor) }
 func startLoopback() step              { return newStep("loopback") }
 func ownUserNamespace(inside int) step { return newStep("own_user_namespace", inside) }
 
@@ -37,10 +29,6 @@ func pivot(root string) step                      { return newStep("pivot", root
 func holdProc(path string) step                   { return newStep("hold_proc", path) }
 func restrict(path string, attributes int) step   { return newStep("restrict", path, attributes, false) }
 func restrictAll(top string, attributes int) step { return newStep("restrict", top, attributes, true) }
-
-func makeLayer(folder, seenAt, executable string, siteDirs, plainPaths []string) step {
-	return newStep("layer", folder, seenAt, executable, siteDirs, plainPaths)
-}
 
 func mount(source, target, fsType string, flags int, options string) step {
 	return newStep("call", "mount", source, target, fsType, flags, options)
@@ -58,11 +46,6 @@ func bind(source, target string) step { return mount(source, target, "", unix.MS
 
 // Privileges.
 
-func become(user int) step                       { return newStep("become", user) }
-func dropGroups() step                           { return newStep("drop_groups") }
-func dropCapabilities() step                     { return newStep("drop_capabilities") }
-func newKeyring() step                           { return newStep("new_keyring") }
-func newSession() step                           { return newStep("new_session") }
-func closeDescriptors() step                     { return newStep("close_descriptors") }
-func rlimit(resource int, soft, hard int64) step { return newStep("rlimit", resource, soft, hard) }
-func filterCalls(hexProgram string) step         { return newStep("seccomp", hexProgram) }
+func become(user int) step   { return newStep("become", user) }
+func dropGroups() step       { return newStep("drop_groups") }
+func dropCapabilities() step { return newStep("drop_capabilities") }

@@ -1,4 +1,4 @@
-package native
+package forked
 
 import (
 	"cmp"
@@ -22,13 +22,13 @@ import (
 
 const exitTimeout = 20 * time.Second
 
-// sandbox is one forked supervisor with its cgroup and user id.
+// sandbox is one forked supervisor with its cgroup.
 type sandbox struct {
 	*client.Instance
 	template   *template
 	group      *cgroup.Group
-	user       int
-	supervisor *os.File // a pidfd
+	cleanUp    func() error // the confiner's, or nil
+	supervisor *os.File     // a pidfd
 	hasMounts  bool
 	oomKills   atomic.Int64 // those that a result has reported
 	lastKills  atomic.Int64 // the count when its cgroup was removed
@@ -38,7 +38,7 @@ type sandbox struct {
 
 // fork makes a sandbox that is confined and has not been configured.
 func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, error) {
-	mounts, err := t.root.mountsOf(request)
+	mounts, err := t.launch.Root.mountsOf(request)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, 
 		return nil, errors.Join(err, stream.Close())
 	}
 	t.hold()
-	s := &sandbox{template: t, group: group, user: t.backend.users.take(), hasMounts: len(mounts) > 0, removed: make(chan struct{})}
+	s := &sandbox{template: t, group: group, hasMounts: len(mounts) > 0, removed: make(chan struct{})}
 	if err = s.sendPlan(ctx, stream, request, mounts); err == nil {
 		err = s.connect(ctx, stream)
 	}
@@ -75,7 +75,7 @@ func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, 
 
 // requestFork returns a connection to a new child of the template, which waits for its plan.
 func (t *template) requestFork(ctx context.Context) (*credentialedStream, error) {
-	conn, theirs, err := socketPair(unix.SOCK_STREAM)
+	conn, theirs, err := SocketPair(unix.SOCK_STREAM)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (t *template) requestFork(ctx context.Context) (*credentialedStream, error)
 		t.kill()
 	})
 	defer stuck.Stop()
-	if _, _, err := t.forks.WriteMsgUnix([]byte{0}, rights(theirs), nil); err != nil {
+	if _, _, err := t.forks.WriteMsgUnix([]byte{0}, Rights(theirs), nil); err != nil {
 		_ = conn.Close()
 		return nil, t.retryable(ctx, "the template did not take the request")
 	}
@@ -107,7 +107,8 @@ func (t *template) retryable(ctx context.Context, reason string) error {
 	return fmt.Errorf("%w: %s", errRetry, reason)
 }
 
-func rights(files ...*os.File) []byte {
+// Rights returns the control message that passes the files.
+func Rights(files ...*os.File) []byte {
 	fds := make([]int, len(files))
 	for i, file := range files {
 		fds[i] = int(file.Fd())
@@ -118,33 +119,34 @@ func rights(files ...*os.File) []byte {
 func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, request cellar.Request, mounts []cellar.Mount) error {
 	t := s.template
 	files, err := s.group.JoinFiles()
-	defer func() { closeAll(files) }()
+	defer func() { CloseAll(files) }()
 	if err != nil {
 		return err
 	}
-	layout := sandboxLayout{
-		root: t.root, limits: request.Spec.Limits, user: s.user, cgroupFiles: len(files), mounts: mounts,
-		memoryCapped: t.backend.cgroups.Controllers().Memory, lasting: request.Workspace != "",
+	var steps []Step
+	for i := range files { // first, so that all that follows is charged to the sandbox
+		steps = append(steps, NewStep("join_cgroup", i))
 	}
-	for _, mount := range mounts {
-		tree, err := t.cloneFolder(ctx, mount, s.user)
-		if err != nil {
-			return err
-		}
-		files = append(files, tree)
+	order := Order{
+		Request: request, Mounts: mounts, FirstFile: len(files), MemoryCapped: t.backend.Controllers().Memory,
+		Launcher: t.requests, Retry: func(reason string) error { return t.retryable(ctx, reason) },
 	}
-	steps := layout.steps()
-	if t.backend.editPlan != nil {
-		steps = t.backend.editPlan(steps)
+	confinement, err := t.confiner.Confine(ctx, order)
+	files, steps, s.cleanUp = append(files, confinement.Files...), append(steps, confinement.Steps...), confinement.Remove
+	if err != nil {
+		return err
 	}
-	plan, err := json.Marshal(sandboxPlan{steps, layout.supervisor(request.Spec.FreshInterpreter)})
+	if t.backend.EditPlan != nil {
+		steps = t.backend.EditPlan(steps)
+	}
+	plan, err := json.Marshal(sandboxPlan{steps, order.supervisor()})
 	if err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	// If the child has gone, connect finds out why.
 	message := wire.Frame{Kind: wire.Request, Payload: plan}.Encode()
-	if n, _, err := stream.WriteMsgUnix(message, rights(files...), nil); err == nil && n < len(message) {
+	if n, _, err := stream.WriteMsgUnix(message, Rights(files...), nil); err == nil && n < len(message) {
 		_, _ = stream.Write(message[n:])
 	}
 	return nil
@@ -167,7 +169,7 @@ func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err 
 	if strings.HasPrefix(reason, "step attach") {
 		return fmt.Errorf("%w: cannot mount there (%s): choose another path in the sandbox, such as /data", cellar.ErrInvalid, reason)
 	}
-	if err := explainShortage(reason); err != nil {
+	if err := ExplainShortage(reason); err != nil {
 		return err
 	}
 	return s.template.retryable(ctx, reason)
@@ -190,8 +192,8 @@ func (s *sandbox) Usage(ctx context.Context) (cellar.Usage, error) {
 	return s.CompleteUsage(ctx, cellar.Usage{Memory: memory, CPUTime: cpu})
 }
 
-// Close kills the supervisor, and with it its whole PID namespace. It waits for
-// the processes to go only if they could still write to the host's files.
+// Close kills the supervisor, and with it all the sandbox's processes. It waits for
+// them to go only if they could still write to the host's files.
 func (s *sandbox) Close(ctx context.Context) error {
 	s.closing.Do(func() {
 		if s.Instance != nil {
@@ -224,11 +226,13 @@ func (s *sandbox) remove() {
 	_ = s.supervisor.Close()
 	s.lastKills.Store(s.group.OOMKills())
 	b := s.template.backend
+	if s.cleanUp != nil {
+		b.log.Removal(s.cleanUp())
+	}
 	if err := s.group.Close(); err != nil {
 		b.log.Removal(err, "retrying", true)
 		retry(b.life, time.Second, s.group.Close) // closing the back end removes what is left after that
 	}
-	b.users.giveBack(s.user)
 	s.template.release()
 }
 

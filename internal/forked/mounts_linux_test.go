@@ -1,4 +1,4 @@
-package native
+package forked_test
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/forked"
 )
 
 func TestAStalledMountFailsAlone(t *testing.T) {
@@ -17,12 +18,12 @@ func TestAStalledMountFailsAlone(t *testing.T) {
 	spec := cellar.Spec{Limits: cellar.DefaultLimits(), Mounts: []cellar.Mount{{Host: t.TempDir(), Guest: "/data"}}}
 
 	// A stopped launcher is as silent as one that waits for a dead file server.
-	b.forkTimeout = 200 * time.Millisecond
-	_ = template.launcher.Process.Signal(syscall.SIGSTOP)
-	_, err := template.askLauncher(t.Context(), spec.Mounts[0].Host, 0)
-	_ = template.launcher.Process.Signal(syscall.SIGCONT)
-	b.forkTimeout = forkTimeout
-	if wantError(t, err, spec.Mounts[0].Host, "did not answer"); errors.Is(err, errRetry) {
+	b.inner.ForkTimeout = 3 * time.Second
+	_ = template.Launcher().Signal(syscall.SIGSTOP)
+	err := b.inner.CreateOnce(t.Context(), cellar.Request{Spec: spec})
+	_ = template.Launcher().Signal(syscall.SIGCONT)
+	b.inner.ForkTimeout = time.Minute
+	if wantError(t, err, spec.Mounts[0].Host, "did not answer"); errors.Is(err, forked.ErrRetry) {
 		t.Error("the template was blamed")
 	}
 

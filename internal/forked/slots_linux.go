@@ -1,4 +1,4 @@
-package native
+package forked
 
 import (
 	"context"
@@ -21,11 +21,13 @@ const (
 	idleSlotLife = 10 * time.Minute
 )
 
-// templateKey tells apart sandboxes that may not share a template.
-type templateKey struct {
-	tenant      string
-	environment *boot.Environment
-	threads     int // libraries size their thread pools when they are imported
+// Key tells apart sandboxes that may not share a template.
+type Key struct {
+	Tenant      string
+	Environment *boot.Environment
+	Threads     int // libraries size their thread pools when they are imported
+	// Reach names host folders that must be known when the template starts.
+	Reach string
 }
 
 // slot holds a key's template, which is replaced when it dies, stalls or grows old. backend.mu guards it.
@@ -42,14 +44,17 @@ type attempt struct {
 }
 
 // template returns the request's template, which the caller releases, and starts one if need be.
-func (b *backend) template(ctx context.Context, request cellar.Request) (*template, error) {
+func (b *Backend) template(ctx context.Context, request cellar.Request) (*template, error) {
 	b.log.Use(request.Logger)
 	environment, err := boot.Pick(b.environments, request.Spec.Environment)
 	if err != nil {
 		return nil, err
 	}
 	threads := min(runtime.NumCPU(), max(2, int(math.Ceil(request.Spec.Limits.CPUs))))
-	key := templateKey{request.Tenant, environment, threads}
+	key := Key{Tenant: request.Tenant, Environment: environment, Threads: threads}
+	if b.config.Reach != nil {
+		key.Reach = b.config.Reach(request)
+	}
 	for {
 		b.mu.Lock()
 		if b.life.Err() != nil {
@@ -82,8 +87,8 @@ func (b *backend) template(ctx context.Context, request cellar.Request) (*templa
 }
 
 // slot finds or makes the key's slot. The caller holds mu.
-func (b *backend) slot(key templateKey) *slot {
-	if first := b.unclaimed; first != nil && first.environment == key.environment && first.threads == key.threads {
+func (b *Backend) slot(key Key) *slot {
+	if first := b.unclaimed; first != nil && first.Environment == key.Environment && first.Threads == key.Threads && first.Reach == key.Reach {
 		unused := b.slots[*first]
 		delete(b.slots, *first)
 		b.slots[key], b.unclaimed = unused, nil
@@ -99,8 +104,8 @@ func (b *backend) slot(key templateKey) *slot {
 }
 
 // endIdleSlots keeps tenants that come and go from leaving a template each. The caller holds mu.
-func (b *backend) endIdleSlots() {
-	keys := slices.SortedFunc(maps.Keys(b.slots), func(x, y templateKey) int { return b.slots[y].lastUsed.Compare(b.slots[x].lastUsed) })
+func (b *Backend) endIdleSlots() {
+	keys := slices.SortedFunc(maps.Keys(b.slots), func(x, y Key) int { return b.slots[y].lastUsed.Compare(b.slots[x].lastUsed) })
 	for _, key := range keys[min(keptSlots, len(keys)):] {
 		s := b.slots[key]
 		if s.starting != nil || time.Since(s.lastUsed) < idleSlotLife || b.unclaimed != nil && *b.unclaimed == key {
@@ -114,7 +119,7 @@ func (b *backend) endIdleSlots() {
 }
 
 // startTemplate uses no caller's context, since other callers may wait for it too. The caller holds mu.
-func (b *backend) startTemplate(key templateKey, s *slot) {
+func (b *Backend) startTemplate(key Key, s *slot) {
 	try := &attempt{done: make(chan struct{})}
 	s.starting = try
 	b.background.Go(func() {

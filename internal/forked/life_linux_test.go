@@ -1,4 +1,4 @@
-package native
+package forked_test
 
 import (
 	"bufio"
@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,6 +15,8 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/backend/native"
+	"github.com/cellar/cellar/internal/forked"
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
@@ -24,7 +25,7 @@ const doomedHostVariable = "CELLAR_TEST_DOOMED_HOST"
 // runDoomedHost is a program that gets a sandbox busy and waits to be killed.
 func runDoomedHost() {
 	ctx := context.Background()
-	b, err := New(ctx, Config{Environment: cellar.Environment{Python: os.Getenv(doomedHostVariable), Preload: []string{}}})
+	b, err := native.New(ctx, native.Config{Environment: cellar.Environment{Python: os.Getenv(doomedHostVariable), Preload: []string{}}})
 	if err != nil {
 		panic(err)
 	}
@@ -35,42 +36,6 @@ func runDoomedHost() {
 	_, _ = sandbox.Run(ctx, "import subprocess\nsubprocess.Popen(['sleep', '600'], start_new_session=True)", cellar.WithCheckpoint())
 	_, _ = sandbox.Run(ctx, "print('busy')\nsum(range(10**15))", cellar.WithOutput(func(cellar.Output) { fmt.Println() }))
 	os.Exit(1)
-}
-
-func descendants(pid int) (found []int) {
-	lists, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, path := range lists {
-		text, _ := os.ReadFile(path)
-		var child, parent int
-		var state string
-		_, _ = fmt.Sscan(string(text), &child)
-		_, _ = fmt.Sscan(string(text[strings.LastIndexByte(string(text), ')')+1:]), &state, &parent)
-		if parent == pid {
-			found = append(append(found, child), descendants(child)...)
-		}
-	}
-	return found
-}
-
-func isRunning(pid int) bool {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	return err == nil && !strings.Contains(string(text), ") Z ")
-}
-
-// cgroupsOf returns the folders of the cgroups that Cellar put a process in.
-func cgroupsOf(pid int) (folders []string) {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	for line := range strings.Lines(string(text)) {
-		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); strings.Contains(fields[2], "/cellar-") {
-			folders = append(folders, filepath.Join("/sys/fs/cgroup", fields[1], fields[2]))
-		}
-	}
-	return folders
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 func TestNothingOutlivesAKilledHost(t *testing.T) {
@@ -92,7 +57,7 @@ func TestNothingOutlivesAKilledHost(t *testing.T) {
 		t.Fatalf("the host had processes %v, %v", processes, err)
 	}
 	eventually(t, "its processes end", func() bool { return !slices.ContainsFunc(processes, isRunning) })
-	if b, _ := bare(t); b.cgroups.Controllers().Version == 1 && len(cgroups) == 0 {
+	if b, _ := bare(t); b.inner.Controllers().Version == 1 && len(cgroups) == 0 {
 		t.Error("the sandbox was in no cgroup")
 	}
 	eventually(t, "the next start has cleared its cgroups", func() bool { return !slices.ContainsFunc(cgroups, exists) })
@@ -105,7 +70,7 @@ func TestClosingLeavesNothing(t *testing.T) {
 	}
 	bare(t) // the runtime opens some descriptors once
 	files, before := countFiles(), descendants(os.Getpid())
-	manager := manage(t, start(t, Config{Environment: cellar.Environment{Preload: []string{}}}))
+	manager := manage(t, start(t, native.Config{Environment: cellar.Environment{Preload: []string{}}}))
 	for _, spec := range []cellar.Spec{{}, {}, {Mounts: []cellar.Mount{{Host: t.TempDir(), Guest: "/data"}}}} {
 		value(t, open(t, manager, spec), "import subprocess\np = subprocess.Popen(['sleep', '600'], start_new_session=True)")
 	}
@@ -123,24 +88,15 @@ func TestClosingLeavesNothing(t *testing.T) {
 	eventually(t, "its descriptors are closed", func() bool { return countFiles() <= files })
 }
 
-func currentTemplate(b *backend) *template {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, l := range b.slots {
-		return l.current
-	}
-	return nil
-}
-
 func TestADeadTemplateOrSpareIsReplaced(t *testing.T) {
-	b := start(t, Config{Environment: cellar.Environment{Preload: []string{}}})
+	b := start(t, native.Config{Environment: cellar.Environment{Preload: []string{}}})
 	manager := manage(t, b)
 	if err := manager.Warm(t.Context(), cellar.Spec{}); err != nil {
 		t.Fatal(err)
 	}
 	first := currentTemplate(b)
-	spares := descendants(first.launcher.Process.Pid)[1:] // the template comes first
-	if len(spares) != 2*b.spares {
+	spares := descendants(first.Launcher().Pid)[1:] // the template comes first
+	if len(spares) != 4 {
 		t.Fatalf("the spares' supervisors and kernels are %v", spares)
 	}
 	for _, pid := range spares {
@@ -152,7 +108,7 @@ func TestADeadTemplateOrSpareIsReplaced(t *testing.T) {
 	}
 	value(t, sandbox, "x = 1")
 
-	result, err := sandbox.Run(t.Context(), "print(x)\nwhile True: pass", cellar.WithOutput(func(cellar.Output) { first.kill() }))
+	result, err := sandbox.Run(t.Context(), "print(x)\nwhile True: pass", cellar.WithOutput(func(cellar.Output) { first.Kill() }))
 	if err != nil || result.Status != cellar.StatusCrashed || result.State != cellar.StateLost || !strings.HasPrefix(result.Stdout, "1") {
 		t.Fatalf("got %+v, %v", result, err)
 	}
@@ -171,20 +127,20 @@ func (l logLines) Write(line []byte) (int, error) { l <- string(line); return le
 
 func TestATemplatesDeathIsLoggedAndItsRetirementIsNot(t *testing.T) {
 	logged := make(logLines, 100)
-	b := start(t, Config{Environment: cellar.Environment{Preload: []string{}}, Spares: -1})
+	b := start(t, native.Config{Environment: cellar.Environment{Preload: []string{}}, Spares: -1})
 	manager := cellar.NewManager(b, cellar.Config{Logger: slog.New(slog.NewTextHandler(logged, &slog.HandlerOptions{Level: slog.LevelWarn}))})
 	defer func() { _ = manager.Close() }()
 	_ = open(t, manager, cellar.Spec{}).Close()
 	first := currentTemplate(b)
-	_ = first.launcher.Process.Kill()
-	<-first.dead
+	_ = first.Launcher().Kill()
+	<-first.Dead()
 	if len(logged) != 1 || !strings.Contains(<-logged, "a template died") {
 		t.Error("the death was not logged once")
 	}
 	_ = open(t, manager, cellar.Spec{}).Close()
 	second := currentTemplate(b)
 	_ = manager.Close()
-	if <-second.dead; len(logged) > 0 {
+	if <-second.Dead(); len(logged) > 0 {
 		t.Errorf("closing logged %s", <-logged)
 	}
 }
@@ -194,69 +150,34 @@ func TestAStoppedTemplateIsReplacedAndKeepsItsSandboxes(t *testing.T) {
 	stopped := currentTemplate(b)
 	veteran := open(t, manager, cellar.Spec{})
 	value(t, veteran, "x = 1")
-	if err := syscall.Kill(descendants(stopped.launcher.Process.Pid)[0], syscall.SIGSTOP); err != nil {
+	if err := syscall.Kill(descendants(stopped.Launcher().Pid)[0], syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
-	b.forkTimeout = 100 * time.Millisecond
+	b.inner.ForkTimeout = 100 * time.Millisecond
 	request := cellar.Request{Spec: cellar.Spec{Limits: cellar.DefaultLimits()}}
-	if _, err := b.create(t.Context(), request); !errors.Is(err, errRetry) { // which Create tries again
+	if err := b.inner.CreateOnce(t.Context(), request); !errors.Is(err, forked.ErrRetry) { // which Create tries again
 		t.Fatal(err)
 	}
-	b.forkTimeout = forkTimeout
+	b.inner.ForkTimeout = time.Minute
 	if got := value(t, open(t, manager, cellar.Spec{}), "2") + value(t, veteran, "x"); got != "21" {
 		t.Errorf("got %s", got)
 	}
 	_ = veteran.Close()
-	eventually(t, "it ends", func() bool { return !stopped.alive() })
+	eventually(t, "it ends", func() bool { return !stopped.Alive() })
 }
 
 func TestAnOldTemplateIsReplacedAndEndsWithItsLastSandbox(t *testing.T) {
 	b, manager := bare(t)
 	old := currentTemplate(b)
 	veteran := open(t, manager, cellar.Spec{})
-	b.mu.Lock()
-	old.started = time.Now().Add(-templateLife)
-	b.mu.Unlock()
+	old.Age()
 	_ = open(t, manager, cellar.Spec{}).Close()
 	eventually(t, "it has a successor", func() bool { return currentTemplate(b) != old })
 	if value(t, veteran, "hash('text')") == value(t, open(t, manager, cellar.Spec{}), "hash('text')") {
 		t.Error("a new sandbox has the old hash seed")
 	}
 	_ = veteran.Close()
-	eventually(t, "it ends", func() bool { return !old.alive() })
-}
-
-// venvWith makes a virtual environment in a private folder, with the given files among its packages.
-func venvWith(t *testing.T, files map[string]string) string { return venvIn(t, t.TempDir(), files) }
-
-func venvIn(t *testing.T, folder string, files map[string]string) string {
-	if output, err := exec.Command(testenv.Python(t), "-m", "venv", "--without-pip", folder).CombinedOutput(); err != nil {
-		t.Fatal(err, string(output))
-	}
-	sites, _ := filepath.Glob(folder + "/lib/python*/site-packages")
-	for name, text := range files {
-		if err := os.WriteFile(filepath.Join(sites[0], name), []byte(text), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return folder + "/bin/python"
-}
-
-func TestPackagesRunOnlyInConfinement(t *testing.T) {
-	mark := filepath.Join(t.TempDir(), "mark")
-	probe := fmt.Sprintf("import os, sys; sys.saw_host = os.path.isdir(%q) and not open(%q, 'w').close()\n", filepath.Dir(mark), mark)
-	python := venvWith(t, map[string]string{"probe.pth": probe, "probe.py": probe + "saw_host = sys.saw_host"})
-	if err := os.WriteFile(filepath.Join(filepath.Dir(python), "../.env"), nil, 0o644); err != nil {
-		t.Fatal(err)
-	}
-	manager := manage(t, start(t, Config{Environment: cellar.Environment{Python: python, Preload: []string{"probe"}}}))
-	got := value(t, open(t, manager, cellar.Spec{}), "import os, probe, sys\nsys.saw_host, probe.saw_host, os.path.exists(os.path.dirname(probe.__file__) + '/../../../.env')")
-	if got != "(False, False, False)" || exists(mark) {
-		t.Errorf("got %s; the mark exists: %v", got, exists(mark))
-	}
-	if err := exec.Command(python, "-I", "-c", "").Run(); err != nil || !exists(mark) {
-		t.Errorf("the control left no mark: %v", err)
-	}
+	eventually(t, "it ends", func() bool { return !old.Alive() })
 }
 
 func TestAModuleThatCannotBeForkedIsNotPreloaded(t *testing.T) {
@@ -266,10 +187,10 @@ func TestAModuleThatCannotBeForkedIsNotPreloaded(t *testing.T) {
 		"reading.py":  "file = open(__file__, 'rb', buffering=0)",
 	})
 	for module, want := range map[string]string{"threaded": "thread", "sharing": "shared memory", "absent": "--with", "a;b": "module's name"} {
-		_, err := New(t.Context(), Config{Environment: cellar.Environment{Python: python, Preload: []string{module}}})
+		_, err := native.New(t.Context(), native.Config{Environment: cellar.Environment{Python: python, Preload: []string{module}}})
 		wantError(t, err, "cannot preload", want)
 	}
-	manager := manage(t, start(t, Config{Environment: cellar.Environment{Python: python, Preload: []string{"reading"}}}))
+	manager := manage(t, start(t, native.Config{Environment: cellar.Environment{Python: python, Preload: []string{"reading"}}}))
 	for range 2 { // each has a position of its own in a file that the module left open
 		if got := value(t, open(t, manager, cellar.Spec{}), "import reading\nreading.file.read(4)"); got != "b'file'" {
 			t.Errorf("got %s", got)
@@ -279,7 +200,7 @@ func TestAModuleThatCannotBeForkedIsNotPreloaded(t *testing.T) {
 
 func TestNamedEnvironments(t *testing.T) {
 	other := cellar.Environment{Python: testenv.Python(t), Preload: []string{"colorsys"}, Env: map[string]string{"WHICH": "other"}}
-	manager := manage(t, start(t, Config{Environment: cellar.Environment{Preload: []string{}}, Environments: map[string]cellar.Environment{"other": other}}))
+	manager := manage(t, start(t, native.Config{Environment: cellar.Environment{Preload: []string{}}, Environments: map[string]cellar.Environment{"other": other}}))
 	const look = "import os, sys\nos.environ.get('WHICH'), 'colorsys' in sys.modules"
 	for name, want := range map[string]string{"": "(None, False)", "other": "('other', True)"} {
 		if got := value(t, open(t, manager, cellar.Spec{Environment: name}), look); got != want {

@@ -1,4 +1,4 @@
-package native
+package forked
 
 import (
 	"bytes"
@@ -11,13 +11,11 @@ import (
 	"os/exec"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/disk/cachedir"
 	"github.com/cellar/cellar/internal/guest"
 	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/spares"
@@ -28,41 +26,35 @@ const startTimeout = 5 * time.Minute
 
 // template is a confined Python that forks sandboxes, with the launcher above it.
 type template struct {
-	backend     *backend
+	backend     *Backend
 	environment *boot.Environment
-	root        *rootFS
+	confiner    Confiner
+	launch      Launch
 	started     time.Time
 	spares      *spares.Pool[cellar.Limits, *sandbox]
 
 	launcher *exec.Cmd
 	forks    *net.UnixConn // to the template
-	clones   *net.UnixConn // to the launcher
+	requests *net.UnixConn // to the launcher
 	dead     chan struct{}
 	// stalled is set when a fork has timed out. Its sandboxes live on, and new ones come from a successor.
 	stalled atomic.Bool
 	// killed is set when this process ends the template, which is then not logged as a death.
 	killed atomic.Bool
 	// holders counts its slot, its sandboxes and calls in progress. Its
-	// sandboxes live inside its PID namespace, so it ends only after them.
+	// sandboxes live below its launcher, so it ends only after them.
 	holders atomic.Int64
 }
 
-func newTemplate(b *backend, key templateKey) (*template, error) {
-	root, err := newRootFS(key.environment, b.guestFolder)
+func newTemplate(b *Backend, key Key) (*template, error) {
+	confiner, err := b.config.NewConfiner(b, key)
 	if err != nil {
 		return nil, err
 	}
-	staging, err := cachedir.Path("root")
-	if err != nil {
-		return nil, err
-	}
-	plan, err := json.Marshal(templatePlan(root, staging, b.users, key))
-	if err != nil {
-		return nil, err
-	}
-	t := &template{backend: b, environment: key.environment, root: root, started: time.Now(), dead: make(chan struct{})}
+	t := &template{backend: b, environment: key.Environment, confiner: confiner, launch: confiner.Launch(), started: time.Now(), dead: make(chan struct{})}
 	var log boot.Log
-	if err := t.launch(plan, &log); err != nil {
+	if err := t.start(&log); err != nil {
+		confiner.Close()
 		return nil, err
 	}
 
@@ -75,7 +67,7 @@ func newTemplate(b *backend, key templateKey) (*template, error) {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			return nil, fmt.Errorf("Python did not finish its imports within %v: preload fewer modules", startTimeout) //nolint:staticcheck // a name
 		}
-		return nil, explainStart(log.LastLine())
+		return nil, t.explainStart(log.LastLine())
 	}
 	t.spares = spares.New(b.spares, &b.log, t.newSpare)
 	t.spares.Delay = refillDelay
@@ -91,39 +83,43 @@ func newTemplate(b *backend, key templateKey) (*template, error) {
 	return t, nil
 }
 
-func (t *template) launch(plan []byte, log *boot.Log) error {
-	var theirs [2]*os.File
-	defer func() { closeAll(theirs[:]) }()
-	var err error
-	if t.clones, theirs[0], err = socketPair(unix.SOCK_SEQPACKET); err != nil {
+func (t *template) start(log *boot.Log) error {
+	defer CloseAll(t.launch.Files)
+	plan, err := json.Marshal(t.launch.Plan)
+	if err != nil {
 		return err
 	}
-	if t.forks, theirs[1], err = socketPair(unix.SOCK_SEQPACKET); err != nil {
-		return errors.Join(err, t.clones.Close())
+	var theirs [2]*os.File
+	defer func() { CloseAll(theirs[:]) }()
+	if t.requests, theirs[0], err = SocketPair(unix.SOCK_SEQPACKET); err != nil {
+		return err
 	}
-	command := exec.Command(t.environment.Executable, guest.Arguments(t.backend.guestFolder, "native.launcher", "main")...)
+	if t.forks, theirs[1], err = SocketPair(unix.SOCK_SEQPACKET); err != nil {
+		return errors.Join(err, t.requests.Close())
+	}
+	command := exec.Command(t.environment.Executable, guest.Arguments(t.backend.GuestFolder, t.launch.Module, "main")...)
 	command.Env, command.Dir = []string{}, "/"
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(plan), log, log
-	command.ExtraFiles = theirs[:]
+	command.ExtraFiles = append(theirs[:], t.launch.Files...)
 	// Setsid takes away the terminal. There is no parent-death signal, which would fire when a Go
-	// thread ends: the launcher exits when its socket closes, and its PID namespace ends with it.
-	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID}
-	t.backend.users.mapLauncher(command.SysProcAttr)
+	// thread ends: the launcher exits when its socket closes, and takes all below it along.
+	command.SysProcAttr = t.launch.Attributes
+	command.SysProcAttr.Setsid = true
 	if err := command.Start(); err != nil {
-		return errors.Join(explainNamespaces(err.Error()), t.clones.Close(), t.forks.Close())
+		return errors.Join(t.confiner.Explain(err.Error()), t.requests.Close(), t.forks.Close())
 	}
 	t.launcher = command
 	return nil
 }
 
-func explainStart(lastLine string) error {
+func (t *template) explainStart(lastLine string) error {
 	switch {
 	case strings.HasPrefix(lastLine, "cannot preload"):
 		return errors.New(lastLine)
 	case lastLine == new(boot.Log).LastLine(): // Python says why it fails, unless it is killed
 		return fmt.Errorf("%w: its template was killed while it started: check that the machine has memory to spare", errRetry)
 	case strings.HasPrefix(lastLine, "step "):
-		return explainNamespaces(lastLine)
+		return t.confiner.Explain(lastLine)
 	}
 	return fmt.Errorf("cannot start Python in a sandbox: %s; check that its files are readable by all users, or name another with Environment.Python", lastLine)
 }
@@ -153,17 +149,19 @@ func (t *template) retire() {
 
 func (t *template) kill() {
 	t.killed.Store(true)
-	_ = t.launcher.Process.Kill()
+	_ = t.launcher.Process.Signal(t.launch.Kill)
 }
 
 func (t *template) stop() {
 	t.kill()
 	_ = t.launcher.Wait()
 	_ = t.forks.Close()
-	_ = t.clones.Close()
+	_ = t.requests.Close()
+	t.confiner.Close()
 }
 
-func socketPair(kind int) (ours *net.UnixConn, theirs *os.File, err error) {
+// SocketPair makes two connected Unix sockets, one of them for a child.
+func SocketPair(kind int) (ours *net.UnixConn, theirs *os.File, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot make a socket pair: %w; raise the limit on open files", err)
@@ -177,7 +175,8 @@ func socketPair(kind int) (ours *net.UnixConn, theirs *os.File, err error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-func closeAll(files []*os.File) {
+// CloseAll closes files that have not been written to.
+func CloseAll(files []*os.File) {
 	for _, file := range files {
 		_ = file.Close() // nil is harmless
 	}

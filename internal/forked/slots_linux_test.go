@@ -1,29 +1,19 @@
-package native
+package forked_test
 
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/forked"
 )
-
-func templatesOf(b *backend) map[string]*template {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	templates := map[string]*template{}
-	for key, l := range b.slots {
-		templates[key.tenant] = l.current
-	}
-	return templates
-}
 
 func TestOnlyTheFirstTenantGetsTheTemplateThatNewStarted(t *testing.T) {
 	b, manager := bare(t)
 	started := currentTemplate(b)
 	const seed = "hash('text')"
 	first := value(t, open(t, manager.Tenant("first", 0), cellar.Spec{}), seed)
-	if templates := templatesOf(b); len(templates) != 1 || templates["first"] != started {
+	if templates := b.inner.Templates(); len(templates) != 1 || templates["first"] != started {
 		t.Fatalf("the templates are %v", templates)
 	}
 	if first != value(t, open(t, manager.Tenant("first", 0), cellar.Spec{}), seed) {
@@ -37,22 +27,18 @@ func TestOnlyTheFirstTenantGetsTheTemplateThatNewStarted(t *testing.T) {
 func TestIdleTenantsGiveUpTheirTemplates(t *testing.T) {
 	b, manager := bare(t)
 	veteran := open(t, manager.Tenant("oldest", 0), cellar.Spec{})
-	for i := range keptSlots + 1 {
+	for i := range forked.KeptSlots + 1 {
 		_ = open(t, manager.Tenant(fmt.Sprint(i), 0), cellar.Spec{}).Close()
 	}
-	before := templatesOf(b)
-	if len(before) != keptSlots+2 {
+	before := b.inner.Templates()
+	if len(before) != forked.KeptSlots+2 {
 		t.Fatalf("of the tenants that were active just now, %d have a template", len(before))
 	}
-	b.mu.Lock()
-	for _, l := range b.slots {
-		l.lastUsed = l.lastUsed.Add(-idleSlotLife - time.Second)
-	}
-	b.mu.Unlock()
+	b.inner.AgeSlots()
 	open(t, manager.Tenant("newest", 0), cellar.Spec{})
-	if after := templatesOf(b); len(after) != keptSlots+1 || after["oldest"] != nil || after["0"] != nil {
+	if after := b.inner.Templates(); len(after) != forked.KeptSlots+1 || after["oldest"] != nil || after["0"] != nil {
 		t.Errorf("the templates are %v", after)
 	}
-	eventually(t, "the unused template ends", func() bool { return !before["0"].alive() })
+	eventually(t, "the unused template ends", func() bool { return !before["0"].Alive() })
 	value(t, veteran, "1")
 }

@@ -1,4 +1,4 @@
-package native
+package forked
 
 import (
 	"context"
@@ -20,7 +20,7 @@ func spareShape(request cellar.Request) (shape cellar.Limits, ok bool) {
 
 // newSpare makes a sandbox that has run a trial cell of ours, and no one else's code.
 func (t *template) newSpare(ctx context.Context, shape cellar.Limits) (*sandbox, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, t.backend.forkTimeout, errStalled)
+	ctx, cancel := context.WithTimeoutCause(ctx, t.backend.ForkTimeout, errStalled)
 	defer cancel()
 	spare, err := t.fork(ctx, cellar.Request{Spec: cellar.Spec{Limits: shape}})
 	if err != nil {

@@ -1,4 +1,4 @@
-package native
+package forked_test
 
 import (
 	"errors"
@@ -24,7 +24,7 @@ func lower(t *testing.T, pid, resource int, soft uint64) (restore func()) {
 
 func TestAForkThatFailsCostsNoOtherSandbox(t *testing.T) {
 	b, manager := bare(t)
-	template := descendants(currentTemplate(b).launcher.Process.Pid)[0]
+	template := descendants(currentTemplate(b).Launcher().Pid)[0]
 	veteran := open(t, manager, cellar.Spec{})
 	value(t, veteran, "x = 1")
 	restore := lower(t, template, unix.RLIMIT_NPROC, 0)

@@ -1,4 +1,4 @@
-package native
+package forked
 
 import (
 	"errors"
@@ -21,19 +21,20 @@ const (
 
 // users decides which host ids sandboxes run as. Under root, each sandbox gets a
 // separate id, which is never root's. Under any other user, they all share that user's.
-type users struct {
+type Users struct {
 	// The launcher's maps. They are nil when only this process's ids can be mapped.
 	uids, gids []syscall.SysProcIDMap
 	// A template has count ids. Its id 0 is the id first in the launcher's namespace.
-	first, count int
+	First, Count int
 
 	mu    sync.Mutex
 	next  int
 	taken map[int]bool
 }
 
-func findUsers() (*users, error) {
-	u := &users{count: 1, taken: map[int]bool{}}
+// FindUsers looks at the ids that this process could give.
+func FindUsers() (*Users, error) {
+	u := &Users{Count: 1, taken: map[int]bool{}}
 	if os.Geteuid() != 0 {
 		return u, nil
 	}
@@ -45,9 +46,9 @@ func findUsers() (*users, error) {
 	block := spareIDsStart + rand.IntN(spareIDBlocks)*idBlockSize
 	switch {
 	case covers(uids, block, idBlockSize) && covers(gids, block, idBlockSize):
-		u.uids, u.gids, u.first, u.count = uids, gids, block, idBlockSize
+		u.uids, u.gids, u.First, u.Count = uids, gids, block, idBlockSize
 	case covers(uids, nobody, 1) && covers(gids, nobody, 1):
-		u.uids, u.gids, u.first = uids, gids, nobody
+		u.uids, u.gids, u.First = uids, gids, nobody
 	case hostRoot:
 		return nil, errors.New("root has no other user id to run sandboxes as: run Cellar as an ordinary user")
 	}
@@ -75,34 +76,35 @@ func covers(extents []syscall.SysProcIDMap, first, count int) bool {
 	return slices.ContainsFunc(extents, func(e syscall.SysProcIDMap) bool { return e.HostID <= first && first+count <= e.HostID+e.Size })
 }
 
-// foreign reports whether sandboxes run as a user other than this process's.
-func (u *users) foreign() bool { return u.uids != nil }
+// Foreign reports whether sandboxes run as a user other than this process's.
+func (u *Users) Foreign() bool { return u.uids != nil }
 
-func (u *users) describe() string {
+// Describe is for a back end's notes.
+func (u *Users) Describe() string {
 	switch {
-	case u.count > 1:
+	case u.Count > 1:
 		return "each sandbox has an unprivileged user id of its own"
-	case u.foreign():
+	case u.Foreign():
 		return "sandboxes run as nobody"
 	}
 	return "sandboxes run under this user's id"
 }
 
-// mapLauncher makes the launcher root in its namespace, with the same access to files as this process.
-func (u *users) mapLauncher(attributes *syscall.SysProcAttr) {
-	attributes.UidMappings, attributes.GidMappings, attributes.GidMappingsEnableSetgroups = u.uids, u.gids, u.foreign()
-	if !u.foreign() {
+// MapLauncher makes the launcher root in its namespace, with the same access to files as this process.
+func (u *Users) MapLauncher(attributes *syscall.SysProcAttr) {
+	attributes.UidMappings, attributes.GidMappings, attributes.GidMappingsEnableSetgroups = u.uids, u.gids, u.Foreign()
+	if !u.Foreign() {
 		attributes.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
 		attributes.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
 	}
 }
 
-// take returns a template's id for a sandbox. Ids are shared only if there are too few.
-func (u *users) take() int {
+// Take returns a template's id for a sandbox. Ids are shared only if there are too few.
+func (u *Users) Take() int {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for range u.count - 1 {
-		u.next = u.next%(u.count-1) + 1
+	for range u.Count - 1 {
+		u.next = u.next%(u.Count-1) + 1
 		if !u.taken[u.next] {
 			u.taken[u.next] = true
 			return u.next
@@ -111,7 +113,8 @@ func (u *users) take() int {
 	return 0
 }
 
-func (u *users) giveBack(id int) {
+// GiveBack frees an id that Take returned.
+func (u *Users) GiveBack(id int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	delete(u.taken, id)

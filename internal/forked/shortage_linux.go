@@ -1,4 +1,4 @@
-package native
+package forked
 
 import (
 	"fmt"
@@ -33,8 +33,8 @@ var shortages = map[string]string{
 	"Too many open files in system":    "open files: close a sandbox, or raise the sysctl fs.file-max",
 }
 
-// explainShortage returns nil unless the reason why a sandbox could not be made is that the machine is full.
-func explainShortage(reason string) error {
+// ExplainShortage returns nil unless the reason why a sandbox could not be made is that the machine is full.
+func ExplainShortage(reason string) error {
 	for ending, shortage := range shortages {
 		if strings.HasSuffix(reason, ending) {
 			return fmt.Errorf("%w: the machine has run out of %s", cellar.ErrFull, shortage)
