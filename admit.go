@@ -181,7 +181,11 @@ func (m *Manager) reserve() error {
 	for _, sandbox := range sandboxes {
 		_ = sandbox.check()
 	}
-	return m.takePlace()
+	for {
+		if err := m.takePlace(); err == nil || !m.evictOne() {
+			return err
+		}
+	}
 }
 
 func (m *Manager) takePlace() error {

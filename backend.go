@@ -250,6 +250,8 @@ type Capabilities struct {
 	Network Network `json:"network,omitzero"`
 	// Limits replaces [DefaultLimits] where those were settled elsewhere too.
 	Limits Limits `json:"-"`
+	// Packages has the Environment.Packages of each environment, by its name. The default one's is "".
+	Packages map[string][]string `json:"packages,omitempty"`
 	// Doubts, if set, returns the declared features that the back end has found
 	// to be unenforced here, or has yet to confirm, with the reasons. It does not block.
 	Doubts func() map[Feature]string `json:"-"`

@@ -16,6 +16,7 @@ type collector struct {
 	stdout, stderr stream
 	text           string
 	displays       []Display
+	offsets        []int64 // for each display, the bytes of stdout before it
 	displayBytes   int
 	dropped        int
 }
@@ -60,7 +61,7 @@ func (c *collector) addDisplay(output Output) {
 		return
 	}
 	c.displayBytes += size
-	c.displays = append(c.displays, output.Display)
+	c.displays, c.offsets = append(c.displays, output.Display), append(c.offsets, c.stdout.kept.Len())
 	c.listen(output)
 }
 
@@ -83,7 +84,15 @@ func displaySize(display Display) int {
 
 // finish moves the output into result, after taking in any that the back end left there.
 func (c *collector) finish(result *Result) {
-	c.add(Output{Kind: OutputStdout, Text: result.Stdout})
+	printed := 0
+	printTo := func(end int) {
+		end = min(max(end, printed), len(result.Stdout))
+		c.add(Output{Kind: OutputStdout, Text: result.Stdout[printed:end]})
+		printed = end
+	}
+	if len(result.DisplayOffsets) == 0 {
+		printTo(len(result.Stdout))
+	}
 	c.add(Output{Kind: OutputStderr, Text: result.Stderr})
 	value := -1
 	for i, display := range result.Displays {
@@ -96,8 +105,12 @@ func (c *collector) finish(result *Result) {
 		if i == value {
 			kind = OutputValue
 		}
+		if i < len(result.DisplayOffsets) {
+			printTo(result.DisplayOffsets[i])
+		}
 		c.add(Output{Kind: kind, Display: display})
 	}
+	printTo(len(result.Stdout))
 	if c.text == "" && result.Text != "" {
 		c.add(Output{Kind: OutputValue, Display: Display{"text/plain": result.Text}})
 	}
@@ -109,7 +122,10 @@ func (c *collector) finish(result *Result) {
 	result.Stderr, cut[1] = c.stderr.kept.Text()
 	result.Text, cut[2] = clip.Middle(c.text, c.limits.Output)
 	result.TruncatedBytes += cut[0] + cut[1] + cut[2]
-	result.Displays = c.displays
+	result.Displays, result.DisplayOffsets = c.displays, nil
+	if len(c.offsets) > 0 && c.offsets[0] < c.stdout.kept.Len() {
+		result.DisplayOffsets = c.stdout.kept.Places(c.offsets)
+	}
 	result.DroppedDisplays += c.dropped
 	if exception := result.Error; exception != nil {
 		exception.Name, _ = clip.Middle(exception.Name, 256)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -67,4 +68,32 @@ func TestDisplayForms(t *testing.T) {
 	display := cellar.Display{"image/png": "aGk=", "image/gif": "not base64", "application/json": 1}
 	wantEqual(t, "the image", string(display.Bytes("image/png")), "hi")
 	wantEqual(t, "bad and absent forms", display.Bytes("image/gif") == nil && display.Bytes("x") == nil && display.Text("application/json") == "", true)
+}
+
+func TestDisplaysKeepTheirPlacesInTheOutput(t *testing.T) {
+	fake := &cellartest.Fake{}
+	shown := cellar.Display{"text/plain": "1"}
+	fake.Handle("live", func(_ context.Context, call cellartest.Call) (cellar.Result, error) {
+		for _, text := range []string{"a", strings.Repeat("é", 500), strings.Repeat("é", 500) + "y"} {
+			call.Output(cellar.Output{Kind: cellar.OutputStdout, Text: text})
+			call.Output(cellar.Output{Kind: cellar.OutputDisplay, Display: shown})
+		}
+		return cellar.Result{Stdout: "z"}, nil
+	})
+	fake.On("whole", cellar.Result{Stdout: "ab", Displays: []cellar.Display{shown, shown, shown}, DisplayOffsets: []int{1, -5, 99}})
+	fake.On("last", cellar.Result{Stdout: "ab", Displays: []cellar.Display{shown}})
+	manager := cellar.NewManager(fake, cellar.Config{Spec: cellar.Spec{Limits: cellar.Limits{Output: 1024}}})
+	defer func() { _ = manager.Close() }()
+	run := func(code string) *cellar.Result {
+		result, err := manager.RunOnce(t.Context(), cellar.Job{Code: code})
+		must(t, err)
+		return result
+	}
+	live := run("live")
+	if want := []int{1, strings.Index(live.Stdout, "...]\n") + 5, len(live.Stdout) - 1}; !slices.Equal(live.DisplayOffsets, want) {
+		t.Errorf("in output that was cut, got %v, want %v", live.DisplayOffsets, want)
+	}
+	if whole, last := run("whole"), run("last"); whole.Stdout != "ab" || !slices.Equal(whole.DisplayOffsets, []int{1, 1, 2}) || last.DisplayOffsets != nil {
+		t.Errorf("got %+v and %+v", whole, last)
+	}
 }

@@ -141,6 +141,7 @@ func (s *shared) forgetTenant(name string) {
 func (m *Manager) Capabilities() Capabilities {
 	c := m.capabilities
 	c.Features, c.Notes, c.Network = slices.Clone(c.Features), maps.Clone(c.Notes), c.Network.over(Network{})
+	c.Packages = maps.Clone(c.Packages)
 	return c
 }
 

@@ -41,6 +41,9 @@ type Result struct {
 	Text string `json:"text,omitempty"`
 	// Displays holds what the cell displayed, its last expression included.
 	Displays []Display `json:"displays,omitempty"`
+	// DisplayOffsets has, for each display, how many bytes of Stdout came before
+	// it. It is empty if all of Stdout came first.
+	DisplayOffsets []int `json:"display_offsets,omitempty"`
 	// DroppedDisplays counts displays that were over Limits.Displays.
 	DroppedDisplays int `json:"dropped_displays,omitempty"`
 	// Files lists the regular files in the workspace that were made or changed.

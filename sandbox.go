@@ -30,10 +30,11 @@ type Sandbox struct {
 
 	replaced replacement
 
-	ttl      time.Duration
-	lastUsed time.Time
-	deadline time.Time // from SetDeadline
-	timer    *time.Timer
+	ttl        time.Duration
+	lastUsed   time.Time
+	deadline   time.Time // from SetDeadline
+	timer      *time.Timer
+	evictAfter *time.Duration // from SetEvictable
 
 	calls                     int
 	kernels                   map[string]*kernelQueue

@@ -45,7 +45,7 @@ func TestAUsersImageIsReadAndChecked(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a.png")
 	equal(t, os.WriteFile(path, picture.Bytes(), 0o600), nil)
 	_, err := talk.run(t.Context(), []agent.Part{{Image: &agent.File{Name: "a.png", Content: []byte("damaged")}}})
-	fails(t, err, "give a PNG or JPEG")
+	fails(t, err, "give a PNG, JPEG, GIF or WebP image")
 	talk.ask([]agent.Part{{Image: &agent.File{Path: path}}})
 	equal(t, talk.lastRequest().History[0].Parts, []agent.Part{{Image: &agent.File{MIMEType: "image/png", Content: picture.Bytes()}}})
 }

@@ -49,7 +49,8 @@ func (r *run) attempt(ctx context.Context, code Code) (outcome, error) {
 	r.emit(Event{Kind: EventResult, Result: result})
 	saved := r.saveArtifacts(ctx, result)
 	r.count(result.Status == cellar.StatusOK)
-	return outcome{text: FormatResult(result, saved...), images: r.imagesToShow(ctx, saved), failed: result.Status != cellar.StatusOK}, nil
+	text := FormatResultUnseen(result, unsaved(result, saved), saved...)
+	return outcome{text: text, images: r.imagesToShow(ctx, saved), failed: result.Status != cellar.StatusOK}, nil
 }
 
 func (r *run) refuse(why error) outcome {

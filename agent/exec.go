@@ -22,7 +22,7 @@ func PythonExec(ctx context.Context, manager *cellar.Manager, code string) (stri
 		return "", err
 	}
 	result.Files = nil // they went with the sandbox
-	return FormatResult(result), nil
+	return FormatResultUnseen(result, func(int) bool { return true }), nil
 }
 
 var unescapeOnce = strings.NewReplacer(`\\`, `\`, `\r\n`, "\n", `\n`, "\n", `\t`, "\t", `\"`, `"`, `\'`, `'`)

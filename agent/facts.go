@@ -42,16 +42,19 @@ func SandboxFacts(ctx context.Context, manager *cellar.Manager, sandbox *cellar.
 // end keeps no state, it defines python_exec alone.
 func (f Facts) Tools() []Tool {
 	if !f.Capabilities.Has(cellar.FeatureState) {
-		return []Tool{f.ExecTool()}
+		return []Tool{f.execTool("")}
 	}
 	tools := []Tool{newTool(ToolRunPython, "Run Python code and return its output. "+f.Describe(), "code", "The Python source to run.")}
 	if f.Capabilities.Has(cellar.FeatureShell) {
+		installing := ""
+		if f.Spec.Network.PackageIndex || f.Spec.Network.Enabled() || !f.Capabilities.ClosesNetwork() {
+			installing = "installing packages and "
+		}
 		description := sentences(
-			"Run a shell command in the same sandbox and working directory as run_python.",
-			"Use it for installing packages and inspecting files, and run_python for computing.",
+			"Run a shell command in the same sandbox and working directory as run_python, with the same network.",
+			"Use it for "+installing+"inspecting files, and run_python for computing.",
 			"Each command starts afresh: cd and exported variables do not carry over.",
-			fmt.Sprintf("A command may take %gs.", f.Spec.Limits.ShellTimeout.Seconds()),
-			f.network(), f.installing("pip install NAME"))
+			fmt.Sprintf("A command may take %gs.", f.Spec.Limits.ShellTimeout.Seconds()))
 		tools = append(tools, newTool(ToolRunShell, description, "command", "The command line to run."))
 	}
 	return tools
@@ -59,7 +62,15 @@ func (f Facts) Tools() []Tool {
 
 // ExecTool defines python_exec, which [PythonExec] carries out.
 func (f Facts) ExecTool() Tool {
-	return newTool(ToolPythonExec, "Run a Python program and return what it prints. "+f.describeStateless(), "code", "The whole Python program.")
+	if f.SavesArtifacts {
+		return f.execTool("")
+	}
+	return f.execTool("Charts reach neither you nor the user.")
+}
+
+func (f Facts) execTool(charts string) Tool {
+	description := sentences("Run a Python program and return what it prints.", charts, f.describeStateless())
+	return newTool(ToolPythonExec, description, "code", "The whole Python program.")
 }
 
 // Describe tells a model how code runs in the sandbox. It is the body of
@@ -74,7 +85,7 @@ func (f Facts) Describe() string {
 	}
 	return joinLines(sentences(
 		"It works like a notebook: variables, imports and files persist from one run to the next, and the value of the last expression is shown.",
-		f.saving(), f.limits(), recovery, f.network(), f.installing("%pip install NAME")), f.contents())
+		f.saving(), f.limits(), recovery, f.network(), f.installing()), f.contents())
 }
 
 func (f Facts) describeStateless() string {
@@ -114,13 +125,13 @@ func (f Facts) network() string {
 	return "There is no network access."
 }
 
-func (f Facts) installing(command string) string {
+func (f Facts) installing() string {
 	network := f.Spec.Network
 	switch {
 	case !f.Capabilities.ClosesNetwork():
 		return ""
 	case network.PackageIndex, slices.Contains(network.Allow, "*"):
-		return "`" + command + "` adds a package, which can be imported at once."
+		return "`%pip install NAME` adds a package, which can be imported at once."
 	case network.Enabled():
 		return "pip works only if its index is one of those hosts."
 	}
@@ -129,10 +140,15 @@ func (f Facts) installing(command string) string {
 
 func (f Facts) contents() string {
 	var files, mounts []string
+	var found cellar.Result
 	for _, file := range f.Files {
 		if file.Type == cellar.TypeFile && !isHidden(file.Path) {
-			files = append(files, nameAndSize(file.Path, file.Size))
+			found.Files = append(found.Files, cellar.File{Path: file.Path, Size: file.Size})
 		}
+	}
+	own, _ := ownFiles(&found)
+	for _, file := range own {
+		files = append(files, nameAndSize(file.Path, file.Size))
 	}
 	for _, mount := range f.Spec.Mounts {
 		name := quoteName(mount.Guest)
@@ -144,7 +160,7 @@ func (f Facts) contents() string {
 	return joinLines(f.packages(), labelled("Files in the working directory: ", list(files, 0)), labelled("Mounted: ", list(mounts, 0)), f.functions())
 }
 
-// wellKnown packages are listed first, so that a long list does not lose them.
+// wellKnown packages come after the operator's own, so that a long list does not lose them.
 var wellKnown = strings.Fields(`numpy pandas matplotlib scipy scikit-learn polars pyarrow duckdb seaborn plotly altair
 	statsmodels sympy openpyxl xlrd pillow requests httpx beautifulsoup4 lxml networkx torch xgboost`)
 
@@ -152,12 +168,18 @@ func (f Facts) packages() string {
 	if f.Runtime.Python == "" && len(f.Runtime.Packages) == 0 {
 		return ""
 	}
-	var first, rest []string
+	var asked, known, rest []string
+	wanted := map[string]bool{}
+	for _, requirement := range f.Capabilities.Packages[f.Spec.Environment] {
+		wanted[packageName(requirement)] = true
+	}
 	for _, requirement := range f.Runtime.Packages {
-		name, _, _ := strings.Cut(requirement, "==")
-		if text := terminal.Line(clipped(requirement, 100)); slices.Contains(wellKnown, strings.ToLower(name)) {
-			first = append(first, text)
-		} else {
+		switch name, text := packageName(requirement), terminal.Line(clipped(requirement, 100)); {
+		case wanted[name]:
+			asked = append(asked, text)
+		case slices.Contains(wellKnown, name):
+			known = append(known, text)
+		default:
 			rest = append(rest, text)
 		}
 	}
@@ -165,7 +187,16 @@ func (f Facts) packages() string {
 	if len(f.Runtime.Packages) == 0 {
 		return python + ", with the standard library only."
 	}
-	return python + ", with these packages: " + list(append(first, rest...), 0)
+	return python + ", with these packages: " + listUpTo(max(maxListed, len(asked)), slices.Concat(asked, known, rest), 0)
+}
+
+// packageName returns the name in a requirement, in the one spelling that PEP 503 gives it.
+func packageName(requirement string) string {
+	requirement = strings.ToLower(strings.TrimSpace(requirement))
+	if end := strings.IndexAny(requirement, " [(<>=!~;@"); end >= 0 {
+		requirement = requirement[:end]
+	}
+	return strings.Join(strings.FieldsFunc(requirement, func(r rune) bool { return strings.ContainsRune("-_.", r) }), "-")
 }
 
 func (f Facts) functions() string {

@@ -2,9 +2,7 @@ package agent
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,23 +17,31 @@ import (
 const (
 	maxResultText = 16 << 10
 	maxHintText   = 4 << 10
+	maxSections   = 32
 	maxListed     = 50 // names in one list
 )
 
 // FormatResult returns what a model should read of a result, in at most 16 KiB.
-// Long output keeps its head and tail, the hint is kept whole, and images are
-// named, never encoded. Artifacts that were saved from the result are listed.
+// Output is as a terminal would leave it, with displays in their places. Long
+// output keeps its head and tail, the hint is kept whole, and images are named,
+// never encoded. Artifacts that were saved from the result are listed.
+//
+// It assumes that the caller passes charts on. If not, use [FormatResultUnseen].
 func FormatResult(result *cellar.Result, saved ...Artifact) string {
-	ending := joinLines(describeStatus(result), labelled("Hint: ", clipped(result.Hint, maxHintText)))
-	sections := []string{
-		result.Stdout,
-		labelled("[stderr]\n", result.Stderr),
-		describeDisplays(result),
-		describeException(result.Error),
-		describeFiles(result, saved),
-	}
-	for i, section := range sections {
-		sections[i] = strings.TrimRight(withoutDataURLs(strings.ToValidUTF8(section, "\ufffd")), "\n")
+	return FormatResultUnseen(result, func(int) bool { return false }, saved...)
+}
+
+// FormatResultUnseen is [FormatResult] that also tells the model which charts
+// reached neither it nor the user. It asks unseen about each, by its index in Displays.
+func FormatResultUnseen(result *cellar.Result, unseen func(display int) bool, saved ...Artifact) string {
+	output, lostCharts := describeOutput(result, unseen)
+	stderr, exception := labelled("[stderr]\n", strings.TrimLeft(readable(result.Stderr), "\n")), readable(describeException(result.Error))
+	hint := clipped(withoutRepeats(readable(result.Hint), exception), maxHintText)
+	ending := joinLines(lostCharts, describeStatus(result), labelled("Hint: ", hint))
+	last := len(output) - 1
+	sections := append(output[:last:last], stderr, output[last], exception, describeFiles(result, saved))
+	if len(sections) > maxSections { // each would get too little
+		sections = append([]string{joinLines(output[:last]...)}, sections[last:]...)
 	}
 	share(sections, maxResultText-len(ending)-len(sections))
 	text := joinLines(append(sections, ending)...)
@@ -43,6 +49,24 @@ func FormatResult(result *cellar.Result, saved ...Artifact) string {
 		return "(no output)"
 	}
 	return text
+}
+
+// readable returns text without what only a terminal or a browser can use.
+func readable(text string) string {
+	return strings.TrimRight(withoutDataURLs(terminal.Render(strings.ToValidUTF8(text, "\ufffd"))), "\n")
+}
+
+// withoutRepeats drops the sentences of a hint that it, or the text before it, has said already.
+func withoutRepeats(hint, before string) string {
+	var kept []string
+	for sentence := range strings.SplitAfterSeq(hint, ". ") {
+		words := strings.TrimRight(sentence, ". ")
+		said := slices.ContainsFunc(kept, func(other string) bool { return strings.TrimRight(other, ". ") == words })
+		if strings.Count(words, " ") < 2 || !said && !strings.Contains(before, words) {
+			kept = append(kept, sentence)
+		}
+	}
+	return strings.TrimSpace(strings.Join(kept, ""))
 }
 
 // share clips sections to room bytes in all. Short ones stay whole, so that a
@@ -86,64 +110,6 @@ func describeException(exception *cellar.Exception) string {
 	return joinLines(strings.TrimRight(exception.Traceback, "\n"), exception.Name+labelled(": ", exception.Message))
 }
 
-func describeDisplays(result *cellar.Result) string {
-	// Text repeats one of the displays, with its middle cut if it was long.
-	head, _, wasCut := strings.Cut(result.Text, "\n[... ")
-	value := result.Text
-	var lines []string
-	for _, display := range result.Displays {
-		if plain := display.Text("text/plain"); plain == result.Text || wasCut && strings.HasPrefix(plain, head) {
-			value = ""
-		}
-		lines = append(lines, describeDisplay(display))
-	}
-	return joinLines(append(lines, value)...)
-}
-
-func describeDisplay(display cellar.Display) string {
-	plain := display.Text("text/plain")
-	types := slices.Sorted(maps.Keys(display))
-	for _, mimeType := range types {
-		if strings.HasPrefix(mimeType, "image/") || mimeType == "application/pdf" {
-			// The plain form of an image may be the repr of its bytes.
-			return fmt.Sprintf("[displayed %s%s]", clipped(mimeType, 64), labelled(": ", clipped(plain, 160)))
-		}
-	}
-	if plain != "" && !isBareRepr(plain) {
-		return plain
-	}
-	if rich := cmp.Or(display.Text("text/markdown"), display.Text("text/latex"), display.Text("text/html")); rich != "" {
-		return rich
-	}
-	if value, ok := display["application/json"]; ok {
-		if encoded, err := json.Marshal(value); err == nil {
-			return string(encoded)
-		}
-	}
-	if plain != "" || len(types) == 0 || slices.Equal(types, []string{"text/plain"}) {
-		return plain
-	}
-	return "[displayed " + strings.Join(types, ", ") + "]"
-}
-
-// isBareRepr recognises text such as "<Report object at 0x7f00>", which says nothing.
-func isBareRepr(text string) bool {
-	return strings.HasPrefix(text, "<") && (strings.HasSuffix(text, " object>") || strings.Contains(text, " at 0x"))
-}
-
-func describeFiles(result *cellar.Result, saved []Artifact) string {
-	var artifacts, files []string
-	for _, artifact := range saved {
-		artifacts = append(artifacts, artifact.reference())
-	}
-	for _, file := range result.Files {
-		if !slices.ContainsFunc(saved, func(artifact Artifact) bool { return artifact.Name == file.Path }) {
-			files = append(files, nameAndSize(file.Path, file.Size))
-		}
-	}
-	return joinLines(labelled("Files written: ", list(files, result.DroppedFiles)), labelled("Saved for the user: ", list(artifacts, 0)))
-}
-
 var dataURL = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`;base64,[A-Za-z0-9+/]{128,}=*`) })
 
 func withoutDataURLs(text string) string {
@@ -158,8 +124,10 @@ func nameAndSize(name string, size int64) string {
 func quoteName(name string) string { return "`" + terminal.Line(clipped(name, 512)) + "`" }
 
 // list joins the first names, and counts the rest with those already dropped.
-func list(names []string, dropped int) string {
-	shown := min(len(names), maxListed)
+func list(names []string, dropped int) string { return listUpTo(maxListed, names, dropped) }
+
+func listUpTo(most int, names []string, dropped int) string {
+	shown := min(len(names), most)
 	text := strings.Join(names[:shown], ", ")
 	if more := len(names) - shown + dropped; more > 0 {
 		text += fmt.Sprintf(" and %d more", more)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
+	"github.com/cellar/cellar/cellartest"
 )
 
 func TestFormatResult(t *testing.T) {
@@ -61,7 +62,14 @@ func TestToolsTellWhatIsTrue(t *testing.T) {
 	tools := facts.Tools()
 	contains(t, tools[0].Description, "persist", "60s and 2 GiB", "no network access.", "pip cannot", "3.12.1", "pandas==3.0", "11 more",
 		"`sales.csv`", "`/data` (read-only)", "lookup(id: int): Finds a customer.", "restored")
-	contains(t, tools[1].Description, "installing", "inspecting", "120s")
+	contains(t, tools[1].Description, "inspecting", "120s")
+	said := map[string]bool{}
+	for sentence := range strings.SplitSeq(tools[0].Description+". "+tools[1].Description, ". ") {
+		if sentence = strings.TrimSuffix(sentence, "."); said[sentence] {
+			t.Errorf("%q comes twice", sentence)
+		}
+		said[sentence] = true
+	}
 	if strings.Contains(tools[0].Description, "/secret") || strings.Contains(tools[0].Description, "saved") {
 		t.Error("the model is told a path on the host, or that its files are saved")
 	}
@@ -81,4 +89,71 @@ func TestToolsTellWhatIsTrue(t *testing.T) {
 	if tools = facts.Tools(); len(tools) != 1 || tools[0].Name != "python_exec" {
 		t.Errorf("with no state: %+v", tools)
 	}
+}
+
+func TestTheModelReadsWhatANotebookShows(t *testing.T) {
+	files := func(dropped int, paths ...string) cellar.Result {
+		result := cellar.Result{DroppedFiles: dropped}
+		for _, path := range paths {
+			result.Files = append(result.Files, cellar.File{Path: path})
+		}
+		return result
+	}
+	for want, result := range map[string]cellar.Result{
+		"step 2\n[stderr]\n100%\nred\nE: bad": {
+			Stdout: "\rstep 1\rstep 2", Stderr: "\r5%\r100%\n", Text: "\x1b[31mred\x1b[0m", Error: &cellar.Exception{Name: "E", Traceback: "\x1b[1mE\x1b[0m: bad"},
+		},
+		"0\na\n1\n2\nb\n3": {
+			Stdout: "a\nb\n", DisplayOffsets: []int{0, 2, 2, 4}, Displays: []cellar.Display{{"text/plain": "0"}, {"text/plain": "1"}, {"text/plain": "2"}, {"text/plain": "3"}},
+		},
+		"[displayed an interactive Plotly chart]": {Displays: []cellar.Display{{"text/html": "<script>Plotly.newPlot()</script>"}}},
+		"[displayed an interactive Vega chart]":   {Displays: []cellar.Display{{"text/plain": "alt.Chart(...)", "application/vnd.vegalite.v5+json": 1}}},
+		"Files written: `.env` (0 B), `out/a` (0 B)": files(900,
+			".env", ".git/HEAD", "a/.cache/b", "env/bin/pip", "env/pyvenv.cfg", "node_modules/a", "old/bin/tool", "old/lib/python3.12/site-packages/a.py", "out/a"),
+		"E: install the package first\nHint: Then run it again. See a. b. b.": {
+			Error: &cellar.Exception{Name: "E", Message: "install the package first"}, Hint: "install the package first. Then run it again. Then run it again. See a. b. b.",
+		},
+	} {
+		result.Status = cellar.StatusOK
+		if got := agent.FormatResult(&result); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestManyDisplaysAmongOutputStayWithinTheLimit(t *testing.T) {
+	for _, count := range []int{10, 5000} {
+		result := &cellar.Result{Status: "error", Error: &cellar.Exception{Name: "KeyError"}}
+		for range count {
+			result.Stdout += strings.Repeat("x", 100) + "\n"
+			result.DisplayOffsets = append(result.DisplayOffsets, len(result.Stdout))
+			result.Displays = append(result.Displays, cellar.Display{"text/plain": strings.Repeat("y", 5000)})
+		}
+		if text := agent.FormatResult(result); len(text) > 16<<10 || !strings.HasPrefix(text, "xxx") || !strings.HasSuffix(text, "yyy\nKeyError") {
+			t.Errorf("%d displays gave %d bytes", count, len(text))
+		}
+	}
+}
+
+func TestTheModelIsToldOfAChartThatReachedNobody(t *testing.T) {
+	chart := cellar.Result{Status: "ok", Displays: []cellar.Display{{"image/png": "QUJD"}, {"text/plain": "a table"}}}
+	fake := &cellartest.Fake{}
+	fake.On("", chart)
+	manager := cellar.NewManager(fake, cellar.Config{})
+	defer func() { _ = manager.Close() }()
+	text, err := agent.PythonExec(t.Context(), manager, "plot()")
+	if err != nil || strings.Contains(agent.FormatResult(&chart), "neither") {
+		t.Fatalf("got %v, or a caller that passes charts on says that it does not", err)
+	}
+	contains(t, text, "[not delivered: image/png]\na table\n", "neither you nor the user")
+	contains(t, agent.ManagerFacts(manager).ExecTool().Description, "Charts reach neither")
+}
+
+func TestTheOperatorsPackagesComeFirst(t *testing.T) {
+	facts := agent.Facts{
+		Capabilities: cellar.Capabilities{Packages: map[string][]string{"": {"a"}, "geo": {"Zope.Interface>=5", "xlsx_writer[all] ; os_name == 'posix'"}}},
+		Spec:         cellar.Spec{Environment: "geo"},
+		Runtime:      cellar.Runtime{Packages: strings.Fields(strings.Repeat("a==1 ", 60) + "pandas==3 xlsx-writer==1 zope.interface==6")},
+	}
+	contains(t, facts.Describe(), "packages: xlsx-writer==1, zope.interface==6, pandas==3, a==1", "and 13 more")
 }

@@ -1,17 +1,14 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
-	"image"
-	_ "image/jpeg" // with PNG, the forms that every provider takes
-	_ "image/png"
 	"io"
 	"slices"
 	"strings"
 
+	"github.com/cellar/cellar/internal/picture"
 	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
@@ -24,17 +21,20 @@ const (
 	maxHistoryImages   = 12 << 20
 )
 
+// maxSourceImage bounds an image that is read in order to be scaled down.
+const maxSourceImage = 32 << 20
+
 // imagesToShow returns parts for the first few images among a result's artifacts.
 func (r *run) imagesToShow(ctx context.Context, saved []Artifact) (images []Part) {
 	if !r.ShowImages {
 		return nil
 	}
 	for _, artifact := range saved {
-		if !strings.HasPrefix(artifact.MIMEType, "image/") || artifact.Size > maxImageSize || len(images) == maxImagesInResult {
+		if !strings.HasPrefix(artifact.MIMEType, "image/") || artifact.Size > maxSourceImage || len(images) == maxImagesInResult {
 			continue
 		}
 		if content, err := r.Artifacts.Open(ctx, r.conversation.Key, artifact.Name, artifact.Version); err == nil {
-			data, _ := io.ReadAll(io.LimitReader(content, maxImageSize))
+			data, _ := io.ReadAll(io.LimitReader(content, maxSourceImage))
 			_ = content.Close()
 			images = append(images, imagePart(artifact.Name, data)...)
 		}
@@ -42,17 +42,14 @@ func (r *run) imagesToShow(ctx context.Context, saved []Artifact) (images []Part
 	return images
 }
 
-// imagePart returns a part for data if it is a sound image. One that a provider
-// refuses would stay in the history, and fail every later turn.
+// imagePart returns a part for data if it is a sound image, scaled down if need be. One that
+// a provider refuses would stay in the history, and fail every later turn.
 func imagePart(name string, data []byte) []Part {
-	size, format, err := image.DecodeConfig(bytes.NewReader(data))
-	if err != nil || format != "png" && format != "jpeg" || len(data) > maxImageSize || max(size.Width, size.Height) > maxImageSide {
+	fitted, ok := picture.Fit(data, picture.Limits{Side: maxImageSide, Bytes: maxImageSize, PNGOrJPEG: true})
+	if !ok {
 		return nil
 	}
-	if _, _, err := image.Decode(bytes.NewReader(data)); err != nil {
-		return nil
-	}
-	return []Part{{Image: &File{Name: name, MIMEType: "image/" + format, Content: data}}}
+	return []Part{{Image: &File{Name: name, MIMEType: fitted.MIMEType, Content: fitted.Data}}}
 }
 
 // loadImages returns a user's message with each image inline and checked.
@@ -66,12 +63,12 @@ func loadImages(message []Part) ([]Part, error) {
 		if err != nil {
 			return nil, err
 		}
-		data, err := io.ReadAll(io.LimitReader(content, maxImageSize+1))
+		data, err := io.ReadAll(io.LimitReader(content, maxSourceImage))
 		_ = content.Close()
 		sound := imagePart(part.Image.Name, data)
 		if err != nil || sound == nil {
-			return nil, cmp.Or(err, fmt.Errorf("cannot show the image %q: give a PNG or JPEG of at most %s and %d pixels a side",
-				cmp.Or(part.Image.Name, part.Image.Path), bytesize.Format(maxImageSize), maxImageSide))
+			return nil, cmp.Or(err, fmt.Errorf("cannot show the image %q: give a PNG, JPEG, GIF or WebP image of at most %s and 32 million pixels",
+				cmp.Or(part.Image.Name, part.Image.Path), bytesize.Format(maxSourceImage)))
 		}
 		message[i] = sound[0]
 	}

@@ -24,7 +24,8 @@ var chartTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp", 
 
 // SaveArtifacts stores a result's images, as chart-1.png and so on, and its
 // files, which it reads from the sandbox unless the result has their contents.
-// Hidden files are passed over. It saves at most 100 artifacts and the sandbox's
+// Hidden files and installed packages are passed over.
+// It saves at most 100 artifacts and the sandbox's
 // disk limit, and returns those that it saved, with an error for the others.
 func SaveArtifacts(ctx context.Context, store ArtifactStore, key string, sandbox *cellar.Sandbox, result *cellar.Result) ([]Artifact, error) {
 	// What interrupted code made is wanted too.
@@ -41,10 +42,11 @@ func SaveArtifacts(ctx context.Context, store ArtifactStore, key string, sandbox
 	}
 
 	charts := chartsOf(result)
-	files := slices.DeleteFunc(slices.Clone(result.Files), func(file cellar.File) bool { return isHidden(file.Path) })
+	files, dropped := ownFiles(result)
+	files = slices.DeleteFunc(files, func(file cellar.File) bool { return isHidden(file.Path) })
 	if extra := len(charts) + len(files) - maxArtifactsInResult; extra > 0 {
 		failures = append(failures, fmt.Errorf("%d images and files were not saved, as one result saves at most %d: put them in an archive",
-			extra+result.DroppedFiles, maxArtifactsInResult))
+			extra+dropped, maxArtifactsInResult))
 		charts = charts[:min(len(charts), maxArtifactsInResult)]
 		files = files[:maxArtifactsInResult-len(charts)]
 	}

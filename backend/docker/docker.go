@@ -14,6 +14,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/egress"
+	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/spares"
 	"github.com/cellar/cellar/internal/warnings"
@@ -44,6 +45,7 @@ type backend struct {
 	runtime      runtime
 	progress     io.Writer
 	environments map[string]prepared
+	packages     map[string][]string // for Capabilities
 	spares       *spares.Pool[spares.Shape, *sandbox]
 	log          warnings.Log
 
@@ -78,6 +80,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 }
 
 func (b *backend) prepareAll(ctx context.Context, config Config) error {
+	b.packages = boot.Packages(config.Environment, config.Environments)
 	wanted := map[string]cellar.Environment{"": config.Environment}
 	maps.Copy(wanted, config.Environments)
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
@@ -100,7 +103,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	)
 	info := b.engine.info
 	capabilities := cellar.Capabilities{
-		Name: "docker",
+		Name: "docker", Packages: b.packages,
 		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureNetwork, cellar.FeatureRecovery,
 			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit),
 		Notes: map[cellar.Feature]string{

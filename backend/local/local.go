@@ -28,6 +28,7 @@ type Config struct {
 type backend struct {
 	environments boot.Environments
 	guestFolder  string
+	packages     map[string][]string // for Capabilities
 }
 
 // New builds the environments.
@@ -48,13 +49,14 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &backend{environments, folder}, nil
+	return &backend{environments, folder, boot.Packages(config.Environment, config.Environments)}, nil
 }
 
 func (b *backend) Capabilities() cellar.Capabilities {
 	const fix = "it confines nothing; use the native back end"
 	capabilities := cellar.Capabilities{
 		Name:     "local",
+		Packages: b.packages,
 		Features: append(client.Features(), cellar.FeaturePackages, cellar.FeatureWorkspaces),
 		Notes:    map[cellar.Feature]string{},
 	}

@@ -91,7 +91,7 @@ func (b *Backend) Describe(name string, notes map[cellar.Feature]string) cellar.
 	controllers := b.Controllers()
 	cgroups := fmt.Sprintf("cgroup v%d", controllers.Version)
 	capabilities := cellar.Capabilities{
-		Name: name,
+		Name: name, Packages: boot.Packages(b.config.Environment, b.config.Environments),
 		Features: append(client.Features(),
 			cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureRecovery,
 			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureProcessLimit),

@@ -46,6 +46,16 @@ func Resolve(ctx context.Context, standard cellar.Environment, named map[string]
 	return environments, nil
 }
 
+// Packages returns the value for Capabilities.Packages.
+func Packages(standard cellar.Environment, named map[string]cellar.Environment) map[string][]string {
+	packages := map[string][]string{"": standard.Packages}
+	for name, environment := range named {
+		packages[name] = environment.Packages
+	}
+	maps.DeleteFunc(packages, func(_ string, list []string) bool { return len(list) == 0 })
+	return packages
+}
+
 // CheckEnvironment refuses malformed modules and variables.
 func CheckEnvironment(wanted cellar.Environment) error {
 	foreign := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '.' }

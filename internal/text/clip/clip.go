@@ -22,16 +22,24 @@ func Middle(text string, limit int) (kept string, cut int64) {
 
 // join keeps the start of head and the end of tail, which are the two ends of total bytes.
 func join(head, tail string, total int64, limit int) (string, int64) {
+	end, start := cutPoints(head, tail, limit)
+	cut := total - int64(end+len(tail)-start)
+	return head[:end] + marker(cut) + tail[start:], cut
+}
+
+func marker(cut int64) string { return fmt.Sprintf("\n[... %d bytes cut ...]\n", cut) }
+
+// cutPoints returns where the kept part of head ends, and where that of tail starts.
+func cutPoints(head, tail string, limit int) (end, start int) {
 	half := max(0, limit-markerRoom) / 2
-	end, start := half, len(tail)-half
+	end, start = half, len(tail)-half
 	for end > 0 && !utf8.RuneStart(head[end]) {
 		end--
 	}
 	for start < len(tail) && !utf8.RuneStart(tail[start]) {
 		start++
 	}
-	cut := total - int64(end+len(tail)-start)
-	return fmt.Sprintf("%s\n[... %d bytes cut ...]\n%s", head[:end], cut, tail[start:]), cut
+	return end, start
 }
 
 // Buffer is [Middle] for text that comes in pieces. It holds at most about twice Limit.
@@ -63,6 +71,26 @@ func (b *Buffer) Text() (kept string, cut int64) {
 		return string(b.head) + string(b.tail), 0
 	}
 	return join(string(b.head), string(b.tail), b.total, b.Limit)
+}
+
+// Len returns how many bytes have been added.
+func (b *Buffer) Len() int64 { return b.total }
+
+// Places turns earlier values of Len into places in Text. One in the part that was cut goes after the marker.
+func (b *Buffer) Places(offsets []int64) []int {
+	head, cut := b.total, int64(0)
+	if b.total > int64(b.Limit) {
+		end, start := cutPoints(string(b.head), string(b.tail), b.Limit)
+		head, cut = int64(end), b.total-int64(end+len(b.tail)-start)
+	}
+	places := make([]int, len(offsets))
+	for i, offset := range offsets {
+		if offset > head {
+			offset = max(head, offset-cut) + int64(len(marker(cut)))
+		}
+		places[i] = int(offset)
+	}
+	return places
 }
 
 // Decoder turns pieces of a byte stream into valid UTF-8. It holds back a

@@ -134,7 +134,7 @@ func (x *exchange) answer(job *job, obtain func(context.Context, *stream) (*cell
 		return jsonstream.Write(x.Writer, "", resultJSON(result), "\n")
 	}
 	if job.OmitStreamed {
-		result.Stdout, result.Stderr, result.Displays, result.TruncatedBytes = "", "", nil, 0
+		result.Stdout, result.Stderr, result.Displays, result.DisplayOffsets, result.TruncatedBytes = "", "", nil, nil, 0
 	}
 	return events.last(api.EventResult, resultJSON(result))
 }

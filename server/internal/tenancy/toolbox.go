@@ -1,6 +1,7 @@
 package tenancy
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -34,6 +35,7 @@ func (t *Toolbox) Tools(ctx context.Context, environment string) []agent.Tool {
 	t.mu.Unlock()
 
 	facts := agent.ManagerFacts(t.manager)
+	facts.Spec.Environment = cmp.Or(environment, facts.Spec.Environment)
 	select {
 	case runtime := <-slot:
 		defer func() { slot <- runtime }()

@@ -20,6 +20,11 @@ _CLOCK_REALTIME_COARSE = 5
 Stamp = tuple[int, int, int]
 
 
+def _is_tooling(path: str) -> bool:
+    """Whether a file is in a hidden folder, or one of installed packages. agent/format_files.go has the same rule."""
+    return any(folder[0] == "." or folder in ("site-packages", "node_modules") for folder in path.split("/")[:-1])
+
+
 class Changes:
     def __init__(self, workspace: str, mounts: list[str]) -> None:
         self._workspace = workspace
@@ -66,7 +71,9 @@ class Changes:
         )
         if changed:
             self._newest = max(found[path][0] for path in changed)
-            reply["files"] = [{"path": path, "size": found[path][1]} for path in changed[:_MAX_REPORTED]]
+            if len(changed) > _MAX_REPORTED:  # a new virtual environment must not push out the cell's own files
+                changed.sort(key=_is_tooling)
+            reply["files"] = [{"path": path, "size": found[path][1]} for path in sorted(changed[:_MAX_REPORTED])]
             reply["dropped_files"] = max(0, len(changed) - _MAX_REPORTED)
 
     def _scan(self, name: str, parent: int | None, prefix: str, found: dict[str, Stamp]) -> bool:
