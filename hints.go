@@ -148,7 +148,7 @@ func (c *resultFacts) stateHint(result *Result) string {
 	} else if last > recovery.AfterCell {
 		hint += fmt.Sprintf("what cells %d to %d did to them is lost; ", recovery.AfterCell+1, last)
 	}
-	hint += "files are not rolled back, and threads and child processes do not survive."
+	hint += "files are not rolled back, and child processes do not survive, nor does any thread that is named here."
 	if len(recovery.Missing) > 0 {
 		hint += " Make these again: " + strings.Join(recovery.Missing, "; ") + "."
 	}

@@ -12,7 +12,8 @@ from .kernel.channel import copy_high
 
 _MODULES = (
     *("binascii", "json", "re", "socket", "traceback"),
-    *("cellar_guest.kernel.errors", "cellar_guest.kernel.functions", "cellar_guest.recovery.standby"),
+    *("cellar_guest.kernel.errors", "cellar_guest.kernel.functions"),
+    *("cellar_guest.recovery.standby", "cellar_guest.recovery.waking"),
     *(f"cellar_guest.supervisor.{name}" for name in ("files", "inventory", "shell", "tunnels")),
 )
 _STANDARD = [folder for folder in sys.path if folder == os.path.dirname(os.__file__) or folder.endswith("/lib-dynload")]

@@ -7,8 +7,9 @@ import importlib.util
 import json
 import os
 import sys
+from contextlib import suppress
 
-from . import layer
+from . import UNDER_GVISOR, layer
 
 
 def prepare() -> None:
@@ -48,4 +49,9 @@ def main() -> None:
         # Orphans, standbys among them, must come to us, and user code must not reach into us.
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
+        if plan.get("guest") and os.uname().machine == "x86_64" and not UNDER_GVISOR:  # in an image
+            from .imaging import key
+
+            with suppress(OSError):  # an emulator has no seccomp, and no ptrace either
+                key.lock()
     supervise(reader, writer, plan["supervisor"])

@@ -69,6 +69,7 @@ class KernelTest(unittest.TestCase):
             (kernels, "kill_remains", lambda _: None),
             (kernels, "interrupt_cell", lambda pid, *_: self.interrupted.append(pid)),
             (kernels, "_LONG_CELL_SECONDS", 3600),
+            (kernels.Tracer, "_obstacle", "the processes are not real"),
             (standbys, "signal_group", lambda pid, _: self.killed.append(pid)),
             (standbys, "_is_child", lambda pid: pid >= 1 << 23),
         ):

@@ -41,7 +41,7 @@ func python(t *testing.T, script, input string, filters ...[]byte) []byte {
 // Each call has an argument that makes the kernel reject it or do nothing, so it is harmless with
 // no filter, and the error tells who answered.
 func TestKernelAppliesFilters(t *testing.T) {
-	const template, sandbox, noSetID, never = 1, 2, 3, 4
+	const template, traced, sandbox, noSetID, never = 1, 2, 3, 4, 5
 	const bad, high = -1, 1 << 32
 	calls := []struct {
 		name  string
@@ -49,12 +49,13 @@ func TestKernelAppliesFilters(t *testing.T) {
 		from  int // the first filter of the stack that refuses it
 		errno unix.Errno
 	}{
-		{"unshare", []int64{unix.SYS_UNSHARE, 0}, sandbox, unix.EPERM},
-		{"setns", []int64{unix.SYS_SETNS, bad, 0}, sandbox, unix.EPERM},
-		{"mount", []int64{unix.SYS_MOUNT, 1, 1, 1, 0, 0}, sandbox, unix.EPERM},
-		{"clone a namespace", []int64{unix.SYS_CLONE, unix.CLONE_NEWUSER | unix.CLONE_FS}, sandbox, unix.EPERM},
+		{"unshare", []int64{unix.SYS_UNSHARE, 0}, traced, unix.EPERM},
+		{"setns", []int64{unix.SYS_SETNS, bad, 0}, traced, unix.EPERM},
+		{"mount", []int64{unix.SYS_MOUNT, 1, 1, 1, 0, 0}, traced, unix.EPERM},
+		{"clone a namespace", []int64{unix.SYS_CLONE, unix.CLONE_NEWUSER | unix.CLONE_FS}, traced, unix.EPERM},
 		{"clone3", []int64{unix.SYS_CLONE3, 0, 0}, template, unix.ENOSYS},
-		{"ptrace", []int64{unix.SYS_PTRACE, unix.PTRACE_CONT, bad}, template, unix.EPERM},
+		{"ptrace", []int64{unix.SYS_PTRACE, unix.PTRACE_CONT, bad}, sandbox, unix.EPERM},
+		{"ptrace that writes", []int64{unix.SYS_PTRACE, unix.PTRACE_POKEDATA, bad}, template, unix.EPERM},
 		{"keyctl", []int64{unix.SYS_KEYCTL, bad}, template, unix.EPERM},
 		{"io_uring", []int64{unix.SYS_IO_URING_ENTER, bad, 0, 0, 0}, template, unix.EPERM},
 		{"pidfd_getfd", []int64{unix.SYS_PIDFD_GETFD, bad, 0, 0}, template, unix.EPERM},
@@ -82,7 +83,7 @@ func TestKernelAppliesFilters(t *testing.T) {
 		words = append(words, call.words)
 	}
 	input, _ := json.Marshal(words)
-	stack := [][]byte{Template(), Sandbox(), NoSetID()}
+	stack := [][]byte{Template(), Traced(), Sandbox(), NoSetID()}
 	var control []unix.Errno
 	for depth := range len(stack) + 1 {
 		var got []unix.Errno

@@ -133,8 +133,21 @@ func shieldSupervisor(p policy) {
 	p.set(when(arg(0).is(ioprioWhoProcess), notSupervisor(arg(1)), refuse), "ioprio_set")
 }
 
-func templatePolicy() policy {
+// tracedPolicy adds the ptrace requests with which a supervisor copies its kernels. None writes to
+// memory or to a debug register.
+func tracedPolicy() policy {
 	p := sandboxPolicy()
+	const getRegisters, setRegisters = 12, 13 // amd64's alone
+	p.set(when(arg(0).is(
+		unix.PTRACE_SEIZE, unix.PTRACE_INTERRUPT, unix.PTRACE_CONT, unix.PTRACE_SYSCALL, unix.PTRACE_DETACH,
+		getRegisters, setRegisters, unix.PTRACE_GETREGSET, unix.PTRACE_SETREGSET,
+		unix.PTRACE_GETSIGMASK, unix.PTRACE_SETSIGMASK, unix.PTRACE_GET_RSEQ_CONFIGURATION,
+	), allow, refuse), "ptrace")
+	return p
+}
+
+func templatePolicy() policy {
+	p := tracedPolicy()
 	p.set(allow, buildCalls)
 	return p
 }

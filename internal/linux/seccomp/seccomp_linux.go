@@ -5,8 +5,12 @@ import "runtime"
 // Sandbox returns the allowlist for user code.
 func Sandbox() []byte { return native(sandboxPolicy()) }
 
-// Template returns Sandbox's allowlist plus the calls that build a sandbox. Sandbox is stacked on
-// it before user code runs.
+// Traced returns Sandbox's allowlist plus a part of ptrace. The guest must first have locked that
+// call with a key that only its supervisor holds, which it can do on amd64.
+func Traced() []byte { return native(tracedPolicy()) }
+
+// Template returns Traced's allowlist plus the calls that build a sandbox. Sandbox or Traced is
+// stacked on it before user code runs.
 func Template() []byte { return native(templatePolicy()) }
 
 // NoSetID returns a filter that refuses to give a file the setuid or setgid bit. It is stacked on

@@ -78,6 +78,19 @@ class Awaiter:
         finally:
             loop.remove_reader(fd)
 
+    def resume(self, lost: set[int]) -> list[str]:
+        """Wakes what waits on the descriptors that a restore has lost, so that it fails."""
+        loop: Any = self._loop
+        if loop is None or loop.is_closed() or not lost:
+            return []
+        if lost & self._descriptors or not hasattr(loop, "_selector"):
+            return self.abandon()
+        for key in loop._selector.get_map().values():
+            for handle in key.data if key.fd in lost else ():
+                if handle is not None and handle._callback != loop._accept_connection:
+                    loop.call_soon(handle._run)
+        return []
+
     def abandon(self) -> list[str]:
         """Gives up a loop whose descriptors went with the dead kernel, and names what is lost with it."""
         loop, self._loop, self._descriptors = self._loop, None, set()

@@ -32,7 +32,7 @@ def describe(error: BaseException) -> Json:
         message = str(error)
     if message == "Query interrupted" and isinstance(error.__cause__, KeyboardInterrupt):
         with suppress(Exception):
-            from ..recovery.duckdb import end_queries
+            from .queries import end_queries
 
             end_queries()
     text = f"{name}: {message}\n"

@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from ..light import Any, Callable, Sequence, signal, suppress
+from ..recovery import randomness
 from . import figures, source
 from .display import display
 
@@ -49,7 +50,7 @@ def _load_as_script(load: Callable[[], None]) -> None:
 
 
 def _duckdb(duckdb: Any) -> None:
-    from ..recovery.duckdb import remember_connections
+    from .queries import remember_connections
 
     remember_connections(duckdb)
 
@@ -126,6 +127,9 @@ _ADAPTERS: dict[str, Callable[[Any], None]] = {
     "collections": lambda package: _offer_submodule(package, "abc"),
     "importlib": lambda package: _offer_submodule(package, "util"),
     "linecache": source.share_with,
+    "random": randomness.watch,
+    "numpy.random": randomness.watch,
+    "torch": randomness.watch,
     "pandas": _pandas,
     "polars": _polars,
     "duckdb": _duckdb,
@@ -198,11 +202,8 @@ def fit_memory(limit: int) -> None:
 
 
 def reseed() -> None:
-    """Gives a forked kernel its own random numbers. fork itself does that only for `random`."""
+    """Gives a forked kernel its own random numbers."""
     modules: dict[str, Any] = sys.modules
-    if "numpy.random" in modules:
-        modules["numpy.random"].seed(modules["numpy"].frombuffer(os.urandom(32), "u4"))
-    if "torch" in modules:
-        modules["torch"].seed()
+    randomness.reseed(even_seeded=True)
     if "multiprocessing.process" in modules:
         modules["multiprocessing.process"].current_process().authkey = os.urandom(32)

@@ -59,6 +59,8 @@ class Kernel:
                 self._configure(from_json(payload))
             elif kind == wire.STANDBY:
                 self._stand_by()
+            elif kind == wire.RESTORE:
+                self._wake(from_json(payload))
 
     def _get_ready(self) -> None:
         """Undoes what the last cell broke, while the host is still reading its result."""
@@ -99,6 +101,19 @@ class Kernel:
             os.close(channel.passed_fd)
             channel.send(wire.frame(wire.STANDBY, 0, wire.encode(report)))
 
+    def _wake(self, news: wire.Json) -> None:
+        """This is a copy, which the supervisor has just given the kernel's threads and descriptors."""
+        channel.pid = os.getpid()
+        _load_late_modules()
+        from ..recovery import waking
+
+        missing = waking.mend(news, self._libraries_own | self._awaiter.descriptors())
+        missing += self._awaiter.abandon() if news.get("calm") else self._awaiter.resume(set(map(int, news["lost"])))
+        channel.send(wire.frame(wire.RESTORE, self._idle_flags(), wire.encode({"missing": missing})))
+
+    def _idle_flags(self) -> int:
+        return WORKS_WHILE_IDLE if self._awaiter.has_loop or signal.getitimer(signal.ITIMER_REAL)[0] else 0
+
     def _run(self, number: int, payload: bytes) -> bytes:
         """Runs a cell, and returns the frames that end it."""
         line, _, code = payload.partition(b"\n")
@@ -135,7 +150,7 @@ class Kernel:
             e2b.active = False
         display.report(outcome)
         self._packages.report(outcome)
-        flags = WORKS_WHILE_IDLE if self._awaiter.has_loop or signal.getitimer(signal.ITIMER_REAL)[0] else 0
+        flags = self._idle_flags()
         return frames + wire.frame(wire.DONE, flags, wire.encode(outcome) if outcome else b"")
 
     def _execute(self, number: int, code: str) -> bytes:

@@ -14,6 +14,7 @@ import stat
 import struct
 
 from .. import layer
+from ..imaging import key
 from ..light import Any
 from . import linux
 
@@ -154,6 +155,9 @@ class Steps:
         linux.prctl(linux.PR_SET_SECUREBITS, _SECBITS_LOCKED_DOWN)
         linux.call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
+
+    def lock_ptrace(self) -> None:
+        key.lock()
 
     def seccomp(self, program: str) -> None:
         code = bytes.fromhex(program)

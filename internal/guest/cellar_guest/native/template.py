@@ -10,7 +10,7 @@ import select
 import sys
 import warnings
 
-from .. import late, preload, wire
+from .. import imaging, late, preload, wire
 from ..light import NoReturn, from_json, receive_fds, signal, suppress
 from ..recovery import descriptors
 from ..supervisor.main import supervise
@@ -30,7 +30,7 @@ def main() -> None:
 
         heap.reserve_arenas(len(modules))
         preload.load(modules)
-        preload.finish()
+        _finish()
         _check_forkable(modules)
         heap.use_huge_pages()
     else:
@@ -57,7 +57,13 @@ def main() -> None:
         os.close(fds[0])
         if not late.loaded:
             select.select([host], [], [], _FIRST_CELL_SECONDS)
-            preload.finish()
+            _finish()
+
+
+def _finish() -> None:
+    if not imaging.obstacle(try_it=False):
+        __import__("cellar_guest.imaging.copies")  # every sandbox makes a standby, and would load its own
+    preload.finish()
 
 
 def _fork_supervisor() -> int:
@@ -68,7 +74,6 @@ def _fork_supervisor() -> int:
 
 def _check_forkable(modules: list[str]) -> None:
     from ..recovery import threads
-    from ..recovery.standby import shared_memory
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -78,7 +83,7 @@ def _check_forkable(modules: list[str]) -> None:
     reason = threads.obstacle(after_fork=True)
     if not reason and threads.python_threads():
         reason = "a module started a thread, which a copy would lack"
-    if not reason and shared_memory():
+    if not reason and descriptors.shared_memory():
         reason = "a module mapped shared memory, which would link all sandboxes"
     if reason:
         sys.exit(f"cannot preload {', '.join(modules)}: {reason}; leave that module out, and import it in a cell")

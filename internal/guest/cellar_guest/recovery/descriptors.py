@@ -15,9 +15,10 @@ import struct
 import sys
 
 from .. import UNDER_GVISOR
-from ..light import suppress
+from ..light import Any, suppress
 
 _O_PATH: int = getattr(os, "O_PATH", 0)
+SEMAPHORE = b" /dev/shm/sem."
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | _O_PATH
 
 
@@ -113,17 +114,11 @@ class Descriptor:
         return ""
 
     def _resume(self) -> bool:
-        """Reopens the file, without repeating or overwriting what the dead kernel added to it."""
         if not self._reopen(self._path):
             return False
-        at_end = self._flags & os.O_ACCMODE == os.O_WRONLY and self._position == self._info.st_size
-        if (at_end or self._flags & os.O_APPEND) and os.fstat(self.fd).st_size > self._info.st_size:
-            pending = _take_buffered(self.fd)
-            with open(self._path, "rb") as file:
-                file.seek(self._info.st_size)
-                written = file.read(len(pending))
-            os.lseek(self.fd, 0, os.SEEK_END)
-            os.write(self.fd, pending.removeprefix(written))
+        writable, size = self._flags & os.O_ACCMODE != os.O_RDONLY, self._info.st_size
+        if writable and (self._position == size or self._flags & os.O_APPEND) and os.fstat(self.fd).st_size > size:
+            catch_up(self.fd, size)
         return True
 
     def _reopen(self, path: str) -> bool:
@@ -143,21 +138,69 @@ class Descriptor:
             os.close(fd)
 
 
-def _take_buffered(fd: int) -> bytes:
+def catch_up(fd: int, old_size: int) -> None:
+    """Goes to the end of a file that has grown, without repeating or overwriting what the dead kernel added."""
+    objects = []
+    for value in gc.get_objects():
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                if value.fileno() == fd:
+                    objects.append(value)
+    buffers = [each for each in objects if type(each) is io.BufferedRandom]
+    if not fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND and any(each.tell() < old_size for each in buffers):
+        return  # it has only read ahead to the end
+    pending = _take_buffered(fd, objects)
+    with open(f"/proc/self/fd/{fd}", "rb") as file:
+        file.seek(old_size)
+        written = file.read(len(pending))
+    os.lseek(fd, 0, os.SEEK_END)
+    os.write(fd, pending.removeprefix(written))
+    for each in buffers:
+        each.tell()  # which makes it look where it is
+
+
+def _take_buffered(fd: int, objects: list[Any]) -> bytes:
     """Empties the buffers of the file objects on a descriptor, and returns what they held."""
     inheritable, real = os.get_inheritable(fd), os.dup(fd)
     # A Python built on an old C library, as conda's is, has no os.memfd_create.
     with open(ctypes.CDLL(None).memfd_create(b"buffered", 0), "rb", buffering=0) as catcher:
         os.dup2(catcher.fileno(), fd)
-        for value in gc.get_objects():
-            if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-                with suppress(OSError, ValueError):
-                    if value.fileno() == fd:
-                        value.flush()
+        for each in objects:
+            with suppress(OSError, ValueError):
+                each.flush()
         os.dup2(real, fd, inheritable=inheritable)
         os.close(real)
         catcher.seek(0)
         return catcher.read()
+
+
+def is_dead(fd: int | None) -> bool:
+    try:
+        return fd is not None and bool(fcntl.fcntl(fd, fcntl.F_GETFL) & _O_PATH)
+    except OSError:  # its owner has closed it
+        return False
+
+
+def together(names: list[str]) -> list[str]:
+    """Gives the descriptors of one kind a single entry, since one pool has a dozen pipes."""
+    entries: dict[str, str] = {}
+    for name in filter(None, dict.fromkeys(names)):
+        kind, _, number = name.partition(" on descriptor ")
+        entries[kind] = f"{entries[kind]}, {number}" if kind in entries else name
+    return list(entries.values())
+
+
+def shared_memory() -> dict[int, bytes]:
+    """Returns the writable mappings that a fork shares rather than copies: each one's address and description."""
+    with open("/proc/self/maps", "rb") as maps:
+        return {int(line.partition(b"-")[0], 16): line for line in maps if b" rw-s " in line or b" rwxs " in line}
+
+
+def unrestored_memory() -> list[str]:
+    """Semaphores are put back, and SQLite's index of its log belongs with the files."""
+    if all(SEMAPHORE in line or line.endswith(b"-shm\n") for line in shared_memory().values()):
+        return []
+    return ["shared memory and mapped files, whose contents are not rolled back"]
 
 
 def survey(skipped: set[int]) -> list[Descriptor]:

@@ -1,18 +1,23 @@
-"""Forks the standby, which sleeps until the supervisor wakes it or lets it go."""
+"""Forks a standby where the supervisor cannot trace the kernel. Such a copy has none of its threads.
+
+It sleeps until the supervisor wakes it or lets it go.
+"""
 
 import ctypes
 import os
 import select
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
 from .. import wire
-from . import descriptors, handles, pools, sqlite, threads
+from . import databases, descriptors, handles, threads, timers
 
 _READY_MILLISECONDS = 10_000
+_SEMAPHORE_BYTES = 32
 # Calls through this keep the interpreter's lock.
 _interpreter = ctypes.PyDLL(None, use_errno=True)
 
@@ -24,15 +29,14 @@ def fork(channel: int, ours: set[int], unnamed: set[int], set_oom_score: Callabl
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        with pools.paused() as unpaused:
-            if reason := unpaused or threads.obstacle(after_fork=False):
-                return {"reason": reason}
-            state = _State(ours | {channel}, unnamed)
-            if (pid := _fork_orphan(state, set_oom_score)) == 0:
-                return {"missing": _sleep(channel, state, set_oom_score)}
-            if reason := threads.obstacle(after_fork=True):
-                return {"reason": reason}  # the standby ends when the supervisor hangs up
-            return {"pid": pid}
+        if reason := threads.obstacle(after_fork=False) or threads.unrest():
+            return {"reason": reason}
+        state = _State(ours | {channel}, unnamed)
+        if (pid := _fork_orphan(state, set_oom_score)) == 0:
+            return {"missing": _sleep(channel, state, set_oom_score)}
+        if reason := threads.obstacle(after_fork=True):
+            return {"reason": reason}  # the standby ends when the supervisor hangs up
+        return {"pid": pid}
     except (OSError, MemoryError) as error:
         return {"reason": f"no copy could be made ({error})"}
     finally:
@@ -106,6 +110,9 @@ class _State:
         self._threaded = bool(threads.python_threads())
         self._has_children = handles.has_children()
         self._random = sys.modules["random"].getstate() if "random" in sys.modules else None
+        self._timers, self._time = timers.note(), time.monotonic()
+        semaphores = [at for at, line in descriptors.shared_memory().items() if descriptors.SEMAPHORE in line]
+        self._semaphores = {at: ctypes.string_at(at, _SEMAPHORE_BYTES) for at in semaphores}
 
     def fork(self) -> int:
         """Without other threads, Python's fork hooks can wait for a restore, and so never run in healthy code."""
@@ -127,26 +134,14 @@ class _State:
             _interpreter.PyOS_AfterFork_Child()
         if self._random is not None:
             sys.modules["random"].setstate(self._random)
-        lost = sqlite.close_connections({each.locked_path for each in self.descriptors if each.locked_path})
-        losses = {each.fd: each.restore() for each in self.descriptors}
+        for address, value in self._semaphores.items():  # the dead kernel may have held one
+            ctypes.memmove(address, value, len(value))
+        missing = [*self._threads, *timers.resume(self._timers, time.monotonic() - self._time)]
+        missing += databases.close_connections({each.locked_path for each in self.descriptors if each.locked_path})
+        names = {each.fd: each.restore() for each in self.descriptors}
+        losses = handles.Losses(threads_survive=False, children_linger=True)
         # The search visits every object, so it is skipped when there is nothing to find.
-        missing = [*self._threads, *(handles.mend() if self._threaded or self._has_children else ()), *lost]
-        missing += [loss for fd, loss in losses.items() if fd not in self._unnamed and fd not in handles.replaced]
-        if shared_memory() - handles.replaced:
-            missing.append("shared memory and mapped files, whose contents are not rolled back")
-        return _together([name for name in dict.fromkeys(missing) if name])
-
-
-def _together(names: list[str]) -> list[str]:
-    """Gives the descriptors of one kind a single entry, since one pool has a dozen pipes."""
-    entries: dict[str, str] = {}
-    for name in names:
-        kind, _, number = name.partition(" on descriptor ")
-        entries[kind] = f"{entries[kind]}, {number}" if kind in entries else name
-    return list(entries.values())
-
-
-def shared_memory() -> set[int]:
-    """Returns the addresses of the writable mappings that a fork shares rather than copies."""
-    with open("/proc/self/maps", "rb") as maps:
-        return {int(line.partition(b"-")[0], 16) for line in maps if b" rw-s " in line or b" rwxs " in line}
+        if self._threaded or self._has_children:
+            missing += losses.mend()
+        missing += [name for fd, name in names.items() if fd not in self._unnamed and fd not in losses.replaced]
+        return descriptors.together(missing + descriptors.unrestored_memory())

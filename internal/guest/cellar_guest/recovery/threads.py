@@ -15,6 +15,8 @@ _FORK_SAFE = ("libarrow", "libparquet", "libopenblas", "libscipy_openblas", "lib
 _DISPENSABLE = ("tqdm", "joblib")
 # Python is among them, since its addresses lie about on the stacks of libraries' threads too.
 _SYSTEM = ("libc.", "libc-", "libm.", "libpthread", "libstdc++", "libc++", "libgcc", "ld-", "[", "libpython", "python")
+# These read ahead after a call has returned, and a copy would wait for the work that was under way.
+_READ_AHEAD = ("pyarrow._acero", "pyarrow._csv", "pyarrow._dataset", "pyarrow._json")
 _STACK_BYTES = 8192
 _REST_SECONDS = 1
 # The file of the library that each native thread was found to belong to.
@@ -43,22 +45,19 @@ def _native_threads() -> list[int]:
     return [tid for name in os.listdir("/proc/self/task") if (tid := int(name)) not in known]
 
 
-def all_fork_safe() -> bool:
-    return all(_is_fork_safe(_owners.get(tid, "")) for tid in _native_threads())
-
-
 def _is_fork_safe(library: str) -> bool:
     return os.path.basename(library).startswith(_FORK_SAFE)
 
 
-def come_to_rest() -> bool:
+def unrest() -> str:
     """Waits until every native thread sleeps. It looks twice, since one may wake another as it lies down."""
     deadline = time.monotonic() + _REST_SECONDS
-    while any(_is_running(tid) for _ in range(2) for tid in _native_threads()):
+    reads_ahead = any(name in sys.modules for name in _READ_AHEAD)
+    while reads_ahead and any(_is_running(tid) for _ in range(2) for tid in _native_threads()):
         if time.monotonic() > deadline:
-            return False
+            return "a library's threads were still at work after the cell"
         time.sleep(0.001)
-    return True
+    return ""
 
 
 def _is_running(tid: int) -> bool:

@@ -16,8 +16,10 @@ GRACE_SECONDS = 2.0
 
 class Context:
     def __init__(self, plan: Json, connection: set[int]) -> None:
+        # A file that may hold the memory of our template, for images to share. See imaging/base.py.
+        self.base: int = plan.get("base", -1)
         # Preloaded modules opened these, and go on using them in a forked kernel.
-        self.library_descriptors = set(open_descriptors()) - connection
+        self.library_descriptors = set(open_descriptors()) - connection - {self.base}
         self.loop = Loop()
         self.layer: str = plan["layer"]
         # Where the host's three roots (the workspace, /tmp and /home/user) really are.
@@ -48,6 +50,11 @@ class Context:
                 return
             if pid == 0:
                 return
+            if os.WIFSTOPPED(status):  # only one that we trace tells us of that
+                from ..imaging.tracee import let_go
+
+                let_go(pid, status)
+                continue
             code = os.waitstatus_to_exitcode(status)
             if callback := self.on_exit.pop(pid, None):
                 callback(code if code >= 0 else 128 - code)

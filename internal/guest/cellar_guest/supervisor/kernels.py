@@ -4,29 +4,37 @@ import os
 from time import monotonic
 
 from .. import UNDER_GVISOR, layer, wire
+from ..imaging import Unable
 from ..kernel.channel import RESTART, WORKS_WHILE_IDLE
 from ..kernel.streams import WAKE_SIGNAL
-from ..light import deque, signal, socket_pair, suppress
+from ..light import Callable, deque, signal, socket_pair, suppress
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call, Link
 from .output import Outputs
 from .processes import interrupt_cell
 from .spawn import start_kernel
 from .standbys import Standbys, parse_report
+from .tracer import Tracer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..imaging.copies import Revival
+    from ..imaging.loading import Store
+    from ..imaging.saving import Frozen
 
 STOPPED = "stopped"  # there is no process, and the next cell starts one
 IDLE = "idle"
 RUNNING = "running"
 RESTARTING = "restarting"  # the cell asked for a new process, and the old one is being killed
-RESTORING = "restoring"  # the process died, and its standby is waking
+RESTORING = "restoring"  # a standby or an image is waking
 CLOSED = "closed"
 # A cell that is running when its process ends is answered once the kernel is IDLE or STOPPED again.
 _NEXT_STATES = {
-    STOPPED: (IDLE, CLOSED),
+    STOPPED: (IDLE, RESTORING, CLOSED),
     IDLE: (RUNNING, RESTORING, STOPPED, CLOSED),
     RUNNING: (IDLE, RESTARTING, RESTORING, STOPPED, CLOSED),
     RESTARTING: (STOPPED, CLOSED),
-    RESTORING: (IDLE, STOPPED, CLOSED),
+    RESTORING: (IDLE, RESTORING, STOPPED, CLOSED),
     CLOSED: (),
 }
 
@@ -36,6 +44,14 @@ _IDLE_SECONDS = 0.005
 _FLOOD_CREDITS = 4
 _WAKE_SECONDS = 0.05
 _RESTORE_SECONDS = 5.0
+_IMAGE_SECONDS = 60.0
+# A waking kernel has this long to deal with its losses before the threads that wait on them go on.
+_HOLD_SECONDS = 1.0
+# A copy is tried this often while a frame is in the way. Then the kernel is asked to fork by itself.
+_COPY_TRIES = 200
+# A standby has the threads, tasks and timers that may have killed its kernel between cells.
+# After so many such deaths in a row it wakes without them, and after so many it is given up.
+_DEATHS_TO_CALM, _DEATHS_TO_GIVE_UP = 2, 4
 # A shorter cell cannot have taken much memory since the last check.
 _LONG_CELL_SECONDS = 0.02
 
@@ -65,7 +81,11 @@ class Kernel:
         self._queue: deque[Cell] = deque()
         self._cell: Cell | None = None
         self._standbys = Standbys(context)
+        self._tracer = Tracer(context, self._outputs.writers)
+        self._copy_tries = 0
+        self._deaths = 0
         self._restoring_cell = 0
+        self._on_woken: Callable[[list[str] | None], None] | None = None
         self._checkpoints: list[Call] = []
         # What became of the variables, until a cell's reply has said so.
         self._news: wire.Json = {}
@@ -82,6 +102,7 @@ class Kernel:
             fresh = context.settings.get("fresh") or _has_own_packages(context)
             stdout, stderr = self._outputs.writers
             pid = start_kernel(theirs, stdout, stderr, bool(fresh), context.library_descriptors)
+            self._tracer.follow(pid, theirs)
         except OSError:
             os.close(ours)
             raise
@@ -105,12 +126,8 @@ class Kernel:
     def close(self) -> None:
         """Ends the kernel, and answers every call that waits for it."""
         self._move(CLOSED)
-        self._context.on_exit.pop(self._pid, None)
-        self._kill()
-        self._forget_process()
-        self._standbys.drop()
-        for timer in (self._make_standby, self._kill):
-            self._loop.timers.pop(timer, None)
+        self._end_process()
+        self._answer_waker(None)
         waiting, self._queue = self._queue, deque()
         self._news = {"state": "lost"}
         if self._cell is not None:
@@ -119,6 +136,14 @@ class Kernel:
         for cell in waiting:
             cell.call.finish({"errno": "ECANCELED", "error": "the kernel was closed before the cell started"})
         self._outputs.close_writers()
+
+    def _end_process(self) -> None:
+        self._context.on_exit.pop(self._pid, None)
+        self._kill()
+        self._forget_process()
+        self._standbys.drop()
+        for timer in (self._make_standby, self._kill):
+            self._loop.timers.pop(timer, None)
 
     # Cells.
 
@@ -179,7 +204,7 @@ class Kernel:
         if kind == wire.STANDBY:
             self._on_standby(payload)
         elif kind == wire.RESTORE:
-            self._on_restored(payload)
+            self._on_restored(flags, payload)
         elif self.state != RUNNING or cell is None or self._link is None:
             pass  # a thread displayed something between cells
         elif kind == wire.VALUE or kind == wire.DISPLAY:
@@ -192,6 +217,7 @@ class Kernel:
 
     def _on_done(self, cell: Cell, flags: int, outcome: bytes) -> None:
         watchdog = self._context.watchdog
+        self._deaths = 0
         if flags & WORKS_WHILE_IDLE:
             watchdog.resting.discard(self._pid)
         else:
@@ -274,6 +300,7 @@ class Kernel:
             self._link.close()
         self._context.watchdog.resting.discard(self._pid)
         self._pid, self._link = 0, None
+        self._release_threads()
         self._standbys.cancel_request()
         self._answer_checkpoints()
 
@@ -287,8 +314,17 @@ class Kernel:
             self._link.drain(self._on_last_frame)
         self._loop.timers.pop(self._kill, None)
         self._forget_process()
+        self._deaths += {IDLE: 1, RESTORING: 2}.get(self.state, 0)
         if self.state == RESTARTING:
             self._standbys.drop()
+        elif self._deaths >= _DEATHS_TO_GIVE_UP and self._standbys.ready and self._standbys.ready.copy:
+            self._standbys.drop("the kernel kept dying between cells")
+        after_cell = self._standbys.ready.after_cell if self._standbys.ready else 0
+        if revival := self._standbys.revive():
+            revival.news["calm"] = self._deaths >= _DEATHS_TO_CALM
+            self._take_over(revival, after_cell)
+            self._start_revived(_RESTORE_SECONDS)
+            return
         if standby := self._standbys.take():
             self._move(RESTORING)
             self._restoring_cell = standby.after_cell
@@ -296,9 +332,11 @@ class Kernel:
             self._loop.after(_RESTORE_SECONDS, self._kill)
             return
         reason = self._why_lost()
-        if self._count:
+        if self._count and self._on_woken is None:
             self._news = {"state": "lost", "recovery": {"reason": reason}}
         self._move(STOPPED)
+        self._deaths = 0
+        self._answer_waker(None)
         self._carry_on()
 
     def _why_lost(self) -> str:
@@ -336,7 +374,22 @@ class Kernel:
             return  # whatever is under way comes back here when it ends
         link, ready = self._link, self._standbys.ready
         is_current = ready is not None and ready.after_cell == self._count
-        if link is None or link.closed or is_current or not self._standbys.request(link, self._count):
+        if link is None or link.closed or is_current:
+            self._answer_checkpoints()
+        else:
+            self._copy(link, self._count)
+
+    def _copy(self, link: Link, after_cell: int) -> None:
+        try:
+            self._standbys.keep(self._tracer.copy(link), after_cell)
+        except (BlockingIOError, Unable) as error:
+            self._copy_tries += 1
+            if isinstance(error, BlockingIOError) and self._copy_tries < _COPY_TRIES:
+                self._loop.after(_IDLE_SECONDS, self._make_standby)
+                return
+            self._standbys.request(link, after_cell)
+        self._copy_tries = 0
+        if self._standbys.requested is None:
             self._answer_checkpoints()
 
     def _on_standby(self, payload: bytes) -> None:
@@ -348,18 +401,85 @@ class Kernel:
         else:
             self._make_standby()
 
-    def _on_restored(self, payload: bytes) -> None:
+    def _take_over(self, revival: "Revival", after_cell: int) -> None:
+        self._move(RESTORING)
+        self._restoring_cell = after_cell
+        self._tracer.take_over(revival)
+        self._adopt(revival.pid, revival.channel)
+
+    def _start_revived(self, seconds: float) -> None:
+        assert self._link is not None
+        self._link.send(wire.RESTORE, 0, wire.encode(self._tracer.news))
+        self._link.flush()  # before its tasks get a turn
+        self._tracer.start()
+        self._loop.after(_HOLD_SECONDS, self._release_threads)
+        self._loop.after(seconds, self._kill)
+
+    def _release_threads(self) -> None:
+        self._loop.timers.pop(self._release_threads, None)
+        self._tracer.release()
+
+    def _on_restored(self, flags: int, payload: bytes) -> None:
         if self.state != RESTORING or self._link is None:
             return
         self._move(IDLE)
         self._loop.timers.pop(self._kill, None)
+        self._release_threads()
+        watchdog = self._context.watchdog
+        if flags & WORKS_WHILE_IDLE:
+            watchdog.resting.discard(self._pid)
+        watchdog.begin()  # for its threads and tasks
+        watchdog.busy -= 1
         missing = parse_report(payload).get("missing")
         names = [str(name)[:200] for name in missing[:20]] if isinstance(missing, list) else []
-        self._news = {"state": "restored", "recovery": {"after_cell": self._restoring_cell, "missing": names}}
         # The very next cell may crash too.
-        if not self._standbys.request(self._link, self._restoring_cell):
-            self._answer_checkpoints()
+        if self._on_woken is not None:
+            if self._context.settings.get("recovery"):
+                self._make_standby()
+            self._answer_waker(names)
+        else:
+            self._news = {"state": "restored", "recovery": {"after_cell": self._restoring_cell, "missing": names}}
+            if self._standbys.ready is None:
+                self._copy(self._link, self._restoring_cell)
+            elif self._checkpoints:
+                self._make_standby()
         self._carry_on()
+
+    # Images.
+
+    def freeze(self) -> "Frozen":
+        """Forks the idle kernel to save it. Raises Unable, or BlockingIOError if it is worth trying again."""
+        if self.state in (RUNNING, RESTARTING, RESTORING) or self._standbys.requested is not None:
+            raise BlockingIOError
+        if self._link is None or self._link.closed:
+            raise Unable("the kernel has no process")
+        return self._tracer.freeze(self._link, self._count)
+
+    def load_image(self, description: wire.Json, parts: "Store") -> None:
+        """Replaces the process of a kernel that runs no cell. The new one stays stopped until wake()."""
+        self._tracer.check(description)
+        if type(count := description.get("cells")) is not int or not 0 <= count < 1 << 31:
+            raise Unable("the image is malformed")
+        self._end_process()
+        if self.state != STOPPED:
+            self._move(STOPPED)
+        self._context.enter_workspace()
+        self._take_over(self._tracer.load(description, parts), count)
+        self._count, self._news = count, {}
+
+    def wake(self, done: "Callable[[list[str] | None], None]") -> None:
+        """Starts what load_image made. `done` gets the names of what has not come back, or None if it died."""
+        self._on_woken = done
+        if self.state != RESTORING:
+            self._answer_waker(None)
+            return
+        self.configure()
+        self._start_revived(_IMAGE_SECONDS)
+
+    def _answer_waker(self, missing: list[str] | None) -> None:
+        done, self._on_woken = self._on_woken, None
+        if done is not None:
+            done(missing)
 
 
 def _has_own_packages(context: Context) -> bool:

@@ -1,11 +1,15 @@
 """Framed connections that never block, and the calls that share one."""
 
 import errno
+import fcntl
 import os
 
 from .. import wire
 from ..light import Callable
 from .loop import Callback, Loop
+
+# The ioctls that count a socket's unread bytes, at this end and at the other.
+_UNREAD = (0x541B, 0x5411)
 
 
 class Link:
@@ -38,6 +42,12 @@ class Link:
     @property
     def backlog(self) -> int:
         return len(self._outgoing)
+
+    def is_quiet(self) -> bool:
+        """Says whether each end has read all that the other wrote, and no frame is half sent. Only for Linux."""
+        if self._incoming or self._outgoing:
+            return False
+        return not any(any(fcntl.ioctl(self._reader, request, bytes(4))) for request in _UNREAD)
 
     def send(self, kind: int, call: int, payload: bytes = b"") -> None:
         if not self._outgoing:

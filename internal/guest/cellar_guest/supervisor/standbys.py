@@ -3,9 +3,14 @@
 import os
 
 from .. import wire
+from ..imaging import Unable
 from ..light import from_json, send_fd, signal, socket_pair, suppress
 from .context import Context, signal_group
 from .link import Link
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..imaging.copies import Copy, Revival
 
 _NONE_YET = "no copy had been made yet"
 
@@ -15,6 +20,16 @@ class Standby:
         self.channel = channel
         self.after_cell = after_cell
         self.pid = 0
+        # Set if we made it by tracing, and it so has the kernel's threads. It then has no channel until it wakes.
+        self.copy: Copy | None = None
+
+    def close(self, alive: bool) -> None:
+        if self.copy is not None:
+            self.copy.close(alive)
+            return
+        if alive:
+            signal_group(self.pid, signal.SIGKILL)
+        os.close(self.channel)
 
 
 class Standbys:
@@ -26,8 +41,33 @@ class Standbys:
         self.requested: Standby | None = None
         self._why_none = _NONE_YET
 
+    def keep(self, copy: "Copy", after_cell: int) -> None:
+        self.drop()
+        standby = Standby(-1, after_cell)
+        standby.copy = copy
+        self._watch(standby, copy.process.pid)
+
+    def _watch(self, standby: Standby, pid: int) -> None:
+        standby.pid, self.ready = pid, standby
+        self._context.watchdog.standbys.add(pid)
+        self._context.on_exit[pid] = self._on_exit
+
+    def revive(self) -> "Revival | None":
+        """Wakes a traced one, which stays ready for the next death if there was room for its fork."""
+        copy = self.ready.copy if self.ready is not None else None
+        if copy is None:
+            return None
+        try:
+            revival = copy.revive()
+        except Unable as error:
+            self.drop(str(error))
+            return None
+        if copy.is_spent:
+            self.drop()
+        return revival
+
     def request(self, kernel: Link, after_cell: int) -> bool:
-        """Asks the kernel to fork, and says whether the request could be sent."""
+        """Asks a kernel that we cannot trace to fork, and says whether the request could be sent."""
         kernel.flush()
         if kernel.backlog:  # the descriptor has to travel with its own frame
             return False
@@ -53,9 +93,7 @@ class Standbys:
         pid = report.get("pid")
         self.drop(str(report.get("reason", ""))[:500])
         if type(pid) is int and pid not in context.on_exit and _is_child(pid):
-            standby.pid, self.ready = pid, standby
-            context.watchdog.standbys.add(pid)
-            context.on_exit[pid] = self._on_exit
+            self._watch(standby, pid)
         else:
             os.close(standby.channel)
         return standby
@@ -81,13 +119,12 @@ class Standbys:
     def drop(self, reason: str = _NONE_YET) -> None:
         self._why_none = reason
         if standby := self.take():
-            signal_group(standby.pid, signal.SIGKILL)
-            os.close(standby.channel)
+            standby.close(alive=True)
 
     def _on_exit(self, _exit_code: int) -> None:
         self._why_none = "the copy was killed too"
         if standby := self.take():
-            os.close(standby.channel)
+            standby.close(alive=False)
 
 
 def parse_report(payload: bytes) -> wire.Json:

@@ -1,0 +1,49 @@
+"""What a kernel does when the supervisor has brought it back with its threads, from a standby or an image."""
+
+import ctypes
+import sys
+import threading
+
+from ..wire import Json
+from . import clock, databases, descriptors, handles, randomness, timers
+
+
+def mend(news: Json, unnamed: set[int]) -> list[str]:
+    """Returns the names of what the user has to make again, leaving out the descriptors in `unnamed`.
+
+    `news` is made in the package imaging, maybe by a later Cellar. Its FORMAT says when the meaning changes.
+    """
+    is_copy, missing = news.get("is_copy", False), news["missing"]
+    if is_copy:
+        clock.make_up_for(news["clock_step"])
+        randomness.refresh()
+    for thread in threading.enumerate():
+        if tid := news["threads"].get(str(thread.native_id)):
+            vars(thread)["_native_id"] = tid
+    if news.get("calm"):
+        missing += _end_threads() + timers.cancel(news["timers"])
+    else:
+        missing += timers.resume(news["timers"], news.get("elapsed", 0))
+    missing += databases.close_connections(set(news["unlocked"]))
+    for fd, size in news["grown"].items():
+        descriptors.catch_up(int(fd), size)
+    losses = handles.Losses(threads_survive=True, children_linger=not is_copy)
+    # The search visits every object, so it is skipped when there is nothing to find.
+    if news["children"] or news["lost"] and threading.active_count() > 1:
+        missing += losses.mend()
+    missing += [name for pid, name in news.get("child_names", {}).items() if int(pid) not in losses.pids]
+    unnamed = unnamed | losses.replaced
+    missing += [name for fd, name in news["lost"].items() if int(fd) not in unnamed and descriptors.is_dead(int(fd))]
+    missing += news["changed"].values()
+    if not is_copy:
+        missing += descriptors.unrestored_memory()
+    return descriptors.together(missing)
+
+
+def _end_threads() -> list[str]:
+    """The kernel keeps dying between cells, and one of these may be why."""
+    others = set(sys._current_frames()) - {threading.get_ident()}
+    names = handles.thread_names()
+    for ident in others:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(SystemExit))
+    return [*names, *(["the workers of thread pools"] if len(names) < len(others) else [])]
