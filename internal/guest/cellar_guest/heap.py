@@ -1,4 +1,4 @@
-"""Lays out a template's heap so that its forks copy few pages."""
+"""Lays out a template's heap so that its forks copy few pages. docs/reasons.md has what each step gains."""
 
 import ctypes
 import gc
@@ -6,10 +6,11 @@ import sys
 import types
 
 _LARGEST_SMALL_OBJECT = 512
-_SIZE_STEP = 16
-_LARGE_SIZES = (*(1 << power for power in range(16, 9, -1)), *range(1016, 23, -16))
+# From the largest block down, so that few fill each gap.
+_BLOCK_SIZES = (*(1 << power for power in range(16, 9, -1)), *range(1016, 23, -16))
+# malloc_trim leaves about this much free at the end of the heap, and that is no gap.
 _LEFT_BY_TRIM = 8192
-_MAX_HOLES = 100_000
+_MOST_GAPS = 100_000
 # About what each of NumPy, pandas and matplotlib takes in small objects, and all three together.
 _RESERVED_FOR_A_MODULE, _MOST_RESERVED = 16 << 20, 48 << 20
 _MADV_COLLAPSE = 25
@@ -19,7 +20,7 @@ _HUGE_PAGE = 2 << 20
 _IMMORTAL_COUNT, _IMMORTAL_FLAG = (3 << 30, 1 << 16) if sys.version_info >= (3, 14) else (0xFFFFFFFF, 0)
 _KNOWN_LAYOUTS = ((3, 12), (3, 13), (3, 14), (3, 15))
 # Nothing can tell that one of these is never freed. An instance of a class might have a finalizer to run.
-_INERT = frozenset(
+_WITHOUT_FINALIZER = frozenset(
     {bytes, classmethod, float, frozenset, int, property, staticmethod, str, tuple}
     | {types.BuiltinFunctionType, types.CellType, types.CodeType, types.FunctionType, types.ModuleType}
     | {types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType}
@@ -44,12 +45,12 @@ def prepare_for_forks() -> None:
     if sys.version_info[:2] in _KNOWN_LAYOUTS and not sys.abiflags and sys.maxsize > 1 << 32:
         _stop_counting_references()
     gc.freeze()
-    _plug_holes()
-    _plug_large_holes()
+    _fill_gaps()
 
 
 def _stop_counting_references() -> None:
     """Makes modules, classes, functions and constants immortal, so that using one no longer copies its page."""
+    # All of memory as 32-bit words, in which an object's reference count is at its id / 4.
     words = memoryview((ctypes.c_uint32 * (1 << 46)).from_address(0)).cast("B").cast("I")
     if sys.byteorder != "little" or words[id(None) >> 2] < 1 << 31:
         return
@@ -64,7 +65,8 @@ def _stop_counting_references() -> None:
         deeper: list[object] = []  # what the collector does not know of
         for value in level:
             kind = type(value)
-            if (issubclass(kind, type) or type(kind) is type and kind in _INERT) and words[id(value) >> 2] < 1 << 31:
+            is_safe = issubclass(kind, type) or type(kind) is type and kind in _WITHOUT_FINALIZER
+            if is_safe and words[id(value) >> 2] < 1 << 31:
                 make_immortal(value)
                 if kind is types.CodeType:
                     deeper += (value.co_consts, value.co_names)
@@ -76,22 +78,8 @@ def _stop_counting_references() -> None:
         level = deeper
 
 
-def _plug_holes() -> None:
-    """Uses up the gaps that freed objects left. Each would draw a new object to another shared page."""
-    allocate = ctypes.PyDLL(None).PyObject_Malloc
-    allocate.restype, allocate.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
-    for size in range(_SIZE_STEP, _LARGEST_SMALL_OBJECT + 1, _SIZE_STEP):
-        previous = in_a_row = 0
-        for _ in range(_MAX_HOLES):
-            address = allocate(size)
-            in_a_row = in_a_row + 1 if address == previous + size else 0
-            previous = address
-            if in_a_row * size >= 12 << 10:  # only a fresh pool has this long a run
-                break
-
-
-def _plug_large_holes() -> None:
-    """Does the same for glibc's heap, which holds the larger objects."""
+def _fill_gaps() -> None:
+    """Uses up the gaps that freed blocks left in glibc's heap. Each would draw a new block to another shared page."""
     libc = ctypes.CDLL(None)
     if not hasattr(libc, "malloc_trim"):
         return
@@ -99,8 +87,8 @@ def _plug_large_holes() -> None:
     libc.malloc.argtypes = libc.sbrk.argtypes = libc.malloc_trim.argtypes = [ctypes.c_size_t]
     libc.malloc_trim(0)
     unused = libc.sbrk(0) - _LEFT_BY_TRIM
-    for size in _LARGE_SIZES:
-        for _ in range(_MAX_HOLES):
+    for size in _BLOCK_SIZES:
+        for _ in range(_MOST_GAPS):
             if not 0 < libc.malloc(size) < unused:
                 break
 

@@ -1,36 +1,22 @@
-"""The usual names, without the modules that wrap them.
+"""What the guest needs of json, socket, signal and typing, taken from the C modules that those wrap.
 
-json, signal, socket, typing and contextlib take longer to import than Python
-takes to start. What runs before a first cell uses these instead; see late.py.
+The four take longer to import than Python takes to start, so what runs before a first cell uses these instead.
 """
 
 import _socket
 import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections import deque
-    from collections.abc import Callable, Sequence
-    from contextlib import suppress
     from typing import Any, NoReturn, TextIO
 else:
     import _signal as signal
-    from _collections import deque
-    from _collections_abc import Callable, Sequence
 
     Any = NoReturn = TextIO = object
-
-    class suppress:
-        def __init__(self, *kinds: type[BaseException]) -> None:
-            self._kinds = kinds
-
-        def __enter__(self) -> None:
-            pass
-
-        def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-            return kind is not None and issubclass(kind, self._kinds)
-
 
 __all__ = ["Any", "Callable", "NoReturn", "Sequence", "TextIO", "deque", "signal", "suppress"]
 
