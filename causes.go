@@ -35,11 +35,13 @@ var notPackages = map[string]string{
 
 // habits has, by exception and part of its message, the advice for what works in other notebooks.
 var habits = []struct{ name, message, hint string }{
-	{"RuntimeError", "no running event loop", "The event loop runs only in a cell that awaits: add a top-level await, or use asyncio.run."},
+	{"RuntimeError", "no running event loop", "The event loop runs only in a cell that awaits, and between cells: add a top-level await, or use asyncio.get_event_loop()."},
 	{"RuntimeError", "no current event loop", "Use await at the top level, or asyncio.run."},
 	{"RuntimeError", "cannot be called from a running event loop", "The event loop is running already: use await instead."},
 	{"NameError", "'__file__'", "A cell has no file: use paths relative to the working directory."},
-	{"NameError", "'get_ipython'", "This is not IPython: use !command for the shell, and display() to show a value."},
+	{"NameError", "'get_ipython'", "That needs the package ipython. Without it, use !command for the shell, and display() to show a value."},
+	{"AttributeError", "object has no attribute 'kernel'", "To restart the kernel, run %restart."},
+	{"NameError", "'dbutils'", "This is not Databricks: use Python's own file functions, and %restart to restart the kernel."},
 	{"TclError", "no display name", noScreen},
 	{"ImportError", "interactive framework", noScreen},
 	{"RuntimeError", "aleido", noChrome},
@@ -135,7 +137,7 @@ func (c *resultFacts) missingPackageHint(module string) string {
 	}
 	top, _, nested := strings.Cut(module, ".")
 	if nested && top == "IPython" {
-		return "This is not IPython: only IPython.display is offered."
+		return "That needs the package ipython, in a version that has it. Without the package, only IPython.display is offered."
 	}
 	if nested { // the top-level package was found
 		return fmt.Sprintf("%s is installed but has no module %s: check the name against the installed version.", top, module)

@@ -9,6 +9,8 @@ import (
 // maxDisplays bounds the number of displays in a result, however small they are.
 const maxDisplays = 10_000
 
+const maxDisplayID = 256
+
 // collector gathers an execution's output within the limits, and passes it on to a listener.
 type collector struct {
 	limits         *Limits
@@ -18,6 +20,7 @@ type collector struct {
 	displays       []Display
 	offsets        []int64 // for each display, the bytes of stdout before it
 	displayBytes   int
+	places         map[string][]int // in displays, by id
 	dropped        int
 }
 
@@ -43,6 +46,9 @@ func (c *collector) add(output Output) {
 		c.addDisplay(output)
 	case OutputDisplay:
 		c.addDisplay(output)
+	case OutputClear:
+		*c = *newCollector(c.limits, c.listen)
+		c.listen(output)
 	}
 }
 
@@ -54,15 +60,41 @@ func (c *collector) addText(stream *stream, kind OutputKind, text string) {
 	c.listen(Output{Kind: kind, Text: text})
 }
 
+// addDisplay takes an update of what this execution has not shown for a new display, so that the result has it.
 func (c *collector) addDisplay(output Output) {
-	size := displaySize(output.Display)
-	if c.displayBytes+size > c.limits.Displays || len(c.displays) >= maxDisplays {
+	output.DisplayID, _ = clip.Middle(output.DisplayID, maxDisplayID)
+	size, places := displaySize(output.Display), c.places[output.DisplayID]
+	replaces := output.Update && len(places) > 0
+	if replaces {
+		size *= len(places)
+		for _, place := range places {
+			size -= displaySize(c.displays[place])
+		}
+	}
+	if c.displayBytes+size > c.limits.Displays || !replaces && len(c.displays) >= maxDisplays {
 		c.dropped++
 		return
 	}
 	c.displayBytes += size
-	c.displays, c.offsets = append(c.displays, output.Display), append(c.offsets, c.stdout.kept.Len())
+	if replaces {
+		for _, place := range places {
+			c.displays[place] = output.Display
+		}
+	} else {
+		c.displays, c.offsets = append(c.displays, output.Display), append(c.offsets, c.stdout.kept.Len())
+		c.notePlace(output.DisplayID)
+	}
 	c.listen(output)
+}
+
+func (c *collector) notePlace(id string) {
+	if id == "" {
+		return
+	}
+	if c.places == nil {
+		c.places = map[string][]int{}
+	}
+	c.places[id] = append(c.places[id], len(c.displays)-1)
 }
 
 func displaySize(display Display) int {

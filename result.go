@@ -149,6 +149,7 @@ const (
 	OutputStderr  OutputKind = "stderr"
 	OutputDisplay OutputKind = "display"
 	OutputValue   OutputKind = "value" // the display of the cell's last expression
+	OutputClear   OutputKind = "clear" // the cell took back its output so far, with clear_output
 )
 
 // Output is a piece of a running cell's or command's output.
@@ -157,4 +158,8 @@ type Output struct {
 	// Text is set for stdout and stderr. Callers always get valid UTF-8.
 	Text    string  `json:"text,omitempty"`
 	Display Display `json:"display,omitempty"`
+	// DisplayID is set for a display that the code may update.
+	DisplayID string `json:"display_id,omitempty"`
+	// Update says that Display replaces the earlier ones with its DisplayID, which may be from another cell.
+	Update bool `json:"update,omitempty"`
 }

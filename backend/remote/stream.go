@@ -80,7 +80,7 @@ func nextEvent(events *bufio.Reader) (name string, data []byte, err error) {
 
 func (s *stream) handle(ctx context.Context, name string, data []byte) error {
 	switch kind := cellar.OutputKind(name); kind {
-	case cellar.OutputStdout, cellar.OutputStderr, cellar.OutputDisplay, cellar.OutputValue:
+	case cellar.OutputStdout, cellar.OutputStderr, cellar.OutputDisplay, cellar.OutputValue, cellar.OutputClear:
 		var output struct {
 			api.Output
 			Display bundle.Forms `json:"display"`
@@ -88,7 +88,7 @@ func (s *stream) handle(ctx context.Context, name string, data []byte) error {
 		if err := json.Unmarshal(data, &output); err != nil {
 			return err
 		}
-		s.execution.Output(cellar.Output{Kind: kind, Text: output.Text, Display: output.Display.Display()})
+		s.execution.Output(cellar.Output{Kind: kind, Text: output.Text, Display: output.Display.Display(), DisplayID: output.DisplayID, Update: output.Update})
 	case api.EventCall:
 		var call api.Call
 		if err := json.Unmarshal(data, &call); err != nil {

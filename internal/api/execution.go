@@ -82,8 +82,10 @@ const EventStream = "text/event-stream"
 
 // Output is the data of an event that carries a [cellar.Output].
 type Output struct {
-	Text    string         `json:"text,omitempty"`
-	Display cellar.Display `json:"display,omitempty"`
+	Text      string         `json:"text,omitempty"`
+	Display   cellar.Display `json:"display,omitempty"`
+	DisplayID string         `json:"display_id,omitempty"`
+	Update    bool           `json:"update,omitempty"`
 }
 
 // Call asks the client to run a host function.

@@ -14,13 +14,11 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/wire"
-	"github.com/cellar/cellar/internal/python/bundle"
 	"github.com/cellar/cellar/internal/text/clip"
 )
 
 const (
 	maxChangedFiles = 1000
-	maxForms        = 64 // in one display
 	maxHint         = 4096
 )
 
@@ -38,6 +36,8 @@ type Transcript struct {
 	kernel  wire.KernelReport
 	skipped int // displays that there was no room for
 	reply   []byte
+	// clearNext is set from clear_output(wait=True) until the next output.
+	clearNext bool
 }
 
 // Add takes in a batch of whole frames.
@@ -77,9 +77,9 @@ func (t *Transcript) add(f wire.Frame) {
 	case f.Payload == nil:
 		t.skipped++
 	case f.Kind == wire.Stdout:
-		t.Output(cellar.Output{Kind: cellar.OutputStdout, Text: string(f.Payload)})
+		t.pass(cellar.Output{Kind: cellar.OutputStdout, Text: string(f.Payload)})
 	case f.Kind == wire.Stderr:
-		t.Output(cellar.Output{Kind: cellar.OutputStderr, Text: string(f.Payload)})
+		t.pass(cellar.Output{Kind: cellar.OutputStderr, Text: string(f.Payload)})
 	case f.Kind == wire.Display:
 		t.passDisplay(cellar.OutputDisplay, f.Payload)
 	case f.Kind == wire.Value:
@@ -91,25 +91,12 @@ func failure(message string) wire.KernelReport {
 	return wire.KernelReport{Error: &cellar.Exception{Name: "RuntimeError", Message: message}}
 }
 
-func (t *Transcript) passDisplay(kind cellar.OutputKind, payload []byte) {
-	if text, ok := between(payload, `{"text/plain":"`, `"}`); ok && !bytes.ContainsFunc(text, needsDecoding) {
-		t.Output(cellar.Output{Kind: kind, Display: cellar.Display{"text/plain": string(text)}})
-		return
-	}
-	var forms bundle.Forms
-	if wire.DecodeBounded(payload, &forms, 1, maxForms) == nil && len(forms) > 0 {
-		t.Output(cellar.Output{Kind: kind, Display: forms.Display()})
-	}
-}
-
 // between spots the two messages that nearly every cell ends with, which then need no JSON decoder.
 func between(payload []byte, prefix, suffix string) ([]byte, bool) {
 	rest, hasPrefix := bytes.CutPrefix(payload, []byte(prefix))
 	rest, hasSuffix := bytes.CutSuffix(rest, []byte(suffix))
 	return rest, hasPrefix && hasSuffix
 }
-
-func needsDecoding(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }
 
 func decodeReport(payload []byte) (wire.Report, error) {
 	if digits, ok := between(payload, `{"cell":`, `}`); ok && len(digits) < 10 {
@@ -160,6 +147,8 @@ func (t *Transcript) conclude(ctx context.Context, r wire.Report) (*cellar.Resul
 		result.Hint = kernel.Notice
 	} else if result.State == "" && result.Status == cellar.StatusError {
 		result.Hint = kernel.Hint
+	} else if result.State == cellar.StateLost && result.Status == cellar.StatusOK && kernel.Restart {
+		result.Hint = "The kernel was restarted, and any lines after %restart did not run. Variables and imports are gone; files and installed packages remain."
 	}
 	result.Hint, _ = clip.Middle(result.Hint, maxHint)
 	return result, nil

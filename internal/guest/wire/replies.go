@@ -94,6 +94,7 @@ type KernelReport struct {
 	Notice          string            `json:"notice"`
 	TruncatedBytes  int64             `json:"truncated_bytes"`
 	DroppedDisplays int               `json:"dropped_displays"`
+	Restart         bool              `json:"restart"` // the cell asked for one
 }
 
 // Entry answers a [StatFile]. Its time is in Unix seconds.

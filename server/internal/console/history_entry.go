@@ -97,6 +97,8 @@ func shorten(text string, limit int) string {
 func (e *entry) add(output cellar.Output) {
 	if output.Kind == cellar.OutputStdout || output.Kind == cellar.OutputStderr {
 		e.addText(output)
+	} else if output.Kind == cellar.OutputClear {
+		e.pieces, e.textSize, e.displaySize, e.droppedDisplays = nil, 0, 0, 0
 	} else {
 		e.addDisplay(output)
 	}

@@ -25,6 +25,9 @@ type lineGatherer struct {
 }
 
 func (g *lineGatherer) add(output cellar.Output) {
+	if output.Kind == cellar.OutputClear { // E2B's protocol has no such event
+		return
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if output.Kind != g.held.Kind {

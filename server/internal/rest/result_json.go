@@ -41,5 +41,6 @@ func outputJSON(output cellar.Output) any {
 	if len(output.Display) == 0 {
 		return api.Output{Text: output.Text}
 	}
-	return map[string]any{"display": output.Display}
+	small := api.Output{DisplayID: output.DisplayID, Update: output.Update}
+	return jsonstream.Object{Small: small, Large: map[string]any{"display": output.Display}}
 }

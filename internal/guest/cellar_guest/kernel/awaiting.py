@@ -10,6 +10,7 @@ from .source import AWAITS
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import asyncio
+    from collections.abc import Iterable
 
 
 class Awaiter:
@@ -26,7 +27,17 @@ class Awaiter:
         """Returns the loop's own descriptors, whose loss a user need not hear of."""
         return self._descriptors
 
-    def run(self, parts: list[CodeType], namespace: dict[str, Any]) -> object:
+    def loop(self) -> "asyncio.AbstractEventLoop":
+        import asyncio
+
+        if self._loop is None or self._loop.is_closed():
+            before = set(open_descriptors())
+            self._loop = asyncio.new_event_loop()
+            self._descriptors = set(open_descriptors()) - before
+        asyncio.set_event_loop(self._loop)
+        return self._loop
+
+    def run(self, parts: "Iterable[CodeType]", namespace: dict[str, Any]) -> object:
         """Runs the whole of a cell on the loop, so that the lines before its await can make tasks."""
         import asyncio
         import contextvars
@@ -34,6 +45,7 @@ class Awaiter:
         settings: dict[contextvars.ContextVar[Any], Any] = {}
 
         async def cell() -> object:
+            value = None
             try:
                 for part in parts:
                     value = eval(part, namespace)
@@ -43,19 +55,15 @@ class Awaiter:
             finally:
                 settings.update(contextvars.copy_context())
 
-        if self._loop is None or self._loop.is_closed():
-            before = set(open_descriptors())
-            self._loop = asyncio.new_event_loop()
-            self._descriptors = set(open_descriptors()) - before
-        asyncio.set_event_loop(self._loop)
-        task = self._loop.create_task(cell())
+        loop = self.loop()
+        task = loop.create_task(cell())
         try:
-            return self._loop.run_until_complete(task)
+            return loop.run_until_complete(task)
         except BaseException as error:
             if not task.done():  # interrupted while it waited: let its clean-up run
                 task.cancel()
                 try:
-                    self._loop.run_until_complete(task)
+                    loop.run_until_complete(task)
                 except (asyncio.CancelledError, Exception) as ending:
                     # That shows where the cell waited. Before 3.11 it is wrapped in another.
                     inner = ending.__context__
@@ -102,3 +110,32 @@ class Awaiter:
         tasks = asyncio.all_tasks(loop)
         self._abandoned += [loop, tasks]  # finalizing them would only print warnings
         return [f"{len(tasks)} asyncio tasks"] if tasks else []
+
+
+awaiter = Awaiter()
+
+
+def adapt_asyncio(module: Any) -> None:
+    """Lets a cell that does not await make tasks and futures. They go on the kernel's loop, and run once it is idle."""
+    import functools
+
+    create_running_task = module.create_task
+
+    @functools.wraps(create_running_task)
+    def create_task(coroutine: object, **options: object) -> object:
+        if module._get_running_loop() is None and channel.is_own_thread():
+            return awaiter.loop().create_task(coroutine, **options)  # type: ignore[arg-type]
+        return create_running_task(coroutine, **options)
+
+    module.create_task = create_task
+    # gather, ensure_future and Future ask the policy, which has no loop after asyncio.run, nor ever from 3.14.
+    events = vars(module.events)
+    policy = events.get("BaseDefaultEventLoopPolicy") or events["_BaseDefaultEventLoopPolicy"]
+    get_current_loop = policy.get_event_loop
+
+    def get_event_loop(self: Any) -> object:
+        if channel.is_own_thread() and (self._local._loop is None or self._local._loop.is_closed()):
+            return awaiter.loop()
+        return get_current_loop(self)
+
+    policy.get_event_loop = get_event_loop

@@ -30,6 +30,8 @@ class Channel:
         self.missed = False
         self.passed_fd = -1
         self._buffer = bytearray()
+        # How many displays were sent in order, and how many of those the supervisor has taken.
+        self._shown = self._taken = 0
 
     def open(self, fd: int) -> None:
         """Takes over the descriptor."""
@@ -44,6 +46,10 @@ class Channel:
     @property
     def has_input(self) -> bool:
         return bool(self._buffer)
+
+    def is_own_thread(self) -> bool:
+        """Says whether the caller is where cells run, and not another thread or a forked worker."""
+        return os.getpid() == self.pid and _thread.get_ident() == self._thread
 
     def on_interrupt(self, _number: int, _frame: FrameType | None) -> None:
         if self.armed:
@@ -70,6 +76,24 @@ class Channel:
         with suppress(BlockingIOError):
             self._buffer += self.socket.recv(wire.HEADER.size, _socket.MSG_DONTWAIT)
         return len(self._buffer) >= wire.HEADER.size and wire.HEADER.unpack_from(self._buffer)[1] == wire.CANCEL
+
+    def send_in_order(self, kind: int, payload: bytes) -> None:
+        """Returns once the supervisor has taken the frame. What is printed next could otherwise overtake it."""
+        if not self.armed or _thread.get_ident() != self._thread:  # only a running cell may read the socket
+            self.send(wire.frame(kind, 0, payload))
+            return
+        self._shown = number = self._shown + 1
+        self.send(wire.frame(kind, number, payload))
+        others = b""
+        try:
+            while self._taken < number:
+                frame = self.receive()
+                if frame[0] == wire.CREDIT:
+                    self._taken = frame[1]
+                else:
+                    others += wire.frame(*frame)
+        finally:
+            self._buffer[:0] = others
 
     def send(self, frames: bytes) -> None:
         armed = self.armed and _thread.get_ident() == self._thread

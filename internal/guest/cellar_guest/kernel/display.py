@@ -4,14 +4,17 @@ import os
 import sys
 
 from .. import wire
-from ..light import Any
-from . import e2b, figures
+from ..light import Any, Callable
+from . import e2b, figures, ipython, streams
 from .channel import channel
 
 # In bytes. The host sets them before the first cell.
 limits = {"text": 1 << 20, "bundle": 32 << 20}
 _omitted = {"truncated_bytes": 0, "dropped_displays": 0}
 _MARKER_ROOM = 48
+# Keys of a bundle that are instructions to the host; see client/displays.go.
+_ID, _UPDATE, _CLEAR = "cellar/id", "cellar/update", "cellar/clear"
+_LONGEST_ID = 200
 
 _METHODS = {
     "text/html": "_repr_html_",
@@ -27,23 +30,63 @@ _METHODS = {
 _PLAIN = {int, float, str, bytes, bool, list, tuple, dict, set}
 
 
-def display(*values: object, raw: bool = False, **_notebook_options: object) -> None:
+class Handle:
+    """Stands for the displays that have one id."""
+
+    def __init__(self, display_id: str) -> None:
+        self.display_id = display_id
+
+    def __repr__(self) -> str:
+        return f"<DisplayHandle display_id={self.display_id}>"
+
+    def display(self, value: object, **options: Any) -> None:
+        display(value, display_id=self.display_id, **options)
+
+    def update(self, value: object, **options: Any) -> None:
+        self.display(value, update=True, **options)
+
+
+def display(*values: object, **options: Any) -> object:
     """Shows values in their richest forms, as the last expression of a cell is shown."""
+    if ipython.is_loaded():  # which may be capturing displays
+        return sys.modules["IPython.display"].display(*values, **options)
+    display_id = options.get("display_id")
+    display_id = os.urandom(16).hex() if display_id is True else display_id
+    if options.get("clear"):
+        clear_output(wait=True)
     for value in values:
-        if os.getpid() != channel.pid:  # a forked worker has only its output
-            print(repr(value))
-        elif raw and isinstance(value, dict):
-            channel.send(_encode(wire.DISPLAY, _portable(value)))
-        else:
-            channel.send(frame(wire.DISPLAY, value))
+        forms = value if options.get("raw") and isinstance(value, dict) else bundle(value)
+        publish(forms, display_id, bool(options.get("update")))
+    return Handle(display_id) if display_id else None
 
 
-def frame(kind: int, value: object) -> bytes:
-    if e2b.active:
-        return _encode(kind, {**bundle(value), **e2b.forms(value)})
-    if type(value) in _PLAIN:
-        return wire.frame(kind, 0, wire.encode({"text/plain": _shorten(repr(value))}))
-    return _encode(kind, bundle(value))
+def publish(forms: dict[str, Any], display_id: object = None, update: bool = False) -> None:
+    if os.getpid() != channel.pid:  # a forked worker has only its output
+        print(forms.get("text/plain", ""))
+    elif payload := _encode(forms, is_value=False):
+        if display_id:
+            marks = wire.encode({_UPDATE if update else _ID: str(display_id)[:_LONGEST_ID]})
+            payload = marks[:-1] + b"," + payload[1:]
+        _send(payload)
+
+
+def clear_output(wait: bool = False) -> None:
+    """Drops what the cell has printed and displayed: at once, or with `wait` when it next does either."""
+    if os.getpid() == channel.pid:
+        _send(wire.encode({_CLEAR: "wait" if wait else "now"}))
+
+
+def _send(payload: bytes) -> None:
+    streams.flush()
+    channel.send_in_order(wire.DISPLAY, payload)
+
+
+def value_frame(value: object) -> bytes:
+    """Returns the frame for a cell's last expression, or nothing if the value has displayed itself."""
+    if type(value) in _PLAIN and not e2b.active and not ipython.is_loaded():
+        return wire.frame(wire.VALUE, 0, wire.encode({"text/plain": _shorten(repr(value))}))
+    payload = _encode(bundle(value), is_value=True)
+    return payload and wire.frame(wire.VALUE, 0, payload)
 
 
 def report(outcome: wire.Json) -> None:
@@ -55,19 +98,35 @@ def report(outcome: wire.Json) -> None:
 
 
 def bundle(value: object) -> wire.Json:
-    forms: dict[str, object] = {}
-    if figures.is_figure(value):
-        forms["image/png"] = figures.render(value)
-    else:
-        if isinstance(offered := _ask(value, "_repr_mimebundle_", include=None, exclude=None), dict):
-            forms.update(offered)
-        for mime_type, method in _METHODS.items():
-            # A picture's second encoding would only double its size.
-            if mime_type not in forms and not (mime_type == "image/jpeg" and forms.get("image/png")):
-                forms[mime_type] = _ask(value, method)
+    if ipython.is_loaded() or _displays_itself(value) and ipython.is_installed():
+        forms: wire.Json = ipython.shell().display_formatter.format(value)[0]
+        return forms
+    return bundle_by(_standard_forms, value)
+
+
+def bundle_by(find_forms: Callable[[object], wire.Json], value: object) -> wire.Json:
+    """Adds what is particular to Cellar to the forms that we or IPython find."""
+    forms = figures.forms(value) if figures.is_figure(value) else find_forms(value)
+    if forms.get("image/png"):
+        forms.pop("image/jpeg", None)  # a picture's second encoding would only double its size
+    return {**forms, **e2b.forms(value)} if e2b.active and forms else forms
+
+
+def _displays_itself(value: object) -> bool:
+    kind = type(value)
+    return callable(getattr(kind, "_ipython_display_", None)) and not hasattr(kind, "_repr_mimebundle_")
+
+
+def _standard_forms(value: object) -> wire.Json:
+    forms: wire.Json = {}
+    if isinstance(offered := _ask(value, "_repr_mimebundle_", include=None, exclude=None), dict):
+        forms.update(offered)
+    for mime_type, method in _METHODS.items():
+        if mime_type not in forms and not (mime_type == "image/jpeg" and forms.get("image/png")):
+            forms[mime_type] = _ask(value, method)
     if not isinstance(forms.get("text/plain"), str):
         forms["text/plain"] = repr(value)
-    return _portable(forms)
+    return forms
 
 
 def _ask(value: object, method: str, **arguments: object) -> object:
@@ -117,11 +176,10 @@ def _shorten(text: str) -> str:
     return f"{head}\n[... {cut} bytes cut ...]\n{tail}"
 
 
-def _encode(kind: int, forms: wire.Json) -> bytes:
-    payload = wire.encode(forms)
+def _encode(forms: wire.Json, is_value: bool) -> bytes:
+    forms = _portable(forms)
+    payload = wire.encode(forms) if forms else b""
     if len(payload) > limits["bundle"] and set(forms) != {"text/plain"}:
         _omitted["dropped_displays"] += 1
-        if kind != wire.VALUE:
-            return b""
-        payload = wire.encode({"text/plain": forms.get("text/plain", "")})
-    return wire.frame(kind, 0, payload)
+        return wire.encode({"text/plain": forms.get("text/plain", "")}) if is_value else b""
+    return payload

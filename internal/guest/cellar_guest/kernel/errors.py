@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from .. import late
 from ..wire import Json
-from .source import UsageError
+from .magics import Restart, UsageError
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST = 1 << 20
@@ -19,6 +19,8 @@ _END_FRAMES = 1000
 
 def describe(error: BaseException) -> Json:
     outcome: Json = {}
+    if isinstance(error, Restart):
+        return {"restart": True}
     if isinstance(error, SystemExit):
         code = error.code or 0
         outcome["exit_code"] = int(code) if isinstance(code, int) and abs(code) < 2**31 else 1
@@ -38,7 +40,7 @@ def describe(error: BaseException) -> Json:
     text = f"{name}: {message}\n"
     if isinstance(error, UsageError):
         outcome["hint"] = message
-    else:
+    elif (type(error).__module__, name) != ("IPython.core.error", "UsageError"):
         # Formatting imports modules, whatever the cell has done to the path.
         cells_path, sys.path = sys.path, list(late.PATH)
         with suppress(BaseException):
@@ -46,6 +48,10 @@ def describe(error: BaseException) -> Json:
         sys.path = cells_path
     outcome["error"] = {"name": name[:200], "message": _shorten(message), "traceback": _shorten(text)}
     return outcome
+
+
+def _is_machinery(file: str) -> bool:
+    return file.startswith(_OURS) or "/IPython/core/" in file or "/IPython/utils/" in file
 
 
 def _shorten(text: str) -> str:
@@ -67,7 +73,7 @@ def _format(error: BaseException) -> str:
     pending = [report]
     while pending:
         part = pending.pop()
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OURS)]
+        part.stack[:] = [frame for frame in part.stack if not _is_machinery(frame.filename)]
         related = [part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or ())]
         pending += [other for other in related if other is not None]
     return "".join(report.format())

@@ -43,12 +43,18 @@ def is_figure(value: object) -> bool:
     return figure is not None and isinstance(value, figure)
 
 
-def render(figure: Any) -> bytes:
+def forms(figure: Any) -> dict[str, Any]:
+    if _is_blank(figure):
+        return {"text/plain": repr(figure)}
     png = io.BytesIO()
     figure.savefig(png, format="png", bbox_inches="tight")
     figure.canvas.mpl_connect("draw_event", _on_draw)
     _mark_rendered(figure)
-    return png.getvalue()
+    return {"image/png": png.getvalue(), "text/plain": repr(figure)}
+
+
+def _is_blank(figure: Any) -> bool:
+    return len(figure.get_children()) <= 1  # its background
 
 
 def _on_draw(event: Any) -> None:
@@ -64,17 +70,16 @@ def _is_rendered(figure: Any) -> bool:
     return not figure.stale and figure in _rendered
 
 
-def show(figure: Any, display: Callable[[object], None]) -> None:
+def show(figure: Any, display: Callable[[object], object]) -> None:
     """Displays a figure unless it is blank or was displayed as it is now, and closes it."""
     _registry().destroy_fig(figure)
-    blank = len(figure.get_children()) <= 1  # its background
-    if not blank:
+    if not _is_blank(figure):
         _latest[:] = [figure]
         if not _is_rendered(figure):
             display(figure)
 
 
-def show_open(display: Callable[[object], None]) -> None:
+def show_open(display: Callable[[object], object]) -> None:
     for manager in sorted(_registry().get_all_fig_managers(), key=lambda manager: manager.num):
         show(manager.canvas.figure, display)
 

@@ -1,73 +1,66 @@
-"""Stands in for IPython when a cell imports IPython.display and the real one is not installed."""
+"""Loads the real IPython when a cell first needs it. That takes as long as thousands of plain cells."""
 
-import os
 import sys
-import types
+from importlib.machinery import PathFinder
 
-from cellar_guest.kernel.display import display as _display
+from ..light import Any, Callable
+from .channel import channel
 
-# Libraries that find IPython loaded ask for these.
-__version__ = "8.24.0"
-version_info = (8, 24, 0, "")
-__path__: list[str] = []
+_shell: Any = None
 
 
-def get_ipython() -> None:
-    return None
+def is_installed() -> bool:
+    return _shell is not None or PathFinder.find_spec("IPython") is not None
 
 
-class _Content:
-    mime_type = ""
-
-    def __init__(self, data: object = None, url: object = None, filename: str | None = None, **_: object) -> None:
-        if filename is None and isinstance(data, (str, os.PathLike)) and os.path.isfile(data):
-            filename = os.fspath(data)
-        if filename is not None:
-            with open(filename, "rb") as file:
-                data = file.read()
-        self.data = data
-
-    def __repr__(self) -> str:
-        return f"<IPython.core.display.{type(self).__name__} object>"
-
-    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
-        return {self.mime_type: self.data}
+def is_loaded() -> bool:
+    return _shell is not None
 
 
-class _Link:
-    """What only a browser could show."""
+def shell() -> Any:
+    global _shell
+    if _shell is None:
+        if getattr(sys.modules.get("IPython"), "is_stand_in", False):  # pip has installed the real one since
+            for name in [name for name in sys.modules if name.partition(".")[0] == "IPython"]:
+                del sys.modules[name]
+        from . import ipython_shell
 
-    def __init__(self, *target: object, **_: object) -> None:
-        self._target = next((each for each in target if isinstance(each, (str, os.PathLike))), "")
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._target}>"
-
-
-class Image(_Content):
-    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
-        start = self.data[:3] if isinstance(self.data, bytes) else b""
-        return {{b"\xff\xd8\xff": "image/jpeg", b"GIF": "image/gif"}.get(start, "image/png"): self.data}
+        _shell = ipython_shell.start()
+    return _shell
 
 
-class Math(_Content):
-    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
-        return {"text/latex": f"$\\displaystyle {str(self.data).strip('$')}$"}
+def own_names() -> list[str]:
+    """Returns the names that IPython has put among the user's."""
+    return list(_shell.user_ns_hidden) + ["__builtin__"] if _shell is not None else []
 
 
-_TYPES = {
-    "HTML": "text/html",
-    "Markdown": "text/markdown",
-    "Latex": "text/latex",
-    "SVG": "image/svg+xml",
-    "JSON": "application/json",
-    "Javascript": "application/javascript",
-    "Code": "text/plain",
-    "Pretty": "text/plain",
-}
-display = sys.modules["IPython.display"] = types.ModuleType("IPython.display")
-vars(display).update({name: type(name, (_Content,), {"mime_type": kind}) for name, kind in _TYPES.items()})
-vars(display).update({name: type(name, (_Link,), {}) for name in ("Audio", "FileLink", "IFrame", "Video")})
-vars(display).update(Image=Image, Math=Math, display=_display, clear_output=lambda wait=False: None)
-core = sys.modules["IPython.core"] = types.ModuleType("IPython.core")
-vars(core)["display"] = sys.modules["IPython.core.display"] = display
+class Events:
+    """Tells IPython's extensions, such as autoreload, when a cell begins and ends."""
+
+    def __init__(self, code: str, number: int) -> None:
+        self._cell = (code, number)
+
+    def __enter__(self) -> None:
+        if _shell is not None:
+            _shell.begin_cell(*self._cell)
+
+    def __exit__(self, *_: object) -> None:
+        if _shell is not None:
+            _shell.end_cell()
+
+
+def load_before_displays(functions: Any) -> None:
+    """IPython's display functions only print until there is a shell."""
+    import functools
+
+    def loading(function: Callable[..., object]) -> Callable[..., object]:
+        @functools.wraps(function)
+        def call(*arguments: object, **options: object) -> object:
+            if channel.pid:  # a template has no cells
+                shell()
+            return function(*arguments, **options)
+
+        return call
+
+    for name in ("display", "clear_output", "publish_display_data"):
+        setattr(functions, name, loading(getattr(functions, name)))

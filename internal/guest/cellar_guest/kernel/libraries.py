@@ -8,7 +8,7 @@ from types import ModuleType
 
 from ..light import Any, Callable, Sequence, signal, suppress
 from ..recovery import randomness
-from . import figures, source
+from . import awaiting, figures, ipython, source
 from .display import display
 
 # Outside a notebook, a table hides whatever does not fit a terminal.
@@ -79,6 +79,7 @@ def _plotly(basedatatypes: Any) -> None:
         }
 
     basedatatypes.BaseFigure._repr_mimebundle_ = forms
+    basedatatypes.BaseFigure._ipython_display_ = None
     basedatatypes.BaseFigure.show = _show_plotly
 
 
@@ -101,8 +102,37 @@ def _pillow(image: Any) -> None:
     image.Image.show = lambda picture, *_, **__: display(picture)
 
 
-def _ipython(module: Any) -> None:
-    module.display = display
+def _altair(altair: Any) -> None:
+    altair.TopLevelMixin.show = lambda chart: display(chart)
+
+
+def _bokeh_output(output: Any) -> None:
+    output.run_notebook_hook = lambda *_, **__: None  # each display loads BokehJS by itself
+
+
+def _bokeh_showing(showing: Any) -> None:
+    def show(plot: Any, state: Any, *_: object, **__: object) -> None:
+        page = __import__("bokeh.embed").embed.file_html(plot, "cdn")
+        display({"text/html": page, "text/plain": f"<bokeh {type(plot).__name__}>"}, raw=True)
+        if state.file:
+            showing.save(plot, state=state)
+
+    showing._show_with_state = show
+
+
+def _numba(caching: Any) -> None:
+    """numba caches a notebook's functions only under IPython's file names."""
+    base = getattr(caching, "IPythonCacheLocator", None) or caching._IPythonCacheLocator
+
+    class CellLocator(base):  # type: ignore[misc, valid-type]
+        def get_cache_path(self) -> str:
+            return os.path.expanduser("~/.cache/numba/cells")
+
+        @classmethod
+        def from_function(cls, function: object, file: str) -> object:
+            return cls(function, file) if file.startswith("<cell ") else None
+
+    caching.CacheImpl._locator_classes.append(CellLocator)
 
 
 def _multiprocessing(context: Any) -> None:
@@ -124,7 +154,7 @@ def _offer_submodule(package: Any, name: str) -> None:
 
 
 _ADAPTERS: dict[str, Callable[[Any], None]] = {
-    "collections": lambda package: _offer_submodule(package, "abc"),
+    "asyncio": awaiting.adapt_asyncio,
     "importlib": lambda package: _offer_submodule(package, "util"),
     "linecache": source.share_with,
     "random": randomness.watch,
@@ -141,7 +171,11 @@ _ADAPTERS: dict[str, Callable[[Any], None]] = {
     "plotly.io._renderers": _plotly_renderers,
     "plotly.offline.offline": _plotly_offline,
     "PIL.Image": _pillow,
-    "IPython.core.display_functions": _ipython,
+    "altair": _altair,
+    "bokeh.io.output": _bokeh_output,
+    "bokeh.io.showing": _bokeh_showing,
+    "numba.core.caching": _numba,
+    "IPython.core.display_functions": ipython.load_before_displays,
     "multiprocessing.context": _multiprocessing,
 }
 _LOADERS = {"matplotlib.font_manager": _load_without_font_cache_notice, "duckdb": _load_as_script}
@@ -158,7 +192,7 @@ class _Finder:
         if name == "IPython" and _imported_by_cell() and PathFinder.find_spec(name, path) is None:
             from importlib.util import spec_from_file_location
 
-            return spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "ipython.py"))
+            return spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "ipython_standin.py"))
         if name not in _ADAPTERS or (spec := PathFinder.find_spec(name, path)) is None:
             return None
         loader: Any = spec.loader

@@ -10,10 +10,13 @@ import types
 from .. import late, wire
 from ..light import NoReturn, from_json, signal, suppress
 from ..recovery.descriptors import open_descriptors
-from . import display, e2b, figures, libraries, packages, source, streams
-from .awaiting import Awaiter
-from .channel import WORKS_WHILE_IDLE, channel
-from .shell import Shell
+from . import display, e2b, edits, figures, ipython, libraries, magics, packages, source, streams
+from .awaiting import awaiter
+from .channel import RESTART, WORKS_WHILE_IDLE, channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 _PR_SET_DUMPABLE = 4
 _IONBF = 2
@@ -34,19 +37,24 @@ class Kernel:
         sys.modules["__main__"] = module
         self._namespace = module.__dict__
         self._compiler = source.Compiler()
-        self._awaiter = Awaiter()
         self._packages = packages.Watcher()
+        edits.watch(self._packages.workspace)
         self._streams = streams.Streams()
+        self._settings: wire.Json = {}
+        self._host_functions: set[str] = set()
+        # The running cell's payload, and the variables that its own hide.
+        self._payload = b""
+        self._shadowed: dict[str, str | None] | None = None
         self._libraries_own = set(open_descriptors())
         # exit() and quit() would close stdin on their way out.
         vars(builtins).update(display=display.display, exit=sys.exit, quit=sys.exit)
-        vars(builtins)[source.SHELL] = Shell()
+        vars(builtins)[magics.NAME] = magics
 
     def serve(self) -> NoReturn:
         while True:
             try:
                 self._get_ready()
-                self._awaiter.run_while_idle()
+                awaiter.run_while_idle()
                 kind, number, payload = channel.receive()
             except BaseException as error:  # from a signal handler that a cell left behind
                 with suppress(OSError):
@@ -72,6 +80,7 @@ class Kernel:
             return  # the next print says what is wrong
 
     def _configure(self, settings: wire.Json) -> None:
+        self._settings = settings
         if env := settings.get("env"):
             os.environ.update(env)
             if "TZ" in env:
@@ -81,11 +90,13 @@ class Kernel:
         if settings.get("functions"):
             from . import functions
 
-            self._namespace.update(functions.install(settings))
+            installed = functions.install(settings)
+            self._host_functions = set(installed)
+            self._namespace.update(installed)
 
     def _stand_by(self) -> None:
         ours = {channel.socket.fileno(), *self._streams.copies}
-        unnamed = self._libraries_own | self._awaiter.descriptors()
+        unnamed = self._libraries_own | awaiter.descriptors()
         _load_late_modules()
         report: wire.Json = {"reason": "no copy could be made (the first cell broke imports)"}
         if late.loaded:
@@ -95,7 +106,7 @@ class Kernel:
         if "missing" in report:  # this is the copy, and the kernel has died
             channel.socket.close()
             channel.open(channel.passed_fd)
-            report["missing"] += self._awaiter.abandon()
+            report["missing"] += awaiter.abandon()
             channel.send(wire.frame(wire.RESTORE, 0, wire.encode(report)))
         else:
             os.close(channel.passed_fd)
@@ -107,18 +118,19 @@ class Kernel:
         _load_late_modules()
         from ..recovery import waking
 
-        missing = waking.mend(news, self._libraries_own | self._awaiter.descriptors())
-        missing += self._awaiter.abandon() if news.get("calm") else self._awaiter.resume(set(map(int, news["lost"])))
+        missing = waking.mend(news, self._libraries_own | awaiter.descriptors())
+        missing += awaiter.abandon() if news.get("calm") else awaiter.resume(set(map(int, news["lost"])))
         channel.send(wire.frame(wire.RESTORE, self._idle_flags(), wire.encode({"missing": missing})))
 
     def _idle_flags(self) -> int:
-        return WORKS_WHILE_IDLE if self._awaiter.has_loop or signal.getitimer(signal.ITIMER_REAL)[0] else 0
+        return WORKS_WHILE_IDLE if awaiter.has_loop or signal.getitimer(signal.ITIMER_REAL)[0] else 0
 
-    def _run(self, number: int, payload: bytes) -> bytes:
+    def _run(self, number: int, payload: bytes, first_part: int = 0, notice: str = "") -> bytes:
         """Runs a cell, and returns the frames that end it."""
+        self._payload = payload
         line, _, code = payload.partition(b"\n")
         options = _read_options(line) if line else None
-        shadowed = _set_env(options.get("env", {})) if options else None
+        self._shadowed = shadowed = _set_env(options.get("env", {})) if options else None
         outcome: wire.Json = {}
         frames = b""
         try:
@@ -130,7 +142,7 @@ class Kernel:
                         raise KeyboardInterrupt
                 if options:
                     e2b.begin(options.get("dir"), options.get("json_forms", False))
-                frames = self._execute(number, code.decode())
+                frames = self._execute(number, code.decode(), first_part)
             finally:
                 channel.armed = False
         except BaseException as error:
@@ -149,25 +161,71 @@ class Kernel:
             _set_env(shadowed)
             e2b.active = False
         display.report(outcome)
-        self._packages.report(outcome)
-        flags = self._idle_flags()
+        if hint := f"{notice} {self._packages.report()} {edits.report() if edits.is_watching() else ''}".strip():
+            outcome.setdefault("hint" if "error" in outcome else "notice", hint)
+        flags = self._idle_flags() | (RESTART if outcome.get("restart") else 0)
         return frames + wire.frame(wire.DONE, flags, wire.encode(outcome) if outcome else b"")
 
-    def _execute(self, number: int, code: str) -> bytes:
+    def _execute(self, number: int, code: str, first_part: int) -> bytes:
         # Cell 0 is a spare's rehearsal, which leaves no trace.
         namespace = self._namespace if number else {}
         namespace.pop("__warningregistry__", None)  # a warning is shown once in each cell
-        value = None
-        parts = self._compiler.compile(code, number)
-        if (parts[0].co_flags | parts[-1].co_flags) & source.AWAITS:
-            value = self._awaiter.run(parts, namespace)
+        if "get_ipython" in code and ipython.is_installed():
+            ipython.shell()
+        split = False
+        if "import " in code:
+            self._packages.scan()
+            split = "pip" in code or bool(self._packages.replaced_preloads) or edits.may_reload(code)
+        cell = self._compiler.compile(code, number, split or first_part > 0)
+        parts = self._parts(cell, number, first_part) if cell.imports else iter(cell.parts)
+        if not ipython.is_loaded() and not cell.timed:
+            value = _evaluate(parts, cell.awaits, namespace)
         else:
-            for part in parts:
-                value = eval(part, namespace)
+            with ipython.Events(code, number), magics.Timer() if cell.timed else suppress():
+                value = _evaluate(parts, cell.awaits, namespace)
         if value is None:
             return b""
         namespace["_"] = value
-        return display.frame(wire.VALUE, value)
+        return display.value_frame(value)
+
+    def _parts(self, cell: source.Cell, number: int, first: int) -> "Iterator[types.CodeType]":
+        """Yields a cell's parts, and before each import catches up with what pip and editors have done."""
+        for index in range(first, len(cell.parts)):
+            if statement := cell.imports.get(index):
+                self._packages.scan()
+                if self._packages.replaced_preloads:
+                    self._hand_over(number, index)
+                if edits.is_watching():
+                    edits.reload_for(statement)
+            yield cell.parts[index]
+
+    def _hand_over(self, number: int, part: int) -> None:
+        """Goes on with the cell in a fresh interpreter. Returns if that would lose something."""
+        replaced = self._packages.replaced_preloads
+        if not awaiter.has_loop:
+            _load_late_modules()
+            from . import handover
+
+            ours = {"_", "__builtins__", "__warningregistry__", *self._host_functions, *ipython.own_names()}
+            variables = {name: value for name, value in self._namespace.items() if name not in ours}
+            env = {name: value for name, value in {**os.environ, **(self._shadowed or {})}.items() if value is not None}
+            work = ({**self._settings, "env": None}, number, self._payload, part, sorted(replaced))
+            streams.flush()
+            handover.attempt(self._settings["kernel"], replaced, variables, work, self._packages.workspace, env)
+        self._packages.keep_old_versions()
+
+    def take_over(self, fd: int) -> None:
+        """Finishes the cell that the last interpreter handed over."""
+        from . import handover
+
+        (settings, number, payload, part, replaced), state = handover.read(fd)
+        self._configure(settings)
+        handover.unpack(state, self._namespace)
+        notice = (
+            f"Python was started again, so that the new {', '.join(replaced)} is used. "
+            "Variables were kept; libraries' options and random seeds were not."
+        )
+        channel.send(self._run(number, payload, part, notice))
 
     def _show_figures(self, outcome: wire.Json) -> wire.Json:
         """Shows the figures that a cell left open, as a notebook does even after an error."""
@@ -182,6 +240,15 @@ class Kernel:
         except BaseException as error:
             return outcome if "error" in outcome else _describe(error)
         return outcome
+
+
+def _evaluate(parts: "Iterator[types.CodeType]", awaits: bool, namespace: wire.Json) -> object:
+    if awaits:
+        return awaiter.run(parts, namespace)
+    value = None
+    for part in parts:
+        value = eval(part, namespace)
+    return value
 
 
 def _load_late_modules() -> None:
@@ -218,7 +285,7 @@ def _set_env(values: dict[str, str | None]) -> dict[str, str | None]:
     return previous
 
 
-def serve(fd: int) -> NoReturn:
+def serve(fd: int, handed_over: int | None = None) -> NoReturn:
     channel.open(fd)
     if sys.platform == "linux":
         _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
@@ -232,10 +299,12 @@ def serve(fd: int) -> NoReturn:
     late.reserve()
     signal.signal(signal.SIGINT, channel.on_interrupt)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    if handed_over is not None:
+        kernel.take_over(handed_over)
     kernel.serve()
 
 
 def main() -> None:
     """Starts a kernel in a fresh interpreter."""
     late.load()
-    serve(int(sys.argv[1]))
+    serve(*map(int, sys.argv[1:]))

@@ -8,17 +8,21 @@ import sys
 
 from .. import layer
 from ..light import suppress
-from ..wire import Json
 
 
 class Watcher:
     def __init__(self) -> None:
-        self._workspace = os.getcwd()
+        self.workspace = os.getcwd()
         self._site = layer.site_packages(sys.prefix)
         self._changed = os.stat(self._site).st_mtime_ns
         self._entries = self._list()
         self._pth_files = {name for name, _ in self._entries}
         self._module_count = 0
+        self._preloaded_count = len(sys.modules)
+        # The packages that pip has replaced since their import, and that nothing has been said of yet.
+        self._stale: set[str] = set()
+        # Those of them that only the preload imported. The next import statement brings in the new version.
+        self.replaced_preloads: set[str] = set()
         # As in a notebook, the user's modules come after the standard library and before other packages.
         sys.path.insert(sys.path.index(self._site), "")
         sys.path_importer_cache.pop(self._site, None)
@@ -44,9 +48,24 @@ class Watcher:
             site.addpackage(self._site, name, set(sys.path))
         return bool(names)
 
-    def report(self, outcome: Json) -> None:
-        """Runs after each cell. It adds a hint if pip replaced a package that is already imported."""
-        sys.path_importer_cache.pop(self._workspace, None)  # its listing may be from this very clock tick
+    def report(self) -> str:
+        """Runs after each cell. Returns a hint if pip replaced a package that stays imported."""
+        sys.path_importer_cache.pop(self.workspace, None)  # its listing may be from this very clock tick
+        self.scan()
+        if not self._stale:
+            return ""
+        stale, self._stale = self._stale, set()
+        return (
+            f"pip replaced {', '.join(sorted(stale))}, but this kernel has the old version imported. "
+            "The new one is used by !python and the shell, and here after %restart, which clears the variables."
+        )
+
+    def keep_old_versions(self) -> None:
+        self._stale |= self.replaced_preloads
+        self.replaced_preloads = set()
+
+    def scan(self) -> None:
+        """Takes in what pip has done since the last scan."""
         count_before, self._module_count = self._module_count, len(sys.modules)
         try:
             changed = os.stat(self._site).st_mtime_ns
@@ -59,12 +78,14 @@ class Watcher:
         importlib.invalidate_caches()
         self._read_pth_files()
         names = {entry.removesuffix(".py") for entry, _ in added}
-        earlier = set(list(sys.modules)[:count_before])  # in the order of their import
-        if stale := sorted(name for name in names if self._is_stale(name, name in earlier)):
-            outcome["hint" if "error" in outcome else "notice"] = (
-                f"pip replaced {', '.join(stale)}, but this kernel has the old version imported. "
-                "The new one is used by !python and the shell, and here once the kernel is restarted."
-            )
+        modules = list(sys.modules)  # in the order of their import
+        earlier, preloaded = set(modules[:count_before]), set(modules[: self._preloaded_count])
+        stale = {name for name in names if self._is_stale(name, name in earlier)}
+        variables = list(vars(sys.modules["__main__"]).values())
+        in_use = {value.__name__.partition(".")[0] for value in variables if type(value) is type(sys)}
+        self.replaced_preloads |= stale
+        if not stale <= preloaded - in_use:
+            self.keep_old_versions()
 
     def _is_stale(self, name: str, imported_earlier: bool) -> bool:
         path = getattr(sys.modules.get(name), "__file__", None)

@@ -1,5 +1,6 @@
-"""`!command` and `%pip`."""
+"""Runs the shell commands of cells."""
 
+import io
 import os
 import sys
 
@@ -12,19 +13,10 @@ def find_shell() -> str:
     return "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
 
 
-class Shell:
-    """As in a notebook, a command that fails raises nothing."""
+def pip(arguments: str) -> None:
+    import shlex
 
-    def run(self, command: str) -> None:
-        _call(_expand(command), capture=False)
-
-    def capture(self, command: str) -> list[str]:
-        return _call(_expand(command), capture=True).decode(errors="replace").splitlines()
-
-    def pip(self, arguments: str) -> None:
-        import shlex
-
-        _call(f"{shlex.quote(sys.prefix)}/bin/pip {_for_pip(_expand(arguments))}", capture=False)
+    call(f"{shlex.quote(sys.prefix)}/bin/pip {_for_pip(arguments)}")
 
 
 def _for_pip(command: str) -> str:
@@ -34,18 +26,26 @@ def _for_pip(command: str) -> str:
     return re.sub(_REQUIREMENT, lambda word: f"'{word[1]}'" if word[1] else word[0].removeprefix(" --user"), command)
 
 
-def _call(command: str, capture: bool) -> bytes:
+def call(command: str, capture: bool = False) -> str:
+    """As in a notebook, a command that fails raises nothing, and leaves its code in _exit_code."""
     import re
     import subprocess
 
     if re.match(_PIP_INSTALL, command):
         command = _for_pip(command)
-    streams = (subprocess.PIPE, subprocess.STDOUT) if capture else (None, None)
-    return subprocess.run([find_shell(), "-c", "--", command], stdout=streams[0], stderr=streams[1], check=False).stdout
+    # %%capture and redirect_stdout replace sys.stdout, which a child would go round.
+    redirected = isinstance(sys.stdout, io.StringIO)
+    streams = (subprocess.PIPE, subprocess.STDOUT) if capture or redirected else (None, None)
+    done = subprocess.run([find_shell(), "-c", "--", command], stdout=streams[0], stderr=streams[1], check=False)
+    vars(sys.modules["__main__"])["_exit_code"] = done.returncode
+    output = (done.stdout or b"").decode(errors="replace")
+    if redirected and not capture:
+        sys.stdout.write(output)
+    return output
 
 
-def _expand(command: str) -> str:
-    """Fills in {expression} and $name from the caller's variables, and leaves to the shell what they lack."""
+def expand(command: str) -> str:
+    """Fills in {expression} and $name from the variables of the caller's caller, and leaves the rest to the shell."""
     import re
     from collections import ChainMap
 

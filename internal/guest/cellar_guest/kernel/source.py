@@ -8,54 +8,72 @@ import sys
 from types import CodeType
 
 from ..light import Any
+from . import ipython
 
-# The built-in name through which rewritten lines reach the shell.
-SHELL = "__cellar_shell__"
 # The flag of a code object that has a top-level await.
 AWAITS = 0x80
 _FUTURES = __future__.annotations.compiler_flag
-
-_SPECIAL = r"(?P<indent>[ \t]*)(?P<target>[\w.\[\]'\", ]+=[ \t]*)?(?P<sigil>!(?!=)|%%?(?=[A-Za-z]))(?P<rest>.*)"
-_BARE_PIP = r"(?P<indent>[ \t]*)(?P<target>)(?P<sigil>)(?P<rest>pip3? +(?:install|uninstall|list|show|freeze)\b.*)"
-_TOKEN = r"""\\.?|\"\"\"|'''|["'#()\[\]{}]"""
+# IPython takes these for magics even without a %, in a cell of one line.
+_BARE_MAGICS = {"cat", "cd", "cp", "env", "ls", "mkdir", "mv", "pwd", "rm", "rmdir", "who", "whos"}
 # The sources of cells that ran before linecache was imported.
 _unshared: dict[str, object] = {}
 
 
-class UsageError(Exception):
-    """A cell used notebook syntax that this kernel does not have."""
+class Cell:
+    """A compiled cell. Its parts run in order, and the last one gives its value."""
+
+    def __init__(self, parts: list[CodeType], imports: dict[int, str], timed: bool = False) -> None:
+        self.parts = parts
+        # The source of the import that a part begins with, by the part's index.
+        self.imports = imports
+        self.timed = timed
+        self.awaits = False
+        for part in parts:
+            self.awaits |= bool(part.co_flags & AWAITS)
 
 
 class Compiler:
     def __init__(self) -> None:
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
-    def compile(self, code: str, number: int) -> list[CodeType]:
-        """Returns the statements and then, if the cell has a value, its last expression."""
+    def compile(self, code: str, number: int, split: bool) -> Cell:
+        """With `split`, each statement that imports begins a part, so that the kernel can act just before it."""
         name = f"<cell {number}>"
         if "\r" in code:
             code = code.replace("\r\n", "\n").replace("\r", "\n")
         code = code.removeprefix("\ufeff")
-        lines = _remember(name, code.split("\n"))
-        # A lone expression, such as df.head(), compiles in half the time without a syntax tree.
+        lines = remember(name, code.split("\n"))
         first_word = code.partition(" ")[0]
+        if first_word.rstrip() in _BARE_MAGICS and "\n" not in code.rstrip() and ipython.is_installed():
+            from . import syntax
+
+            if first_word.rstrip() not in vars(sys.modules["__main__"]) and "=" not in code:
+                code = "\n".join(lines := syntax.through_ipython(lines))
+        # A lone expression, such as df.head(), compiles in half the time without a syntax tree.
         if len(lines) == 1 and first_word and "=" not in code and not keyword.iskeyword(first_word):
             try:
-                return [compile(code, name, "eval", self._flags, True)]
+                return Cell([compile(code, name, "eval", self._flags, True)], {})
             except SyntaxError:
                 pass
-        tree = self._parse(code, name)
+        tree, timed = self._parse(code, name), False
         if isinstance(tree, SyntaxError):
-            lines = _rewrite(_remember(name, _strip_prompts(_dedent(_unfence(lines)))))
+            from . import syntax
+
+            lines, timed = syntax.take_timer(syntax.tidy(lines))
+            lines = syntax.rewrite(remember(name, lines))
             tree = self._parse("\n".join(lines), name)
             if isinstance(tree, SyntaxError):
                 raise tree
-        last = tree.body[-1] if tree.body else None
-        if not isinstance(last, ast.Expr) or ";" in code and _is_silenced(last, lines):
-            return [self._compile(tree, name, "exec")]
-        tree.body.pop()
-        parts = [self._compile(tree, name, "exec")] if tree.body else []
-        return [*parts, self._compile(ast.Expression(last.value), name, "eval")]
+        statements, value = tree.body, None
+        if statements and isinstance(last := statements[-1], ast.Expr):
+            if ";" not in code or not _is_silenced(last, lines):
+                value = ast.Expression(last.value)
+                statements.pop()
+        groups, imports = _split_at_imports(statements, lines) if split else ([statements], {})
+        parts = [self._compile(ast.Module(group, []), name, "exec") for group in groups if group]
+        if value is not None:
+            parts.append(self._compile(value, name, "eval"))
+        return Cell(parts, imports, timed)
 
     def _parse(self, code: str, name: str) -> ast.Module | SyntaxError:
         try:
@@ -70,7 +88,20 @@ class Compiler:
         return code
 
 
-def _remember(name: str, lines: list[str]) -> list[str]:
+def _split_at_imports(statements: list[ast.stmt], lines: list[str]) -> tuple[list[list[ast.stmt]], dict[int, str]]:
+    groups: list[list[ast.stmt]] = []
+    imports = {}
+    for statement in statements:
+        text = "\n".join(lines[statement.lineno - 1 : statement.end_lineno])
+        if "import " in text and not isinstance(statement, ast.Expr):  # a string would become the part's docstring
+            imports[len(groups)] = text
+        if not groups or len(groups) in imports:
+            groups.append([])
+        groups[-1].append(statement)
+    return groups, imports
+
+
+def remember(name: str, lines: list[str]) -> list[str]:
     """Lets tracebacks and inspect find the cell's source."""
     cache = getattr(sys.modules.get("linecache"), "cache", _unshared)
     cache[name] = (0, None, [line + "\n" for line in lines], name)
@@ -84,82 +115,3 @@ def share_with(linecache: Any) -> None:
 def _is_silenced(last: ast.Expr, lines: list[str]) -> bool:
     rest = lines[(last.end_lineno or 1) - 1].encode()[last.end_col_offset :]
     return rest.lstrip().startswith(b";")
-
-
-def _unfence(lines: list[str]) -> list[str]:
-    """Blanks a Markdown fence around the whole cell, as models write by habit, and keeps the line numbers."""
-    filled = [i for i, line in enumerate(lines) if line.strip()]
-    if len(filled) < 2 or lines[filled[-1]].strip() != "```":
-        return lines
-    if lines[filled[0]].strip().lower() not in ("```", "```python", "```python3", "```py"):
-        return lines
-    return ["" if i in (filled[0], filled[-1]) else line for i, line in enumerate(lines)]
-
-
-def _dedent(lines: list[str]) -> list[str]:
-    first = next((line for line in lines if line.strip() and not line.lstrip().startswith("#")), "")
-    indent = first[: len(first) - len(first.lstrip(" \t"))]
-    return [line.removeprefix(indent) for line in lines]
-
-
-def _strip_prompts(lines: list[str]) -> list[str]:
-    if not next((line for line in lines if line.strip()), "").startswith(">>> "):
-        return lines
-    return [line[4:] if line[:4].rstrip() in (">>>", "...") else line for line in lines]
-
-
-def _rewrite(lines: list[str]) -> list[str]:
-    """Turns `!command` and `%magic` statements into Python, and keeps the line numbers."""
-    import re
-
-    result: list[str] = []
-    quote, depth, continued = "", 0, False
-    while len(result) < len(lines):
-        line = lines[len(result)]
-        starts_statement = not (quote or depth or continued)
-        match = starts_statement and (re.fullmatch(_SPECIAL, line) or re.fullmatch(_BARE_PIP, line))
-        if not match or any((match["target"] or "").count(mark) % 2 for mark in "'\""):
-            quote, depth, continued = _scan(line, quote, depth)
-            result.append(line)
-            continue
-        rest, taken = match["rest"], 1
-        while rest.endswith("\\") and len(result) + taken < len(lines):
-            rest = rest[:-1] + lines[len(result) + taken]
-            taken += 1
-        result.append(match["indent"] + _translate(match["target"] or "", match["sigil"], rest))
-        result += [""] * (taken - 1)
-    return result
-
-
-def _scan(line: str, quote: str, depth: int) -> tuple[str, int, bool]:
-    """Follows strings and brackets through a line of Python."""
-    import re
-
-    token = ""
-    for token in re.findall(_TOKEN, line):
-        if quote:
-            quote = "" if token.startswith(quote) else quote
-        elif token == "#":
-            break
-        elif token[0] in "'\"":
-            quote = token
-        elif token in "([{":
-            depth += 1
-        elif token in ")]}":
-            depth = max(depth - 1, 0)
-    continued = token == "\\"
-    return quote if len(quote) == 3 or continued else "", depth, continued
-
-
-def _translate(target: str, sigil: str, rest: str) -> str:
-    name, _, arguments = rest.strip().partition(" ")
-    if sigil == "!":
-        return f"{target}{SHELL}.{'capture' if target else 'run'}({rest!r})"
-    if sigil != "%%" and name in ("pip", "pip3"):
-        return f"{target}{SHELL}.pip({arguments!r})"
-    if sigil == "%" and name == "matplotlib":
-        return "pass"  # figures are always shown inline
-    raise UsageError(
-        f"{sigil}{name} is not supported, so nothing in the cell ran. The only magics here are %pip and "
-        "%matplotlib: use plain Python instead, or !command for the shell."
-    )

@@ -46,7 +46,7 @@ def _native_threads() -> list[int]:
 
 
 def _is_fork_safe(library: str) -> bool:
-    return os.path.basename(library).startswith(_FORK_SAFE)
+    return os.path.basename(library).startswith(_FORK_SAFE) or _package(library) == "numexpr"
 
 
 def unrest() -> str:

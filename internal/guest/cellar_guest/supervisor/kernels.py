@@ -201,6 +201,8 @@ class Kernel:
 
     def _on_frame(self, kind: int, flags: int, payload: bytes) -> None:
         cell = self._cell
+        if kind == wire.DISPLAY and flags and self._link is not None:
+            self._link.send(wire.CREDIT, flags)  # it leaves after the pipes are drained, and the kernel prints on
         if kind == wire.STANDBY:
             self._on_standby(payload)
         elif kind == wire.RESTORE:
