@@ -1,0 +1,188 @@
+package snapshots
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+const (
+	maxPartSize = 64 << 20
+	// entryCost is what a part or a folder counts for besides its bytes, so that empty ones are not free.
+	entryCost = 16 << 10
+)
+
+// parts is a tenant's folder with each part once, by which a new save finds what it has in common with others.
+type parts struct {
+	path  string
+	quota int64
+
+	mu       sync.Mutex
+	used     int64                  // what other processes add shows at the next sweep
+	verified map[string]fs.FileInfo // files that had their checksum when they looked like this
+}
+
+func (t Tenant) parts() *parts {
+	s := t.store
+	s.mu.Lock()
+	p := s.tenants[t.path]
+	if p != nil {
+		s.mu.Unlock()
+		return p
+	}
+	p = &parts{path: filepath.Join(t.path, "parts"), quota: s.quota, verified: map[string]fs.FileInfo{}}
+	s.tenants[t.path] = p
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.mu.Unlock()
+	p.measure(t)
+	return p
+}
+
+// Used returns the bytes that count against the tenant's quota.
+func (t Tenant) Used() int64 {
+	p := t.parts()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.used
+}
+
+// measure counts anew, and deletes the parts that nothing links to. The caller holds mu.
+func (p *parts) measure(t Tenant) {
+	p.used = int64(len(t.List(Sandboxes))+len(t.List(Snapshots))) * entryCost
+	verified := map[string]fs.FileInfo{}
+	for _, name := range names(p.path) {
+		path := filepath.Join(p.path, name)
+		if links(path) == 1 {
+			_ = os.Remove(path)
+		} else if info, err := os.Lstat(path); err == nil {
+			p.used += info.Size() + entryCost
+			verified[name] = p.verified[name]
+		}
+	}
+	p.verified = verified
+}
+
+// charge counts bytes against the quota, or gives them back.
+func (p *parts) charge(size int64) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if size > 0 && p.used+size > p.quota {
+		return ErrQuota
+	}
+	p.used += size
+	return nil
+}
+
+// add stores content in dir under its checksum, as a link to the same part if the tenant has it.
+func (p *parts) add(dir string, content io.Reader, sync bool) (name string, size int64, err error) {
+	file, err := os.CreateTemp(filepath.Dir(dir), unfinished)
+	if err != nil {
+		return "", 0, err
+	}
+	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
+	hash := sha256.New()
+	if size, err = io.CopyBuffer(io.MultiWriter(file, hash), io.LimitReader(content, maxPartSize+1), make([]byte, 256<<10)); err != nil {
+		return "", 0, err
+	} else if size > maxPartSize {
+		return "", 0, fmt.Errorf("a part is over the limit of %d bytes", maxPartSize)
+	}
+	name = hex.EncodeToString(hash.Sum(nil))
+	own, shared := filepath.Join(dir, name), filepath.Join(p.path, name)
+	if err := os.Link(shared, own); ignoreExisting(err) == nil && p.check(own) == nil {
+		return name, size, nil
+	}
+
+	// The part is new, or the stored one is damaged or has all the links that it can have.
+	if err := p.charge(size + entryCost); err != nil {
+		return "", 0, err
+	}
+	if err = file.Chmod(0o400); err == nil && sync {
+		err = file.Sync() // before any other save can rely on it
+	}
+	if err = errors.Join(err, file.Close(), os.MkdirAll(p.path, 0o700)); err == nil {
+		err = os.Rename(file.Name(), own)
+	}
+	if err != nil {
+		_ = p.charge(-size - entryCost)
+		return "", 0, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if os.Remove(shared) == nil {
+		p.used -= size + entryCost
+	}
+	p.verified[name], _ = os.Lstat(own)
+	return name, size, ignoreExisting(os.Link(own, shared))
+}
+
+// release deletes a link to a part, and the part if that was its last use.
+func (p *parts) release(path string) {
+	_ = os.Remove(path)
+	name := filepath.Base(path)
+	shared := filepath.Join(p.path, name)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if info, err := os.Lstat(shared); err == nil && links(shared) == 1 && os.Remove(shared) == nil {
+		p.used -= info.Size() + entryCost
+		delete(p.verified, name)
+	}
+}
+
+// open returns a part whose checksum holds. A file is read for that once, and again if it has changed.
+func (p *parts) open(path string) (*os.File, error) {
+	name := filepath.Base(path)
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: part %.12s is missing", ErrDamaged, name)
+	} else if err != nil {
+		return nil, err
+	}
+	if err := p.verify(file, name); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func (p *parts) check(path string) error {
+	file, err := p.open(path)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+func (p *parts) verify(file *os.File, name string) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	known := p.verified[name]
+	p.mu.Unlock()
+	if known != nil && os.SameFile(known, info) && known.Size() == info.Size() && known.ModTime().Equal(info.ModTime()) {
+		return nil
+	}
+	hash := sha256.New()
+	if _, err := io.CopyBuffer(hash, io.NewSectionReader(file, 0, maxPartSize+1), make([]byte, 256<<10)); err != nil {
+		return err
+	} else if hex.EncodeToString(hash.Sum(nil)) != name {
+		return fmt.Errorf("%w: part %.12s fails its checksum", ErrDamaged, name)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.verified[name] = info
+	return nil
+}
+
+func isPartName(name string) bool {
+	return len(name) == 2*sha256.Size && strings.Trim(name, "0123456789abcdef") == ""
+}
