@@ -5,10 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"maps"
-	"slices"
 	"strings"
-	"time"
 )
 
 // claim returns the key's live sandbox or, with release, the sole right to make it.
@@ -44,6 +41,7 @@ func (m *Manager) claim(ctx context.Context, key string) (existing *Sandbox, rel
 
 // request checks a spec against the back end and fills in the defaults.
 func (m *Manager) request(key string, spec Spec) (Request, error) {
+	own := spec.over(Spec{})
 	spec = spec.over(m.config.Spec)
 	if err := spec.normalize(); err != nil {
 		return Request{}, err
@@ -52,36 +50,44 @@ func (m *Manager) request(key string, spec Spec) (Request, error) {
 	if m.config.WorkspaceDir != "" {
 		needs = append(needs, FeatureWorkspaces)
 	}
-	if err := m.capabilities.require(needs...); err != nil {
+	if m.config.StateDir != "" {
+		needs = append(needs, FeatureSnapshots)
+	}
+	if err := cmp.Or(m.checkStateSettings(), m.capabilities.require(needs...)); err != nil {
 		return Request{}, err
 	}
+	own.Mounts = spec.Mounts[len(m.config.Spec.Mounts):] // with their paths made absolute
 	if spec.Network.Only && (!m.capabilities.ClosesNetwork() || m.capabilities.Network.Enabled()) {
 		return Request{}, errorf(ErrUnsupported, "the %s back end cannot narrow a sandbox's network: do without that, or use another back end", m.capabilities.Name)
 	}
 	spec.Network = spec.Network.over(m.capabilities.Network)
 	asked := spec.Limits
 	spec.Limits = asked.or(m.capabilities.Limits).or(DefaultLimits())
-	return Request{ID: strings.ToLower(rand.Text()[:24]), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked, Logger: m.config.Logger}, nil
+	return Request{ID: newID(), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked, Logger: m.config.Logger, own: own}, nil
 }
+
+// newRequest is request for a sandbox that is about to be made, perhaps from a snapshot.
+func (m *Manager) newRequest(key string, spec Spec) (_ Request, err error) {
+	if spec.Snapshot = cmp.Or(spec.Snapshot, m.config.Spec.Snapshot); spec.Snapshot != "" {
+		if err = m.checkSnapshot(spec.Snapshot); err == nil {
+			spec, err = m.keeper.inherit(m, spec)
+		}
+		if err != nil {
+			return Request{}, err
+		}
+	}
+	return m.request(key, spec)
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:24]) }
 
 func (m *Manager) create(ctx context.Context, request Request) (*Sandbox, error) {
 	return m.admit(ctx, EventMade, func(ctx context.Context) (*Sandbox, error) {
-		if m.config.WorkspaceDir != "" && request.Key != "" {
-			var err error
-			if request.Workspace, err = m.makeWorkspace(request.Key); err != nil {
-				return nil, err
-			}
+		sandbox, err := m.keeper.make(ctx, m, request)
+		if err == nil {
+			sandbox.request.Spec.Snapshot, sandbox.request.own.Snapshot = "", "" // a reset does not go back to it
 		}
-		instance, err := m.backend.Create(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		request.ID = cmp.Or(instance.ID(), request.ID)
-		sandbox := newSandbox(m, request, instance, time.Now())
-		if request.Workspace != "" {
-			sandbox.meter.begin(request.Workspace, request.Spec.Limits.Disk)
-		}
-		return sandbox, nil
+		return sandbox, err
 	})
 }
 
@@ -114,7 +120,9 @@ func (m *Manager) admit(ctx context.Context, event EventKind, open func(context.
 	if err != nil {
 		return nil, err
 	} else if registered != sandbox { // it was found twice at once
-		sandbox.instance.Detach()
+		if sandbox.instance != nil {
+			sandbox.instance.Detach()
+		}
 		return registered, nil
 	}
 	sandbox.announce()
@@ -135,17 +143,21 @@ func (m *Manager) register(sandbox *Sandbox, event EventKind) *Sandbox {
 		return twin
 	}
 	sandbox.mu.Lock()
-	defer sandbox.mu.Unlock()
+	defer sandbox.unlock()
 	// One that is found lives on, though this process may have let go of it as idle.
 	if last := m.ended.take(m.tenant, id, key); last != nil && event == EventMade {
 		sandbox.replaced = replacement{last.id.name, last.cause, true}
 	}
-	sandbox.move(phaseRunning, event, nil)
+	if sandbox.placed = sandbox.instance != nil; sandbox.placed {
+		m.count(1)
+		sandbox.move(phaseRunning, event, nil)
+	} else {
+		sandbox.move(phasePaused, event, nil)
+	}
 	m.all[sandbox], m.byID[id] = struct{}{}, sandbox
 	if key != "" {
 		m.byKey[key] = sandbox
 	}
-	m.count(1)
 	m.work.Add(1) // until it has ended
 	return sandbox
 }
@@ -169,44 +181,6 @@ func (s *shared) hold(ctx context.Context) (_ context.Context, release func(), e
 	}, nil
 }
 
-// reserve takes a place under the caps.
-func (m *Manager) reserve() error {
-	if m.takePlace() == nil {
-		return nil
-	}
-	// Sandboxes that died unseen would otherwise keep their places for their TTL.
-	m.mu.Lock()
-	sandboxes := slices.Collect(maps.Keys(m.all))
-	m.mu.Unlock()
-	for _, sandbox := range sandboxes {
-		_ = sandbox.check()
-	}
-	for {
-		if err := m.takePlace(); err == nil || !m.evictOne() {
-			return err
-		}
-	}
-}
-
-func (m *Manager) takePlace() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch quota := m.quotas[m.tenant]; {
-	case m.total >= m.config.MaxSandboxes:
-		return errorf(ErrFull, "the cap of %d live sandboxes is reached: close one, wait for one to expire, or raise the cap", m.config.MaxSandboxes)
-	case quota > 0 && m.live >= quota:
-		return errorf(ErrFull, "the quota of %d live sandboxes is used up: close one, or wait for one to expire", quota)
-	}
-	m.count(1)
-	return nil
-}
-
-// count needs mu.
-func (m *Manager) count(places int) {
-	m.total += places
-	m.live += places
-}
-
 // forget drops a sandbox that has been removed, and remembers why if that is news to its user.
 func (m *Manager) forget(sandbox *Sandbox, cause error) {
 	id, key := sandbox.request.ID, sandbox.request.Key
@@ -220,5 +194,5 @@ func (m *Manager) forget(sandbox *Sandbox, cause error) {
 	if !errors.Is(cause, ErrClosed) {
 		m.ended.add(m.tenant, id, key, cause)
 	}
-	m.count(-1)
+	m.freePlace(sandbox)
 }

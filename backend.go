@@ -66,6 +66,8 @@ type Request struct {
 	OneCell bool
 	// Logger is the manager's. See [Request.Log].
 	Logger *slog.Logger
+
+	own Spec // the caller's, without the defaults
 }
 
 // Log returns the logger for what goes wrong with no caller to tell. It is never nil.
@@ -127,8 +129,8 @@ type Instance interface {
 	// RemoveFile removes a file, a link, or a folder with its contents.
 	RemoveFile(ctx context.Context, path string) error
 
-	// Save captures the kernels and the writable files at one moment. No other
-	// call is in progress, except background commands, until it first calls parts.
+	// Save captures the kernels and the writable files at one moment. Until it
+	// first calls parts, only reads and background commands are in progress. If it fails, the instance is as it was.
 	Save(ctx context.Context, parts PartWriter) (Saved, error)
 	// Restore makes an instance that has run no code what was saved, and names what it could not bring back.
 	Restore(ctx context.Context, saved Saved, parts PartReader) (missing []string, err error)

@@ -1,6 +1,7 @@
 package cellar
 
 import (
+	"context"
 	"io"
 	"os"
 )
@@ -12,6 +13,8 @@ type Saved struct {
 	Manifest []byte
 	// Missing names what could not be saved, such as a socket.
 	Missing []string
+	// Commands has the command lines of the processes besides kernels, which only Freeze keeps.
+	Commands []string
 	// KeepWorkspace tells Restore to leave the workspace as it is, because it is a lasting one.
 	KeepWorkspace bool
 }
@@ -29,4 +32,20 @@ type PartReader interface {
 	// Open returns a part whose checksum holds, read-only. All of them lie in
 	// one folder, with nothing of any other sandbox. The caller closes the file.
 	Open(name string) (*os.File, error)
+}
+
+// Snapshotter is a [Finder] that offers [FeatureSnapshots]. Since other processes
+// share its sandboxes, it stores their state itself, and the manager only passes
+// calls on. Its Create acts on Spec.Snapshot and Spec.AutoPause, and its instances
+// resume when they are used. Each instance given to it is one of its own.
+type Snapshotter interface {
+	Snapshot(ctx context.Context, instance Instance, name string) (Snapshot, error)
+	// Fork returns the ids of the copies.
+	Fork(ctx context.Context, instance Instance, count int) ([]string, error)
+	Rollback(ctx context.Context, instance Instance, snapshot string) error
+	Pause(ctx context.Context, instance Instance) error
+	// Paused reports whether the sandbox was paused when the instance last saw it. It does not block.
+	Paused(instance Instance) bool
+	Snapshots(ctx context.Context, tenant string) ([]Snapshot, error)
+	DeleteSnapshot(ctx context.Context, tenant, snapshot string) error
 }

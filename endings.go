@@ -47,6 +47,8 @@ func (e *endings) causeOf(tenant, id string) error {
 	return nil
 }
 
+func (e *endings) has(tenant, key string) bool { return e.byKey[scoped{tenant, key}] != nil }
+
 // take forgets the endings under the id and the key of a sandbox that now lives, and returns the key's, or nil.
 func (e *endings) take(tenant, id, key string) *ending {
 	last := e.byKey[scoped{tenant, key}]

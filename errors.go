@@ -27,8 +27,14 @@ var (
 	ErrTooLarge = errors.New("too large")
 	// ErrInputClosed means that a command takes no more input.
 	ErrInputClosed = errors.New("input closed")
-	// ErrDiskFull means that the sandbox has no room for a file.
+	// ErrDiskFull means that the sandbox has no room for a file, or the store none for a save.
 	ErrDiskFull = errors.New("sandbox disk full")
+	// ErrPaused means that a call that does not count as use met a paused sandbox.
+	ErrPaused = errors.New("sandbox paused")
+	// ErrNoSnapshot means that the tenant has no snapshot with the given id or name.
+	ErrNoSnapshot = errors.New("no such snapshot")
+	// ErrDamaged means that saved state fails its checksum.
+	ErrDamaged = errors.New("saved state damaged")
 )
 
 // explained is a sentinel with a whole message of its own.

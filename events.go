@@ -12,13 +12,16 @@ type EventKind string
 
 // The kinds of event. A sandbox begins with one of the first two, and ends with one of the last four.
 const (
-	EventMade     EventKind = "made"
-	EventAttached EventKind = "attached" // another process made it
-	EventReset    EventKind = "reset"
-	EventClosed   EventKind = "closed"
-	EventExpired  EventKind = "expired"
-	EventLost     EventKind = "lost"
-	EventDetached EventKind = "detached" // it lives on without this process
+	EventMade       EventKind = "made"
+	EventAttached   EventKind = "attached" // another process made it
+	EventReset      EventKind = "reset"
+	EventPaused     EventKind = "paused"
+	EventResumed    EventKind = "resumed"
+	EventRolledBack EventKind = "rolled back" // which leaves it paused, until the resume that follows
+	EventClosed     EventKind = "closed"
+	EventExpired    EventKind = "expired"
+	EventLost       EventKind = "lost"
+	EventDetached   EventKind = "detached" // it lives on without this process
 )
 
 // Event tells [Config.OnEvent] of a step in a sandbox's life.
@@ -29,6 +32,11 @@ type Event struct {
 	// Cause says why the sandbox ended, and is nil for other events.
 	Cause error
 }
+
+// detached marks the cause of an ending after which the sandbox lives on.
+type detached struct{ error }
+
+func (d detached) Unwrap() error { return d.error }
 
 func endingOf(cause error) EventKind {
 	_, livesOn := errors.AsType[detached](cause)
@@ -65,7 +73,7 @@ func (s *Sandbox) announce() {
 func (s *shared) record(event Event) {
 	level := slog.LevelInfo
 	switch event.Kind {
-	case EventMade, EventAttached, EventClosed, EventDetached: // a busy server has hundreds a second
+	case EventMade, EventAttached, EventPaused, EventResumed, EventClosed, EventDetached: // a busy server has hundreds a second
 		level = slog.LevelDebug
 	case EventLost:
 		level = slog.LevelWarn

@@ -5,6 +5,7 @@ import "time"
 // SetEvictable is for a sandbox whose user may never come back. Once it has been
 // idle for this long, it may be ended to make room when its own tenant asks for
 // a sandbox and would get ErrFull. To its user, it has then expired.
+// One that its TTL would pause is paused instead.
 func (s *Sandbox) SetEvictable(idle time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -34,6 +35,9 @@ func (m *Manager) evictOne() bool {
 	}
 	if chosen == nil {
 		return false
+	}
+	if chosen.pausesWhenIdle() {
+		return chosen.pauseIdle(m.closing, time.Now()) == nil
 	}
 	_ = chosen.endIf(func() error {
 		if _, ok := chosen.evictableSince(); !ok { // a call has come meanwhile

@@ -36,7 +36,7 @@ type Job struct {
 // carries the contents of the files that the cell made or changed.
 func (m *Manager) RunOnce(ctx context.Context, job Job, options ...Option) (*Result, error) {
 	job.Spec.NoRecovery = true
-	request, err := m.request("", job.Spec)
+	request, err := m.newRequest("", job.Spec)
 	if err == nil {
 		err = validateCode(job.Code, request.Spec.Limits)
 	}
@@ -160,6 +160,13 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	if err := cmp.Or(ctx.Err(), s.check()); err != nil {
 		return nil, err
 	}
+	if !execution.Background() {
+		_, leave, err := s.begin(ctx, changes)
+		if err != nil {
+			return nil, err
+		}
+		defer leave()
+	}
 	if observe := s.manager.config.Observe; observe != nil {
 		var finish func(*Result, error)
 		ctx, finish = observe(ctx, Call{
@@ -193,7 +200,11 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	collector.finish(result)
 	facts := resultFacts{
 		spec: &s.request.Spec, execution: &execution, backend: &s.manager.capabilities, stopped: outcome.stopped,
-		lasting: s.request.Workspace != "", oneCell: s.request.OneCell, lossNotice: s.takeLossNotice(!execution.Shell),
+		lasting: s.request.Workspace != "", durable: s.saved.durable, oneCell: s.request.OneCell, lossNotice: s.takeLossNotice(!execution.Shell),
+	}
+	if !isGone(outcome.stopped) && !execution.Background() {
+		s.noteCell(execution.Kernel, result.Cell)
+		facts.resumed, facts.resumeNotice = s.takeNews(execution.Kernel)
 	}
 	facts.unread = s.completeFiles(ctx, outcome.instance, result, settings.fileContents, execution.Reserve)
 	facts.noRoom = refused.Load()

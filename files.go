@@ -58,6 +58,7 @@ func (s *Sandbox) StatFile(ctx context.Context, name string) (info FileInfo, err
 }
 
 // Peek reads the sandbox's files without counting as use, as an operator's console should.
+// While the sandbox is paused, its methods return ErrPaused.
 func (s *Sandbox) Peek() FileReader { return fileReader{sandbox: s, peek: true} }
 
 // MakeDir makes a folder, and any that are missing above it. If something has

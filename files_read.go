@@ -22,11 +22,11 @@ func (r fileReader) begin(ctx context.Context, name string, limit time.Duration)
 	if clean, err = r.sandbox.cleanPath(name); err != nil {
 		return nil, nil, "", nil, err
 	}
-	begin := r.sandbox.enter
+	how := uses | reads
 	if r.peek {
-		begin = r.sandbox.look
+		how = reads
 	}
-	instance, leave, err := begin(ctx)
+	instance, leave, err := r.sandbox.begin(ctx, how)
 	if err != nil {
 		return nil, nil, "", nil, err
 	}

@@ -19,6 +19,7 @@ type resultFacts struct {
 	execution  *Execution
 	backend    *Capabilities
 	lasting    bool     // the workspace outlives the sandbox
+	durable    bool     // so does its last save
 	oneCell    bool     // no cell will follow, so the variables do not matter
 	noRoom     bool     // something was left out because WithReserve refused the memory for it
 	overLimit  error    // set if the execution took a lasting workspace over its limit
@@ -26,12 +27,16 @@ type resultFacts struct {
 	ended      error    // why the sandbox has ended, if it has
 	lossNotice string   // set if the sandbox replaces one that has ended
 	unread     []string // files whose contents were wanted but left out
+
+	// These are set if the sandbox was resumed, and is not quite as it was.
+	resumed      *Recovery
+	resumeNotice string
 }
 
 // complete gives a result its final status, state and hint.
 func (c *resultFacts) complete(result *Result) {
-	if errors.Is(c.stopped, errReset) {
-		c.ended = errReset
+	if errors.Is(c.stopped, errReset) || errors.Is(c.stopped, errRolledBack) {
+		c.ended = c.stopped
 	}
 	if result.Status == StatusCancelled || result.Status == StatusCrashed && c.ended != nil && c.stopped != nil {
 		switch {
@@ -53,7 +58,15 @@ func (c *resultFacts) complete(result *Result) {
 	if result.Hint == "" { // otherwise the back end knows better
 		hints = []string{c.statusHint(result), c.causeHint(result), c.stateHint(result), c.omissionHint(result)}
 	}
-	if c.ended != nil {
+	if c.resumed != nil {
+		if result.State == StateKept {
+			result.State, result.Recovery = StateRestored, c.resumed
+		}
+		hints = slices.Insert(hints, 0, c.resumeNotice)
+	}
+	if errors.Is(c.ended, errRolledBack) {
+		result.State = StateRestored
+	} else if c.ended != nil {
 		result.State = StateLost
 	}
 	if c.lossNotice != "" && !explainsLoss {
@@ -117,6 +130,12 @@ func (c *resultFacts) stateHint(result *Result) string {
 	switch {
 	case errors.Is(c.ended, errReset):
 		return "The sandbox was reset. " + whatIsGone(c.lasting)
+	case errors.Is(c.ended, errRolledBack):
+		return "The sandbox was rolled back: variables and files are those of the snapshot."
+	case errors.Is(c.stopped, errManagerClosed) && c.durable:
+		return "It was stopped because the process that runs the sandbox is shutting down. Variables and files are saved as it left them."
+	case errors.Is(c.ended, ErrLost) && c.durable:
+		return fmt.Sprintf("The sandbox has ended: %v. Its next use goes on from its last save, if it has one.", c.ended)
 	case c.ended != nil:
 		return fmt.Sprintf("The sandbox has ended: %v. %s", c.ended, whatIsGone(c.lasting))
 	case c.oneCell:

@@ -1,23 +1,37 @@
 package cellar
 
-import (
-	"context"
-	"time"
-)
+import "context"
 
-// keeper is whoever knows which sandboxes exist, and ends the idle ones: this
-// process, or a cluster that several share. All that differs between them is here.
+// keeper is whoever knows which sandboxes exist, keeps what they save and ends the
+// idle ones: this process, or a cluster that several share. All that differs between them is here.
 type keeper interface {
+	// make returns a new sandbox, which is not yet registered.
+	make(ctx context.Context, m *Manager, request Request) (*Sandbox, error)
 	// find returns a sandbox that this manager does not hold, or ErrNotFound.
 	find(ctx context.Context, m *Manager, query Request) (*Sandbox, error)
 	list(ctx context.Context, m *Manager) ([]Info, error)
 	// letGo gives the cause with which to end a sandbox that this process has no more use for.
 	letGo(s *Sandbox, cause error) error
+	// release disposes of a sandbox that has ended.
+	release(s *Sandbox, left remains) error
 	// interruptOthers stops a cell that another process may have started.
 	interruptOthers(ctx context.Context, instance Instance, kernel string) error
 	// keepAlive counts as use of the sandbox until ctx ends.
 	keepAlive(ctx context.Context, s *Sandbox)
 	keepsDeadlines() bool
+
+	// inherit fills in a spec from the snapshot that it names.
+	inherit(m *Manager, spec Spec) (Spec, error)
+	snapshot(ctx context.Context, s *Sandbox, name string) (Snapshot, error)
+	fork(ctx context.Context, s *Sandbox, count int) ([]*Sandbox, error)
+	rollBack(ctx context.Context, s *Sandbox, snapshot string) error
+	pause(ctx context.Context, s *Sandbox) error
+	// pausedElsewhere reports a pause that the sandbox's own phase does not show.
+	pausedElsewhere(instance Instance) bool
+	snapshots(ctx context.Context, m *Manager) ([]Snapshot, error)
+	deleteSnapshot(ctx context.Context, m *Manager, snapshot string) error
+	// forgetKey drops the memory of a key whose sandbox is gone.
+	forgetKey(m *Manager, key string) error
 }
 
 func keeperOf(backend Backend) keeper {
@@ -26,78 +40,3 @@ func keeperOf(backend Backend) keeper {
 	}
 	return thisProcess{}
 }
-
-// thisProcess keeps sandboxes that end with their manager.
-type thisProcess struct{}
-
-func (thisProcess) find(context.Context, *Manager, Request) (*Sandbox, error) {
-	return nil, ErrNotFound
-}
-
-func (thisProcess) list(_ context.Context, m *Manager) (infos []Info, _ error) {
-	for _, sandbox := range m.held() {
-		if sandbox.check() == nil {
-			infos = append(infos, sandbox.Info())
-		}
-	}
-	return infos, nil
-}
-
-func (thisProcess) letGo(_ *Sandbox, cause error) error                     { return cause }
-func (thisProcess) interruptOthers(context.Context, Instance, string) error { return nil }
-func (thisProcess) keepAlive(context.Context, *Sandbox)                     {}
-func (thisProcess) keepsDeadlines() bool                                    { return true }
-
-// cluster keeps the sandboxes of a [Finder], which other processes may be using too.
-type cluster struct{ Finder }
-
-// detached marks the cause of an ending after which the sandbox lives on.
-type detached struct{ error }
-
-func (d detached) Unwrap() error { return d.error }
-
-func (c cluster) find(ctx context.Context, m *Manager, query Request) (*Sandbox, error) {
-	return m.admit(ctx, EventAttached, func(ctx context.Context) (*Sandbox, error) {
-		instance, info, err := c.Find(ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		query.ID, query.Key = info.ID, info.Key
-		query.Spec.Environment, query.Spec.Metadata = info.Environment, info.Metadata
-		query.Spec.Limits = info.Limits.or(query.Spec.Limits)
-		return newSandbox(m, query, instance, info.Created), nil
-	})
-}
-
-func (c cluster) list(ctx context.Context, m *Manager) ([]Info, error) {
-	infos, err := c.List(ctx, m.tenant)
-	for i := range infos {
-		infos[i].Tenant, infos[i].Backend, infos[i].Unenforced = m.tenant, m.capabilities.Name, m.capabilities.Unenforced()
-	}
-	return infos, err
-}
-
-func (cluster) letGo(s *Sandbox, cause error) error {
-	if s.request.OneCell { // nobody will look for it
-		return cause
-	}
-	return detached{cause}
-}
-
-func (cluster) interruptOthers(ctx context.Context, instance Instance, kernel string) error {
-	return instance.Control(ctx, kernel, KernelInterrupt)
-}
-
-func (cluster) keepAlive(ctx context.Context, s *Sandbox) {
-	go func() {
-		for ctx.Err() == nil {
-			_ = s.Renew(ctx, 0) // if the sandbox ends for it, the caller's own call says so
-			select {
-			case <-ctx.Done():
-			case <-time.After(max(s.Info().Limits.TTL/3, 100*time.Millisecond)):
-			}
-		}
-	}()
-}
-
-func (cluster) keepsDeadlines() bool { return false }

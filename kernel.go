@@ -55,7 +55,7 @@ func (k *Kernel) Interrupt(ctx context.Context) error {
 		return err
 	}
 	s := k.sandbox
-	return s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
+	return s.call(ctx, uses|reads, controlTimeout, func(ctx context.Context, instance Instance) error {
 		if s.cancelCell(k.name) {
 			return nil
 		}
@@ -103,7 +103,7 @@ func (k *Kernel) control(ctx context.Context, action KernelAction) error {
 		err := instance.Control(ctx, k.name, action)
 		if err == nil && action != KernelCheckpoint {
 			s.mu.Lock()
-			s.kernels[k.name].started = action != KernelClose
+			s.kernels[k.name].started, s.kernels[k.name].cell = action != KernelClose, 0
 			s.mu.Unlock()
 		}
 		return err
@@ -127,6 +127,17 @@ type kernelQueue struct {
 	turn    chan struct{} // full while a call has its turn
 	calls   int
 	started bool
+	cell    int // the number of its last one
+}
+
+func newKernelQueue() *kernelQueue { return &kernelQueue{turn: make(chan struct{}, 1)} }
+
+func (s *Sandbox) noteCell(kernel string, cell int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if queue := s.kernels[kernel]; queue != nil && cell > 0 {
+		queue.cell = cell
+	}
 }
 
 // dropIfUnused frees a kernel's place. The caller holds mu.
@@ -148,7 +159,7 @@ func (k *Kernel) awaitTurn(ctx context.Context) (endTurn func(), _ error) {
 		s.mu.Unlock()
 		return nil, errorf(ErrFull, "the sandbox already has %d kernels: close one, or reuse it", maxKernels)
 	} else if queue == nil {
-		queue = &kernelQueue{turn: make(chan struct{}, 1)}
+		queue = newKernelQueue()
 		s.kernels[k.name] = queue
 	}
 	queue.calls++

@@ -16,28 +16,43 @@ type phase int
 const (
 	phaseStarting phase = iota
 	phaseRunning
-	phaseResetting // a transition: calls that arrive wait for the next phase
+	phasePaused
 	phaseEnded
+
+	// The rest are transitions: calls that arrive wait for the next phase.
+
+	phaseResetting
+	phaseSaving // only until the moment has been captured
+	phasePausing
+	phaseResuming
+	phaseRollingBack
 )
 
 // moves lists the phases that can follow each phase.
 var moves = map[phase][]phase{
-	phaseStarting:  {phaseRunning, phaseEnded},
-	phaseRunning:   {phaseResetting, phaseEnded},
-	phaseResetting: {phaseRunning, phaseEnded},
+	phaseStarting:    {phaseRunning, phasePaused, phaseEnded},
+	phaseRunning:     {phaseResetting, phaseSaving, phasePausing, phaseRollingBack, phaseEnded},
+	phasePaused:      {phaseResuming, phaseSaving, phasePausing, phaseRollingBack, phaseEnded},
+	phaseResetting:   {phaseRunning, phaseEnded},
+	phaseSaving:      {phaseRunning, phasePaused, phaseEnded},
+	phasePausing:     {phaseRunning, phasePaused, phaseEnded},
+	phaseResuming:    {phaseRunning, phasePaused, phaseEnded},
+	phaseRollingBack: {phaseRunning, phasePaused, phaseEnded},
 }
 
 // move is the one place where a sandbox changes phase. It reports false if the
 // present phase does not lead there, as when the sandbox has ended meanwhile.
-// The caller holds mu, and calls announce afterwards if it gives an event.
+// The caller holds mu, releases it with unlock, and calls announce afterwards if it gives an event.
 func (s *Sandbox) move(to phase, event EventKind, cause error) bool {
 	if !slices.Contains(moves[s.phase], to) {
 		return false
 	}
 	s.phase = to
-	close(s.moved)
-	s.moved = make(chan struct{})
-	if to == phaseEnded {
+	s.moves++
+	switch to {
+	case phaseRunning, phasePaused:
+		s.paused = to == phasePaused
+	case phaseEnded:
 		s.cause = cause
 		s.cancelRunning(cause)
 	}
@@ -52,48 +67,78 @@ func (s *Sandbox) move(to phase, event EventKind, cause error) bool {
 func (s *Sandbox) arrive(at phase, event EventKind) {
 	defer s.announce()
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	s.move(at, event, nil)
 }
 
-// whenRunning waits for any transition, and then calls act with mu held, so that no other can begin in between.
-func (s *Sandbox) whenRunning(ctx context.Context, act func() error) (Instance, error) {
-	for {
-		if err := s.check(); err != nil {
-			return nil, err
-		}
-		s.mu.Lock()
-		if s.phase == phaseRunning {
-			defer s.mu.Unlock()
-			return s.instance, act()
-		}
-		moved, ended := s.moved, s.cause
-		s.mu.Unlock()
-		if ended != nil {
-			return nil, ended
-		}
-		select {
-		case <-moved:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+// settled reports whether no transition is under way. The caller holds mu.
+func (s *Sandbox) settled() bool { return s.phase == phaseRunning || s.phase == phasePaused }
+
+// waiter is a call of when.
+type waiter struct {
+	try  func() bool
+	done chan error
+}
+
+// when calls try, with mu held, now and after each change until it reports true.
+// So what try finds and what it begins are one step, and no call slips in between.
+// If the sandbox ends first, when returns the cause.
+func (s *Sandbox) when(ctx context.Context, try func() bool) error {
+	s.mu.Lock()
+	if cause := s.cause; cause != nil || try() {
+		s.unlock()
+		return cause
 	}
+	w := &waiter{try, make(chan error, 1)}
+	s.waiters = append(s.waiters, w)
+	s.mu.Unlock()
+	select {
+	case err := <-w.done:
+		return err
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at := slices.Index(s.waiters, w); at >= 0 {
+		s.waiters = slices.Delete(s.waiters, at, at+1)
+		return ctx.Err()
+	}
+	return <-w.done
+}
+
+// unlock releases mu after a change that a waiter may be waiting for. They have their turns in order.
+func (s *Sandbox) unlock() {
+	for again := len(s.waiters) > 0; again; {
+		before := len(s.waiters)
+		s.waiters = slices.DeleteFunc(s.waiters, func(w *waiter) bool {
+			if s.cause == nil && !w.try() {
+				return false
+			}
+			w.done <- s.cause
+			return true
+		})
+		again = len(s.waiters) < before
+	}
+	s.mu.Unlock()
 }
 
 // check returns why the sandbox has ended, or nil. It notices an instance that has died.
 func (s *Sandbox) check() error {
 	s.mu.Lock()
-	instance, running, moved, cause := s.instance, s.phase == phaseRunning, s.moved, s.cause
+	instance, phase, moves, cause := s.instance, s.phase, s.moves, s.cause
 	s.mu.Unlock()
-	if !running {
+	var death error
+	switch phase {
+	case phaseRunning:
+		death = instance.Err()
+	case phasePaused:
+		death = s.saved.check()
+	}
+	if death == nil {
 		return cause
 	}
-	death := instance.Err()
-	if death == nil {
-		return nil
-	}
 	_ = s.endIf(func() error {
-		if s.moved != moved { // a transition has closed that instance on purpose
+		if s.moves != moves { // a transition has closed that instance on purpose
 			return nil
 		}
 		return death
@@ -108,7 +153,9 @@ func (s *Sandbox) explain(err error) error {
 	if !isGone(err) {
 		return err
 	}
-	if _, _, cause := s.look(context.Background()); cause != nil {
+	if cause := s.when(context.Background(), s.settled); cause != nil {
+		return cause
+	} else if cause := s.check(); cause != nil {
 		return cause
 	}
 	if !errors.Is(err, ErrClosed) { // which only a transition gives on a live sandbox
@@ -117,7 +164,7 @@ func (s *Sandbox) explain(err error) error {
 	return err
 }
 
-// Close destroys the sandbox, and cancels its running calls.
+// Close destroys the sandbox and its saved state, and cancels its running calls. Its snapshots stay.
 func (s *Sandbox) Close() error {
 	return s.end(errorf(ErrClosed, "sandbox %s was closed", s.request.ID))
 }
@@ -135,21 +182,15 @@ func (s *Sandbox) endIf(decide func() error) error {
 	}
 	cause := decide()
 	if cause == nil {
-		s.mu.Unlock()
+		s.unlock()
 		return nil
 	}
-	event, instance, processes := endingOf(cause), s.instance, s.processes
+	left := remains{s.instance, s.processes, s.task, cause}
 	s.processes = nil
-	s.move(phaseEnded, event, cause)
-	s.mu.Unlock()
+	s.move(phaseEnded, endingOf(cause), cause)
+	s.unlock()
 
-	var err error
-	if event == EventDetached {
-		awaitProcesses(processes)
-		instance.Detach()
-	} else {
-		err = s.closeInstance(instance)
-	}
+	err := s.manager.keeper.release(s, left)
 	s.manager.forget(s, cause)
 	close(s.removed)
 	s.announce()
@@ -157,12 +198,28 @@ func (s *Sandbox) endIf(decide func() error) error {
 	return err
 }
 
+// remains is what a sandbox had when it ended.
+type remains struct {
+	instance  Instance // nil if it was paused
+	processes []*Process
+	task      *task
+	cause     error
+}
+
+// closeInstance takes nil too.
 func (s *Sandbox) closeInstance(instance Instance) error {
+	if instance == nil {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	err := instance.Close(ctx)
 	if err != nil {
-		s.request.Log().Error("cannot remove a sandbox", "sandbox", s.request.ID, "tenant", s.request.Tenant, "error", err)
+		s.logFailure("cannot remove a sandbox", err)
 	}
 	return err
+}
+
+func (s *Sandbox) logFailure(message string, err error) {
+	s.request.Log().Error(message, "sandbox", s.request.ID, "tenant", s.request.Tenant, "error", err)
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 	"unicode/utf8"
 	"weak"
 )
@@ -18,12 +20,21 @@ import (
 type Config struct {
 	// Spec is the default for every sandbox.
 	Spec Spec
-	// MaxSandboxes caps the live sandboxes of all tenants together: 1,000.
+	// MaxSandboxes caps the live sandboxes of all tenants together: 1,000. Paused ones do not count.
 	MaxSandboxes int
 	// WorkspaceDir, if set, makes each key's workspace a plain folder below it,
 	// which is there again after a TTL or a restart. It stays until
 	// [Manager.RemoveWorkspace].
 	WorkspaceDir string
+	// StateDir, if set, is a folder in which sandboxes and snapshots outlast the TTL
+	// and this process. An idle sandbox is then paused, each is saved a few seconds after
+	// use and at [Manager.Close], and the next manager has them under the same ids and
+	// keys. Without it, snapshots and paused sandboxes last until the manager closes.
+	StateDir string
+	// Retention is how long a paused sandbox or a snapshot is kept unused: 30 days.
+	Retention time.Duration
+	// StateQuota is the bytes of saved state that each tenant may have: 64 GiB.
+	StateQuota int64
 	// Observe, if set, is called as each cell or command starts. The call goes
 	// on under the context it returns, and its function gets the outcome.
 	Observe func(context.Context, Call) (context.Context, func(*Result, error))
@@ -80,6 +91,9 @@ type shared struct {
 	beginClosing context.CancelFunc
 	closeOnce    func() error
 	work         sync.WaitGroup // one for each sandbox that is being made, live or being removed
+	store        lazyStore
+	saves        chan struct{} // has a value for each save that nobody asked for
+	revise       atomic.Pointer[func(string, Spec) (Spec, error)]
 
 	mu     sync.Mutex
 	total  int
@@ -94,7 +108,9 @@ type shared struct {
 func NewManager(backend Backend, config Config) *Manager {
 	config.MaxSandboxes = cmp.Or(config.MaxSandboxes, defaultMaxSandboxes)
 	config.Logger = cmp.Or(config.Logger, discardLog)
+	config.Retention, config.StateQuota = cmp.Or(config.Retention, defaultRetention), cmp.Or(config.StateQuota, defaultStateQuota)
 	s := &shared{
+		saves:   make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
 		backend: backend, keeper: keeperOf(backend), capabilities: backend.Capabilities(), config: config,
 		all: map[*Sandbox]struct{}{}, quotas: map[string]int{}, tenants: map[string]weak.Pointer[Manager]{},
 	}
@@ -174,11 +190,26 @@ func (m *Manager) Open(ctx context.Context, key string, spec Spec) (sandbox *San
 	}
 	if key != "" {
 		existing, release, err := m.claim(ctx, key)
-		if existing != nil || err != nil {
-			return existing, false, err
+		if err != nil {
+			return nil, false, err
+		} else if existing != nil {
+			existing.request.own.late.bind(spec.Functions)
+			return existing, false, nil
 		}
 		defer release()
 	}
+	for range maxRaces {
+		if sandbox, created, err = m.findOrCreate(ctx, key, spec); !errors.Is(err, errKeyTaken) {
+			break
+		}
+	}
+	return sandbox, created, err
+}
+
+// maxRaces bounds how often another process may take a key between the search and the making.
+const maxRaces = 5
+
+func (m *Manager) findOrCreate(ctx context.Context, key string, spec Spec) (sandbox *Sandbox, created bool, err error) {
 	request, err := m.request(key, spec)
 	if err != nil {
 		return nil, false, err
@@ -192,8 +223,15 @@ func (m *Manager) Open(ctx context.Context, key string, spec Spec) (sandbox *San
 		}
 		if errors.Is(err, ErrExpired) || errors.Is(err, ErrLost) {
 			m.mu.Lock()
-			m.ended.add(m.tenant, "", key, err)
+			if !m.ended.has(m.tenant, key) || m.config.StateDir == "" { // the store knows less than this process saw
+				m.ended.add(m.tenant, "", key, err)
+			}
 			m.mu.Unlock()
+		}
+	}
+	if request.Spec.Snapshot != "" {
+		if request, err = m.newRequest(key, spec); err != nil {
+			return nil, false, err
 		}
 	}
 	if sandbox, err = m.create(ctx, request); err != nil {
@@ -254,6 +292,11 @@ func (m *Manager) Warm(ctx context.Context, spec Spec) error {
 		return err
 	}
 	defer release()
+	if m.config.StateDir != "" {
+		if _, err := m.tenantStore(); err != nil {
+			return err
+		}
+	}
 	if warmer, ok := m.backend.(Warmer); ok {
 		return warmer.Warm(ctx, request)
 	}
@@ -261,7 +304,8 @@ func (m *Manager) Warm(ctx context.Context, spec Spec) error {
 }
 
 // Close closes every tenant's sandboxes and then the back end. Sandboxes that
-// can outlive this process (see [Finder]) are left running until their TTL.
+// can outlive this process (see [Finder]) are left running until their TTL,
+// and with [Config.StateDir] all are interrupted and saved.
 // On a named tenant it closes only that one's sandboxes, and more can be made.
 func (m *Manager) Close() error {
 	if m.tenant == "" {
@@ -284,14 +328,24 @@ func (s *shared) close() error {
 	s.mu.Unlock()
 	err := s.endAll(sandboxes)
 	s.work.Wait()
-	return errors.Join(err, s.backend.Close())
+	return errors.Join(err, s.backend.Close(), s.store.close())
 }
 
 func (s *shared) endAll(sandboxes []*Sandbox) error {
 	failures := make([]error, len(sandboxes))
 	var closers sync.WaitGroup
+	// If the process is killed before it is done, those that were saved already lose nothing.
+	var unsaved sync.WaitGroup
+	unsaved.Add(len(sandboxes))
 	for i, sandbox := range sandboxes {
-		closers.Go(func() { failures[i] = sandbox.end(s.keeper.letGo(sandbox, errManagerClosed)) })
+		closers.Go(func() {
+			if sandbox.saved.durable {
+				failures[i] = sandbox.saveAndLeave(&unsaved)
+			} else {
+				unsaved.Done()
+			}
+			failures[i] = errors.Join(failures[i], sandbox.end(s.keeper.letGo(sandbox, errManagerClosed)))
+		})
 	}
 	closers.Wait()
 	return errors.Join(failures...)

@@ -72,7 +72,7 @@ func (s *Sandbox) Start(ctx context.Context, command string, options ...Option) 
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	_, leave, err := s.enter(ctx)
+	_, leave, err := s.begin(ctx, uses|changes)
 	if err != nil {
 		return nil, err
 	}
@@ -156,6 +156,8 @@ func (s *Sandbox) retireProcess(p *Process) {
 	s.processes = slices.Delete(s.processes, at, at+1)
 	if p.pid == 0 {
 		return
+	} else if s.phase == phaseRunning && !s.leaving {
+		s.noteChange()
 	}
 	held := 0
 	for i, older := range slices.Backward(s.endedProcesses) {
@@ -229,6 +231,11 @@ func (p *Process) Signal(ctx context.Context, signal Signal) error {
 // waits while the command does not read, and hands over all of data or none.
 // Once the input is closed, it returns ErrInputClosed.
 func (p *Process) Write(ctx context.Context, data []byte) error {
+	if _, leave, err := p.sandbox.enter(ctx); err == nil { // a frozen command would never read it
+		leave()
+	} else if !isGone(err) {
+		return err
+	}
 	return p.input.send(ctx, slices.Clone(data))
 }
 

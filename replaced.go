@@ -13,13 +13,15 @@ type replacement struct {
 	untold bool  // until a cell's result has said so
 }
 
+func (r replacement) why() error { return cmp.Or(r.cause, errors.New("the last one has ended")) }
+
 // Replaces is for a caller that remembers the id of the sandbox that a
 // conversation last used. If that is another one, Replaces returns a notice for
 // the model, and otherwise "". Results then carry the notice, with [StateLost],
 // up to and including the first cell's.
 //
 // They do so unasked after a sandbox that expired or died, but the manager
-// cannot know of one that was closed, or that an earlier process held.
+// cannot know of one that was closed, or that an earlier process held without [Config.StateDir].
 func (s *Sandbox) Replaces(id string) (notice string) {
 	if id == "" || id == s.request.ID {
 		return ""
@@ -45,8 +47,7 @@ func (s *Sandbox) takeLossNotice(cell bool) string {
 
 // lossNotice needs mu.
 func (s *Sandbox) lossNotice() string {
-	cause := cmp.Or(s.replaced.cause, errors.New("the last one has ended"))
-	return fmt.Sprintf("This is a new sandbox, because %v. %s", cause, whatIsGone(s.request.Workspace != ""))
+	return fmt.Sprintf("This is a new sandbox, because %v. %s", s.replaced.why(), whatIsGone(s.request.Workspace != ""))
 }
 
 func whatIsGone(lastingWorkspace bool) string {

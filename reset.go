@@ -14,20 +14,30 @@ func (s *Sandbox) Reset(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	old, err := s.whenRunning(ctx, func() error {
-		if err := s.countCall(); err != nil {
+	var saving *task
+	old, err := s.whenRunning(ctx, false, func() error {
+		if err := s.countCall(uses); err != nil {
 			return err
 		}
 		s.move(phaseResetting, "", nil)
 		s.dropWork(errReset)
+		saving = s.task
 		return nil
 	})
-	if err != nil {
+	if errors.Is(err, errPaused) {
+		return s.replaceState(ctx, "", errReset, EventReset)
+	} else if err != nil {
 		return err
 	}
-	defer s.leave()
+	defer s.leave(uses)
+	if saving != nil {
+		<-saving.done
+	}
 	if err = old.Reset(ctx); errors.Is(err, ErrUnsupported) {
 		err = s.remake(ctx, old)
+	}
+	if err == nil {
+		err = s.clearSaved(ctx)
 	}
 	event := EventReset
 	if err != nil {
@@ -37,15 +47,30 @@ func (s *Sandbox) Reset(ctx context.Context) error {
 	return s.explain(err)
 }
 
+// clearSaved ends a reset, so that neither a crash nor a later save brings the old state back.
+func (s *Sandbox) clearSaved(ctx context.Context) error {
+	s.mu.Lock()
+	if s.changes = 0; s.saved.folder == nil || s.phase == phaseEnded {
+		s.mu.Unlock()
+		return nil
+	}
+	_, task := s.beginTask(ctx, phaseResetting)
+	s.setBehind(false)
+	s.mu.Unlock()
+	defer s.finish(task, phaseResetting, "")
+	_, err := s.adopt("")
+	return err
+}
+
 // dropWork stops and forgets all that runs in the present instance. The caller holds mu.
 func (s *Sandbox) dropWork(cause error) {
 	for _, process := range s.processes {
 		process.stop(cause) // also one that has yet to start
 	}
 	s.cancelRunning(cause)
-	s.replaced.untold, s.processes, s.endedProcesses = false, nil, nil
+	s.replaced.untold, s.news, s.processes, s.endedProcesses = false, nil, nil, nil
 	for name, kernel := range s.kernels {
-		kernel.started = false
+		kernel.started, kernel.cell = false, 0
 		s.dropIfUnused(name)
 	}
 }

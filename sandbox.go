@@ -1,14 +1,13 @@
 package cellar
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
 )
-
-// maxCalls bounds the calls that run or wait in one sandbox.
-const maxCalls = 1024
 
 // Sandbox is one isolated place with a workspace, a shell and kernels. It is
 // safe for concurrent use. Once it has ended, its methods return ErrExpired,
@@ -19,16 +18,32 @@ type Sandbox struct {
 	created time.Time
 	removed chan struct{} // closed when the back end is done with it
 	meter   workspaceMeter
+	saved   savedFolder
+	refusal error // why a saved sandbox cannot run under this manager
+	placed  bool  // it counts against the caps; guarded by the manager's mu
 
 	mu         sync.Mutex
 	phase      phase
-	moved      chan struct{} // closed and replaced at each change of phase
-	cause      error         // why it ended
-	instance   Instance
-	events     []Event // not yet announced
+	moves      int // counts the changes of phase
+	waiters    []*waiter
+	cause      error    // why it ended
+	instance   Instance // nil while it is paused, unless commands are frozen in it
+	events     []Event  // not yet announced
 	announcing bool
 
 	replaced replacement
+	news     *news
+
+	task        *task
+	resumption  *resumption
+	paused      bool // when it last settled
+	pausedUntil time.Time
+	pauseFailed time.Time
+	leaving     bool // it is being saved for the next process, and takes no more calls
+	changes     int  // 0 while it is as new
+	behind      bool // it has changed since it was saved
+	saveTimer   *time.Timer
+	saveRest    time.Duration
 
 	ttl        time.Duration
 	lastUsed   time.Time
@@ -36,7 +51,7 @@ type Sandbox struct {
 	timer      *time.Timer
 	evictAfter *time.Duration // from SetEvictable
 
-	calls                     int
+	calls, changing, reading  int // in progress, by access
 	kernels                   map[string]*kernelQueue
 	running                   map[*running]struct{}
 	processes, endedProcesses []*Process // oldest first
@@ -51,9 +66,11 @@ type Info struct {
 	Environment string
 	Metadata    map[string]string
 	Created     time.Time
-	// Expires is when the sandbox ends unless it is used again.
+	// Expires is when the sandbox ends, or is paused, unless it is used again.
 	Expires time.Time
-	Limits  Limits
+	// Paused says that it is saved and not running. Its next use resumes it.
+	Paused bool
+	Limits Limits
 	// Unenforced lists the default limits that the back end cannot enforce, and
 	// [FeatureNetwork] if the network should be closed and is not known to be.
 	Unenforced []Feature
@@ -80,8 +97,9 @@ type Usage struct {
 func newSandbox(manager *Manager, request Request, instance Instance, created time.Time) *Sandbox {
 	return &Sandbox{
 		manager: manager, request: request, instance: instance, created: created,
-		ttl: request.Spec.Limits.TTL, lastUsed: time.Now(), removed: make(chan struct{}), moved: make(chan struct{}),
+		ttl: request.Spec.Limits.TTL, lastUsed: time.Now(), removed: make(chan struct{}),
 		kernels: map[string]*kernelQueue{}, running: map[*running]struct{}{},
+		saved: savedFolder{durable: manager.config.StateDir != "" && !request.OneCell},
 	}
 }
 
@@ -110,80 +128,34 @@ func (s *Sandbox) info() Info {
 	return Info{
 		ID: s.request.ID, Key: s.request.Key, Tenant: s.request.Tenant, Backend: s.manager.capabilities.Name,
 		Environment: spec.Environment, Metadata: maps.Clone(spec.Metadata), Created: s.created, Expires: s.expires(),
-		Limits: limits, Unenforced: s.manager.capabilities.Unenforced(),
+		Paused: s.paused || s.manager.keeper.pausedElsewhere(s.instance), Limits: limits, Unenforced: s.manager.capabilities.Unenforced(),
 	}
 }
 
 // Inspect asks the sandbox what is in it. It does not count as use.
 func (s *Sandbox) Inspect(ctx context.Context) (runtime Runtime, err error) {
-	err = s.call(ctx, s.look, controlTimeout, func(ctx context.Context, instance Instance) error {
+	err = s.call(ctx, reads, controlTimeout, func(ctx context.Context, instance Instance) error {
 		runtime, err = instance.Inspect(ctx)
 		return err
 	})
+	if errors.Is(err, errPaused) {
+		state, err := readState(s.saved.folder)
+		if err != nil {
+			return Runtime{}, cmp.Or(s.check(), err)
+		}
+		return state.runtime(), nil
+	}
 	return runtime, err
 }
 
-// Usage measures the sandbox, cheaply enough to poll. It does not count as use.
+// Usage measures the sandbox, cheaply enough to poll. It does not count as use, and is all zero while the sandbox is paused.
 func (s *Sandbox) Usage(ctx context.Context) (usage Usage, err error) {
-	err = s.call(ctx, s.look, controlTimeout, func(ctx context.Context, instance Instance) error {
+	err = s.call(ctx, reads, controlTimeout, func(ctx context.Context, instance Instance) error {
 		usage, err = instance.Usage(ctx)
 		return err
 	})
+	if errors.Is(err, errPaused) {
+		return Usage{}, nil
+	}
 	return usage, err
-}
-
-// touch counts as use, without a call.
-func (s *Sandbox) touch() error {
-	s.mu.Lock()
-	s.lastUsed = time.Now() // first, so that it cannot expire just after the check
-	s.mu.Unlock()
-	return s.check()
-}
-
-// access begins a call to the instance, which leave ends. It is enter or look.
-type access func(context.Context) (_ Instance, leave func(), _ error)
-
-// enter begins a call that keeps the sandbox from going idle.
-func (s *Sandbox) enter(ctx context.Context) (_ Instance, leave func(), _ error) {
-	instance, err := s.whenRunning(ctx, s.countCall)
-	return instance, s.leave, err
-}
-
-// countCall needs mu.
-func (s *Sandbox) countCall() error {
-	if s.calls >= maxCalls {
-		return errorf(ErrFull, "the sandbox already has %d calls running or waiting: wait for one to end", maxCalls)
-	}
-	s.calls++
-	return nil
-}
-
-func (s *Sandbox) leave() {
-	s.mu.Lock()
-	s.calls--
-	s.lastUsed = time.Now()
-	s.mu.Unlock()
-}
-
-// look begins a call that does not count as use.
-func (s *Sandbox) look(ctx context.Context) (_ Instance, leave func(), _ error) {
-	instance, err := s.whenRunning(ctx, func() error { return nil })
-	return instance, func() {}, err
-}
-
-// use makes one call that counts as use.
-func (s *Sandbox) use(ctx context.Context, limit time.Duration, call func(context.Context, Instance) error) error {
-	return s.call(ctx, s.enter, limit, call)
-}
-
-// call makes one call to the instance, within a time limit.
-func (s *Sandbox) call(ctx context.Context, begin access, limit time.Duration, call func(context.Context, Instance) error) error {
-	instance, leave, err := begin(ctx)
-	if err != nil {
-		return err
-	}
-	defer leave()
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	return s.explain(call(ctx, instance))
 }

@@ -29,6 +29,14 @@ type Spec struct {
 	// FreshInterpreter starts kernels anew instead of forking them, so that
 	// they share no address layout or hash seed with other sandboxes.
 	FreshInterpreter bool
+	// Snapshot is the id or name of a snapshot to start from. The sandbox takes its
+	// environment, limits, variables and host functions too, where this spec gives
+	// none, but never its network or mounts.
+	Snapshot string
+	// AutoPause has the sandbox paused instead of ended at its TTL or deadline.
+	AutoPause bool
+
+	late *lateCalls // for the functions of a stored spec
 }
 
 // Mount shows a host folder or file inside a sandbox.
@@ -84,6 +92,8 @@ func (s Spec) over(base Spec) Spec {
 	s.Network = s.Network.over(base.Network)
 	s.NoRecovery = s.NoRecovery || base.NoRecovery
 	s.FreshInterpreter = s.FreshInterpreter || base.FreshInterpreter
+	s.AutoPause = s.AutoPause || base.AutoPause
+	s.Snapshot, s.late = cmp.Or(s.Snapshot, base.Snapshot), cmp.Or(s.late, base.late)
 	return s
 }
 
@@ -112,6 +122,7 @@ func (s Spec) needs() []Feature {
 	need(FeatureMounts, len(s.Mounts) > 0)
 	need(FeatureNetwork, s.Network.Enabled())
 	need(FeatureFunctions, len(s.Functions) > 0)
+	need(FeatureSnapshots, s.Snapshot != "" || s.AutoPause)
 	return needs
 }
 

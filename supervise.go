@@ -19,8 +19,9 @@ var (
 
 // running is a cell or a command in progress.
 type running struct {
-	kernel string // "" for a command
-	cancel context.CancelCauseFunc
+	kernel     string // "" for a command
+	background bool
+	cancel     context.CancelCauseFunc
 }
 
 // outcome is what came of handing an execution to an instance.
@@ -34,8 +35,8 @@ type outcome struct {
 func (s *Sandbox) supervise(ctx context.Context, execution Execution, listener *listener, stopping func()) (o outcome, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	call := &running{execution.Kernel, cancel}
-	if o.instance, err = s.whenRunning(ctx, func() error {
+	call := &running{execution.Kernel, execution.Background(), cancel}
+	if o.instance, err = s.whenRunning(ctx, true, func() error {
 		s.running[call] = struct{}{}
 		if kernel := s.kernels[execution.Kernel]; kernel != nil {
 			kernel.started = true
@@ -121,6 +122,15 @@ func (l *listener) mute() time.Duration {
 func (s *Sandbox) cancelRunning(cause error) {
 	for call := range s.running {
 		call.cancel(cause)
+	}
+}
+
+// cancelForeground leaves the background commands. The caller holds mu.
+func (s *Sandbox) cancelForeground(cause error) {
+	for call := range s.running {
+		if !call.background {
+			call.cancel(cause)
+		}
 	}
 }
 

@@ -39,7 +39,11 @@ func (m *Manager) WorkspacePath(key string) (string, error) {
 	return filepath.Abs(filepath.Join(m.config.WorkspaceDir, fmt.Sprintf("%.40s-%x", readable, sum[:16])))
 }
 
+// makeWorkspace returns "" where there is to be no lasting workspace.
 func (m *Manager) makeWorkspace(key string) (string, error) {
+	if m.config.WorkspaceDir == "" || key == "" {
+		return "", nil
+	}
 	path, err := m.WorkspacePath(key)
 	if err == nil {
 		err = os.MkdirAll(path, 0o700)
@@ -57,19 +61,12 @@ func (m *Manager) RemoveWorkspace(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	for {
-		sandbox, release, err := m.claim(ctx, key)
-		if err != nil {
-			return err
-		}
-		if sandbox == nil {
-			defer release()
-			return folder.Remove(path)
-		}
-		if err := sandbox.Close(); err != nil {
-			return err
-		}
+	release, err := m.closeKey(ctx, key)
+	if err != nil {
+		return err
 	}
+	defer release()
+	return folder.Remove(path)
 }
 
 // watchWorkspace holds a workspace on the host's disk to the disk limit, which
@@ -84,9 +81,13 @@ func (s *Sandbox) watchWorkspace() {
 			return
 		case <-time.After(wait):
 		}
-		s.mu.Lock()
-		used := s.calls > 0 || s.lastUsed.After(measured)
-		s.mu.Unlock()
+		used := false
+		if s.when(context.Background(), func() bool {
+			used = s.calls > 0 || s.lastUsed.After(measured)
+			return s.phase == phaseRunning
+		}) != nil {
+			return
+		}
 		if !used && time.Since(measured) < idleWorkspacePoll {
 			continue
 		}
@@ -104,6 +105,8 @@ type workspaceMeter struct {
 }
 
 func (m *workspaceMeter) begin(path string, limit int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.size = folder.Size(path)
 	m.ceiling = max(limit, m.size) + limit
 }

@@ -65,6 +65,18 @@ func (f *Folder) Hold() (err error) {
 	return err
 }
 
+// Held reports whether this value holds the folder.
+func (f *Folder) Held() bool { return f.held != nil }
+
+// Exists reports whether the folder may have a record.
+func (f *Folder) Exists() bool {
+	_, err := os.Lstat(f.file("record"))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Tenant returns the share that the folder is in.
+func (f *Folder) Tenant() Tenant { return f.tenant }
+
 // Release undoes Hold.
 func (f *Folder) Release() {
 	if f.held != nil {

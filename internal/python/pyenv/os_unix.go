@@ -3,14 +3,13 @@
 package pyenv
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"syscall"
 
-	"golang.org/x/sys/unix"
+	"github.com/cellar/cellar/internal/disk/lock"
 )
 
 func killAsGroup(cmd *exec.Cmd) {
@@ -20,13 +19,7 @@ func killAsGroup(cmd *exec.Cmd) {
 }
 
 // tryLock takes a lock that lasts until the file is closed or this process dies.
-func tryLock(file *os.File) (bool, error) {
-	err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return false, nil
-	}
-	return err == nil, err
-}
+func tryLock(file *os.File) (bool, error) { return lock.Try(file) }
 
 func fileIdentity(info fs.FileInfo) string {
 	var inode uint64

@@ -1,0 +1,67 @@
+package cellar
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"sync"
+
+	"github.com/cellar/cellar/internal/snapshots"
+	"github.com/cellar/cellar/internal/text/bytesize"
+)
+
+// partWriter holds a save to a size, and keeps the store's own error, which a back end may only pass on as text.
+type partWriter struct {
+	captured func()
+	limit    int64
+
+	mu      sync.Mutex
+	writer  *snapshots.Writer
+	size    int64
+	failure error
+}
+
+func (w *partWriter) Add(content io.Reader) (name string, err error) {
+	w.captured()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if name, err = w.writer.Add(content); errors.Is(storeError(err), ErrDiskFull) {
+		w.failure = err
+	}
+	if w.size += w.writer.Parts[name]; w.size > w.limit {
+		w.failure = errorf(ErrTooLarge, "the sandbox gave over %s to save, which its limits cannot account for: remove files or variables", bytesize.Format(w.limit))
+	}
+	return name, cmp.Or(w.failure, err)
+}
+
+func (w *partWriter) Keep(name string) error {
+	w.captured()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.writer.Keep(name)
+}
+
+// partReader keeps the store's own error too.
+type partReader struct {
+	folder *snapshots.Folder
+
+	mu      sync.Mutex
+	damaged error
+}
+
+func (r *partReader) Open(name string) (*os.File, error) {
+	file, err := r.folder.Open(name)
+	if errors.Is(err, snapshots.ErrDamaged) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.damaged = storeError(err)
+	}
+	return file, err
+}
+
+func (r *partReader) damage() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.damaged
+}

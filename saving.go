@@ -1,0 +1,145 @@
+package cellar
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/cellar/cellar/internal/text/clip"
+)
+
+// A save names at most this many things that it lacks, each in this many bytes.
+const maxMissing, maxMissingSize = 100, 300
+
+// task is work on a sandbox's saved state. There is one at a time.
+type task struct {
+	from   phase
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+// beginTask starts a transition that has the saved state to itself. The caller holds mu.
+func (s *Sandbox) beginTask(ctx context.Context, transition phase) (context.Context, *task) {
+	ctx, cancel := context.WithTimeout(ctx, savingTimeout)
+	s.task = &task{s.phase, cancel, make(chan struct{})}
+	s.move(transition, "", nil)
+	return ctx, s.task
+}
+
+// awaitTask is beginTask, once there is no other task and the sandbox is ready.
+func (s *Sandbox) awaitTask(ctx context.Context, transition phase, ready func() bool) (_ context.Context, t *task, err error) {
+	if err := s.check(); err != nil {
+		return nil, nil, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, savingTimeout)
+	defer cancel()
+	err = s.when(waiting, func() bool {
+		if s.settled() && s.task == nil && ready() {
+			ctx, t = s.beginTask(ctx, transition)
+		}
+		return t != nil
+	})
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		err = errorf(ErrFull, "the sandbox was never between cells in %v: interrupt its code, and try again", savingTimeout)
+	}
+	return ctx, t, err
+}
+
+// finish ends a task, and its transition unless that is over.
+func (s *Sandbox) finish(t *task, at phase, event EventKind) {
+	defer s.announce()
+	s.mu.Lock()
+	defer s.unlock()
+	if s.phase != phaseResetting { // which began after the task's own, and waits for it
+		s.move(at, event, nil)
+	}
+	if s.phase == phasePaused && s.instance == nil && s.saved.folder != nil {
+		s.saved.folder.Release()
+	}
+	s.task = nil
+	t.cancel()
+	close(t.done)
+}
+
+// save brings the saved state up to date, and passes it to then while it cannot change.
+func (s *Sandbox) save(ctx context.Context, then func(storedState) error) error {
+	ctx, task, err := s.awaitTask(ctx, phaseSaving, func() bool { return s.changing == 0 })
+	if err != nil {
+		return err
+	}
+	var state *storedState
+	if err = s.saved.hold(ctx, s); err == nil && task.from == phasePaused {
+		state, err = readState(s.saved.folder)
+	} else if err == nil {
+		state, err = s.capture(ctx, sync.OnceFunc(func() {
+			s.mu.Lock()
+			defer s.unlock()
+			s.move(phaseRunning, "", nil)
+		}))
+	}
+	if err == nil {
+		err = then(*state)
+	}
+	s.finish(task, task.from, "")
+	return s.explain(err)
+}
+
+// capture saves the instance, and calls captured once the sandbox can be used
+// again. The caller has the task and holds the folder. If it fails, the older state stands.
+func (s *Sandbox) capture(ctx context.Context, captured func()) (*storedState, error) {
+	folder, state, began := s.saved.folder, s.describe(), time.Now()
+	s.mu.Lock()
+	instance, changes, lines := s.instance, s.changes, s.commandLines()
+	s.mu.Unlock()
+	if changes == 0 && s.request.Workspace == "" { // it is as new
+		return state, storeError(state.write(folder))
+	}
+	limits := &s.request.Spec.Limits
+	parts := &partWriter{writer: folder.NewWriter(), captured: captured, limit: 2*(limits.Memory+limits.Disk) + 1<<30}
+	saved, err := instance.Save(ctx, parts)
+	if err == nil {
+		state.Manifest, err = parts.Add(bytes.NewReader(saved.Manifest))
+	}
+	if err = cmp.Or(parts.failure, err); err != nil {
+		folder.Abandon()
+		return nil, storeError(err)
+	}
+	if len(saved.Commands) > 0 {
+		lines = saved.Commands
+	}
+	state.Missing, state.Commands, state.parts = bounded(saved.Missing), bounded(lines), parts.writer.Parts
+	state.Runtime, _ = instance.Inspect(ctx) // without it, a paused sandbox only lists less
+	if err := state.write(folder); err != nil {
+		return nil, storeError(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.saveRest = min(2*time.Since(began), maxSaveRest) // so that saving takes at most a third of its time
+	if s.changes == changes {
+		s.setBehind(false)
+	}
+	return state, nil
+}
+
+// commandLines needs mu.
+func (s *Sandbox) commandLines() (lines []string) {
+	for _, process := range s.processes {
+		lines = append(lines, process.line)
+	}
+	return lines
+}
+
+// bounded cuts down a list of names that came from a guest.
+func bounded(names []string) (kept []string) {
+	for _, name := range names[:min(len(names), maxMissing)] {
+		name, _ = clip.Middle(name, maxMissingSize)
+		kept = append(kept, name)
+	}
+	if len(names) > maxMissing {
+		kept[maxMissing-1] = "and more"
+	}
+	return kept
+}
