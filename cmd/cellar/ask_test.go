@@ -42,6 +42,20 @@ func callsPython(code string) standin.Turn {
 	return standin.Turn{Calls: []standin.Call{standin.Python(code)}}
 }
 
+func TestAskPassesOnTheAPIAndTheEffort(t *testing.T) {
+	forgetProviders(t)
+	server := standin.Responses(t, standin.Turn{Text: "Yes."})
+	t.Setenv("OPENAI_BASE_URL", server.URL)
+	t.Setenv("OPENAI_API_KEY", standin.Key)
+	model, err := newModel(t.Context(), "openai-responses:gpt-5.6", 0, "high")
+	if err == nil {
+		_, err = model.Generate(t.Context(), agent.Request{History: []agent.Message{{Role: agent.RoleUser, Parts: agent.Prompt("Well?")}}}, nil)
+	}
+	if seen := server.Requests(); err != nil || seen[0].Path != "/v1/responses" || seen[0].Effort != "high" {
+		t.Errorf("got %+v, %v", seen, err)
+	}
+}
+
 func TestAskShowsTheWorkAndSavesArtifacts(t *testing.T) {
 	server := scriptModel(t, standin.Turn{Text: "Looking.\x1b[2J", Calls: []standin.Call{standin.Python("plot()\nsave()")}}, standin.Turn{Text: "East."})
 	var fake cellartest.Fake
@@ -71,7 +85,7 @@ func TestAskRefusesBadSetUpBeforeAnythingStarts(t *testing.T) {
 	scriptModel(t)
 	refusals(map[string]string{
 		"--protocol fence": "tools, fences or builtin", "--protocol builtin": "needs a Gemini model", "--protocol builtin --confirm": "--confirm",
-		"--error-retries -1": "0 or more", "--code-delimiters <code>": "opener and the closer", "--file missing.csv": "no such file",
+		"--effort hard": "low, medium, high", "--error-retries -1": "0 or more", "--code-delimiters <code>": "opener and the closer", "--file missing.csv": "no such file",
 		"--conversation " + other: "not a saved conversation", "--out " + other: "--out", "--deny subprocess,os.system": "each Python name by itself",
 	})
 	holdsContent(t, other, `{"mine": 1}`)
