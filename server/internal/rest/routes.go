@@ -76,6 +76,8 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		newRoute[rawBytes, nothing]("PUT "+file, "writeFile", "Upload a file", writeFile),
 		newRoute[nothing, rawBytes]("GET "+file, "readFile", "Download a file", readFile),
 		sandboxRoute("DELETE "+file, "removeFile", "Remove a file, or a folder with its contents", removeFile),
+		newRoute[rawBytes, nothing]("PUT "+sandbox+"/folders/{path...}", "writeFolder", "Unpack a tar archive into a folder", writeFolder),
+		newRoute[nothing, rawBytes]("GET "+sandbox+"/folders/{path...}", "readFolder", "Download a folder as a tar archive", readFolder),
 		sandboxRoute("GET "+sandbox+"/stat", "statFile", "Describe a file, a folder or a link", statFile).
 			with(parameter{name: "path", kind: "string", description: "The workspace by default."}),
 		sandboxRoute("POST "+sandbox+"/mkdir", "makeDir", "Make a folder, and those above it", makeDir),

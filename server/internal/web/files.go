@@ -39,8 +39,17 @@ func (x *Exchange) Download(files cellar.FileReader, name string) error {
 
 // Upload is [cellar.Sandbox.WriteFile], after which content is no longer read.
 func (x *Exchange) Upload(sandbox *cellar.Sandbox, name string, content io.Reader) error {
+	return lend(content, func(content io.Reader) error { return sandbox.WriteFile(x.Ctx, name, content) })
+}
+
+// UploadArchive is [cellar.Sandbox.WriteArchive], after which content is no longer read.
+func (x *Exchange) UploadArchive(sandbox *cellar.Sandbox, folder string, content io.Reader) error {
+	return lend(content, func(content io.Reader) error { return sandbox.WriteArchive(x.Ctx, folder, content) })
+}
+
+func lend(content io.Reader, write func(io.Reader) error) error {
 	reader := &revocable{content: content}
-	err := sandbox.WriteFile(x.Ctx, name, reader)
+	err := write(reader)
 	if failure := reader.revoke(); err != nil {
 		return cmp.Or(failure, err) // the body's own error says more than its echo from a back end
 	}
