@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import contextlib
 import inspect
 import os
@@ -13,6 +14,15 @@ from cellar import AsyncKernel, Sandbox
 
 PROJECT = Path(__file__).parent.parent
 CHART = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
+# A saved file and a display that only an application can draw, as a Plotly figure is.
+REPORT = """
+class Figure:
+    def _repr_mimebundle_(self, **_): return {'application/vnd.plotly.v1+json': {'data': [1]}, 'text/html': '<p>'}
+with open('report.pdf', 'wb') as file: file.write(b'%PDF')
+Figure()
+"""
+REPORTED = {"application/vnd.plotly.v1+json": b'{"data": [1]}', "text/html": b"<p>", "application/pdf": b"%PDF"}
+WHO = "import os\nprint(os.environ['WHO'])"
 PNG = b"\x89PNG"
 PATIENCE = 120
 
@@ -47,6 +57,10 @@ def check_example(name):
     output = output_of(PROJECT / "examples" / name)
     assert "How many primes are below 100? 25\n" in output
     assert "What is their sum? 1060\n" in output
+
+
+def contents(blocks):
+    return {block["mime_type"]: base64.b64decode(block["base64"]) for block in blocks}
 
 
 def live_keys(prefix):

@@ -5,14 +5,30 @@ import pytest
 from google import adk
 from google.adk.agents import LlmAgent
 from google.adk.artifacts import InMemoryArtifactService
+from google.adk.models.base_llm import BaseLlm
+from google.adk.models.llm_response import LlmResponse
 from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
+from google.adk.tools.agent_tool import AgentTool
 from google.genai import types
 
 from cellar.adk import CellarCodeExecutor
 from scripted import Script
 from scripted.for_adk import ScriptedModel
-from support import CHART, PNG, check_example, live_keys
+from support import CHART, PNG, REPORT, REPORTED, WHO, check_example, free_port, live_keys
+
+
+class Delegating(BaseLlm):
+    """Passes each question to its one tool."""
+
+    model: str = "delegating"
+
+    async def generate_content_async(self, llm_request, stream=False):
+        if answer := llm_request.contents[-1].parts[0].function_response:
+            part = types.Part(text=str(answer.response))
+        else:
+            part = types.Part.from_function_call(name=next(iter(llm_request.tools_dict)), args={"request": "Go."})
+        yield LlmResponse(content=types.ModelContent([part]))
 
 
 class Application:
@@ -21,12 +37,15 @@ class Application:
         self.sessions = InMemorySessionService()
         self.artifacts = InMemoryArtifactService()
 
-    def ask(self, *steps, who=("app", "ada", "chat"), attach=()):
-        """Returns the last code execution result."""
+    def ask(self, *steps, who=("app", "ada", "chat"), attach=(), depth=0):
+        """Returns the last code execution result or, from an agent within AgentTools, the answer."""
         self.script = Script(*steps)
+        agent = LlmAgent(name="analyst", model=ScriptedModel(script=self.script), code_executor=self.executor)
+        for level in range(depth):
+            agent = LlmAgent(name=f"manager{level}", model=Delegating(), tools=[AgentTool(agent)])
         runner = Runner(
             app_name=who[0],
-            agent=LlmAgent(name="analyst", model=ScriptedModel(script=self.script), code_executor=self.executor),
+            agent=agent,
             session_service=self.sessions,
             artifact_service=self.artifacts,
             auto_create_session=True,
@@ -37,6 +56,8 @@ class Application:
             return [event async for event in runner.run_async(user_id=who[1], session_id=who[2], new_message=message)]
 
         parts = [part for event in asyncio.run(run()) if event.content for part in event.content.parts]
+        if depth:
+            return parts[-1].text
         return [part.code_execution_result for part in parts if part.code_execution_result][-1]
 
     def saved(self, session="chat"):
@@ -134,6 +155,28 @@ def test_files_and_charts_become_this_sessions_artifacts(app):
     assert (saved["out/t.csv"].data, saved["out/t.csv"].mime_type) == (b"a,b", "text/csv")
     assert saved["image_1_1.png"].data.startswith(PNG)
     assert app.saved("another") == {}
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_an_agent_tool_works_in_the_users_session(app, depth):
+    note = types.Blob(mime_type="text/plain", data=b"41", display_name="note.txt")
+    app.ask("secret = int(open('note.txt').read())", REPORT, attach=[note], depth=depth)
+    assert "42" in app.ask("secret + 1", depth=depth)
+    assert "NameError" in app.ask("secret", who=("app", "ada", "other"), depth=depth)
+    assert sorted(live_keys("adk/")) == ["adk//app/ada/chat", "adk//app/ada/other"]
+    assert {blob.mime_type: blob.data for blob in app.saved().values()} == REPORTED
+
+
+def test_a_session_has_its_own_settings():
+    with CellarCodeExecutor(env=lambda id: {"WHO": "-".join(id)}, metadata=lambda id: {"user": id[1]}) as executor:
+        assert "app-ada-chat" in Application(executor).ask(WHO).output
+        assert executor.sandbox("app", "bob", "chat").info().metadata["user"] == "bob"
+
+
+def test_an_unreachable_server_is_a_failed_result():
+    with CellarCodeExecutor(url=f"http://127.0.0.1:{free_port()}", token="unused") as executor:  # noqa: S106
+        result = Application(executor).ask("1")
+    assert result.outcome == types.Outcome.OUTCOME_FAILED and "unavailable" in result.output
 
 
 def test_without_an_artifact_service_files_stay_in_the_sandbox(app):

@@ -9,7 +9,7 @@ from crewai.flow.flow import Flow, start
 from cellar.crewai import CellarTools
 from scripted import ANSWER, Script
 from scripted.for_crewai import ScriptedModel
-from support import check_example, live_keys, wait_for
+from support import REPORT, REPORTED, WHO, check_example, live_keys, serve, wait_for
 
 COUNT = "n = globals().get('n', 0) + 1\nn"
 
@@ -119,6 +119,22 @@ def test_a_conversation_outlasts_kickoffs():
         assert answers == ["1", "1", "2"]
         assert cellar.sandbox("bob").run_code("n").text == "1"
     assert live_keys("crewai/") == []
+
+
+def test_a_conversation_has_its_own_settings_and_hands_over_its_files():
+    got = {}
+    with CellarTools(conversation=lambda: "ada", env=lambda id: {"WHO": id}, on_files=got.__setitem__) as cellar:
+        assert crew(agent(cellar, REPORT, WHO)).kickoff().raw.strip() == "ada"
+    assert {file.mime_type: file.content for file in got["ada"]} == REPORTED
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_an_unreachable_server_is_a_tool_failure(native):
+    with serve("--preload", "json") as server:
+        cellar = CellarTools(**server)
+    output = crew(agent(cellar, "1", native=native)).kickoff()
+    assert "unavailable" in output.raw
+    assert [record.tool_name for record in output.tasks_output[0].tool_failures] == ["run_python"]
 
 
 def test_a_call_outside_a_kickoff_is_refused(cellar):

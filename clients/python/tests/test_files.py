@@ -1,10 +1,11 @@
 import io
 import os
 import random
+import tarfile
 
 import pytest
 
-from cellar import InvalidRequestError
+from cellar import CellarError, InvalidRequestError, _folders
 
 
 def test_upload_and_download(sandbox, tmp_path):
@@ -16,6 +17,78 @@ def test_upload_and_download(sandbox, tmp_path):
     assert sandbox.download("deep/copy.bin", tmp_path) == tmp_path / "copy.bin"
     assert sandbox.download("in.bin", f"{tmp_path}/new/").read_bytes() == content
     assert sandbox.download("in.bin", tmp_path / "named").read_bytes() == content
+
+
+def tree(folder):
+    return {
+        str(path.relative_to(folder)): (path.lstat().st_mode, path.is_file() and path.read_bytes())
+        for path in [folder, *folder.rglob("*")]
+    }
+
+
+def test_a_folder_goes_in_and_out_with_its_modes(sandbox, tmp_path):
+    source = tmp_path / "project"
+    (source / "bin/empty").mkdir(parents=True, mode=0o750)
+    for name, mode in {"bin/run": 0o755, "données": 0o444, "n" * 200: 0o600}.items():
+        (source / name).write_text("#!/bin/sh\necho ran\n")
+        (source / name).chmod(mode)
+    (source / "short").symlink_to("bin/run")
+    os.link(source / "bin/run", source / "twin")
+    for path in (None, None, ".", "/tmp/a b"):
+        sandbox.upload(source, path)
+    assert sandbox.exec("project/short && ./twin && '/tmp/a b/short'").stdout == "ran\n" * 3
+    assert tree(sandbox.download("project", tmp_path / "back")) == tree(source)
+    assert sandbox.download("/tmp/a b/", tmp_path) == tmp_path / "a b"
+    sandbox.exec("ln -s /tmp out; mkfifo pipe; chmod 4777 twin")
+    with pytest.warns(UserWarning, match="'out'"):
+        whole = sandbox.download(".", tmp_path / "whole")
+    assert tree(whole).keys() & {"out", "pipe", "short"} == {"short"}
+    assert (whole / "twin").stat().st_mode & 0o7777 == 0o775
+
+
+def archive(*entries):
+    """Each is a name, with a slash for a folder and "->" for a link."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        for text in entries:
+            name, arrow, target = text.partition("->")
+            entry = tarfile.TarInfo(name)
+            entry.linkname = target
+            entry.type = tarfile.SYMTYPE if arrow else tarfile.DIRTYPE if name.endswith("/") else tarfile.REGTYPE
+            tar.addfile(entry)
+    return packed
+
+
+def test_a_forged_archive_writes_nothing_outside(tmp_path):
+    into = tmp_path / "into"
+    into.mkdir()
+    (into / "old").symlink_to("..")
+    for entries in (
+        ["../x"],
+        [f"{tmp_path}/x"],
+        ["l->..", "l/x"],
+        ["old/x"],
+        ["old/", "old/x"],
+        ["a->.", "a/", "a/l->.."],
+    ):
+        with pytest.raises((CellarError, FileExistsError)):
+            _folders.unpack(archive(*entries), into)
+    assert _folders.unpack(archive("b/", "b/x", "b/up->..", "chain->b/up/..", "b/out->../.."), into) == [
+        "chain",
+        "b/out",
+    ]
+    assert (into / "b/up/b/x").is_file() and list(tmp_path.iterdir()) == [into]
+
+
+def test_artifacts_outlast_their_sandbox(sandbox):
+    for version in (1, 2):
+        (saved,) = sandbox.exec(f"mkdir -p o; printf {version} > 'o/a b.csv'", save_artifacts=True).artifacts
+    assert (saved.name, saved.version, saved.mime_type, saved.size) == ("o/a b.csv", 2, "text/csv", 1)
+    sandbox.kill()
+    assert [sandbox.read_artifact(saved.name), sandbox.read_artifact(saved.name, 1)] == [b"2", b"1"]
+    assert sandbox.list_artifacts()[-1] == saved
+    sandbox.delete_artifact(saved.name)
+    assert sandbox.list_artifacts() == []
 
 
 def test_awkward_names_and_contents(sandbox):
@@ -70,6 +143,8 @@ def test_a_sparse_file_is_read_only_within_the_disk_limit(make, tmp_path):
         sandbox.read_file("over")
     with pytest.raises(InvalidRequestError, match="disk limit"):
         sandbox.download("over", tmp_path)
+    with pytest.raises(InvalidRequestError, match="disk limit"):
+        sandbox.download(".", tmp_path / "all")
     assert list(tmp_path.iterdir()) == []
 
 

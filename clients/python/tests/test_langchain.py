@@ -13,7 +13,7 @@ from cellar import Sandbox
 from cellar.langchain import CellarTools
 from scripted import Script
 from scripted.for_langchain import ScriptedModel
-from support import CHART, PNG, check_example, live_keys, wait_for
+from support import CHART, PNG, REPORT, REPORTED, WHO, check_example, contents, live_keys, serve, wait_for
 
 
 @pytest.fixture
@@ -66,6 +66,47 @@ def test_images_are_artifacts(cellar, ask):
     (image,) = message.artifact
     assert image["mime_type"] == "image/png" and base64.b64decode(image["base64"]).startswith(PNG)
     assert 0 < len(message.content) < 500
+
+
+def test_files_and_rich_displays_are_artifacts_even_of_a_failed_cell(cellar, ask):
+    message = ask(cellar, "t", REPORT)
+    assert (message.status, contents(message.artifact)) == ("success", REPORTED)
+    message = ask(cellar, "t", "import matplotlib.pyplot as plt\nplt.savefig('chart.png')\nplt.close()\n1 / 0")
+    assert message.status == "error" and "ZeroDivisionError" in message.content
+    assert [(block["type"], block["name"]) for block in message.artifact] == [("image", "chart.png")]
+    assert ask(cellar, "t", ("run_shell", {"command": "false"})).status == "error"
+    assert "ZeroDivisionError" in cellar.tools[0].invoke("1 / 0", thread("t"))
+
+
+def test_a_file_too_large_to_come_along_is_still_named(ask):
+    with CellarTools(limits={"file_contents_bytes": 2}) as cellar:
+        (block,) = ask(cellar, "t", ("run_shell", {"command": "printf 123 > a.txt"})).artifact
+    assert block == {"type": "file", "name": "a.txt", "mime_type": "text/plain", "size": 3}
+
+
+def test_a_thread_has_its_own_settings_and_its_files_are_kept(ask):
+    got = []
+
+    async def on_files(thread_id, files):
+        got.append((thread_id, files[-1].content))
+
+    settings = {"env": lambda id: {"WHO": id}, "metadata": lambda id: {"user": id}}
+    with CellarTools(save_artifacts=True, on_files=on_files, **settings) as cellar:
+        assert [ask(cellar, name, WHO).content.strip() for name in ("ada", "bob")] == ["ada", "bob"]
+        assert cellar.sandbox("bob").info().metadata["user"] == "bob"
+        ask(cellar, "ada", REPORT)
+        cellar.sandbox("ada").kill()
+        assert cellar.sandbox("ada").read_artifact("report.pdf") == b"%PDF"
+        assert cellar.sandbox("bob").list_artifacts() == []
+    assert got == [("ada", b"%PDF")]
+
+
+def test_an_unreachable_server_is_a_tool_error(ask):
+    with serve("--preload", "json") as server:
+        cellar = CellarTools(**server)
+    with cellar:
+        message = ask(cellar, "t", "1")
+    assert message.status == "error" and "unavailable" in message.content and "Nothing was run" in message.content
 
 
 def test_the_model_is_told_of_its_mistakes(ask):

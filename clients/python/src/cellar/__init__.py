@@ -8,10 +8,11 @@ from ._blocking import Command, Kernel, Sandbox
 from ._commands import AsyncCommand
 from ._errors import CapacityError, CellarError, InvalidRequestError, SandboxGoneError, UnreachableError
 from ._options import Limits, Options, RunOptions, ServerOptions
-from ._results import Display, ExecutionError, File, FileInfo, Recovery, Result, SandboxInfo
+from ._results import Artifact, Display, ExecutionError, File, FileInfo, Recovery, Result, SandboxInfo
 from ._sandbox import AsyncKernel, AsyncSandbox
 
 __all__ = [
+    "Artifact",
     "AsyncCommand",
     "AsyncKernel",
     "AsyncSandbox",

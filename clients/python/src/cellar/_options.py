@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from ._results import Display
+from ._results import Display, File
 
 
 class ServerOptions(TypedDict, total=False):
@@ -42,8 +42,8 @@ class Limits(TypedDict, total=False):
     file_contents_bytes: int
 
 
-class Options(ServerOptions, total=False):
-    """The server, and the sandbox to make on it."""
+class CommonOptions(ServerOptions, total=False):
+    """What a sandbox and an adapter take alike."""
 
     ttl: float | None
     """How many seconds the sandbox may stay unused."""
@@ -52,12 +52,28 @@ class Options(ServerOptions, total=False):
     limits: Limits
     environment: str | None
     """One of the environments that the server's operator has named."""
-    env: Mapping[str, str]
-    metadata: Mapping[str, str]
     functions: Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
     """Functions that sandboxed code can call. They run in this process."""
     no_recovery: bool
     fresh_interpreter: bool
+
+
+class Options(CommonOptions, total=False):
+    """The server, and the sandbox to make on it."""
+
+    env: Mapping[str, str]
+    metadata: Mapping[str, str]
+
+
+class AdapterOptions(CommonOptions, total=False):
+    """The server, and each conversation's sandbox. A function here gets the conversation's id."""
+
+    env: Mapping[str, str] | Callable[[Any], Mapping[str, str]]
+    metadata: Mapping[str, str] | Callable[[Any], Mapping[str, str]]
+    on_files: Callable[[Any, list[File]], object] | None
+    """Gets the rich displays and the files of each call that made any. It may be a coroutine function."""
+    save_artifacts: bool
+    """Has the server keep each call's files and images after the sandbox has gone."""
 
 
 class RunOptions(TypedDict, total=False):
@@ -69,6 +85,8 @@ class RunOptions(TypedDict, total=False):
     """Variables for this call alone."""
     file_contents: bool
     """Gives each of `Result.files` its content."""
+    save_artifacts: bool
+    """Has the server keep the files and images, and fills in `Result.artifacts`."""
     for_model: bool
     """Fills in `Result.model_text`."""
     on_stdout: Callable[[str], object] | None
@@ -113,6 +131,7 @@ def run_body(options: RunOptions) -> dict[str, Any]:
         timeout_seconds=seconds("timeout", options.get("timeout")),
         env=dict(options.get("env") or {}),
         file_contents=options.get("file_contents"),
+        save_artifacts=options.get("save_artifacts"),
         for_model=options.get("for_model"),
     )
 

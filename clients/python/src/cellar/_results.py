@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Literal
 
-_SIGNATURES = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8", "image/webp": b"RIFF"}
+SIGNATURES = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8", "image/webp": b"RIFF"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,6 +94,16 @@ class File:
 
 
 @dataclass(frozen=True)
+class Artifact:
+    """A file or an image that the server keeps after its sandbox has gone."""
+
+    name: str
+    version: int = 0
+    mime_type: str = ""
+    size: int = 0
+
+
+@dataclass(frozen=True)
 class Result:
     """The outcome of a cell or a shell command."""
 
@@ -120,6 +130,8 @@ class Result:
     dropped_displays: int = 0
     dropped_files: int = 0
     duration_ms: float = 0.0
+    artifacts: list[Artifact] = field(default_factory=list)
+    """With `save_artifacts`: what the server has kept."""
 
     @property
     def ok(self) -> bool:
@@ -159,7 +171,7 @@ def images(result: Result) -> list[tuple[str, bytes]]:
     """Returns the MIME type and content of each display that a model could look at."""
     found = []
     for display in result.results:
-        for mime_type, signature in _SIGNATURES.items():
+        for mime_type, signature in SIGNATURES.items():
             # A provider refuses a whole conversation over one mislabelled image.
             if (content := display._bytes(mime_type)) and content.startswith(signature):
                 found.append((mime_type, content))
@@ -175,10 +187,15 @@ def parse_result(data: Mapping[str, Any]) -> Result:
             data,
             results=[Display(bundle or {}) for bundle in data.get("displays") or ()],
             files=[_parse_file(file) for file in data.get("files") or ()],
+            artifacts=parse_artifacts(data),
             error=ExecutionError(**_known(ExecutionError, error)) if error else None,
             recovery=Recovery(**_known(Recovery, recovery)) if recovery else None,
         )
     )
+
+
+def parse_artifacts(data: Mapping[str, Any]) -> list[Artifact]:
+    return [Artifact(**_known(Artifact, artifact)) for artifact in data.get("artifacts") or ()]
 
 
 def _parse_file(data: Mapping[str, Any]) -> File:

@@ -6,23 +6,29 @@ import contextlib
 import io
 import math
 import os
+import posixpath
 import secrets
+import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 from typing_extensions import Self, Unpack
 
+from . import _folders
 from ._commands import AsyncCommand
 from ._errors import CellarError, SandboxGoneError, from_problem
 from ._execution import execute
 from ._functions import HostFunctions
 from ._options import Options, RunOptions, ServerOptions, check_names, sandbox_body, seconds
-from ._results import FileInfo, Result, SandboxInfo, parse_file_info, parse_sandbox_info
+from ._results import Artifact, FileInfo, Result, SandboxInfo, parse_artifacts, parse_file_info, parse_sandbox_info
 from ._server import Server, file_route, guest_path, segment
 from ._transport import ASYNC, Transport
 
 StrPath = str | os.PathLike[str]
+
+_ARCHIVE_HEADERS = 1 << 30  # room for 100,000 entries with the longest names
 
 
 class AsyncSandbox:
@@ -203,29 +209,45 @@ class AsyncSandbox:
         await self._read(path, content.write)
         return content.getvalue()
 
-    async def _read(self, path: StrPath, write: Callable[[bytes], object]) -> None:
+    async def _read(self, path: StrPath, write: Callable[[bytes], object], kind: str = "files") -> None:
         # A sparse file of any size costs the sandbox nothing.
         limit, size = self._live[1].limits.get("disk_bytes") or math.inf, 0
+        room = limit + (_ARCHIVE_HEADERS if kind == "folders" else 0)
 
         async def receive(chunk: bytes) -> None:
             nonlocal size
-            if (size := size + len(chunk)) > limit:
+            if (size := size + len(chunk)) > room:
                 detail = f"{guest_path(path)!r} is over the disk limit of {limit:.0f} bytes: split it, or raise that"
                 raise from_problem({"code": "too_large", "detail": detail})
             write(chunk)
 
-        await self._server.stream("GET", self._path + file_route(path), receive)
+        await self._server.stream("GET", self._path + file_route(path, kind), receive)
 
     async def upload(self, local: StrPath, path: StrPath | None = None) -> None:
-        """Copies a file into the sandbox, by default into the workspace under its own name."""
+        """Copies a file or a folder into the sandbox, by default into the workspace under its own name.
+
+        A folder keeps its modes and links, and is merged with one that is there.
+        """
+        if os.path.isdir(local):
+            route = file_route(os.path.basename(os.path.abspath(local)) if path is None else path, "folders")
+            with tempfile.TemporaryFile() as archive:
+                await self._transport.call(lambda: _folders.pack(Path(local), archive))
+                await self._server.bytes("PUT", self._path + route, upload=archive)
+            return
         with open(local, "rb") as file:
             await self.write_file(Path(local).name if path is None else path, file)
 
     async def download(self, path: StrPath, local: StrPath = ".") -> Path:
-        """Copies a file out, to a file or into a folder. If that fails, an older file is left whole."""
+        """Copies a file or a folder out, to a new name or into a folder. If that fails, older files are left whole.
+
+        A folder keeps its modes. Its links that lead out of it are left out, with a warning.
+        """
         target = Path(local)
         if target.is_dir() or os.fspath(local).endswith(("/", os.sep)):
-            target /= Path(PurePosixPath(path).name).name  # twice, as a backslash separates on Windows
+            name = PurePosixPath(posixpath.normpath(guest_path(path))).name
+            target /= Path(name).name  # again, as a backslash separates on Windows
+        if (await self.stat_file(path)).type == "directory":
+            return await self._download_folder(path, target)
         if target.exists() and not target.is_file():  # such as /dev/null, which it would replace
             raise ValueError(f"{str(target)!r} is not a regular file: name another, or use read_file")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -237,6 +259,33 @@ class AsyncSandbox:
         finally:
             partial.unlink(missing_ok=True)
         return target
+
+    async def _download_folder(self, path: StrPath, target: Path) -> Path:
+        with tempfile.TemporaryFile() as archive:
+            await self._read(path, archive.write, "folders")
+            left_out = await self._transport.call(lambda: _folders.unpack(archive, target))
+        if left_out:
+            warnings.warn(
+                f"{len(left_out)} links lead out of the folder, and are left out: {left_out[:10]}", stacklevel=2
+            )
+        return target
+
+    async def list_artifacts(self) -> list[Artifact]:
+        """Describes what `save_artifacts` has kept for this sandbox's key. The sandbox may have gone."""
+        return parse_artifacts(await self._server.json("GET", "/v1/artifacts", query=self._artifacts))
+
+    async def read_artifact(self, name: str, version: int = 0) -> bytes:
+        """Returns an artifact's content, by default of its latest version."""
+        query = {**self._artifacts, "version": version}
+        return bytes(await self._server.bytes("GET", "/v1" + file_route(name, "artifacts"), query=query))
+
+    async def delete_artifact(self, name: str) -> None:
+        """Deletes every version of an artifact."""
+        await self._server.json("DELETE", "/v1" + file_route(name, "artifacts"), query=self._artifacts)
+
+    @property
+    def _artifacts(self) -> dict[str, str | int]:
+        return {"key": self._live[1].key or self.id}
 
     async def list_files(self, path: StrPath = ".", *, depth: int = 1) -> list[FileInfo]:
         """Describes what is in a folder, down to `depth` levels; 0 is all."""

@@ -198,7 +198,7 @@ def guest_path(path: str | os.PathLike[str]) -> str:
     return path if isinstance(path, str) else os.fspath(path).replace(os.sep, "/")
 
 
-def file_route(path: str | os.PathLike[str]) -> str:
+def file_route(path: str | os.PathLike[str], kind: str = "files") -> str:
     name = guest_path(path)
     plain = not {"", ".", ".."} & set(name.split("/"))
-    return "/files/" + (quote(name) if plain else segment(name))
+    return f"/{kind}/" + (quote(name) if plain else segment(name))

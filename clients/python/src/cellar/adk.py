@@ -6,7 +6,6 @@ import base64
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -14,14 +13,15 @@ from google.adk.agents.invocation_context import InvocationContext
 from google.adk.code_executors import BaseCodeExecutor
 from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult, File
 from google.adk.sessions import Session
+from google.adk.tools._forwarding_artifact_service import ForwardingArtifactService
 from pydantic import Field, PrivateAttr
 from typing_extensions import Unpack
 
-from ._blocking import Sandbox
-from ._conversations import Adapter, Conversations, run_for_model
+from ._blocking import BlockingCore, Sandbox
+from ._conversations import Adapter, Conversation, Conversations
 from ._errors import CellarError, InvalidRequestError, SandboxGoneError, UnreachableError
-from ._options import Options, seconds
-from ._results import Result, images
+from ._options import AdapterOptions, seconds
+from ._results import File as CellarFile
 from ._transport import finish
 
 __all__ = ["CellarCodeExecutor"]
@@ -31,7 +31,7 @@ __all__ = ["CellarCodeExecutor"]
 _RECEIPTS = "/tmp/.adk-inputs"
 
 
-class _ExecutorOptions(Options, total=False):
+class _ExecutorOptions(AdapterOptions, total=False):
     optimize_data_file: bool
     error_retry_attempts: int
     code_block_delimiters: list[tuple[str, str]]
@@ -43,6 +43,7 @@ class CellarCodeExecutor(Adapter, BaseCodeExecutor):
     """Runs a model's code blocks. It takes ADK's settings and Cellar's options.
 
     Applications that share a server, a token and an app name each need a `namespace` of their own.
+    The id that `env`, `metadata` and `on_files` get is `(app_name, user_id, session_id)`.
     """
 
     stateful: bool = Field(default=True, frozen=True)
@@ -62,24 +63,36 @@ class CellarCodeExecutor(Adapter, BaseCodeExecutor):
 
     def sandbox(self, app_name: str, user_id: str, session_id: str) -> Sandbox:
         """Returns a session's sandbox, to move files or to kill it."""
-        return self._conversations.sandbox(self._conversations.key(app_name, user_id, session_id))
+        return self._conversations.sandbox(self._find(app_name, user_id, session_id))
+
+    def _find(self, *names: str) -> Conversation:
+        return self._conversations.find(*names, id=names)
 
     def execute_code(
         self, invocation_context: InvocationContext, code_execution_input: CodeExecutionInput
     ) -> CodeExecutionResult:
-        session = invocation_context.session
-        sandbox = self.sandbox(session.app_name, session.user_id, session.id)
-        inputs = [("", file) for file in code_execution_input.input_files]
-        notes = _write_new(sandbox, inputs + _attachments(session))
-        saving = invocation_context.artifact_service is not None  # without one, ADK raises on any file
-        code = code_execution_input.code
-        result = finish(run_for_model(sandbox._core, code, options={"file_contents": saving}))
+        context = _outermost(invocation_context)
+        session = context.session
+        inputs = [("", file) for file in code_execution_input.input_files] + _attachments(session)
+        saving = context.artifact_service is not None  # without one, ADK raises on any file
+        notes: list[str] = []
+        outcome = finish(
+            self._conversations.call(
+                BlockingCore,
+                self._find(session.app_name, session.user_id, session.id),
+                "run_python",
+                code_execution_input.code,
+                contents=saving,
+                prepare=lambda core: notes.extend(_write_new(Sandbox._around(core), inputs)),
+            )
+        )
+        result = outcome.result
         text = self._without_delimiters("\n".join([*notes, result.model_text]))
         # Any stderr counts as a failure and hides stdout, so a warning must not go there.
         return CodeExecutionResult(
             stdout=text if result.ok else "",
             stderr="" if result.ok else text,
-            output_files=list(_artifacts(result)) if saving else [],
+            output_files=_artifacts(outcome.files) if saving else [],
             exit_code=result.exit_code,
         )
 
@@ -90,6 +103,13 @@ class CellarCodeExecutor(Adapter, BaseCodeExecutor):
             start = f"(?={re.escape(delimiter)})."
             text = re.sub(start, "\\g<0>\N{ZERO WIDTH SPACE}", text, flags=re.IGNORECASE)
         return text
+
+
+def _outermost(context: InvocationContext) -> InvocationContext:
+    """An AgentTool runs its agent in a new session at each call. Only its artifact service leads back to the user's."""
+    while isinstance(context.artifact_service, ForwardingArtifactService):
+        context = context.artifact_service.tool_context._invocation_context
+    return context
 
 
 def _attachments(session: Session) -> list[tuple[str, File]]:
@@ -135,12 +155,14 @@ def _write_new(sandbox: Sandbox, files: list[tuple[str, File]]) -> list[str]:
     return notes
 
 
-def _artifacts(result: Result) -> Iterator[File]:
-    for file in result.files:
-        if file.content is not None:
+def _artifacts(files: list[CellarFile]) -> list[File]:
+    return [
+        File(
             # A name that starts with "user:" would reach all of the user's sessions.
-            name = re.sub(r"[:\\`\x00-\x1f]", "_", file.path)
-            yield File(name=name, content=file.content, mime_type=file.mime_type or "application/octet-stream")
-    for number, (mime_type, content) in enumerate(images(result), 1):
-        name = f"image_{result.cell}_{number}.{mime_type.removeprefix('image/')}"
-        yield File(name=name, content=content, mime_type=mime_type)
+            name=re.sub(r"[:\\`\x00-\x1f]", "_", file.path),
+            content=file.content,
+            mime_type=file.mime_type or "application/octet-stream",
+        )
+        for file in files
+        if file.content is not None
+    ]

@@ -15,14 +15,15 @@ from crewai.events.types.crew_events import CrewKickoffCompletedEvent, CrewKicko
 from crewai.events.types.flow_events import FlowFailedEvent, FlowFinishedEvent
 from crewai.execution import get_execution_uuid
 from crewai.tools import BaseTool
+from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.crew.crew_context import get_crew_context
 from pydantic import Field, PrivateAttr, create_model
 from typing_extensions import Unpack
 
-from ._blocking import Sandbox
-from ._conversations import Adapter, ConversationID, Conversations, Tool
+from ._blocking import BlockingCore, Sandbox
+from ._conversations import Adapter, Conversation, ConversationID, Conversations, Tool
 from ._errors import CellarError
-from ._options import Options
+from ._options import AdapterOptions
 from ._transport import finish
 
 __all__ = ["CellarTools"]
@@ -39,6 +40,7 @@ class CellarTools(Adapter):
 
     To keep one across kickoffs, `conversation` returns the id of the conversation that is being
     served. Applications that share a server and a token then each need a `namespace` of their own.
+    Files and rich displays go to `on_files`.
     """
 
     def __init__(
@@ -46,7 +48,7 @@ class CellarTools(Adapter):
         *,
         conversation: Callable[[], ConversationID] | None = None,
         namespace: str = "",
-        **options: Unpack[Options],
+        **options: Unpack[AdapterOptions],
     ) -> None:
         if conversation is not None and not callable(conversation):
             raise TypeError("conversation must be a function, such as lambda: chat_id")
@@ -57,20 +59,37 @@ class CellarTools(Adapter):
     def sandbox(self, conversation_id: ConversationID | None = None) -> Sandbox:
         """Returns a conversation's sandbox; by default the present one, as in a kickoff's callbacks."""
         if conversation_id is not None:
-            return self._conversations.sandbox(self._conversations.key(conversation_id))
+            return self._conversations.sandbox(self._conversations.find(conversation_id))
+        sandbox = self._conversations.sandbox(self._present())
+        self._remember(sandbox._core)
+        return sandbox
+
+    def _present(self) -> Conversation:
         if self._conversation:
-            return self._conversations.sandbox(self._conversations.key(self._conversation()))
+            return self._conversations.find(self._conversation())
         kickoff, crew = get_execution_uuid(), get_crew_context()
         if kickoff is None:
             raise ValueError(
                 "there is one sandbox per kickoff, and none is under way: "
                 "call this inside a kickoff, or pass conversation= to CellarTools"
             )
-        sandbox = self._conversations.sandbox(self._conversations.key(kickoff, crew.id if crew else "agent"))
-        _by_kickoff.setdefault(kickoff, {})[sandbox.id] = sandbox
-        if len(_by_kickoff) > _MAX_KICKOFFS:
-            _by_kickoff.popitem(last=False)
-        return sandbox
+        return self._conversations.find(kickoff, crew.id if crew else "agent")
+
+    def _remember(self, core: BlockingCore) -> None:
+        if not self._conversation:
+            _by_kickoff.setdefault(get_execution_uuid() or "", {})[core.id] = Sandbox._around(core)
+            if len(_by_kickoff) > _MAX_KICKOFFS:
+                _by_kickoff.popitem(last=False)
+
+    def _call(self, tool: Tool, source: object) -> str | ToolFailure:
+        outcome = finish(
+            self._conversations.call(
+                BlockingCore, self._present(), tool.name, source, contents=False, prepare=self._remember
+            )
+        )
+        # Code that fails is the model's to correct, and must not end a crew whose policy is to raise.
+        text = outcome.result.model_text
+        return ToolFailure(message=text, retryable=True) if outcome.unavailable else text
 
     def _adapt(self, tool: Tool) -> BaseTool:
         fields: dict[str, Any] = {tool.parameter: (str, Field(description=tool.parameter_description))}
@@ -80,7 +99,7 @@ class CellarTools(Adapter):
             args_schema=create_model(tool.name, **fields),
             cache_function=_never,
         )
-        adapted._call = lambda source: finish(tool.run(self.sandbox()._core, source)).model_text
+        adapted._call = lambda source: self._call(tool, source)
         return adapted
 
 
@@ -90,13 +109,13 @@ def _never(*_: object) -> bool:
 
 
 class _CellarTool(BaseTool):
-    _call: Callable[[object], str] = PrivateAttr()
+    _call: Callable[[object], str | ToolFailure] = PrivateAttr()
 
-    def _run(self, source: object = None, **named: object) -> str:
+    def _run(self, source: object = None, **named: object) -> str | ToolFailure:
         (parameter,) = self.args_schema.model_fields
         return self._call(named.get(parameter, source))
 
-    async def _arun(self, source: object = None, **named: object) -> str:
+    async def _arun(self, source: object = None, **named: object) -> str | ToolFailure:
         return await asyncio.to_thread(self._run, source, **named)
 
 

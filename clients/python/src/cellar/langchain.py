@@ -1,8 +1,9 @@
 """Tools for LangChain and LangGraph, with one sandbox per `thread_id`."""
 
-import base64
+from contextvars import ContextVar
 from typing import Any
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import Field, create_model
@@ -10,29 +11,49 @@ from typing_extensions import Unpack
 
 from ._blocking import BlockingCore, Sandbox
 from ._conversations import Adapter, ConversationID, Conversations, Tool
-from ._options import Options
-from ._results import images
+from ._options import AdapterOptions
+from ._outputs import block
 from ._sandbox import AsyncSandbox
 from ._transport import finish
 
 __all__ = ["CellarTools"]
 
-_Output = tuple[str, list[dict[str, str]]]
+_Output = tuple[str | ToolMessage, list[dict[str, Any]]]
+
+_call_id: ContextVar[str | None] = ContextVar("cellar_call_id", default=None)
+
+
+class _CellarTool(StructuredTool):
+    """Lets a tool write its own message. LangChain's has either an artifact or the status "error", never both."""
+
+    def run(self, *arguments: Any, **named: Any) -> Any:
+        token = _call_id.set(named.get("tool_call_id"))
+        try:
+            return super().run(*arguments, **named)
+        finally:
+            _call_id.reset(token)
+
+    async def arun(self, *arguments: Any, **named: Any) -> Any:
+        token = _call_id.set(named.get("tool_call_id"))
+        try:
+            return await super().arun(*arguments, **named)
+        finally:
+            _call_id.reset(token)
 
 
 class CellarTools(Adapter):
-    """`tools` holds `run_python` and `run_shell`. Each message's `artifact` lists its images.
+    """`tools` holds `run_python` and `run_shell`. Each message's `artifact` lists its displays and files.
 
     Applications that share a server and a token each need a `namespace` of their own.
     """
 
-    def __init__(self, *, namespace: str = "", **options: Unpack[Options]) -> None:
+    def __init__(self, *, namespace: str = "", **options: Unpack[AdapterOptions]) -> None:
         self._conversations = Conversations("langchain", namespace, options)
         self.tools: list[BaseTool] = [self._adapt(tool) for tool in self._conversations.tools()]
 
     def sandbox(self, thread_id: ConversationID) -> Sandbox:
         """Returns a thread's sandbox, to move files or to kill it."""
-        return self._conversations.sandbox(self._conversations.key(thread_id))
+        return self._conversations.sandbox(self._conversations.find(thread_id))
 
     def _adapt(self, tool: Tool) -> BaseTool:
         async def run(kind: type[AsyncSandbox], config: RunnableConfig, source: object) -> _Output:
@@ -42,12 +63,11 @@ class CellarTools(Adapter):
                     f"{tool.name} keeps one sandbox per thread, and this run has no thread_id: "
                     "pass config={'configurable': {'thread_id': ...}}"
                 )
-            sandbox = await self._conversations.open(kind, self._conversations.key(thread_id))
-            result = await tool.run(sandbox, source)
-            return result.model_text, [
-                {"type": "image", "mime_type": mime_type, "base64": base64.b64encode(content).decode()}
-                for mime_type, content in images(result)
-            ]
+            outcome = await self._conversations.call(kind, self._conversations.find(thread_id), tool.name, source)
+            text, artifact = outcome.result.model_text, [block(file) for file in outcome.files]
+            if outcome.result.ok or (call_id := _call_id.get()) is None:
+                return text, artifact
+            return ToolMessage(text, artifact=artifact, tool_call_id=call_id, name=tool.name, status="error"), artifact
 
         def invoke(*positional: str, config: RunnableConfig, **named: str) -> _Output:
             return finish(run(BlockingCore, config, *positional, *named.values()))
@@ -56,7 +76,7 @@ class CellarTools(Adapter):
             return await run(AsyncSandbox, config, *positional, *named.values())
 
         fields: dict[str, Any] = {tool.parameter: (str, Field(description=tool.parameter_description))}
-        return StructuredTool(
+        return _CellarTool(
             name=tool.name,
             description=tool.description,
             args_schema=create_model(tool.name, **fields),
