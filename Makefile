@@ -6,6 +6,7 @@
 # make test-race     the Go tests under the race detector, which needs a C compiler; test-race-core is quick
 # make test-user     as root: the native back end again, as an ordinary user
 # make test-guest    the conformance suite on one interpreter: PYTHON=python3.15; LIBRARIES=1 adds pandas and its like
+# make test-extras   the cases for Altair, Bokeh, numba, numexpr, joblib and psutil
 # make test-slim     the build that -tags slim makes, without the large SDKs
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-cgroup2  the limits on cgroup v2, under QEMU
@@ -25,7 +26,7 @@ export CGO_ENABLED := 0
 test-go test-client test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-client test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-podman test-cgroup2 lint lint-go lint-python promises promises-record test-slim bench soak cross
+.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-extras test-podman test-cgroup2 lint lint-go lint-python promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -63,6 +64,9 @@ test-user:
 
 test-guest:
 	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run 'Conformance|Immortal|First|LateImports$(if $(LIBRARIES),|Libraries)'
+
+test-extras:
+	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 -tags extras ./backend/native -run ExtraLibraries
 
 test-cgroup2:
 	scripts/test-cgroup2 ./internal/linux/cgroup

@@ -5,6 +5,7 @@ import (
 	"io"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -14,6 +15,7 @@ import (
 
 const (
 	workspacePath   = "/workspace"
+	dataPath        = "/mnt/data" // the workspace too, unless a mount is there
 	maxPathSize     = 4096
 	maxListDepth    = 64
 	maxResultFiles  = 1000
@@ -24,7 +26,7 @@ const (
 // older file of that name is left whole.
 //
 // For all file methods, a path is relative to the workspace, or absolute below
-// /workspace, /tmp or /home/user. Links are never followed.
+// /workspace, /tmp or /home/user. /mnt/data stands for /workspace. Links are never followed.
 func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader) error {
 	slashed := strings.HasSuffix(name, "/")
 	return s.usePath(ctx, name, transferTimeout, func(ctx context.Context, instance Instance, name string) error {
@@ -114,6 +116,10 @@ func (s *Sandbox) usePath(ctx context.Context, name string, limit time.Duration,
 func (s *Sandbox) cleanPath(name string) (string, error) {
 	if err := s.manager.capabilities.require(FeatureFiles); err != nil {
 		return "", err
+	}
+	takesPlace := func(m Mount) bool { return isBelow(m.Guest, dataPath) || isBelow(dataPath, m.Guest) }
+	if clean := path.Clean(name); isBelow(clean, dataPath) && !slices.ContainsFunc(s.request.Spec.Mounts, takesPlace) {
+		name = workspacePath + clean[len(dataPath):]
 	}
 	return cleanPath(name)
 }

@@ -1,8 +1,10 @@
 package docker
 
 import (
+	"archive/tar"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/jsonstream"
 	"github.com/moby/moby/client"
 
@@ -26,6 +29,8 @@ const prepareTimeout = time.Hour
 type prepared struct {
 	cellar.Environment
 	volumes []string
+	// freeMnt says that the image has nothing in /mnt, where a link to the workspace can then go.
+	freeMnt bool
 }
 
 func (b *backend) prepare(ctx context.Context, wanted cellar.Environment) (prepared, error) {
@@ -55,7 +60,29 @@ func (b *backend) prepare(ctx context.Context, wanted cellar.Environment) (prepa
 	if err != nil {
 		return prepared{}, cmp.Or(context.Cause(ctx), err)
 	}
+	ready.freeMnt = b.isEmpty(ctx, ready, path.Dir(boot.DataPath))
 	return ready, nil
+}
+
+// isEmpty reports whether an image surely has nothing in a folder. It looks through a container that never starts.
+func (b *backend) isEmpty(ctx context.Context, image prepared, folder string) bool {
+	name := newName()
+	config := &container.Config{Image: image.Image, Entrypoint: []string{"none"}, Labels: map[string]string{label: name}}
+	defer func() { b.log.Removal(b.engine.remove(name)) }()
+	if _, err := b.engine.ContainerCreate(ctx, client.ContainerCreateOptions{Name: name, Config: config}); err != nil {
+		return false
+	}
+	copied, err := b.engine.CopyFromContainer(ctx, name, client.CopyFromContainerOptions{SourcePath: folder})
+	if err != nil {
+		return errdefs.IsNotFound(err)
+	}
+	defer func() { _ = copied.Content.Close() }()
+	archive := tar.NewReader(copied.Content)
+	if first, err := archive.Next(); err != nil || first.Typeflag != tar.TypeDir {
+		return false
+	}
+	_, err = archive.Next()
+	return errors.Is(err, io.EOF)
 }
 
 // ensure puts the named image in an environment, after calling obtain if the engine lacks it.

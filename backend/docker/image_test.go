@@ -242,3 +242,13 @@ func TestPackagesWithoutPipOrPythonOnTheHost(t *testing.T) {
 	_, _, err = prepareWith(t, config, cellar.Environment{Image: testenv.BareImage, Packages: []string{"absent"}})
 	wantMessage(t, err, "no wheel of absent")
 }
+
+func TestMntDataIsTheWorkspaceUnlessTheImageHasFilesInMnt(t *testing.T) {
+	const code = "import os\nopen('mark', 'w').close()\nprint(os.listdir('/mnt/data'))"
+	config := targets["runc"].config(t, testenv.BareImage)
+	wantPrinted(t, manage(t, open(t, config)), code, "['mark']")
+	folder := folderOf(t, map[string]string{"Dockerfile": fromBare + "COPY Dockerfile /mnt/data/own\n"})
+	manager, _, err := prepareWith(t, config, cellar.Environment{Dockerfile: folder})
+	must(t, err)
+	wantPrinted(t, manager, code, "['own']")
+}

@@ -19,7 +19,7 @@ def fetch_pip() -> str:
     return urllib.request.urlretrieve(urllib.parse.urljoin(listing, html.unescape(link)), f"/tmp/pip-{version}.whl")[0]
 
 
-def install(prefix: str, requirements: list[str]) -> None:
+def install(prefix: str, requirements: list[str], ipython: str) -> None:
     os.umask(0o022)
     os.makedirs(f"{prefix}/lib", exist_ok=True)
     if not os.path.lexists(f"{prefix}/lib64"):
@@ -27,5 +27,9 @@ def install(prefix: str, requirements: list[str]) -> None:
     pip = ["-m", "pip"] if importlib.util.find_spec("pip") else [f"{fetch_pip()}/pip"]
     options = ["--prefix", prefix, "--only-binary", ":all:", "--no-warn-script-location", "--no-color"]
     command = [sys.executable, *pip, "install", *options, "--", *requirements]
-    if subprocess.call(command, env={**os.environ, "PIP_RETRIES": "2"}):
+    env = {**os.environ, "PIP_RETRIES": "2"}
+    if not subprocess.call([*command, ipython], env=env):
+        return
+    print("Trying again without IPython, which most magics need")
+    if subprocess.call(command, env=env):
         raise SystemExit(1)

@@ -46,12 +46,17 @@ func (b *backend) withPackages(ctx context.Context, base prepared, requirements 
 		}
 		defer func() { _ = installer.Close(ctx) }()
 		_, _ = fmt.Fprintln(b.progress, "Adding packages to the image")
-		output, err := installer.run(ctx, fmt.Sprintf("%s\ninstall(%q, %s)", installCode, packagesPath, list), b.progress)
+		output, err := installer.run(ctx, fmt.Sprintf("%s\ninstall(%q, %s, %q)", installCode, packagesPath, list, pyenv.IPython), b.progress)
 		if err != nil {
-			return fmt.Errorf("cannot add packages to the image: %s", pyenv.Explain(output+"\n"+err.Error(), "in the image"))
+			return fmt.Errorf("cannot add packages to the image: %s", pyenv.Explain(lastAttempt(output)+"\n"+err.Error(), "in the image"))
 		}
 		return b.commit(ctx, installer, tag)
 	})
+}
+
+// lastAttempt leaves out what pip said while IPython was among the requirements.
+func lastAttempt(output string) string {
+	return output[max(0, strings.LastIndex(output, "Trying again without IPython")):]
 }
 
 func (b *backend) startInstaller(ctx context.Context, base prepared, index *egress.Index) (*sandbox, error) {

@@ -59,6 +59,9 @@ func (b *backend) sandboxPlan(environment prepared, shape spares.Shape) plan {
 	for _, path := range writablePaths {
 		p.host.Tmpfs[path] = b.tmpfs("rw", shape.Disk)
 	}
+	if environment.freeMnt { // the guest puts its link to the workspace there
+		p.host.Tmpfs["/mnt"] = b.tmpfs("rw", 4096) + ",nr_inodes=8"
+	}
 
 	limits := &p.host.Resources
 	if info.MemoryLimit {

@@ -31,6 +31,8 @@ type sandbox struct {
 	closing sync.Once
 }
 
+func newName() string { return "cellar-" + strings.ToLower(rand.Text()[:16]) }
+
 // start runs a container whose guest has not been configured.
 func (b *backend) start(ctx context.Context, p plan) (*sandbox, error) {
 	b.mu.Lock()
@@ -41,7 +43,7 @@ func (b *backend) start(ctx context.Context, p plan) (*sandbox, error) {
 	b.pending.Add(1)
 	b.mu.Unlock()
 
-	s := &sandbox{backend: b, name: "cellar-" + strings.ToLower(rand.Text()[:16])}
+	s := &sandbox{backend: b, name: newName()}
 	limited, cancel := context.WithTimeoutCause(ctx, startTimeout,
 		fmt.Errorf("the container did not start within %v: check the engine's load, and what is preloaded", startTimeout))
 	defer cancel()
@@ -77,7 +79,9 @@ func (s *sandbox) start(ctx context.Context, p plan) error {
 		_ = stream.Close()
 		return startFailed(err)
 	}
-	s.Instance, err = p.bootstrap.Connect(ctx, stream, &log)
+	if s.Instance, err = p.bootstrap.Connect(ctx, stream, &log); err == nil {
+		s.backend.log.LeftOut(s.LeftOut())
+	}
 	return err
 }
 

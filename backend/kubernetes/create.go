@@ -33,6 +33,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	if err != nil {
 		return nil, err
 	}
+	b.cluster.log.LeftOut(made.LeftOut())
 	r.pod, r.created, r.used = made.name, time.Now(), time.Now()
 	if winner, err := b.publish(ctx, r, request.Spec); winner != nil || err != nil {
 		b.cluster.log.Removal(made.Close(ctx)) // its TTL ends it in any case

@@ -57,6 +57,7 @@ func (b *backend) manifest(name string, s spares.Shape) *corev1.Pod {
 	for i, path := range []string{boot.WorkspacePath, "/tmp", boot.HomePath, boot.OwnPath, "/dev/shm"} {
 		mounts = append(mounts, corev1.VolumeMount{Name: "scratch", MountPath: path, SubPath: fmt.Sprint(i)})
 	}
+	mounts = append(mounts, corev1.VolumeMount{Name: "scratch", MountPath: boot.DataPath, SubPath: mounts[0].SubPath})
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, Labels: map[string]string{labelManager: "cellar"},

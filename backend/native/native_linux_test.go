@@ -38,7 +38,7 @@ func TestLibraries(t *testing.T) {
 		"scikit-learn>=1.6,<2", "plotly>=6,<8", "seaborn>=0.13,<1", "sympy>=1.13,<2")
 	cellartest.TestLibraries(t, func(t *testing.T) cellar.Backend {
 		return start(t, Config{Environment: cellar.Environment{Packages: packages}})
-	}, "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "polars", "duckdb", "sklearn", "scipy", "plotly", "seaborn", "sympy", "pip")
+	}, "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "polars", "duckdb", "sklearn", "scipy", "plotly", "seaborn", "sympy", "pip", "IPython")
 }
 
 func start(t *testing.T, config Config) *backend {

@@ -46,7 +46,7 @@ func templatePlan(root *rootFS, staging string, users *forked.Users, key forked.
 	// locks its mounts: nothing below can make them writable or look under them.
 	build := slices.Concat(
 		[]step{unshare(unix.CLONE_NEWNS), mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")},
-		root.steps(staging, true),
+		root.steps(staging, true, nil),
 		[]step{root.LayerStep(staging + forked.LayerPath), mountProc(staging), restrict(staging, readOnly), pivot(staging)},
 	)
 	if users.Foreign() {
@@ -115,7 +115,7 @@ func (l sandboxLayout) fileSystem() []step {
 	at := ""
 	if slices.ContainsFunc(l.Mounts, func(m cellar.Mount) bool { return !forked.InScratch(m.Guest) }) {
 		at = stagingPath
-		steps = l.root.steps(at, false)
+		steps = l.root.steps(at, false, l.Mounts)
 	}
 
 	// One tmpfs holds every writable place, so one size bounds them all.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/forked"
 	"github.com/cellar/cellar/internal/guest/boot"
 )
@@ -54,9 +55,9 @@ func newRootFS(environment *boot.Environment, guestFolder string) (*rootFS, erro
 
 // steps builds the root in a new tmpfs at the path at. The sources are the
 // host's own paths for a template, and a template's for a sandbox.
-func (r *rootFS) steps(at string, fromHost bool) []step {
-	steps := []step{mountTmpfs(at, "mode=755,size=4m")}
-	for _, folder := range slices.Concat(forked.ScratchPaths, []string{"/proc", "/dev/pts", "/etc", "/var", "/run", forked.ScriptsPath, stagingPath, emptyPath}) {
+func (r *rootFS) steps(at string, fromHost bool, mounts []cellar.Mount) []step {
+	steps := []step{mountTmpfs(at, "mode=755,size=256m")} // it is read-only once built, and each file takes a page
+	for _, folder := range slices.Concat(forked.ScratchPaths, forked.SysFolders, []string{"/proc", "/dev/pts", "/etc", "/var", "/run", forked.ScriptsPath, stagingPath, emptyPath}) {
 		steps = append(steps, mkdir(at+folder))
 	}
 	for _, e := range r.Entries {
@@ -89,5 +90,24 @@ func (r *rootFS) steps(at string, fromHost bool) []step {
 	for _, script := range r.Scripts {
 		steps = append(steps, writeFile(at+forked.ScriptsPath+"/"+script[0], script[1], 0o755))
 	}
+	if fromHost {
+		for _, file := range forked.SysFiles() {
+			steps = append(steps, mkdir(at+filepath.Dir(file[0])), writeFile(at+file[0], file[1], 0o444))
+		}
+	} else {
+		steps = append(steps, bind(forked.CPUPath, at+forked.CPUPath))
+	}
+	if !r.usesDataPath(mounts) {
+		steps = append(steps, mkdir(at+filepath.Dir(boot.DataPath)), symlink(forked.WorkspacePath, at+boot.DataPath))
+	}
 	return append(steps, symlink("pts/ptmx", at+"/dev/ptmx"))
+}
+
+// usesDataPath reports whether a mount or the interpreter needs the place of the link to the workspace.
+func (r *rootFS) usesDataPath(mounts []cellar.Mount) bool {
+	overlaps := func(path string) bool {
+		return forked.Within(path, boot.DataPath) || forked.Within(boot.DataPath, path)
+	}
+	return slices.ContainsFunc(mounts, func(m cellar.Mount) bool { return overlaps(m.Guest) }) ||
+		slices.ContainsFunc(r.Entries, func(e forked.Entry) bool { return overlaps(e.Inside) })
 }

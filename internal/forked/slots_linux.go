@@ -125,7 +125,7 @@ func (b *Backend) startTemplate(key Key, s *slot) {
 	b.background.Go(func() {
 		defer close(try.done)
 		var retired *template
-		started, err := newTemplate(b, key)
+		started, err := b.newTemplateWithWhatLoads(key)
 		b.mu.Lock()
 		try.err, s.starting = err, nil
 		if err == nil && b.life.Err() == nil {
@@ -141,4 +141,22 @@ func (b *Backend) startTemplate(key Key, s *slot) {
 			retired.retire()
 		}
 	})
+}
+
+// newTemplateWithWhatLoads leaves out default preloads until a template starts, as only speed depends on them.
+func (b *Backend) newTemplateWithWhatLoads(key Key) (*template, error) {
+	started, err := newTemplate(b, key)
+	if err == nil || b.life.Err() != nil {
+		return started, err
+	}
+	fewer, module := key.Environment.WithFewerPreloads(err)
+	if fewer == nil {
+		return nil, err
+	}
+	cause := err
+	key.Environment = fewer
+	if started, err = b.newTemplateWithWhatLoads(key); err == nil {
+		b.log.LeftOut(module + ": " + cause.Error())
+	}
+	return started, err
 }

@@ -96,6 +96,16 @@ def test_streams_carry_every_kind_of_output(sandbox):
     assert (err, shown) == (["e"], ["1", "2"])
 
 
+def test_streams_carry_updates_and_clears(sandbox):
+    seen = []
+    code = "from IPython.display import clear_output\nprint(0)\nclear_output()\ndisplay(1, display_id='a').update(2)"
+    result = sandbox.run_code(
+        code, on_clear=lambda: seen.append("clear"), on_result=lambda d: seen.append((d.text, d.display_id, d.update))
+    )
+    assert seen == ["clear", ("1", "a", False), ("2", "a", True)]
+    assert (result.stdout, [display.text for display in result.results]) == ("", ["2"])
+
+
 def test_events_may_be_split_anywhere():
     stream = b': ping\n\nevent: stdout\ndata: {"text":"\xc3\xa9"}\n\nevent: result\ndata: {}\n\n'
     for size in range(1, len(stream)):

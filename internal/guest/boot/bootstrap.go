@@ -27,6 +27,8 @@ import (
 const (
 	WorkspacePath = "/workspace"
 	HomePath      = "/home/user"
+	// DataPath is a second name for the workspace, where models that were trained on other sandboxes look.
+	DataPath = "/mnt/data"
 	// OwnPath holds the guest and the package layer, so programs must be able to run from it.
 	OwnPath = "/opt/cellar"
 )

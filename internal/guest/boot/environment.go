@@ -19,7 +19,9 @@ import (
 type Environment struct {
 	*pyenv.Env
 	Preload []string
-	env     map[string]string
+	// optional says that the operator did not ask for these preloads.
+	optional bool
+	env      map[string]string
 
 	mu    sync.Mutex
 	index *egress.Index
@@ -79,7 +81,7 @@ func resolve(ctx context.Context, wanted cellar.Environment, progress io.Writer)
 	if err := CheckEnvironment(wanted); err != nil {
 		return nil, err
 	}
-	python, err := pyenv.Resolve(ctx, pyenv.Request{Python: wanted.Python, Packages: wanted.Packages, Progress: progress})
+	python, err := pyenv.Resolve(ctx, pyenv.Request{Python: wanted.Python, Packages: wanted.Packages, WithIPython: true, Progress: progress})
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +89,21 @@ func resolve(ctx context.Context, wanted cellar.Environment, progress io.Writer)
 	if preload == nil {
 		preload = slices.DeleteFunc([]string{"numpy", "pandas", "matplotlib"}, func(module string) bool { return !python.Has(module) })
 	}
-	return &Environment{Env: python, Preload: append([]string{}, preload...), env: maps.Clone(wanted.Env)}, nil
+	return &Environment{Env: python, Preload: append([]string{}, preload...), optional: wanted.Preload == nil, env: maps.Clone(wanted.Env)}, nil
+}
+
+// WithFewerPreloads returns what to try after a start has failed, and the module that it leaves
+// out. It returns nil if the operator named the modules, or none is left.
+func (e *Environment) WithFewerPreloads(failure error) (*Environment, string) {
+	if !e.optional || len(e.Preload) == 0 {
+		return nil, ""
+	}
+	// pandas imports the most libraries that may be to blame, and the others import NumPy.
+	suspects := slices.DeleteFunc([]string{"pandas", "matplotlib", "numpy"}, func(module string) bool { return !slices.Contains(e.Preload, module) })
+	named := slices.IndexFunc(suspects, func(module string) bool { return strings.HasPrefix(failure.Error(), "cannot preload "+module+":") })
+	blamed := suspects[max(named, 0)]
+	rest := slices.DeleteFunc(slices.Clone(e.Preload), func(module string) bool { return module == blamed })
+	return &Environment{Env: e.Env, Preload: rest, optional: true, env: e.env}, blamed
 }
 
 // Pick returns the environment that a spec names. The default's name is "".
@@ -109,6 +125,9 @@ func (e *Environment) Variables(backend map[string]string) map[string]string {
 		"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_CACHE_DIR": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off",
 		// A thread started at import would be missing from every fork.
 		"JE_ARROW_MALLOC_CONF": "background_thread:false",
+	}
+	if layer := backend["VIRTUAL_ENV"]; layer != "" {
+		variables["GIT_CONFIG_SYSTEM"] = layer + "/gitconfig" // from cellar_guest/layer.py
 	}
 	maps.Copy(variables, backend)
 	maps.Copy(variables, e.env)

@@ -26,6 +26,10 @@ def main(plan: Json) -> None:
         os.makedirs(root, exist_ok=True)
         if not os.access(root, os.W_OK):
             raise PermissionError(f"user {os.getuid()} cannot write to {root}")
+    if supervisor["roots"]["."] == "/workspace":  # otherwise the machine is not ours
+        with suppress(OSError):  # the image has files there, or the back end has mounted the workspace
+            os.symlink("/workspace", "/mnt/data")
+            os.chmod("/mnt", 0o555)
     folder = supervisor["layer"]
     prefixes = [path for path in plan.get("prefixes", []) if os.path.isdir(path)]
     candidates = (*map(layer.site_packages, prefixes), *site.getsitepackages(), site.USER_SITE)

@@ -10,6 +10,15 @@ _PIP = """#!{python}
 import runpy
 runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """
+# git refuses to commit without an identity. Any other setting of one comes later, and so wins.
+_GIT_CONFIG = """[user]
+name = user
+email = user@sandbox.invalid
+[safe]
+directory = *
+[include]
+path = /etc/gitconfig
+"""
 
 
 def site_packages(layer: str) -> str:
@@ -25,6 +34,7 @@ def create(folder: str, seen_at: str, executable: str, site_dirs: list[str], pla
     os.symlink("lib", f"{folder}/lib64")
     config = f"home = {os.path.dirname(executable)}\ninclude-system-site-packages = false\n"
     _write(f"{folder}/pyvenv.cfg", config, 0o644)
+    _write(f"{folder}/gitconfig", _GIT_CONFIG, 0o644)
     lines = [f"import site; site.addsitedir({path!a})" for path in site_dirs]
     lines += [f"import sys; sys.path.append({path!a})" for path in plain_paths]
     _write(f"{site}/cellar.pth", "\n".join(lines) + "\n", 0o644)

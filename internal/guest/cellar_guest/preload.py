@@ -9,17 +9,21 @@ from .kernel import display, libraries
 from .light import Any
 
 
-def load(modules: list[str]) -> None:
+def load(modules: list[str], optional: bool = False) -> str:
+    """With `optional`, returns what failed instead of exiting."""
     libraries.install()
+    failures = []
     for name in modules:
         try:
             importlib.import_module(name)
             if name == "matplotlib":
                 importlib.import_module("matplotlib.pyplot")
-        except Exception as error:
-            raise SystemExit(
-                f"cannot preload {name}: {type(error).__name__}: {error}; install it with --with, or leave it out"
-            ) from None
+        except (Exception, SystemExit) as error:
+            # The host reads the last line alone, and NumPy's errors have dozens.
+            failure = f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+            if not optional:
+                raise SystemExit(f"cannot preload {failure}; install it with --with, or leave it out") from None
+            failures.append(failure)
     if modules:
         try:
             for _ in range(3):  # the interpreter specialises code that has run a few times
@@ -27,6 +31,7 @@ def load(modules: list[str]) -> None:
             _draw()
         except Exception:
             pass  # only speed depends on it, and a version may lack what is exercised
+    return "; ".join(failures)
 
 
 def finish() -> None:

@@ -41,7 +41,7 @@ def main() -> None:
     modules = plan["preload"]
     if modules is None:
         modules = [name for name in ("numpy", "pandas", "matplotlib") if importlib.util.find_spec(name)]
-    preload.load(modules)
+    plan["supervisor"]["left_out"] = preload.load(modules, optional=plan["preload"] is None)
     (preload.finish if modules else late.load)()
     if sys.platform == "linux":
         from .native import linux

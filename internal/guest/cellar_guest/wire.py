@@ -9,7 +9,6 @@ import struct
 from .light import Any, to_json
 
 PROTOCOL = 2
-GREETING = b'{"protocol":%d}' % PROTOCOL
 
 HEADER = struct.Struct("!IBI")
 COUNT = struct.Struct("!I")

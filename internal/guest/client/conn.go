@@ -32,7 +32,8 @@ type conn struct {
 	stream     io.ReadWriteCloser
 	frameLimit atomic.Int64
 	greeted    chan struct{}
-	protocol   int // the guest's, once greeted is closed
+	protocol   int    // the guest's, once greeted is closed
+	leftOut    string // likewise
 	// life ends, with the reason as its cause, when the connection does.
 	life context.Context
 	end  context.CancelCauseFunc
@@ -100,7 +101,7 @@ func (c *conn) read() error {
 		case err != nil || f.Kind != wire.Done || greeted:
 			return errors.New("it sent a malformed or second greeting")
 		}
-		greeted, c.protocol = true, max(word.Protocol, 1)
+		greeted, c.protocol, c.leftOut = true, max(word.Protocol, 1), wire.Printable(word.LeftOut)
 		close(c.greeted)
 	}
 }

@@ -60,6 +60,9 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser) (*Instance, error) 
 	return nil, c.err()
 }
 
+// LeftOut names the default preloads that the guest could not import, and why.
+func (i *Instance) LeftOut() string { return i.conn.leftOut }
+
 // Options holds what a back end adds to a sandbox's spec.
 type Options struct {
 	// WatchMemory has the supervisor enforce the memory limit. It needs a PID namespace of its own.

@@ -26,6 +26,8 @@ type Greeting struct {
 	// Protocol is 0 from a guest of protocol 1.
 	Protocol int    `json:"protocol"`
 	Error    string `json:"error"`
+	// LeftOut names the default preloads that failed, and why.
+	LeftOut string `json:"left_out"`
 }
 
 // Refusal is a guest's account of why it did not do what it was asked. Any reply may be one.

@@ -23,22 +23,9 @@ const (
 // build returns a prefix that holds what the interpreter lacks to meet the requirements.
 // A build appears under its final name by one rename, so one that exists is whole.
 func build(ctx context.Context, python interpreter, requirements []string, progress io.Writer) (string, error) {
-	root, err := cachedir.Path(buildsFolder)
-	if err != nil {
-		return "", err
-	}
-	present := distributions(python.siteDirs())
-	key := append([]string{buildFormat, python.Executable, python.Version, python.Platform}, requirements...)
-	for _, d := range present {
-		key = append(key, d.name, d.version)
-	}
-	prefix := filepath.Join(root, digest(key...))
-	if exists(prefix) {
-		return prefix, nil
-	}
-
-	if progress == nil {
-		progress = io.Discard
+	prefix, present, err := placeOf(python, requirements)
+	if err != nil || exists(prefix) {
+		return prefix, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, buildTimeout,
 		fmt.Errorf("installing packages took over %v; install them in a venv and name it with Environment.Python", buildTimeout))
@@ -52,6 +39,20 @@ func build(ctx context.Context, python interpreter, requirements []string, progr
 		}
 		return os.Rename(s.prefix(), prefix)
 	})
+}
+
+// placeOf returns where the cache keeps a build, and the packages that the interpreter has already.
+func placeOf(python interpreter, requirements []string) (string, []distribution, error) {
+	root, err := cachedir.Path(buildsFolder)
+	if err != nil {
+		return "", nil, err
+	}
+	present := distributions(python.siteDirs())
+	key := append([]string{buildFormat, python.Executable, python.Version, python.Platform}, requirements...)
+	for _, d := range present {
+		key = append(key, d.name, d.version)
+	}
+	return filepath.Join(root, digest(key...)), present, nil
 }
 
 // withStage does work in a new stage beside prefix, while it holds the lock of prefix.

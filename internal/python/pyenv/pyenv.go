@@ -3,6 +3,7 @@
 package pyenv
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -15,6 +16,8 @@ type Request struct {
 	Python   string    // a path or a name; "" is python3 on PATH
 	Packages []string  // PEP 508 specifiers; see CheckRequirement
 	Progress io.Writer // nil is silent
+	// WithIPython adds [IPython] to a build, if it can be had.
+	WithIPython bool
 }
 
 // Env says where an interpreter and its packages are. A sandbox runs
@@ -48,7 +51,11 @@ func Resolve(ctx context.Context, r Request) (*Env, error) {
 		python:     python,
 	}
 	if len(requirements) > 0 {
-		built, err := build(ctx, python, requirements, r.Progress)
+		install := build
+		if r.WithIPython && !env.Has("IPython") {
+			install = buildWithIPython
+		}
+		built, err := install(ctx, python, requirements, cmp.Or(r.Progress, io.Discard))
 		if err != nil {
 			return nil, err
 		}

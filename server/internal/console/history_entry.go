@@ -95,11 +95,12 @@ func shorten(text string, limit int) string {
 }
 
 func (e *entry) add(output cellar.Output) {
-	if output.Kind == cellar.OutputStdout || output.Kind == cellar.OutputStderr {
+	switch output.Kind {
+	case cellar.OutputStdout, cellar.OutputStderr:
 		e.addText(output)
-	} else if output.Kind == cellar.OutputClear {
+	case cellar.OutputClear:
 		e.pieces, e.textSize, e.displaySize, e.droppedDisplays = nil, 0, 0, 0
-	} else {
+	default:
 		e.addDisplay(output)
 	}
 }
@@ -122,13 +123,33 @@ func (e *entry) addText(output cellar.Output) {
 	e.textSize = min(e.textSize+len(output.Text), 3*maxEntryText)
 }
 
-// addDisplay keeps the plain form, and the best other one that fits.
+// addDisplay puts an update in the places of the displays with its id, or at the end if there are none.
 func (e *entry) addDisplay(output cellar.Output) {
+	replaced := false
+	for i, old := range e.pieces {
+		if output.Update && output.DisplayID != "" && old.DisplayID == output.DisplayID {
+			e.displaySize -= old.size
+			e.pieces[i], _ = e.fit(output)
+			replaced = true
+		}
+	}
+	if replaced {
+		return
+	}
+	if len(e.pieces) >= maxEntryPieces {
+		e.droppedDisplays++
+	} else if kept, fits := e.fit(output); fits {
+		e.pieces = append(e.pieces, kept)
+	}
+}
+
+// fit keeps and counts the plain form, and the best other one that there is room for.
+func (e *entry) fit(output cellar.Output) (piece, bool) {
 	plain := shorten(output.Display.Text("text/plain"), maxEntryText)
 	room := maxEntryDisplays - e.displaySize - len(plain)
-	if len(e.pieces) >= maxEntryPieces || room < 0 {
+	if room < 0 {
 		e.droppedDisplays++
-		return
+		return piece{Output: cellar.Output{Kind: output.Kind, Display: cellar.Display{"text/plain": ""}, DisplayID: output.DisplayID}}, false
 	}
 	kept, size, tooLarge := cellar.Display{"text/plain": plain}, len(plain), false
 	for _, mimeType := range shownForms {
@@ -142,7 +163,7 @@ func (e *entry) addDisplay(output cellar.Output) {
 		e.droppedDisplays++
 	}
 	e.displaySize += size
-	e.pieces = append(e.pieces, piece{Output: cellar.Output{Kind: output.Kind, Display: kept}, size: size})
+	return piece{Output: cellar.Output{Kind: output.Kind, Display: kept, DisplayID: output.DisplayID}, size: size}, true
 }
 
 func (e *entry) finish(result *cellar.Result, err error) {

@@ -21,7 +21,7 @@ var pathParameters = map[string]string{
 	"call":      "The id in the call event.",
 }
 
-const streamDescription = "Server-sent events: stdout, stderr, display and value (Output), call (Call), stdin, and last result (Result) or error (Problem)."
+const streamDescription = "Server-sent events: stdout, stderr, display and value (Output), clear, call (Call), stdin, and last result (Result) or error (Problem)."
 
 // openAPI describes routes from the types that their handlers take and give.
 func openAPI(routes []*route) (anyJSON, error) {

@@ -25,7 +25,7 @@ async def execute(
     default_timeout: float,
 ) -> Result:
     body = {**body, **run_body(options)}
-    listening = options.get("on_stdout") or options.get("on_stderr") or options.get("on_result")
+    listening = any(map(options.get, ("on_stdout", "on_stderr", "on_result", "on_clear")))
     if not listening and not functions.declarations:
         running_time = options.get("timeout") or default_timeout
         return parse_result(await server.json("POST", path, body, running_time=running_time))
@@ -63,7 +63,11 @@ class _Stream:
             elif event == "stderr":
                 await self._tell(self._options.get("on_stderr"), json.loads(line)["text"])
             elif event in ("display", "value"):
-                await self._tell(self._options.get("on_result"), Display(json.loads(line).get("display") or {}))
+                shown = json.loads(line)
+                display = Display(shown.get("display") or {}, shown.get("display_id"), bool(shown.get("update")))
+                await self._tell(self._options.get("on_result"), display)
+            elif event == "clear":
+                await self._tell(self._options.get("on_clear"))
             elif event == "call":
                 await self._start_call(json.loads(line))
             elif event == "result":
@@ -71,9 +75,9 @@ class _Stream:
             elif event == "error":
                 raise from_problem(json.loads(line))
 
-    async def _tell(self, callback: Callable[[Any], object] | None, value: object) -> None:
+    async def _tell(self, callback: Callable[..., object] | None, *values: object) -> None:
         if callback:
-            await self._server.transport.resolve(callback(value))
+            await self._server.transport.resolve(callback(*values))
 
     async def _start_call(self, call: Mapping[str, Any]) -> None:
         self.open_calls[call["id"]] = lambda: None

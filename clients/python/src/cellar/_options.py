@@ -92,6 +92,8 @@ class RunOptions(TypedDict, total=False):
     on_stdout: Callable[[str], object] | None
     on_stderr: Callable[[str], object] | None
     on_result: Callable[[Display], object] | None
+    on_clear: Callable[[], object] | None
+    """Called when the cell takes back its output so far, with `clear_output`."""
 
 
 def check_names(options: Mapping[str, Any], kind: Any, *parameters: str) -> None:

@@ -21,6 +21,10 @@ class Display:
 
     data: Mapping[str, Any]
     """The Jupyter MIME bundle, with binary forms in base64."""
+    display_id: str | None = None
+    """For `on_result`: set if the code may update this display."""
+    update: bool = False
+    """For `on_result`: this replaces the earlier displays with its id."""
 
     @property
     def text(self) -> str | None:

@@ -26,7 +26,7 @@ class Host:
         self._supervisor = supervisor
         self._opened = 0
         self.link = Link(supervisor.context.loop, reader, writer, self._on_frame, self._on_close)
-        self.link.send(wire.DONE, 0, wire.GREETING)
+        self.link.send(wire.DONE, 0, supervisor.greeting)
 
     def new_call(self) -> Call:
         self._opened = (self._opened + 1) % _GUEST_CALL
@@ -60,6 +60,7 @@ class Supervisor:
     def __init__(self, plan: wire.Json, connection: set[int]) -> None:
         self.context = Context(plan, connection)
         self._plan = plan
+        self.greeting = wire.encode({"protocol": wire.PROTOCOL, "left_out": plan.get("left_out", "")})
         self._hosts: list[Host] = []
         self._latest: Host | None = None
         self._kernels: dict[str, Kernel] = {}

@@ -86,8 +86,10 @@ class Run {
     if (name === "stdout" || name === "stderr") {
       this.#addText(name, data.text);
     } else if (name === "display" || name === "value") {
-      if (this.entry.outputs.length < maxOutputs) this.#change({ outputs: [...this.entry.outputs, { kind: name, display: data.display }] });
-      else this.#droppedDisplays++;
+      this.#addDisplay({ kind: name, display: data.display, display_id: data.display_id }, data.update);
+    } else if (name === "clear") {
+      this.#droppedDisplays = 0;
+      this.#change({ outputs: [] });
     } else if (name === "call") {
       const body = JSON.stringify({ error: "the console cannot answer host functions: run this cell from the client that declared them" });
       request("POST", `v1/calls/${data.id}`, { body }).catch(() => this.stop());
@@ -96,6 +98,18 @@ class Run {
     } else if (name === "error") {
       this.#change({ failure: sentence(data.detail) });
     }
+  }
+
+  /**
+   * @param {import("./types.js").Output} output
+   * @param {boolean} update
+   */
+  #addDisplay(output, update) {
+    const { outputs } = this.entry;
+    const replaced = update ? outputs.filter((old) => old.display_id === output.display_id) : [];
+    if (replaced.length) this.#change({ outputs: outputs.map((old) => (replaced.includes(old) ? output : old)) });
+    else if (outputs.length < maxOutputs) this.#change({ outputs: [...outputs, output] });
+    else this.#droppedDisplays++;
   }
 
   /**

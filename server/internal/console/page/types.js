@@ -25,7 +25,7 @@
  *
  * @typedef {{python?: string, packages?: string[], kernels?: string[]}} Runtime
  *
- * @typedef {{kind: string, text?: string, display?: Record<string, unknown>}} Output
+ * @typedef {{kind: string, text?: string, display?: Record<string, unknown>, display_id?: string}} Output
  *
  * @typedef {object} Result
  * @property {string} status
