@@ -38,6 +38,7 @@ func TestBackend(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
 	s.testHostFolders(t)
 	s.testNetwork(t)
 	s.testFunctions(t)
+	s.testSaves(t)
 }
 
 // TestLibraries is [TestBackend] for what takes packages. modules names those
@@ -62,6 +63,7 @@ type features = []cellar.Feature
 
 type suite struct {
 	newBackend func(*testing.T) cellar.Backend
+	backend    cellar.Backend
 	manager    *cellar.Manager
 	// outlives says that sandboxes outlive their manager.
 	outlives bool
@@ -72,7 +74,7 @@ func newSuite(t *testing.T, newBackend func(*testing.T) cellar.Backend) *suite {
 	s := &suite{newBackend: newBackend}
 	backend := newBackend(t)
 	_, s.outlives = backend.(cellar.Finder)
-	s.manager = manage(t, backend, cellar.Config{})
+	s.backend, s.manager = backend, manage(t, backend, cellar.Config{})
 	return s
 }
 

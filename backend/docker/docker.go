@@ -105,7 +105,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	capabilities := cellar.Capabilities{
 		Name: "docker", Packages: b.packages,
 		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureNetwork, cellar.FeatureRecovery,
-			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit),
+			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureSnapshots),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation: fmt.Sprintf("a container with no network, no capabilities and a read-only root, under %s; %s",
 				b.runtime.name, b.engine.describe()),
@@ -127,7 +127,9 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	if info.CPUCfsQuota {
 		enforce(cellar.FeatureCPULimit, "by the container's cgroup")
 	}
+	capabilities.Notes[cellar.FeatureSnapshots] = client.SnapshotNote(client.ArchitectureObstacle(info.Architecture))
 	if b.runtime.gVisor {
+		capabilities.Notes[cellar.FeatureSnapshots] = client.SnapshotNote("gVisor cannot capture a process")
 		enforce(cellar.FeatureProcessLimit, "by an rlimit in gVisor's kernel")
 	} else if info.PidsLimit {
 		enforce(cellar.FeatureProcessLimit, "by the container's cgroup")

@@ -57,12 +57,13 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	capabilities := cellar.Capabilities{
 		Name:     "local",
 		Packages: b.packages,
-		Features: append(client.Features(), cellar.FeaturePackages, cellar.FeatureWorkspaces),
+		Features: append(client.Features(), cellar.FeaturePackages, cellar.FeatureWorkspaces, cellar.FeatureSnapshots),
 		Notes:    map[cellar.Feature]string{},
 	}
 	for _, feature := range append(capabilities.Unenforced(), cellar.FeatureIsolation, cellar.FeatureMounts, cellar.FeatureNetwork) {
 		capabilities.Notes[feature] = fix
 	}
+	capabilities.Notes[cellar.FeatureSnapshots] = client.SnapshotNote("each sandbox has its folders at other paths")
 	if canRecover {
 		capabilities.Features = append(capabilities.Features, cellar.FeatureRecovery)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	wanted := testenv.GuestFeatures + "packages workspaces"
+	wanted := testenv.GuestFeatures + "snapshots packages workspaces"
 	if runtime.GOOS == "linux" {
 		wanted += " recovery"
 	}

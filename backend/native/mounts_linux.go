@@ -34,6 +34,11 @@ func (c *confiner) cloneFolder(ctx context.Context, order forked.Order, mount ce
 	return tree, nil
 }
 
+// CloneReadOnly implements [forked.ReadOnlyCloner].
+func (c *confiner) CloneReadOnly(ctx context.Context, order forked.Order, folder string) (*os.File, error) {
+	return c.askLauncher(ctx, order, folder, readOnly|unix.MOUNT_ATTR_NODEV)
+}
+
 // askLauncher gives each request a socket of its own for the answer, so one that stalls holds up no other.
 func (c *confiner) askLauncher(ctx context.Context, order forked.Order, path string, attributes int) (*os.File, error) {
 	request, err := json.Marshal([]any{path, attributes})
@@ -56,7 +61,7 @@ func (c *confiner) askLauncher(ctx context.Context, order forked.Order, path str
 		n, size, _, _, err = answers.ReadMsgUnix(reply, control)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, fmt.Errorf("cannot mount %s: it did not answer forked.Within %v; check its file system", path, limit)
+		return nil, fmt.Errorf("cannot mount %s: it did not answer within %v; check its file system", path, limit)
 	} else if err != nil || n == 0 {
 		return nil, order.Retry("the launcher did not answer for " + path)
 	}

@@ -88,7 +88,7 @@ func (o Order) Rlimits() []Step {
 func (o Order) supervisor() wire.Plan {
 	return wire.Plan{
 		Layer: LayerPath, Mounts: wire.MountPoints(o.Mounts), StartKernel: !o.Spec.FreshInterpreter, SharedMemory: true,
-		Roots: map[string]string{".": WorkspacePath, "/tmp": "/tmp", HomePath: HomePath},
+		Roots: map[string]string{".": WorkspacePath, "/tmp": "/tmp", HomePath: HomePath}, LastingWorkspace: o.Workspace != "",
 	}
 }
 

@@ -12,7 +12,12 @@ from .kernel.channel import copy_high
 
 _MODULES = (
     *("binascii", "json", "re", "socket", "traceback"),
-    *("cellar_guest.kernel.errors", "cellar_guest.kernel.functions", "cellar_guest.kernel.syntax"),
+    *(
+        "cellar_guest.kernel.errors",
+        "cellar_guest.kernel.functions",
+        "cellar_guest.kernel.saving",
+        "cellar_guest.kernel.syntax",
+    ),
     *("cellar_guest.recovery.standby", "cellar_guest.recovery.waking"),
     *(f"cellar_guest.supervisor.{name}" for name in ("files", "inventory", "shell", "tunnels")),
 )

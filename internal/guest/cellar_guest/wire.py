@@ -30,6 +30,8 @@ OPEN = 13
 CONFIGURE = 14
 STANDBY = 15
 RESTORE = 16
+PICKLE = 17
+UNPICKLE = 18
 
 MAX_PAYLOAD = 192 << 20
 # A call may send this many bytes before the other end gives credit back.

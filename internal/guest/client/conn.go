@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -194,14 +195,21 @@ func (c *conn) start(first wire.Frame, backlog int, reserve func(int64) bool) (*
 	return started, nil
 }
 
-func (c *conn) write(f wire.Frame) error {
+func (c *conn) write(f wire.Frame) error { return c.writeWith(f, nil) }
+
+// writeWith passes a file along with the frame, unless it is nil.
+func (c *conn) writeWith(f wire.Frame, file *os.File) (err error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	if err := c.err(); err != nil {
 		return err
 	}
 	c.stalled.Reset(writeTimeout)
-	_, err := c.stream.Write(f.Encode())
+	if sender, ok := c.stream.(FileSender); ok && file != nil {
+		err = sender.WriteWithFile(f.Encode(), file)
+	} else {
+		_, err = c.stream.Write(f.Encode())
+	}
 	c.stalled.Stop()
 	if err != nil {
 		c.fail(io.EOF)

@@ -163,6 +163,8 @@ type Plan struct {
 	SharedMemory bool     `json:"shared_memory,omitempty"`
 	Mounts       []string `json:"mounts,omitempty"`
 	StartKernel  bool     `json:"start_kernel,omitempty"`
+	// LastingWorkspace says that a mount at the workspace is the sandbox's own, to save and to restore.
+	LastingWorkspace bool `json:"lasting_workspace,omitempty"`
 	// Listen is a socket for further hosts. With one, the guest lasts until TTL seconds pass without use.
 	Listen string  `json:"listen,omitempty"`
 	TTL    float64 `json:"ttl,omitempty"`

@@ -101,6 +101,11 @@ class Frozen:
     def read(self, address: int, size: int) -> bytes:
         return os.pread(self._copy.process.memory, size, address)
 
+    def build_only_on(self, available: set[str]) -> None:
+        """Has the image written whole if the store no longer has the last one."""
+        if not available.issuperset(self._source.image.get("parts", ())):
+            self._source.image = {}
+
     def write(self, store: Store) -> Json:
         """Returns the image's description. It traces nothing, so a fork of the supervisor can do it."""
         earlier = self._source.image

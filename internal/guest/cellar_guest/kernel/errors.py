@@ -38,6 +38,11 @@ def describe(error: BaseException) -> Json:
 
             end_queries()
     text = f"{name}: {message}\n"
+    if isinstance(error, NameError) and late.loaded:
+        from . import saving
+
+        if hint := saving.explain(error):
+            outcome["hint"] = hint
     if isinstance(error, UsageError):
         outcome["hint"] = message
     elif (type(error).__module__, name) != ("IPython.core.error", "UsageError"):

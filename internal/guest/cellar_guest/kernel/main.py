@@ -69,6 +69,10 @@ class Kernel:
                 self._stand_by()
             elif kind == wire.RESTORE:
                 self._wake(from_json(payload))
+            elif kind == wire.PICKLE:
+                self._pickle(from_json(payload))
+            elif kind == wire.UNPICKLE:
+                self._unpickle()
 
     def _get_ready(self) -> None:
         """Undoes what the last cell broke, while the host is still reading its result."""
@@ -120,6 +124,28 @@ class Kernel:
 
         missing = waking.mend(news, self._libraries_own | awaiter.descriptors())
         missing += awaiter.abandon() if news.get("calm") else awaiter.resume(set(map(int, news["lost"])))
+        channel.send(wire.frame(wire.RESTORE, self._idle_flags(), wire.encode({"missing": missing})))
+
+    def _variables(self) -> wire.Json:
+        ours = {"__builtins__", "__warningregistry__", *ipython.own_names()}
+        return {name: value for name, value in list(self._namespace.items()) if name not in ours}
+
+    def _pickle(self, request: wire.Json) -> None:
+        _load_late_modules()
+        pid = 0
+        with suppress(Exception):  # the supervisor sees that nothing comes
+            from . import saving
+
+            pid = saving.fork(channel.passed_fd, self._variables, request)
+        os.close(channel.passed_fd)
+        channel.send(wire.frame(wire.PICKLE, pid))
+
+    def _unpickle(self) -> None:
+        _load_late_modules()
+        from . import saving
+
+        missing = saving.unpickle(channel.passed_fd, self._namespace)
+        self._streams.finish()
         channel.send(wire.frame(wire.RESTORE, self._idle_flags(), wire.encode({"missing": missing})))
 
     def _idle_flags(self) -> int:

@@ -33,8 +33,8 @@ class Cell:
 
 
 class Compiler:
-    def __init__(self) -> None:
-        self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    def __init__(self, futures: int = 0) -> None:
+        self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | futures
 
     def compile(self, code: str, number: int, split: bool) -> Cell:
         """With `split`, each statement that imports begins a part, so that the kernel can act just before it."""

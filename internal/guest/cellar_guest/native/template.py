@@ -63,6 +63,8 @@ def main() -> None:
 def _finish() -> None:
     if not imaging.obstacle(try_it=False):
         __import__("cellar_guest.imaging.copies")  # every sandbox makes a standby, and would load its own
+    __import__("cellar_guest.supervisor.restores")
+    __import__("cellar_guest.imaging.loading")
     preload.finish()
 
 

@@ -47,6 +47,10 @@ def _followed_by(function: Any, after: Callable[[list[object], object], None], m
     return watched
 
 
+def seeded() -> list[str]:
+    return sorted(_seeded)
+
+
 def reseed(even_seeded: bool) -> None:
     modules: dict[str, Any] = sys.modules
     if even_seeded:

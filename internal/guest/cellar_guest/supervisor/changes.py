@@ -39,6 +39,11 @@ class Changes:
         self._known[path] = (info.st_ctime_ns, info.st_size, info.st_ino)
         self._newest = max(self._newest, info.st_ctime_ns)
 
+    def overlook(self, path: str, before: os.stat_result, after: os.stat_result) -> None:
+        """Takes in a new change time that is our own doing."""
+        if self._known.get(path) == (before.st_ctime_ns, before.st_size, before.st_ino):
+            self._known[path] = (after.st_ctime_ns, after.st_size, after.st_ino)
+
     def await_tick(self) -> None:
         """Waits, if need be, until a write would give every known file a new stamp."""
         if self._newest and sys.platform == "linux":

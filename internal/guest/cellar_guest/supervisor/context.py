@@ -26,6 +26,8 @@ class Context:
         self.roots: dict[str, str] = plan["roots"]
         self.workspace = self.roots["."]
         self.mounts: list[str] = plan.get("mounts") or []
+        self.lasting_workspace = bool(plan.get("lasting_workspace"))
+        self.shared_memory = bool(plan.get("shared_memory"))
         self.changes = Changes(self.workspace, self.mounts)
         self.watchdog = Watchdog(self.loop, self.roots["/tmp"])
         self.pids = PidCounter()

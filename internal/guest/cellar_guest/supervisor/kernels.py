@@ -1,6 +1,7 @@
 """The supervisor's side of a kernel: its state, its queue of cells and its process."""
 
 import os
+import select
 from time import monotonic
 
 from .. import UNDER_GVISOR, layer, wire
@@ -13,7 +14,7 @@ from .link import Call, Link
 from .output import Outputs
 from .processes import interrupt_cell
 from .spawn import start_kernel
-from .standbys import Standbys, parse_report
+from .standbys import Standbys, is_child, parse_report
 from .tracer import Tracer
 
 TYPE_CHECKING = False
@@ -45,6 +46,9 @@ _FLOOD_CREDITS = 4
 _WAKE_SECONDS = 0.05
 _RESTORE_SECONDS = 5.0
 _IMAGE_SECONDS = 60.0
+_UNPICKLE_SECONDS = 300.0
+# How many losses a save or a restore names.
+MOST_NAMES = 1000
 # A waking kernel has this long to deal with its losses before the threads that wait on them go on.
 _HOLD_SECONDS = 1.0
 # A copy is tried this often while a frame is in the way. Then the kernel is asked to fork by itself.
@@ -86,6 +90,7 @@ class Kernel:
         self._deaths = 0
         self._restoring_cell = 0
         self._on_woken: Callable[[list[str] | None], None] | None = None
+        self._pickler = 0
         self._checkpoints: list[Call] = []
         # What became of the variables, until a cell's reply has said so.
         self._news: wire.Json = {}
@@ -205,6 +210,8 @@ class Kernel:
             self._link.send(wire.CREDIT, flags)  # it leaves after the pipes are drained, and the kernel prints on
         if kind == wire.STANDBY:
             self._on_standby(payload)
+        elif kind == wire.PICKLE:
+            self._on_pickler(flags)
         elif kind == wire.RESTORE:
             self._on_restored(flags, payload)
         elif self.state != RUNNING or cell is None or self._link is None:
@@ -433,7 +440,8 @@ class Kernel:
         watchdog.begin()  # for its threads and tasks
         watchdog.busy -= 1
         missing = parse_report(payload).get("missing")
-        names = [str(name)[:200] for name in missing[:20]] if isinstance(missing, list) else []
+        most = 20 if self._on_woken is None else MOST_NAMES
+        names = [str(name)[:200] for name in missing[:most]] if isinstance(missing, list) else []
         # The very next cell may crash too.
         if self._on_woken is not None:
             if self._context.settings.get("recovery"):
@@ -447,7 +455,64 @@ class Kernel:
                 self._make_standby()
         self._carry_on()
 
-    # Images.
+    # Saves and restores.
+
+    @property
+    def pid(self) -> int:
+        return self._pid
+
+    @property
+    def is_settled(self) -> bool:
+        """Says whether it runs no cell, and waits for no copy."""
+        is_open = self._link is None or not self._link.closed  # otherwise it is dying
+        return self.state in (IDLE, STOPPED) and self._standbys.requested is None and is_open
+
+    @property
+    def has_variables(self) -> bool:
+        return self._link is not None and self._count > 0
+
+    def history(self) -> wire.Json:
+        return {"cells": self._count, "news": dict(self._news)}
+
+    def continue_history(self, history: wire.Json) -> None:
+        self._count, self._news = int(history["cells"]) % (1 << 31), dict(history["news"])
+
+    def ask_for_pickles(self) -> int:
+        """Returns a socket to a fork of the kernel, which it makes before it takes another cell."""
+        assert self._link is not None
+        ours, theirs = socket_pair()
+        with suppress(OSError):  # the socket then ends at once
+            request = {"env": dict(os.environ), "workspace": self._context.workspace}
+            self._link.send_file(wire.PICKLE, theirs, wire.encode(request))
+        os.close(theirs)
+        return ours
+
+    def _on_pickler(self, pid: int) -> None:
+        context = self._context
+
+        def forget(_exit_code: int) -> None:
+            context.watchdog.standbys.discard(pid)
+            self._pickler = 0 if self._pickler == pid else self._pickler
+
+        if pid not in context.on_exit and is_child(pid):  # a cell could have forged the frame
+            self.end_pickling()
+            self._pickler, context.on_exit[pid] = pid, forget
+            context.watchdog.standbys.add(pid)
+
+    def end_pickling(self) -> None:
+        if self._pickler:
+            signal_group(self._pickler, signal.SIGKILL)
+
+    def load_pickles(self, fd: int, done: "Callable[[list[str] | None], None]") -> None:
+        """Starts a process with the variables in the file. `done` is as for wake()."""
+        self.start()
+        assert self._link is not None
+        self._move(RESTORING)
+        self._on_woken = done
+        while self._link.backlog and select.select([], [self._link.writer], [], _IMAGE_SECONDS)[1]:
+            self._link.flush()  # the descriptor has to travel with its own frame
+        self._link.send_file(wire.UNPICKLE, fd)
+        self._loop.after(_UNPICKLE_SECONDS, self._kill)
 
     def freeze(self) -> "Frozen":
         """Forks the idle kernel to save it. Raises Unable, or BlockingIOError if it is worth trying again."""
@@ -467,7 +532,7 @@ class Kernel:
             self._move(STOPPED)
         self._context.enter_workspace()
         self._take_over(self._tracer.load(description, parts), count)
-        self._count, self._news = count, {}
+        self._count = count
 
     def wake(self, done: "Callable[[list[str] | None], None]") -> None:
         """Starts what load_image made. `done` gets the names of what has not come back, or None if it died."""

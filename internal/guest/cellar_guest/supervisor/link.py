@@ -5,7 +5,7 @@ import fcntl
 import os
 
 from .. import wire
-from ..light import Callable
+from ..light import Callable, send_fd
 from .loop import Callback, Loop
 
 # The ioctls that count a socket's unread bytes, at this end and at the other.
@@ -23,7 +23,7 @@ class Link:
         self.on_frame = on_frame
         self.on_close = on_close
         self._loop = loop
-        self._reader = reader
+        self.reader = reader
         self._incoming = bytearray()
         self._outgoing = bytearray()
         self._blocked = False
@@ -33,11 +33,11 @@ class Link:
 
     def pause(self) -> None:
         if not self.closed:
-            self._loop.on_readable(self._reader, None)
+            self._loop.on_readable(self.reader, None)
 
     def resume(self) -> None:
         if not self.closed:
-            self._loop.on_readable(self._reader, self.read)
+            self._loop.on_readable(self.reader, self.read)
 
     @property
     def backlog(self) -> int:
@@ -47,13 +47,22 @@ class Link:
         """Says whether each end has read all that the other wrote, and no frame is half sent. Only for Linux."""
         if self._incoming or self._outgoing:
             return False
-        return not any(any(fcntl.ioctl(self._reader, request, bytes(4))) for request in _UNREAD)
+        return not any(any(fcntl.ioctl(self.reader, request, bytes(4))) for request in _UNREAD)
 
     def send(self, kind: int, call: int, payload: bytes = b"") -> None:
         if not self._outgoing:
             self._loop.before_waiting.append(self.flush)
         self._outgoing += wire.HEADER.pack(len(payload), kind, call)
         self._outgoing += payload
+
+    def send_file(self, kind: int, fd: int, payload: bytes = b"") -> None:
+        """Sends a frame with a descriptor, or raises."""
+        self.flush()
+        if self._outgoing or self.closed:
+            raise BlockingIOError(errno.EAGAIN, "the kernel does not read")
+        send_fd(self.writer, wire.HEADER.pack(len(payload), kind, 0), fd)
+        self._outgoing += payload
+        self.flush()
 
     def flush(self) -> None:
         if self.closed or not self._outgoing:
@@ -69,11 +78,11 @@ class Link:
             self._blocked = bool(self._outgoing)
             self._loop.on_writable(self.writer, self.flush if self._blocked else None)
 
-    def read(self) -> None:
+    def read(self, receive: Callable[[int, int], bytes] = os.read) -> None:
         if self.closed:
             return
         try:
-            data = os.read(self._reader, wire.CHUNK)
+            data = receive(self.reader, wire.CHUNK)
         except BlockingIOError:
             return
         except OSError:
@@ -101,10 +110,10 @@ class Link:
 
     def close(self) -> None:
         if not self.closed:
-            self._loop.on_readable(self._reader, None)
+            self._loop.on_readable(self.reader, None)
             self._loop.on_writable(self.writer, None)
             self.closed = True
-            for fd in {self._reader, self.writer}:
+            for fd in {self.reader, self.writer}:
                 os.close(fd)
 
 
@@ -123,20 +132,20 @@ class Call:
         self.on_cancel: Callback = _ignore
         self.link = link
         self._calls = calls
-        self._number = number
+        self.number = number
         calls[number] = self
 
     def emit(self, kind: int, payload: bytes = b"") -> None:
         if not self.link.closed:  # otherwise no credit would ever come back
             self.credit -= len(payload) + wire.FRAME_COST
-            self.link.send(kind, self._number, payload)
+            self.link.send(kind, self.number, payload)
 
     def give_credit(self, amount: int) -> None:
-        self.link.send(wire.CREDIT, self._number, wire.COUNT.pack(amount))
+        self.link.send(wire.CREDIT, self.number, wire.COUNT.pack(amount))
 
     def finish(self, reply: wire.Json | bytes = b"{}") -> None:
-        if self._calls.pop(self._number, None) is not None:
-            self.link.send(wire.DONE, self._number, reply if isinstance(reply, bytes) else wire.encode(reply))
+        if self._calls.pop(self.number, None) is not None:
+            self.link.send(wire.DONE, self.number, reply if isinstance(reply, bytes) else wire.encode(reply))
         # The handlers refer back to this call, and the collector seldom runs here.
         self.on_data = self.on_end = self.on_credit = self.on_cancel = _ignore
 

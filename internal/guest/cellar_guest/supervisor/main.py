@@ -11,6 +11,10 @@ from .context import Context, signal_group
 from .kernels import Cell, Kernel
 from .link import Call, Link
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .saves import Latest
+
 DEFAULT_KERNEL = "default"
 _MAX_KERNELS = 32
 _MAX_HOSTS = 256
@@ -64,6 +68,7 @@ class Supervisor:
         self._hosts: list[Host] = []
         self._latest: Host | None = None
         self._kernels: dict[str, Kernel] = {}
+        self._latest_save: Latest | None = None
         self._ttl = float(plan.get("ttl", 0))
         self._last_used = time.monotonic()
 
@@ -172,6 +177,8 @@ class Supervisor:
                     raise SystemExit from None
                 raise
             call.finish()
+        elif operation in ("save", "restore", "freeze"):
+            self._serve_saving(call, request)
         elif operation == "renew":
             self._ttl, self._last_used = float(request["ttl"]), time.monotonic()
             self._expire_if_due()
@@ -186,6 +193,18 @@ class Supervisor:
             from . import files
 
             files.OPERATIONS[operation](self.context, call, request)
+
+    def _serve_saving(self, call: Call, request: wire.Json) -> None:
+        from . import restores, saves
+
+        latest = self._latest_save = self._latest_save or saves.Latest()
+        if request["op"] == "save":
+            saves.Save(self.context, self._kernels, latest, call)
+        elif request["op"] == "restore":
+            restores.Restore(self.context, self._kernels, self._kernel, latest, call, request)
+        else:
+            restores.freeze(self.context, self._kernels, latest)
+            call.finish()
 
     def _control(self, call: Call, action: str, name: str) -> None:
         kernel = self._kernels.get(name)

@@ -7,8 +7,15 @@ import time
 from .. import UNDER_GVISOR
 from ..light import signal, suppress
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 # Fields of /proc/PID/stat, counted from the one after the name.
-_PARENT, _GROUP, _TIMES, _STARTED = 1, 2, slice(11, 15), 19
+_STATE, _PARENT, _GROUP, _FLAGS, _TIMES, _THREADS, _STARTED, _SIGNALS = 0, 1, 2, 6, slice(11, 15), 17, 19, 28
+_EXITING = 4
+_STOP_SECONDS = 2.0
+_MOST_COMMANDS = 100
 
 
 def _table() -> dict[int, list[bytes]]:
@@ -66,3 +73,70 @@ def interrupt_cell(kernel: int, since: float, mark: bytes) -> None:
     for pid in (kernel, *others):
         with suppress(OSError):
             os.kill(pid, signal.SIGINT)
+
+
+def descendants(skipped: set[int], leaders: "Iterable[int]") -> dict[int, list[bytes]]:
+    """Returns the live processes below us. Without /proc, the groups of `leaders` stand in, by negative numbers."""
+    if not (table := _table()):
+        return {-pid: [b"?", b"0", b"%d" % pid] for pid in leaders if pid not in skipped}
+    below: dict[int, list[int]] = {}
+    for pid, fields in table.items():
+        below.setdefault(int(fields[_PARENT]), []).append(pid)
+    found = [os.getpid()]
+    for pid in found:
+        found += [child for child in below.pop(pid, ()) if child not in skipped]
+    return {pid: table[pid] for pid in found[1:] if not _has_ended(table[pid])}
+
+
+def _has_ended(fields: list[bytes]) -> bool:
+    is_zombie = fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1
+    return is_zombie or bool(int(fields[_SIGNALS]) >> signal.SIGKILL - 1 & 1 or int(fields[_FLAGS]) & _EXITING)
+
+
+def stop(processes: dict[int, list[bytes]], skipped: set[int]) -> list[int]:
+    """Stops them, and adds any that they start meanwhile. Returns those that were not stopped already."""
+    stopped: list[int] = []
+    deadline = time.monotonic() + _STOP_SECONDS
+    while running := [pid for pid, fields in processes.items() if fields[_STATE] not in b"Tt"]:
+        for pid in set(running).difference(stopped):
+            with suppress(OSError):
+                os.kill(pid, signal.SIGSTOP)
+                stopped.append(pid)
+        if running[0] < 0 or time.monotonic() > deadline:
+            break
+        time.sleep(0.0001)
+        processes.clear()
+        processes.update(descendants(skipped, ()))
+        if all(
+            pid in stopped and fields[_STATE] == b"D" or fields[_STATE] in b"Tt" for pid, fields in processes.items()
+        ):
+            break  # one that waits for its stopped child's exec stops only after that
+    return stopped
+
+
+def resume(stopped: list[int]) -> None:
+    for pid in reversed(stopped):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGCONT)
+
+
+def command_lines(processes: dict[int, list[bytes]], kernels: set[int]) -> list[str]:
+    """Names the topmost processes outside the kernels' groups."""
+    others = {pid: fields for pid, fields in processes.items() if kernels.isdisjoint((pid, int(fields[_GROUP])))}
+    lines = []
+    for pid in [pid for pid, fields in others.items() if int(fields[_PARENT]) not in others][:_MOST_COMMANDS]:
+        words: list[bytes] = []
+        with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            words = file.read(4096).split(b"\0")
+        line = b" ".join(words[3:] if words[1:3] == [b"-c", b"--"] else words).decode(errors="replace").strip()
+        lines.append(line[:200] or f"the process {abs(pid)}")
+    return lines
+
+
+def shared_inodes(pids: "Iterable[int]") -> set[int]:
+    """Returns the files that the processes could write to through memory."""
+    found: set[int] = set()
+    for pid in pids:
+        with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+            found.update(int(line.split()[4]) for line in maps if b"s " in line and line.split()[1].endswith(b"s"))
+    return found

@@ -92,7 +92,7 @@ class Standbys:
         context, report = self._context, parse_report(payload)
         pid = report.get("pid")
         self.drop(str(report.get("reason", ""))[:500])
-        if type(pid) is int and pid not in context.on_exit and _is_child(pid):
+        if type(pid) is int and pid not in context.on_exit and is_child(pid):
             self._watch(standby, pid)
         else:
             os.close(standby.channel)
@@ -135,7 +135,7 @@ def parse_report(payload: bytes) -> wire.Json:
     return {}
 
 
-def _is_child(pid: int) -> bool:
+def is_child(pid: int) -> bool:
     try:
         return pid > 1 and os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
     except (OSError, OverflowError):

@@ -54,6 +54,9 @@ class Tracer:
         context = self._context
         surroundings = {**machine.describe(context.layer, context.roots), "mounts": context.mounts, "cells": cells}
         frozen = Frozen(copy, source, link.writer, surroundings, context.base)
+        # A waking kernel does not name those that were open before its first cell either.
+        inherited = {each.get("loss") for each in copy.descriptors if each["fd"] in context.library_descriptors}
+        frozen.missing = [name for name in frozen.missing if name not in inherited]
         pid = frozen.pid
 
         def forget(*_: int) -> None:
