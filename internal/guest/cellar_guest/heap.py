@@ -6,11 +6,6 @@ import sys
 import types
 
 _LARGEST_SMALL_OBJECT = 512
-# From the largest block down, so that few fill each gap.
-_BLOCK_SIZES = (*(1 << power for power in range(16, 9, -1)), *range(1016, 23, -16))
-# malloc_trim leaves about this much free at the end of the heap, and that is no gap.
-_LEFT_BY_TRIM = 8192
-_MOST_GAPS = 100_000
 # About what each of NumPy, pandas and matplotlib takes in small objects, and all three together.
 _RESERVED_FOR_A_MODULE, _MOST_RESERVED = 16 << 20, 48 << 20
 _MADV_COLLAPSE = 25
@@ -45,7 +40,6 @@ def prepare_for_forks() -> None:
     if sys.version_info[:2] in _KNOWN_LAYOUTS and not sys.abiflags and sys.maxsize > 1 << 32:
         _stop_counting_references()
     gc.freeze()
-    _fill_gaps()
 
 
 def _stop_counting_references() -> None:
@@ -76,21 +70,6 @@ def _stop_counting_references() -> None:
                     make_immortal(vars(value))
                     deeper += vars(value)
         level = deeper
-
-
-def _fill_gaps() -> None:
-    """Uses up the gaps that freed blocks left in glibc's heap. Each would draw a new block to another shared page."""
-    libc = ctypes.CDLL(None)
-    if not hasattr(libc, "malloc_trim"):
-        return
-    libc.malloc.restype = libc.sbrk.restype = ctypes.c_size_t
-    libc.malloc.argtypes = libc.sbrk.argtypes = libc.malloc_trim.argtypes = [ctypes.c_size_t]
-    libc.malloc_trim(0)
-    unused = libc.sbrk(0) - _LEFT_BY_TRIM
-    for size in _BLOCK_SIZES:
-        for _ in range(_MOST_GAPS):
-            if not 0 < libc.malloc(size) < unused:
-                break
 
 
 def use_huge_pages() -> None:

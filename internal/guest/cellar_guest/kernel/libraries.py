@@ -140,12 +140,6 @@ def _multiprocessing(context: Any) -> None:
     context._default_context._default_context = context._concrete_contexts["fork"]
 
 
-def _pool(pool: Any) -> None:
-    from . import workers
-
-    workers.fail_jobs_of_killed_workers(pool)
-
-
 def _offer_submodule(package: Any, name: str) -> None:
     """In a notebook something has always imported it, so cells use it after importing only its package."""
     if name not in vars(package):
@@ -183,7 +177,6 @@ _ADAPTERS: dict[str, Callable[[Any], None]] = {
     "numba.core.caching": _numba,
     "IPython.core.display_functions": ipython.load_before_displays,
     "multiprocessing.context": _multiprocessing,
-    "multiprocessing.pool": _pool,
 }
 _LOADERS = {"matplotlib.font_manager": _load_without_font_cache_notice, "duckdb": _load_as_script}
 
