@@ -87,6 +87,9 @@ func (s *Sandbox) count(how access, step int) {
 		s.changing += step
 		s.noteChange()
 	}
+	if how&(reads|changes) != 0 {
+		s.resumedFrom = nil
+	}
 	if how&reads != 0 {
 		s.reading += step
 	}

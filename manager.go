@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 	"unicode/utf8"
 	"weak"
@@ -93,13 +92,13 @@ type shared struct {
 	work         sync.WaitGroup // one for each sandbox that is being made, live or being removed
 	store        lazyStore
 	saves        chan struct{} // has a value for each save that nobody asked for
-	revise       atomic.Pointer[func(string, Spec) (Spec, error)]
 
-	mu     sync.Mutex
-	total  int
-	all    map[*Sandbox]struct{}
-	ended  endings
-	quotas map[string]int
+	mu       sync.Mutex
+	total    int
+	all      map[*Sandbox]struct{}
+	ended    endings
+	quotas   map[string]int
+	revisers map[string]func(Spec) (Spec, error)
 	// A tenant's manager is freed once neither a caller nor a sandbox holds it.
 	tenants map[string]weak.Pointer[Manager]
 }
@@ -110,7 +109,7 @@ func NewManager(backend Backend, config Config) *Manager {
 	config.Logger = cmp.Or(config.Logger, discardLog)
 	config.Retention, config.StateQuota = cmp.Or(config.Retention, defaultRetention), cmp.Or(config.StateQuota, defaultStateQuota)
 	s := &shared{
-		saves:   make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
+		revisers: map[string]func(Spec) (Spec, error){}, saves: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
 		backend: backend, keeper: keeperOf(backend), capabilities: backend.Capabilities(), config: config,
 		all: map[*Sandbox]struct{}{}, quotas: map[string]int{}, tenants: map[string]weak.Pointer[Manager]{},
 	}

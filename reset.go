@@ -68,6 +68,7 @@ func (s *Sandbox) dropWork(cause error) {
 		process.stop(cause) // also one that has yet to start
 	}
 	s.cancelRunning(cause)
+	s.resumedFrom = nil
 	s.replaced.untold, s.news, s.processes, s.endedProcesses = false, nil, nil, nil
 	for name, kernel := range s.kernels {
 		kernel.started, kernel.cell = false, 0

@@ -110,8 +110,8 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 		}
 	}
 	workspace := s.request.Workspace
-	saved.KeepWorkspace = workspace != "" && !state.NewWorkspace && !isEmptyFolder(workspace)
-	if workspace != "" && state.NewWorkspace && state.Manifest == "" { // the snapshot is of an unused sandbox
+	saved.KeepWorkspace = workspace != "" && !state.FromSnapshot && !isEmptyFolder(workspace)
+	if workspace != "" && state.FromSnapshot && state.Manifest == "" { // the snapshot is of an unused sandbox
 		if err := errors.Join(folder.Remove(workspace), os.Mkdir(workspace, 0o700)); err != nil {
 			return nil, err
 		}
@@ -131,8 +131,25 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 	if workspace != "" {
 		s.meter.begin(workspace, s.request.Spec.Limits.Disk)
 	}
-	s.takeUp(state, slices.Concat(state.missing(), bounded(missing)))
+	missing = slices.DeleteFunc(bounded(missing), func(name string) bool { return slices.Contains(state.Missing, name) })
+	if len(missing) > 0 && !state.FromSnapshot {
+		s.keepOriginal(*state)
+	}
+	s.takeUp(state, slices.Concat(state.missing(), missing))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if state.Manifest != "" {
+		s.resumedFrom = state
+	}
 	return instance, nil
+}
+
+// keepOriginal makes a snapshot of a state that came back only in part, as under
+// another Python. The next save would replace it, and the right one can still have it all.
+func (s *Sandbox) keepOriginal(state storedState) {
+	if _, err := s.copyToSnapshot(state, "before-"+s.request.ID); err != nil {
+		s.logFailure("cannot keep the state that a sandbox came back from in part", err)
+	}
 }
 
 // takeUp makes the manager's side of the sandbox match the state that its instance now has.
@@ -160,7 +177,7 @@ func (s *Sandbox) takeUp(state *storedState, missing []string) {
 	if state.Loss != "" {
 		s.replaced.cause, s.replaced.untold = errors.New(state.Loss), true
 	}
-	if state.NewWorkspace && s.request.Workspace != "" { // so that a restart does not replace the files again
+	if state.FromSnapshot && s.request.Workspace != "" { // so that a restart does not replace the files again
 		s.saveSoon()
 	}
 }

@@ -9,14 +9,16 @@ import (
 )
 
 // Revise sets a function that sees each spec that comes from saved state, before
-// the manager uses it: that of a snapshot, or of a sandbox that an earlier process
+// the tenant's manager uses it: that of a snapshot, or of a sandbox that an earlier process
 // saved. It can hold the spec to today's rules, and give host functions their Call,
-// which is nil in a stored spec. It applies to all tenants.
+// which is nil in a stored spec.
 //
 // A function that is left without a Call takes that of the function with its name
 // in [Config.Spec], or in the spec of a later [Manager.Open] with the sandbox's key.
-func (m *Manager) Revise(revise func(tenant string, stored Spec) (Spec, error)) {
-	m.revise.Store(&revise)
+func (m *Manager) Revise(revise func(stored Spec) (Spec, error)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.revisers[m.tenant] = revise
 }
 
 // revived returns a stored spec for use. If it is refused, it is returned as it was, with the error.
@@ -26,8 +28,11 @@ func (m *Manager) revived(stored storedSpec) (Spec, error) {
 		spec.Functions = append(spec.Functions, Function{Name: function.Name, Description: function.Description, Schema: function.Schema})
 	}
 	revised, err := spec, error(nil)
-	if revise := m.revise.Load(); revise != nil {
-		if revised, err = (*revise)(m.tenant, spec.over(Spec{})); err != nil {
+	m.mu.Lock()
+	revise := m.revisers[m.tenant]
+	m.mu.Unlock()
+	if revise != nil {
+		if revised, err = revise(spec.over(Spec{})); err != nil {
 			return spec, err
 		}
 	}

@@ -35,6 +35,7 @@ type Sandbox struct {
 	news     *news
 
 	task        *task
+	resumedFrom *storedState // until anything is read or changed
 	resumption  *resumption
 	paused      bool // when it last settled
 	pausedUntil time.Time

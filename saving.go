@@ -92,8 +92,12 @@ func (s *Sandbox) save(ctx context.Context, then func(storedState) error) error 
 func (s *Sandbox) capture(ctx context.Context, captured func()) (*storedState, error) {
 	folder, state, began := s.saved.folder, s.describe(), time.Now()
 	s.mu.Lock()
-	instance, changes, lines := s.instance, s.changes, s.commandLines()
+	instance, changes, lines, from := s.instance, s.changes, s.commandLines(), s.resumedFrom
 	s.mu.Unlock()
+	if from != nil && s.request.Workspace == "" { // nobody has seen it since, so that state still stands
+		state.contents, state.parts, state.News, state.FromSnapshot = from.contents, from.parts, from.News, from.FromSnapshot
+		return state, storeError(state.write(folder))
+	}
 	if changes == 0 && s.request.Workspace == "" { // it is as new
 		return state, storeError(state.write(folder))
 	}

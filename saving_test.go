@@ -297,7 +297,7 @@ func TestReviseCanRefuseAStoredSandbox(t *testing.T) {
 		id := first.sandbox("key").ID()
 		must(t, first.Close())
 		next := newRig(t, config)
-		next.Revise(func(string, cellar.Spec) (cellar.Spec, error) { return cellar.Spec{}, cellar.ErrInvalid })
+		next.Revise(func(cellar.Spec) (cellar.Spec, error) { return cellar.Spec{}, cellar.ErrInvalid })
 		s, err := next.Get(t.Context(), id)
 		must(t, err)
 		wantError(t, second(s.Run(t.Context(), "")), cellar.ErrInvalid, "today's settings")

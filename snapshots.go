@@ -26,8 +26,9 @@ type Snapshot struct {
 	ID string
 	// Name is the caller's own. Where a snapshot is asked for, a name stands for the newest that has it.
 	Name string
-	// Sandbox, Key and Environment are those of the sandbox that it was taken of.
+	// Sandbox, Key, Environment and Metadata are those of the sandbox that it was taken of.
 	Sandbox, Key, Environment string
+	Metadata                  map[string]string
 	Created                   time.Time
 	// Expires is when it is deleted, unless it is used again.
 	Expires time.Time

@@ -16,30 +16,30 @@ import (
 
 // How this process keeps snapshots: each is a copy, in hard links, of a sandbox's saved state.
 
-func (thisProcess) snapshot(ctx context.Context, s *Sandbox, name string) (Snapshot, error) {
-	store, err := s.manager.tenantStore()
-	if err != nil {
-		return Snapshot{}, err
-	}
-	id := newID()
-	var snapshot Snapshot
+func (thisProcess) snapshot(ctx context.Context, s *Sandbox, name string) (snapshot Snapshot, err error) {
 	err = s.save(ctx, func(state storedState) error {
-		state.Source, state.ID, state.Name = state.ID, id, name
-		state.Created, state.expires = time.Now(), time.Now().Add(s.manager.config.Retention)
-		state.Missing, state.Commands, state.Loss = state.missing(), nil, ""
-		folder := store.Folder(snapshots.Snapshots, id)
-		defer folder.Release()
-		err := folder.Create()
-		if err == nil {
-			err = state.copy(s.saved.folder, folder)
-		}
-		if err != nil {
-			_ = folder.Remove()
-		}
-		snapshot = state.snapshot()
-		return storeError(err)
+		snapshot, err = s.copyToSnapshot(state, name)
+		return err
 	})
 	return snapshot, err
+}
+
+// copyToSnapshot takes the sandbox's saved state. The caller has the task.
+func (s *Sandbox) copyToSnapshot(state storedState, name string) (Snapshot, error) {
+	state.Source, state.ID, state.Name = state.ID, newID(), name
+	state.Created, state.expires = time.Now(), time.Now().Add(s.manager.config.Retention)
+	state.Missing, state.Commands, state.Loss = state.missing(), nil, ""
+	folder := s.saved.store.Folder(snapshots.Snapshots, state.ID)
+	defer folder.Release()
+	err := folder.Create()
+	if err == nil {
+		err = state.copy(s.saved.folder, folder)
+	}
+	if err != nil {
+		_ = folder.Remove()
+		return Snapshot{}, storeError(err)
+	}
+	return state.snapshot(), nil
 }
 
 func (k thisProcess) fork(ctx context.Context, s *Sandbox, count int) ([]*Sandbox, error) {
@@ -149,7 +149,7 @@ func (s *Sandbox) adopt(snapshot string) (*storedState, error) {
 	if err != nil {
 		return nil, err
 	}
-	state.contents, state.parts, state.News, state.NewWorkspace = source.contents, source.parts, source.News, true
+	state.contents, state.parts, state.News, state.FromSnapshot = source.contents, source.parts, source.News, true
 	if err = state.copy(from, s.saved.folder); errors.Is(err, fs.ErrNotExist) {
 		return nil, errNoSnapshot(snapshot)
 	}

@@ -27,8 +27,8 @@ type storedState struct {
 	Source string `json:"source,omitempty"`
 
 	contents
-	// NewWorkspace says that these files are to replace those of a lasting workspace.
-	NewWorkspace bool `json:"new_workspace,omitempty"`
+	// FromSnapshot says that the contents are a snapshot's, whose files replace those of a lasting workspace.
+	FromSnapshot bool `json:"from_snapshot,omitempty"`
 	// News and Loss are what the sandbox's results have yet to say.
 	News *news  `json:"news,omitempty"`
 	Loss string `json:"loss,omitempty"`
@@ -156,7 +156,7 @@ func (c *contents) missing() []string {
 
 func (state *storedState) snapshot() Snapshot {
 	return Snapshot{
-		ID: state.ID, Name: state.Name, Sandbox: state.Source, Key: state.Key, Environment: state.Spec.Environment,
+		ID: state.ID, Name: state.Name, Sandbox: state.Source, Key: state.Key, Environment: state.Spec.Environment, Metadata: state.Spec.Metadata,
 		Created: state.Created, Expires: state.expires, Size: snapshots.Record{Parts: state.parts}.Size(), Missing: state.Missing,
 	}
 }

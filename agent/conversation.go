@@ -24,6 +24,8 @@ type Conversation struct {
 	Protocol Protocol `json:"protocol,omitempty"`
 	// Sandbox is what the model has been told about its sandbox.
 	Sandbox SandboxRecord `json:"sandbox,omitzero"`
+	// Snapshot is what the sandbox of a fork starts from, until its first run.
+	Snapshot string `json:"snapshot,omitempty"`
 	// Files lists the attached files that have gone into the workspace.
 	Files []FileRecord `json:"files,omitempty"`
 	// Failures counts the failed attempts since the last success or user message.

@@ -23,7 +23,7 @@ func (r *run) prepare(ctx context.Context, message []Part) (err error) {
 	}
 	switch {
 	case !r.Stateless:
-		r.sandbox, err = r.Manager.Sandbox(ctx, c.Key)
+		r.sandbox, err = r.openSandbox(ctx)
 	case r.Manager.Capabilities().Has(cellar.FeatureState) && (c.Sandbox.ID == "" || hasFiles(message)):
 		// A sandbox for looking at the files and the packages, and nothing else.
 		if r.sandbox, _, err = r.Manager.Open(ctx, "", cellar.Spec{}); err == nil {

@@ -35,12 +35,15 @@ func newMetrics(registry *prometheus.Registry, tenants []*tenancy.Tenant) (*metr
 		handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
 	}
 	sandboxes := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "cellar_sandboxes", Help: "Live sandboxes of all tenants.",
-	}, func() float64 { return countSandboxes(tenants) })
-	return m, errors.Join(registry.Register(m.requests), registry.Register(m.duration), registry.Register(sandboxes))
+		Name: "cellar_sandboxes", Help: "Running sandboxes of all tenants.",
+	}, func() float64 { return countSandboxes(tenants, false) })
+	paused := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "cellar_paused_sandboxes", Help: "Paused sandboxes of all tenants.",
+	}, func() float64 { return countSandboxes(tenants, true) })
+	return m, errors.Join(registry.Register(m.requests), registry.Register(m.duration), registry.Register(sandboxes), registry.Register(paused))
 }
 
-func countSandboxes(tenants []*tenancy.Tenant) float64 {
+func countSandboxes(tenants []*tenancy.Tenant, paused bool) float64 {
 	ctx, cancel := context.WithTimeout(context.Background(), countTimeout)
 	defer cancel()
 	total := 0
@@ -49,7 +52,11 @@ func countSandboxes(tenants []*tenancy.Tenant) float64 {
 		if err != nil {
 			return math.NaN()
 		}
-		total += len(infos)
+		for _, info := range infos {
+			if info.Paused == paused {
+				total++
+			}
+		}
 	}
 	return float64(total)
 }

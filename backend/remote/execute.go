@@ -24,6 +24,7 @@ func (i *instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 	if err := i.Err(); err != nil {
 		return nil, err
 	}
+	i.paused.Store(false)
 	if execution.Background() {
 		return i.runInBackground(ctx, execution)
 	}

@@ -7,7 +7,9 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -24,6 +26,8 @@ type instance struct {
 	id     string
 	path   string
 	spec   cellar.Spec
+	tenant string
+	paused atomic.Bool // as far as this process has seen
 
 	mu    sync.Mutex
 	ttl   time.Duration // as the manager knows it
@@ -32,7 +36,8 @@ type instance struct {
 }
 
 func newInstance(client *client, sandbox api.Sandbox, spec cellar.Spec) *instance {
-	i := &instance{client: client, id: sandbox.ID, path: sandboxPath(sandbox.ID), spec: spec, ttl: spec.Limits.TTL}
+	i := &instance{client: client, id: sandbox.ID, path: sandboxPath(sandbox.ID), spec: spec, ttl: spec.Limits.TTL, tenant: sandbox.Metadata[tenantLabel]}
+	i.paused.Store(sandbox.State == api.Paused)
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	// The server's TTL may be shorter than the manager's, which must not hand out a sandbox that has expired.
@@ -52,6 +57,7 @@ func (i *instance) checkAlive() {
 	next := lookupTimeout
 	if i.call(ctx, http.MethodGet, "", nil, &sandbox) == nil {
 		next = untilExpiry(sandbox)
+		i.paused.Store(sandbox.State == api.Paused)
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -92,6 +98,9 @@ func (i *instance) note(err error) error {
 func (i *instance) call(ctx context.Context, method, path string, body, answer any) error {
 	if err := i.Err(); err != nil {
 		return err
+	}
+	if !slices.Contains(leavesPaused, path) {
+		i.paused.Store(false)
 	}
 	return i.note(i.client.call(ctx, method, i.path+path, body, answer))
 }
@@ -137,6 +146,7 @@ func (i *instance) Peek() cellar.FileReader {
 }
 
 func (i *instance) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
+	i.paused.Store(false)
 	return reader{i, i.client}.ReadFile(ctx, path)
 }
 

@@ -94,7 +94,7 @@ func (b *backend) Close() error {
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
 	spec := request.Spec
 	body := api.CreateRequest{Key: serverKey(request), SandboxOptions: api.SandboxOptions{
-		Environment: spec.Environment, Limits: api.LimitsOf(request.Asked), Env: spec.Env, Metadata: map[string]string{},
+		AutoPause: spec.AutoPause, Environment: spec.Environment, Limits: api.LimitsOf(request.Asked), Env: spec.Env, Metadata: map[string]string{},
 		NoRecovery: spec.NoRecovery, FreshInterpreter: spec.FreshInterpreter,
 	}}
 	maps.Copy(body.Metadata, spec.Metadata)
@@ -111,6 +111,12 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	}
 	ctx, cancel := context.WithTimeout(ctx, createTimeout)
 	defer cancel()
+	if spec.Snapshot != "" {
+		var err error
+		if body.Snapshot, err = b.snapshotID(ctx, request.Tenant, spec.Snapshot); err != nil {
+			return nil, err
+		}
+	}
 	var sandbox api.Sandbox
 	if err := b.client.call(ctx, http.MethodPost, "/v1/sandboxes", body, &sandbox); err != nil {
 		return nil, err
@@ -176,13 +182,22 @@ func (b *backend) List(ctx context.Context, tenant string) (infos []cellar.Info,
 
 func infoOf(sandbox api.Sandbox) cellar.Info {
 	info := cellar.Info{
-		ID: sandbox.ID, Key: cmp.Or(sandbox.Metadata[keyLabel], sandbox.Key), Tenant: sandbox.Metadata[tenantLabel],
-		Environment: sandbox.Environment, Metadata: maps.Clone(sandbox.Metadata),
-		Created: sandbox.Created, Expires: sandbox.Expires, Limits: sandbox.Limits.Library(),
+		ID: sandbox.ID, Tenant: sandbox.Metadata[tenantLabel], Environment: sandbox.Environment,
+		Created: sandbox.Created, Expires: sandbox.Expires, Paused: sandbox.State == api.Paused, Limits: sandbox.Limits.Library(),
 	}
-	delete(info.Metadata, tenantLabel)
-	delete(info.Metadata, keyLabel)
+	info.Key, info.Metadata = ownLabels(sandbox.Key, sandbox.Metadata)
 	return info
+}
+
+// ownLabels returns the key and the metadata that the manager gave. A fork has its source's labels, but no key.
+func ownLabels(key string, metadata map[string]string) (string, map[string]string) {
+	if key != "" {
+		key = cmp.Or(metadata[keyLabel], key)
+	}
+	metadata = maps.Clone(metadata)
+	delete(metadata, tenantLabel)
+	delete(metadata, keyLabel)
+	return key, metadata
 }
 
 func sandboxPath(id string) string { return "/v1/sandboxes/" + escape(id) }

@@ -28,6 +28,7 @@ type runFlags struct {
 	files     []string
 	out       string
 	key       string
+	snapshot  string
 }
 
 func newRunCommand(shared *sharedFlags) *cobra.Command {
@@ -50,14 +51,22 @@ func newRunCommand(shared *sharedFlags) *cobra.Command {
 	flags.BoolVar(&run.keepGoing, "keep-going", false, "run the remaining cells after one fails")
 	flags.StringArrayVar(&run.files, "file", nil, "`PATH` of a file to copy into the workspace")
 	flags.StringVar(&run.out, "out", "", "`DIR` in which to save new and changed files, and charts")
-	flags.StringVar(&run.key, "key", "", "`NAME` of a lasting workspace under --workspace-dir")
+	flags.StringVar(&run.key, "key", "", "`NAME` of a sandbox to keep under --state-dir, or of a lasting workspace under --workspace-dir")
+	flags.StringVar(&run.snapshot, "snapshot", "", "`NAME` or id of a snapshot that a new sandbox starts from")
 	_ = cmd.MarkFlagDirname("out")
 	return cmd
 }
 
 func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlags) error {
-	if (r.key == "") != (shared.workspaceDir == "") {
+	switch keeps := shared.keepsSandboxes(); {
+	case r.key != "" && shared.workspaceDir == "" && !keeps:
+		return errors.New("--key needs a place: give --state-dir to keep the sandbox, or both --workspace-dir and --key to keep its files, or unset CELLAR_KEY")
+	case r.key == "" && shared.workspaceDir != "":
 		return errors.New("a lasting workspace needs both --workspace-dir and --key: give the other one too, or unset CELLAR_KEY and CELLAR_WORKSPACE_DIR")
+	case r.snapshot != "" && !keeps:
+		return errors.New("--snapshot needs the place where that is kept: give --state-dir")
+	case r.key == "" && r.snapshot == "": // nothing could find it again
+		shared.stateDir = ""
 	}
 	attachments, err := checkAttachments(r.files, shared.spec.Limits)
 	if err != nil {
@@ -93,7 +102,8 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	defer closeManager(cmd, manager)
 
 	session := &session{
-		cmd: cmd, manager: manager, key: cmp.Or(r.key, rand.Text()), lasting: r.key != "",
+		cmd: cmd, manager: manager, key: cmp.Or(r.key, rand.Text()), lasting: shared.workspaceDir != "",
+		kept: r.key != "" && shared.keepsSandboxes(), snapshot: r.snapshot,
 		attachments: attachments, json: r.json, saver: saver,
 		// More than one cell, or a prompt, needs state, and is refused by name where there is none.
 		stateless: len(cells) == 1 && !manager.Capabilities().Has(cellar.FeatureState),

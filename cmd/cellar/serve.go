@@ -92,6 +92,12 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	if err != nil {
 		return err
 	}
+	if madeToken != "" && shared.stateDir != "" && !f.private {
+		if madeToken, err = keepToken(shared.stateDir, madeToken); err != nil {
+			return err
+		}
+		tenants[0].Tokens = []string{madeToken}
+	}
 	if err := f.giveArtifactStores(tenants); err != nil {
 		return err
 	}

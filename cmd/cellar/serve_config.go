@@ -6,8 +6,10 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -149,4 +151,19 @@ func (f *serverFile) environments() map[string]cellar.Environment {
 		environments[name] = cellar.Environment{Image: entry.Image, Dockerfile: entry.Dockerfile, Python: entry.Python, Packages: entry.Packages, Preload: entry.Preload, Env: entry.Env}
 	}
 	return environments
+}
+
+// keepToken returns the token that the first server with this state folder made, so that its clients go on working.
+func keepToken(dir, made string) (string, error) {
+	path := filepath.Join(dir, "token")
+	kept, err := readSettings(path)
+	if kept = strings.TrimSpace(kept); kept != "" {
+		return kept, err
+	} else if err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(path, []byte(made+"\n"), 0o600))
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot keep the token in --state-dir: %w; give a folder that this user owns", err)
+	}
+	return made, nil
 }

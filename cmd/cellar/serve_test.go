@@ -218,7 +218,7 @@ func TestServeRefusesBadSettings(t *testing.T) {
 		"give another address":  "--listen=" + taken.Listener.Addr().String(),
 		"give both --tls-cert":  "--tls-key=key.pem",
 		"give text or json":     "--log-format=xml",
-		"give info, warn or er": "--log-level=loud",
+		"give debug, info, warn or er": "--log-level=loud",
 	} {
 		invoke(t, nil, "", "serve", "--listen=127.0.0.1:0", flag).refuses(want)
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +16,8 @@ type session struct {
 	manager     *cellar.Manager
 	key         string
 	lasting     bool
+	kept        bool // the sandbox outlasts the command
+	snapshot    string
 	attachments []attachment
 	json        bool
 	saver       *saver
@@ -32,11 +35,14 @@ func (s *session) open(ctx context.Context) error {
 	if s.stateless {
 		return nil
 	}
-	sandbox, created, err := s.manager.Open(ctx, s.key, cellar.Spec{})
+	sandbox, created, err := s.manager.Open(ctx, s.key, cellar.Spec{Snapshot: s.snapshot})
 	if err != nil {
 		return stopCause(ctx, err)
 	}
 	first := s.sandbox == nil
+	if first && !created && s.snapshot != "" {
+		return fmt.Errorf("the key %q has a sandbox already: leave out --snapshot, or use `cellar sandbox rollback`", s.key)
+	}
 	s.sandbox = sandbox
 	if first || created && !s.lasting {
 		return attach(ctx, sandbox, s.attachments)
@@ -45,7 +51,7 @@ func (s *session) open(ctx context.Context) error {
 }
 
 func (s *session) close() {
-	if s.sandbox == nil {
+	if s.sandbox == nil || s.kept {
 		return
 	}
 	if err := s.sandbox.Close(); err != nil {

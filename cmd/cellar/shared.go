@@ -4,6 +4,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +22,9 @@ type sharedFlags struct {
 	env          map[string]string
 	spec         cellar.Spec
 	workspaceDir string
+	stateDir     string
+	retention    time.Duration
+	stateQuota   int64
 	container    containerFlags
 }
 
@@ -46,10 +50,15 @@ func addSharedFlags(root *cobra.Command) *sharedFlags {
 	flags.BoolVar(&s.spec.NoRecovery, "no-recovery", false, "do not restore variables after a crash")
 	flags.BoolVar(&s.spec.FreshInterpreter, "fresh-interpreter", false, "start each kernel anew instead of forking it")
 	flags.StringVar(&s.workspaceDir, "workspace-dir", "", "`DIR` in which each key's workspace lasts")
+	flags.StringVar(&s.stateDir, "state-dir", "", "`DIR` in which sandboxes and snapshots outlast the TTL and this process")
+	flags.Var(durationValue(&s.retention), "retention", "how long a paused sandbox or a snapshot is kept unused (default 30d)")
+	flags.Var(sizeValue(&s.stateQuota), "state-quota", "limit on each tenant's saved state (default 64GiB)")
+	flags.BoolVar(&s.spec.AutoPause, "auto-pause", false, "pause a sandbox at its TTL instead of ending it, as --state-dir does")
 	s.container.add(flags)
 
 	_ = root.RegisterFlagCompletionFunc("backend", cobra.FixedCompletions(addBackendFlags(flags), cobra.ShellCompDirectiveNoFileComp))
 	_ = root.MarkPersistentFlagDirname("workspace-dir")
+	_ = root.MarkPersistentFlagDirname("state-dir")
 	return s
 }
 
@@ -73,7 +82,12 @@ func (s *sharedFlags) briefBackendConfig(progress io.Writer) auto.Config {
 }
 
 func (s *sharedFlags) managerConfig() cellar.Config {
-	return cellar.Config{Spec: s.spec, WorkspaceDir: s.workspaceDir}
+	return cellar.Config{Spec: s.spec, WorkspaceDir: s.workspaceDir, StateDir: s.stateDir, Retention: s.retention, StateQuota: s.stateQuota}
+}
+
+// keepsSandboxes reports whether a sandbox can outlast the command.
+func (s *sharedFlags) keepsSandboxes() bool {
+	return s.stateDir != "" || s.backend == "remote" || s.backend == "kubernetes"
 }
 
 // manager is openManager with a long-lived command's configuration.

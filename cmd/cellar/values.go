@@ -39,6 +39,9 @@ func durationValue(target *time.Duration) flagValue {
 	return positiveValue(target, "DURATION", "give a time above zero, such as 90s or 5m", func(text string) (time.Duration, error) {
 		if _, err := strconv.ParseFloat(text, 64); err == nil {
 			text += "s"
+		} else if days, ok := strings.CutSuffix(text, "d"); ok {
+			hours, err := time.ParseDuration(days + "h")
+			return min(hours, math.MaxInt64/24) * 24, err
 		}
 		return time.ParseDuration(text)
 	})

@@ -26,6 +26,8 @@ type SandboxOptions struct {
 	Env              map[string]string `json:"env,omitempty" jsonschema:"Variables for cells and commands."`
 	Metadata         map[string]string `json:"metadata,omitempty" jsonschema:"Notes of the client's own."`
 	Functions        []Function        `json:"functions,omitempty" jsonschema:"Functions that the client answers."`
+	Snapshot         string            `json:"snapshot,omitempty" jsonschema:"The id or name of a snapshot to start from."`
+	AutoPause        bool              `json:"auto_pause,omitempty" jsonschema:"Pause the sandbox at its TTL instead of ending it."`
 	NoRecovery       bool              `json:"no_recovery,omitempty" jsonschema:"Keep no standby to restore variables from."`
 	FreshInterpreter bool              `json:"fresh_interpreter,omitempty" jsonschema:"Start kernels anew instead of forking them."`
 }
@@ -52,19 +54,24 @@ type RenewRequest struct {
 type Sandbox struct {
 	ID          string            `json:"id"`
 	Key         string            `json:"key,omitempty"`
+	State       string            `json:"state" jsonschema:"running or paused. Any use resumes a paused sandbox."`
 	Backend     string            `json:"backend"`
 	Environment string            `json:"environment,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 	Created     time.Time         `json:"created"`
-	Expires     time.Time         `json:"expires" jsonschema:"When the sandbox ends unless it is used again."`
+	Expires     time.Time         `json:"expires" jsonschema:"When the sandbox ends, or is paused, unless it is used again."`
 	Limits      Limits            `json:"limits"`
 	Unenforced  []cellar.Feature  `json:"unenforced,omitempty" jsonschema:"The default limits that the back end cannot enforce, and network if that should be closed and is not known to be."`
 }
 
 // SandboxOf returns the JSON form of info.
 func SandboxOf(info cellar.Info) Sandbox {
+	state := Running
+	if info.Paused {
+		state = Paused
+	}
 	return Sandbox{
-		ID: info.ID, Key: info.Key, Backend: info.Backend, Environment: info.Environment, Metadata: info.Metadata,
+		ID: info.ID, Key: info.Key, State: state, Backend: info.Backend, Environment: info.Environment, Metadata: info.Metadata,
 		Created: info.Created.UTC(), Expires: info.Expires.UTC(), Limits: LimitsOf(info.Limits), Unenforced: info.Unenforced,
 	}
 }

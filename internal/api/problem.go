@@ -49,6 +49,9 @@ const (
 	ShuttingDown     Code = "shutting_down"
 	Timeout          Code = "timeout"
 	DiskFull         Code = "disk_full"
+	IsPaused         Code = "paused"
+	SnapshotNotFound Code = "snapshot_not_found"
+	Damaged          Code = "damaged"
 )
 
 type kind struct {
@@ -63,6 +66,9 @@ var kinds = []kind{
 	{Lost, http.StatusGone, cellar.ErrLost},
 	{Closed, http.StatusConflict, cellar.ErrClosed},
 	{NotFound, http.StatusNotFound, cellar.ErrNotFound},
+	{SnapshotNotFound, http.StatusNotFound, cellar.ErrNoSnapshot},
+	{Damaged, http.StatusUnprocessableEntity, cellar.ErrDamaged},
+	{IsPaused, http.StatusConflict, cellar.ErrPaused},
 	{Full, http.StatusTooManyRequests, cellar.ErrFull},
 	{TooLarge, http.StatusRequestEntityTooLarge, cellar.ErrTooLarge},
 	{DiskFull, http.StatusInsufficientStorage, cellar.ErrDiskFull},

@@ -6,25 +6,19 @@ import (
 	"encoding/json"
 	"errors"
 
-	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/tenancy"
 )
 
-var errNoStream = errors.New("the client is not listening for host functions: it must run the cell with Accept: " + api.EventStream)
-
-// clientFunction returns a function that the client of the calling cell answers.
-func (s *service) clientFunction(tenant *tenancy.Tenant, declared api.Function) cellar.Function {
-	call := func(ctx context.Context, arguments json.RawMessage) (any, error) {
-		events, ok := ctx.Value(streamKey{}).(*stream)
-		if !ok {
-			return nil, errNoStream
-		}
+// caller passes calls of host functions to the client of a stream.
+func (x *exchange) caller(events *stream) tenancy.Caller {
+	tenant := x.Tenant
+	return func(ctx context.Context, name string, arguments json.RawMessage) (any, error) {
 		id, answers := rand.Text(), make(chan api.Answer, 1)
-		s.calls.add(tenant, id, answers)
-		defer s.calls.take(tenant, id)
-		if err := events.send(api.EventCall, api.Call{ID: id, Name: declared.Name, Arguments: arguments}); err != nil {
-			return nil, errNoStream
+		x.calls.add(tenant, id, answers)
+		defer x.calls.take(tenant, id)
+		if err := events.send(api.EventCall, api.Call{ID: id, Name: name, Arguments: arguments}); err != nil {
+			return nil, tenancy.ErrNoCaller
 		}
 		select {
 		case answer := <-answers:
@@ -36,7 +30,6 @@ func (s *service) clientFunction(tenant *tenancy.Tenant, declared api.Function) 
 			return nil, ctx.Err()
 		}
 	}
-	return cellar.Function{Name: declared.Name, Description: declared.Description, Schema: declared.Schema, Call: call}
 }
 
 func answerCall(x *exchange, answer api.Answer) (nothing, error) {

@@ -3,6 +3,7 @@ package rest
 import (
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -13,6 +14,7 @@ import (
 
 var pathParameters = map[string]string{
 	"id":        "The sandbox's id.",
+	"snapshot":  "The snapshot's id or name.",
 	"kernel":    "The kernel's name.",
 	"path":      "Relative to the workspace, or absolute below /tmp or /home/user with its first slash encoded.",
 	"name":      "The artifact's name.",
@@ -80,7 +82,7 @@ func (c *components) operation(route *route) anyJSON {
 	if route.streams {
 		content[api.EventStream] = anyJSON{"schema": anyJSON{"type": "string", "description": streamDescription}}
 	}
-	responses["200"] = anyJSON{"description": "The answer.", "content": content}
+	responses[strconv.Itoa(route.status)] = anyJSON{"description": "The answer.", "content": content}
 	if route.creates {
 		responses["201"] = anyJSON{"description": "Made just now.", "content": content}
 	}

@@ -22,6 +22,7 @@ type route struct {
 	takes, gives reflect.Type
 	// creates says that the answer may be 201, and streams that it may be events.
 	creates, streams bool
+	status           int // of an answer with a body
 	handle           func(*exchange) error
 }
 
@@ -41,7 +42,7 @@ type (
 
 // newRoute makes a route from a pattern such as "GET /healthz".
 func newRoute[In, Out any](pattern, name, summary string, handle func(*exchange) error) *route {
-	r := &route{Route: web.Route{Pattern: pattern}, name: name, summary: summary, handle: handle}
+	r := &route{Route: web.Route{Pattern: pattern}, name: name, summary: summary, status: http.StatusOK, handle: handle}
 	r.method, r.path, _ = strings.Cut(pattern, " ")
 	if takes := reflect.TypeFor[In](); takes != reflect.TypeFor[nothing]() {
 		r.takes = takes
@@ -53,7 +54,7 @@ func newRoute[In, Out any](pattern, name, summary string, handle func(*exchange)
 }
 
 // jsonRoute makes a route whose bodies are the handler's argument and result.
-func jsonRoute[In, Out any](pattern, name, summary string, handle func(*exchange, In) (Out, error)) *route {
+func jsonRoute[In, Out any](pattern, name, summary string, handle func(*exchange, In) (Out, error)) (r *route) {
 	return newRoute[In, Out](pattern, name, summary, func(x *exchange) error {
 		var in In
 		if err := x.decode(&in, web.SmallBody); err != nil {
@@ -72,7 +73,7 @@ func jsonRoute[In, Out any](pattern, name, summary string, handle func(*exchange
 				return x.Reply(http.StatusCreated, out)
 			}
 		}
-		return x.Reply(http.StatusOK, out)
+		return x.Reply(r.status, out)
 	})
 }
 
@@ -123,6 +124,12 @@ func (r *route) checkQuery(raw string) error {
 		}
 	}
 	return nil
+}
+
+// made is for a route that always makes something.
+func (r *route) made() *route {
+	r.status = http.StatusCreated
+	return r
 }
 
 func (r *route) duringShutdown() *route {

@@ -46,6 +46,14 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		sandboxRoute("POST "+sandbox+"/reset", "resetSandbox", "Drop variables, processes and files", resetSandbox),
 		sandboxRoute("DELETE "+sandbox, "deleteSandbox", "Destroy a sandbox", deleteSandbox).duringShutdown(),
 
+		sandboxRoute("POST "+sandbox+"/pause", "pauseSandbox", "Save a sandbox and free its memory until its next use", pauseSandbox),
+		sandboxRoute("POST "+sandbox+"/snapshots", "createSnapshot", "Save variables, files and packages", createSnapshot).made(),
+		sandboxRoute("POST "+sandbox+"/fork", "forkSandbox", "Make copies of a sandbox", forkSandbox).made(),
+		sandboxRoute("POST "+sandbox+"/rollback", "rollbackSandbox", "Go back to a snapshot's variables and files", rollBackSandbox),
+		jsonRoute("GET /v1/snapshots", "listSnapshots", "List the tenant's snapshots", listSnapshots),
+		jsonRoute("DELETE /v1/snapshots/{snapshot}", "deleteSnapshot", "Delete a snapshot", deleteSnapshot),
+		jsonRoute("DELETE /v1/stored", "eraseKey", "Delete a key's sandbox, snapshots, lasting workspace and artifacts", eraseKey).with(key),
+
 		codeRoute("POST "+sandbox+"/run", "run", "Run a cell", web.CodeBody(limits), runCell),
 		codeRoute("POST "+sandbox+"/shell", "shell", "Run a shell command", web.CodeBody(limits), runCommand),
 		codeRoute("POST /v1/run", "runOnce", "Run a cell in a throw-away sandbox", web.CodeBody(limits)+filesBody(limits), runOnce),

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/tenancy"
 )
 
 // opened is a sandbox that may have been made just now.
@@ -22,11 +23,12 @@ func (x *exchange) spec(options *api.SandboxOptions) (cellar.Spec, error) {
 	}
 	limits.TTLSeconds = cmp.Or(limits.TTLSeconds, options.TTLSeconds)
 	spec := cellar.Spec{
+		Snapshot: options.Snapshot, AutoPause: options.AutoPause,
 		Environment: options.Environment, Limits: limits.Library(), Env: options.Env, Metadata: options.Metadata,
 		NoRecovery: options.NoRecovery, FreshInterpreter: options.FreshInterpreter,
 	}
 	for _, function := range options.Functions {
-		spec.Functions = append(spec.Functions, x.clientFunction(x.Tenant, function))
+		spec.Functions = append(spec.Functions, tenancy.ClientFunction(function.Name, function.Description, function.Schema))
 	}
 	return spec, cmp.Or(x.Tenant.CheckEnvironment(spec.Environment), x.Tenant.CheckLimits(spec.Limits))
 }

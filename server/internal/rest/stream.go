@@ -7,18 +7,17 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/jsonstream"
+	"github.com/cellar/cellar/server/internal/tenancy"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
 // stream sends server-sent events.
 type stream struct{ *web.Stream }
 
-type streamKey struct{}
-
 // openStream returns a context that carries the stream, for host functions, and ends if the stream breaks.
 func (x *exchange) openStream() (context.Context, *stream) {
 	s := &stream{x.OpenStream(api.EventStream, []byte(":\n\n"))}
-	return context.WithValue(s.Ctx, streamKey{}, s), s
+	return tenancy.WithCaller(s.Ctx, x.caller(s)), s
 }
 
 func event(name string, data any) web.Piece {

@@ -69,6 +69,7 @@ func (d *Directory) Add(manager *cellar.Manager, name string, quota int, tokens,
 		d.passKeys[keyName] = passKey{secret, tenant}
 	}
 	tenant.Manager = manager.Tenant(name, quota)
+	tenant.Manager.Revise(tenant.revise)
 	tenant.Toolbox = NewToolbox(tenant.Manager)
 	d.tenants = append(d.tenants, tenant)
 	return tenant, nil
