@@ -209,15 +209,15 @@ func TestServeRefusesBadSettings(t *testing.T) {
 	taken := httptest.NewServer(nil)
 	defer taken.Close()
 	for want, flag := range map[string]string{
-		"cannot read --config":  "--config=" + filepath.Join(t.TempDir(), "absent"),
-		"malformed":             config("[tenants"),
-		`"tenants.a.qouta"`:     config("[tenants.a]\ntoken = 't'\nqouta = 1"),
-		"UNSET_TOKEN is empty":  config("[tenants.a]\ntoken_env = 'UNSET_TOKEN'"),
-		"has no token":          config("[tenants.a]\nquota = 1"),
-		"like 127.0.0.1:8700":   "--listen=localhost",
-		"give another address":  "--listen=" + taken.Listener.Addr().String(),
-		"give both --tls-cert":  "--tls-key=key.pem",
-		"give text or json":     "--log-format=xml",
+		"cannot read --config":         "--config=" + filepath.Join(t.TempDir(), "absent"),
+		"malformed":                    config("[tenants"),
+		`"tenants.a.qouta"`:            config("[tenants.a]\ntoken = 't'\nqouta = 1"),
+		"UNSET_TOKEN is empty":         config("[tenants.a]\ntoken_env = 'UNSET_TOKEN'"),
+		"has no token":                 config("[tenants.a]\nquota = 1"),
+		"like 127.0.0.1:8700":          "--listen=localhost",
+		"give another address":         "--listen=" + taken.Listener.Addr().String(),
+		"give both --tls-cert":         "--tls-key=key.pem",
+		"give text or json":            "--log-format=xml",
 		"give debug, info, warn or er": "--log-level=loud",
 	} {
 		invoke(t, nil, "", "serve", "--listen=127.0.0.1:0", flag).refuses(want)
