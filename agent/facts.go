@@ -83,6 +83,9 @@ func (f Facts) Describe() string {
 	if f.Capabilities.Has(cellar.FeatureRecovery) && !f.Spec.NoRecovery {
 		recovery = "If Python crashes, the result says whether the variables were restored."
 	}
+	if f.Capabilities.Has(cellar.FeatureKernels) {
+		recovery = sentences(recovery, "`%restart` starts Python afresh, and keeps the files.")
+	}
 	return joinLines(sentences(
 		"It works like a notebook: variables, imports and files persist from one run to the next, and the value of the last expression is shown.",
 		f.saving(), f.limits(), recovery, f.network(), f.installing()), f.contents())
@@ -146,7 +149,7 @@ func (f Facts) contents() string {
 			found.Files = append(found.Files, cellar.File{Path: file.Path, Size: file.Size})
 		}
 	}
-	own, _ := ownFiles(&found)
+	own, _ := OwnFiles(&found)
 	for _, file := range own {
 		files = append(files, nameAndSize(file.Path, file.Size))
 	}

@@ -13,7 +13,7 @@ func describeFiles(result *cellar.Result, saved []Artifact) string {
 	for _, artifact := range saved {
 		artifacts = append(artifacts, artifact.reference())
 	}
-	own, dropped := ownFiles(result)
+	own, dropped := OwnFiles(result)
 	for _, file := range own {
 		if !slices.ContainsFunc(saved, func(artifact Artifact) bool { return artifact.Name == file.Path }) {
 			files = append(files, nameAndSize(file.Path, file.Size))
@@ -22,9 +22,10 @@ func describeFiles(result *cellar.Result, saved []Artifact) string {
 	return joinLines(labelled("Files written: ", list(files, dropped)), labelled("Saved for the user: ", list(artifacts, 0)))
 }
 
-// ownFiles returns a result's files without those that tools keep for
+// OwnFiles returns a result's files without those that tools keep for
 // themselves: in hidden folders, virtual environments and node_modules.
-func ownFiles(result *cellar.Result) (files []cellar.File, dropped int) {
+// It also counts the other files that the result had no room for.
+func OwnFiles(result *cellar.Result) (files []cellar.File, dropped int) {
 	environments := map[string]bool{}
 	for _, file := range result.Files {
 		if root, is := strings.CutSuffix(file.Path, "/pyvenv.cfg"); is {

@@ -42,7 +42,7 @@ func SaveArtifacts(ctx context.Context, store ArtifactStore, key string, sandbox
 	}
 
 	charts := chartsOf(result)
-	files, dropped := ownFiles(result)
+	files, dropped := OwnFiles(result)
 	files = slices.DeleteFunc(files, func(file cellar.File) bool { return isHidden(file.Path) })
 	if extra := len(charts) + len(files) - maxArtifactsInResult; extra > 0 {
 		failures = append(failures, fmt.Errorf("%d images and files were not saved, as one result saves at most %d: put them in an archive",

@@ -62,8 +62,8 @@ func benchWarm(ctx context.Context, b *bench) error {
 		ipykernel := b.peerContender(ctx, "ipykernel: warm trivial cell", "ipykernel_warm", 200, trivialCell)
 		kern := b.peerContender(ctx, "kern: warm trivial cell", "kern_warm", 1000, trivialCell)
 		warm := ours("Cellar: warm trivial cell", dataCell, 1000)
-		crowded := ours("Cellar: the same with 10,000 files in the workspace", dataCell+makeFiles, 40)
-		all := []*contender{ipykernel, warm, crowded}
+		manyFiles := ours("Cellar: the same with 10,000 files in the workspace", dataCell+makeFiles, 40)
+		all := []*contender{ipykernel, warm, manyFiles}
 		if _, err := kern.round(); err != nil {
 			fmt.Println("kern does not run here:", err)
 		} else {
@@ -76,7 +76,7 @@ func benchWarm(ctx context.Context, b *bench) error {
 		if kern.taken != nil {
 			b.atMost("Cellar ÷ kern", warm.taken.median()/kern.taken.median(), 1)
 		}
-		b.atMost("with 10,000 files ÷ ipykernel", crowded.taken.median()/ipykernel.taken.median(), 10)
+		b.atMost("with 10,000 files ÷ ipykernel", manyFiles.taken.median()/ipykernel.taken.median(), 10)
 		return nil
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/e2b"
+	"github.com/cellar/cellar/server/internal/mcp"
 	"github.com/cellar/cellar/server/internal/rest"
 	"github.com/cellar/cellar/server/internal/web"
 )
@@ -77,10 +78,20 @@ func (s *Server) knowsHost(name string) bool {
 func (s *Server) authenticate(x *web.Exchange) error {
 	scheme, token, _ := strings.Cut(x.Request.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return api.Unauthorized.Errorf(`the request has no token: send the header "Authorization: Bearer TOKEN"`)
+		token = ""
 	}
-	tenant := s.site.Directory.Lookup(strings.TrimSpace(token))
-	if tenant == nil {
+	token = strings.TrimSpace(token)
+	tenant := s.site.Directory.Lookup(token)
+	switch {
+	case tenant != nil:
+	case s.oauth != nil && x.Request.URL.Path == mcp.Path:
+		var err error
+		if tenant, err = s.oauth.Authenticate(x, token); err != nil {
+			return err
+		}
+	case token == "":
+		return api.Unauthorized.Errorf(`the request has no token: send the header "Authorization: Bearer TOKEN"`)
+	default:
 		return api.Unauthorized.Errorf("the token is not one of this server's: use the one that it was started with, or printed")
 	}
 	return x.Enter(tenant)

@@ -1,8 +1,10 @@
 package server
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -101,13 +103,37 @@ func TestServeMCPReportsABrokenInput(t *testing.T) {
 	}
 }
 
-func TestServeMCPSaysWhatItsInputShouldBe(t *testing.T) {
+func TestAMalformedMCPMessageGetsAnErrorAndEndsNothing(t *testing.T) {
+	r := newRig(t)
 	in, typed := io.Pipe()
-	defer func() { _ = typed.Close() }()
-	go func() { _, _ = io.WriteString(typed, "print(1)\n") }()
-	if err := ServeMCP(t.Context(), newRig(t).manager(), in, io.Discard); err == nil || !strings.Contains(err.Error(), "one JSON-RPC message a line") {
-		t.Fatalf("got %v", err)
+	printed, out := io.Pipe()
+	served := make(chan error)
+	go func() { served <- ServeMCP(t.Context(), r.manager(), in, out) }()
+	answers := bufio.NewReader(printed)
+	ask := func(line, want string) {
+		t.Helper()
+		_, err := io.WriteString(typed, line+"\r\n")
+		must(t, err)
+		if got, _ := answers.ReadString('\n'); !strings.Contains(got, want) {
+			t.Fatalf("%.80s got %s, want %s", line, got, want)
+		}
 	}
+	const ping = `{"jsonrpc":"2.0","id":%d,"method":"ping"}`
+	ask("\ufeff"+initializeMCP, "serverInfo")
+	for line, want := range map[string]string{
+		"print(1)": "-32700", `{"jsonrpc":`: "-32700", "{} {}": "-32700", "\xff\x00": "-32700", strings.Repeat("[", 20_000): "-32700",
+		"1": "-32600", "null": "-32600", "{}": `"id":null`, "[]": "-32600", "[1]": "-32600", `{"jsonrpc":"2.0","id":7}`: `"id":7`,
+		`{"jsonrpc":"1.0","id":"a","method":"ping"}`: `"id":"a"`, `{"jsonrpc":"2.0","id":{},"method":"ping"}`: "-32600",
+	} {
+		ask(line, want)
+		r.postMCP("", line).is(400, want)
+	}
+	ask(strings.Repeat("x", 33<<20), "over 32 MiB")
+	ask(`{"jsonrpc":"2.0","id":2,"method":"nothing"}`, "-32601")
+	ask(`{"jsonrpc":"2.0","id":3,"method":"tools/call","params":5}`, `"id":3,"error"`)
+	ask(fmt.Sprintf("["+ping+`,{"jsonrpc":"2.0","method":"notifications/initialized"},`+ping+"]", 4, 5), "},{")
+	ask(fmt.Sprintf("\n"+ping, 6), `"id":6,"result"`)
+	must(t, errors.Join(typed.Close(), <-served))
 }
 
 func TestReadFileSkipsOnlySoFar(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"github.com/cellar/cellar/cellartest"
 )
 
-const png = "\x89PNG\r\n\x1a\nchart"
+var png = pictureOf(8, 8, false)
 
 type bearer struct {
 	token string
@@ -35,24 +35,32 @@ type host struct {
 	progress chan string
 }
 
-func connect(t *testing.T, transport mcp.Transport) *host {
+// The last revision with sessions, and the first without.
+const withSessions, sessionless = "2025-11-25", "2026-07-28"
+
+func connect(t *testing.T, transport mcp.Transport, name, revision string) *host {
 	h := &host{t: t, progress: make(chan string, 100)}
-	client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
+	client := mcp.NewClient(&mcp.Implementation{Name: name}, &mcp.ClientOptions{
 		ProgressNotificationHandler: func(_ context.Context, request *mcp.ProgressNotificationClientRequest) {
 			h.progress <- request.Params.Message
 		},
 	})
 	var err error
-	h.ClientSession, err = client.Connect(t.Context(), transport, nil)
+	h.ClientSession, err = client.Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: revision})
 	must(t, err)
+	if got := h.InitializeResult().ProtocolVersion; got != revision {
+		t.Fatalf("asked for the revision %s, and got %s", revision, got)
+	}
 	t.Cleanup(func() { _ = h.Close() })
 	return h
 }
 
-func overHTTP(t *testing.T, r *rig) *host {
+func overHTTP(t *testing.T, r *rig) *host { return hostAt(t, r, "test", withSessions) }
+
+func hostAt(t *testing.T, r *rig, name, revision string) *host {
 	return connect(t, &mcp.StreamableClientTransport{
 		Endpoint: "http://" + r.address + "/mcp", HTTPClient: &http.Client{Transport: bearer{r.token, r.client.Transport}},
-	})
+	}, name, revision)
 }
 
 func overStdio(t *testing.T, r *rig) *host {
@@ -65,7 +73,7 @@ func overStdio(t *testing.T, r *rig) *host {
 		served <- err
 	}()
 	t.Cleanup(func() { must(t, <-served) })
-	return connect(t, &mcp.IOTransport{Reader: clientIn, Writer: clientOut})
+	return connect(t, &mcp.IOTransport{Reader: clientIn, Writer: clientOut}, "test", sessionless)
 }
 
 func onBothTransports(t *testing.T, test func(*testing.T, *rig, *host)) {
@@ -113,13 +121,13 @@ func TestMCPRunsCellsInOneSandbox(t *testing.T) {
 		r.fake.On("raise", cellar.Result{Error: &cellar.Exception{Name: "KeyError", Message: "'a'"}})
 		r.fake.On("echo", cellar.Result{Stdout: "echoed"})
 
-		result := h.says("run_python", `{"code":"plot"}`, false, "1 images are not shown")
+		result := h.says("run_python", `{"code":"plot"}`, false, "Image 2 is left out")
 		if image, ok := result.Content[1].(*mcp.ImageContent); !ok || string(image.Data) != png || image.MIMEType != "image/png" || len(result.Content) != 2 {
 			t.Errorf("got the content %v, want the text and one chart", result.Content)
 		}
 		structured, err := json.Marshal(result.StructuredContent)
 		must(t, err)
-		if got := parse[cellar.Result](t, string(structured)); got.Status != "ok" || got.TruncatedBytes == 0 || len(structured) > 16<<10 || strings.Contains(string(structured), chart) {
+		if got := parse[cellar.Result](t, string(structured)); got.Status != "ok" || got.TruncatedBytes == 0 || len(structured) > 32<<10 || strings.Contains(string(structured), chart) {
 			t.Errorf("the structured result is %d bytes: %.200s", len(structured), structured)
 		}
 		h.says("run_python", `{"code":"raise"}`, true, "KeyError: 'a'")
@@ -149,7 +157,7 @@ func TestMCPListsTools(t *testing.T) {
 				t.Errorf("run_python is %+v", tool)
 			}
 		}
-		if want := []string{"list_files", "read_file", "run_python", "run_shell", "write_file"}; !slices.Equal(names, want) {
+		if want := []string{"list_files", "read_file", "run_python", "run_shell", "show_images", "wait", "write_file"}; !slices.Equal(names, want) {
 			t.Errorf("got %v, want %v", names, want)
 		}
 	})
@@ -185,7 +193,7 @@ func TestMCPFiles(t *testing.T) {
 		t.Errorf("an image was read as %v", image)
 	}
 	h.says("write_file", `{"path":"a.bin","base64":true,"content":"AAE="}`, false, "2 B")
-	h.says("read_file", `{"path":"a.bin"}`, true, "run_python")
+	h.says("read_file", `{"path":"a.bin"}`, true, "base64")
 	if blob := h.call("read_file", `{"path":"a.bin","base64":true}`).Content[0].(*mcp.EmbeddedResource).Resource.Blob; string(blob) != "\x00\x01" {
 		t.Errorf("got the bytes %q", blob)
 	}
@@ -217,11 +225,11 @@ func TestMCPSessionsAreCapped(t *testing.T) {
 	initialize("ann-token").is(200)
 }
 
-func TestMCPWithoutStateOffersOneTool(t *testing.T) {
+func TestMCPWithoutStateOffersPythonExec(t *testing.T) {
 	fake := &cellartest.Fake{Features: []cellar.Feature{cellar.FeatureIsolation}}
 	fake.On("", cellar.Result{Stdout: "once"})
 	h := overStdio(t, newRig(t, func(s *setup) { s.backend = fake }))
-	if list, err := h.ListTools(t.Context(), nil); err != nil || len(list.Tools) != 1 {
+	if list, err := h.ListTools(t.Context(), nil); err != nil || len(list.Tools) != 3 || list.Tools[0].Name != "python_exec" {
 		t.Fatalf("got %v, %v", list, err)
 	}
 	h.says("python_exec", `{"code":"1"}`, false, "once")

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	"github.com/cellar/cellar/server/internal/console"
 	"github.com/cellar/cellar/server/internal/e2b"
 	"github.com/cellar/cellar/server/internal/mcp"
+	"github.com/cellar/cellar/server/internal/oauth"
 	"github.com/cellar/cellar/server/internal/rest"
 	"github.com/cellar/cellar/server/internal/web"
 )
@@ -31,6 +33,8 @@ type Config struct {
 	// Hosts holds the names by which clients reach the server, besides
 	// localhost and IP addresses. "*" allows any.
 	Hosts []string
+	// OAuth, if set, lets MCP hosts sign in through an issuer.
+	OAuth *OAuth
 	// History lets the console show cells and commands. The manager must have
 	// been given its Observe method. Nil keeps no code or output.
 	History *History
@@ -50,6 +54,9 @@ type Tenant struct {
 	Name string
 	// Tokens holds its bearer tokens. There may be several, to replace one without a gap.
 	Tokens []string
+	// Identities holds the values of [OAuth.Claim] that sign in as this tenant, which then
+	// needs no token. "*" is anyone whom the issuer gives a token and no other tenant has.
+	Identities []string
 	// Quota caps its live sandboxes; 0 is no cap of its own.
 	Quota int
 	// Artifacts keeps the files of its calls that ask for that. Nil refuses those
@@ -76,6 +83,7 @@ type Server struct {
 	config  Config
 	site    *web.Site
 	mcp     *mcp.Handler
+	oauth   *oauth.Guard // nil without an issuer
 	mux     *http.ServeMux
 	metrics *metrics
 
@@ -99,6 +107,9 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	s := &Server{config: config, site: site, mux: http.NewServeMux()}
 	site.Stopping, s.interrupt = context.WithCancel(context.Background())
 	for _, given := range config.Tenants {
+		if len(given.Tokens)+len(given.Identities) == 0 {
+			return nil, fmt.Errorf("tenant %q has no token: give it one", given.Name)
+		}
 		tenant, err := site.Directory.Add(manager, given.Name, given.Quota, given.Tokens, config.Environments)
 		if err != nil {
 			return nil, err
@@ -108,7 +119,10 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 			tenant.Ceiling = cellar.Limits{}
 		}
 	}
-	var err error
+	err := s.setUpOAuth()
+	if err != nil {
+		return nil, err
+	}
 	if s.metrics, err = newMetrics(config.Registry, site.Directory.All()); err != nil {
 		return nil, err
 	}

@@ -138,7 +138,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	}
 	defer closeManager(cmd, manager)
 	api, err := server.New(manager, server.Config{
-		Tenants: tenants, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts,
+		Tenants: tenants, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts, OAuth: file.OAuth,
 		History: history, Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,
 	})
 	if err != nil {

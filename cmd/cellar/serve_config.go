@@ -31,14 +31,16 @@ const (
 type serverFile struct {
 	Tenants      map[string]tenantEntry      `toml:"tenants"`
 	Environments map[string]environmentEntry `toml:"environments"`
+	OAuth        *server.OAuth               `toml:"oauth"`
 	folder       string
 }
 
 type tenantEntry struct {
-	Token     string `toml:"token"`
-	TokenEnv  string `toml:"token_env"`
-	TokenFile string `toml:"token_file"`
-	Quota     int    `toml:"quota"`
+	Token      string   `toml:"token"`
+	TokenEnv   string   `toml:"token_env"`
+	TokenFile  string   `toml:"token_file"`
+	Identities []string `toml:"identities"`
+	Quota      int      `toml:"quota"`
 }
 
 type environmentEntry struct {
@@ -64,7 +66,8 @@ func readServerFile(path string) (*serverFile, error) {
 		return nil, fmt.Errorf("%s is malformed: %w", path, err)
 	}
 	if unknown := metadata.Undecoded(); len(unknown) > 0 {
-		return nil, fmt.Errorf("%s has the unknown setting %q: [tenants.NAME] takes token, token_env, token_file and quota, "+
+		return nil, fmt.Errorf("%s has the unknown setting %q: [tenants.NAME] takes token, token_env, token_file, identities and quota, "+
+			"[oauth] takes issuer, resource, audience, claim and scopes, "+
 			"and [environments.NAME] takes image, dockerfile, python, packages, preload and env", path, unknown[0].String())
 	}
 	return file, nil
@@ -86,6 +89,9 @@ func readSettings(path string) (string, error) {
 // tenants returns who may use the server, and the token if one had to be made.
 func (f *serverFile) tenants(private bool) (tenants []server.Tenant, madeToken string, err error) {
 	token := strings.TrimSpace(os.Getenv("CELLAR_TOKEN"))
+	if private { // its one tenant is the parent process
+		f.OAuth = nil
+	}
 	if private || token == "" && len(f.Tenants) == 0 {
 		var secret [24]byte
 		_, _ = rand.Read(secret[:])
@@ -105,10 +111,10 @@ func (f *serverFile) tenants(private bool) (tenants []server.Tenant, madeToken s
 		if name == defaultTenant && token != "" && !slices.Contains(tokens, token) {
 			tokens = append(tokens, token)
 		}
-		if len(tokens) == 0 { // the server would say so too, but only after packages are installed
+		if len(tokens)+len(entries[name].Identities) == 0 { // the server would say so too, but only after packages are installed
 			return nil, "", fmt.Errorf("tenant %q has no token: give it token, token_env or token_file", name)
 		}
-		tenants = append(tenants, server.Tenant{Name: name, Tokens: tokens, Quota: entries[name].Quota})
+		tenants = append(tenants, server.Tenant{Name: name, Tokens: tokens, Identities: entries[name].Identities, Quota: entries[name].Quota})
 	}
 	return tenants, "", nil
 }

@@ -34,8 +34,8 @@ def connect(request, shared):
     return lambda: Client(command, mode=mode, read_timeout_seconds=PATIENCE)
 
 
-async def run(client, code, **options):
-    return await client.call_tool("run_python", {"code": code}, **options)
+async def run(client, code, sandbox=None, **options):
+    return await client.call_tool("run_python", {"code": code, "sandbox": sandbox}, **options)
 
 
 def test_a_session(connect):
@@ -46,25 +46,33 @@ def test_a_session(connect):
             assert "pandas" in tools["run_python"].description and tools["run_python"].output_schema
 
             # The client checks each structured result against the tool's output schema.
-            await run(client, "x = 6")
-            answer = await run(client, "x * 7")
+            handle = (await run(client, "x = 6")).structured_content["sandbox"]
+
+            async def call(tool, **arguments):
+                return await client.call_tool(tool, {**arguments, "sandbox": handle})
+
+            answer = await run(client, "x * 7", handle)
             assert (answer.is_error, answer.content[0].text) == (False, "42")
             assert (answer.structured_content["status"], answer.structured_content["text"]) == ("ok", "42")
 
-            failure = await run(client, "1 / 0")
+            failure = await run(client, "1 / 0", handle)
             assert failure.is_error and failure.structured_content["error"]["name"] == "ZeroDivisionError"
             malformed = await client.call_tool("run_python", {"source": "1"})
             assert malformed.is_error and "code" in malformed.content[0].text
 
-            text, image = (await run(client, CHART)).content
+            text, image = (await run(client, CHART, handle)).content
             assert image.mime_type == "image/png" and base64.b64decode(image.data).startswith(PNG)
             assert len(text.text) < 500
 
-            await client.call_tool("write_file", {"path": "in/a.txt", "content": "héllo"})
-            shell = await client.call_tool("run_shell", {"command": "cat in/a.txt in/a.txt > b.txt"})
+            await call("write_file", path="in/a.txt", content="héllo")
+            shell = await call("run_shell", command="cat in/a.txt in/a.txt > b.txt")
             assert shell.structured_content["files"][0]["path"] == "b.txt"
-            assert (await client.call_tool("read_file", {"path": "b.txt"})).content[0].text == "héllohéllo"
-            assert (await client.call_tool("read_file", {"path": "missing"})).is_error
+            assert (await call("read_file", path="b.txt")).content[0].text == "héllohéllo"
+            assert (await call("read_file", path="missing")).is_error
+
+            assert "%restart" in tools["run_python"].description
+            assert (await run(client, "%restart", handle)).structured_content["state"] == "lost"
+            assert "NameError" in (await run(client, "x", handle)).content[0].text
 
     asyncio.run(main())
 
@@ -86,11 +94,12 @@ try:
 except KeyboardInterrupt:
     ended = "interrupted"
 """
-            call = asyncio.create_task(run(client, code, progress_callback=on_progress))
+            handle = (await run(client, "1")).structured_content["sandbox"]
+            call = asyncio.create_task(run(client, code, handle, progress_callback=on_progress))
             await asyncio.wait_for(started.wait(), PATIENCE)
             call.cancel()
             # Sooner than the cell's own timeout, which would interrupt it too.
-            after = await asyncio.wait_for(run(client, "ended"), 50)
+            after = await asyncio.wait_for(run(client, "ended", handle), 50)
             assert after.content[0].text == "'interrupted'"
 
     asyncio.run(main())
@@ -98,14 +107,26 @@ except KeyboardInterrupt:
 
 def test_each_http_session_has_a_sandbox_that_ends_with_it(shared):
     async def main():
-        async with over_http(**shared) as first, over_http(**shared) as second:
+        async with over_http(**shared, mode="legacy") as first, over_http(**shared, mode="legacy") as second:
             await run(first, "secret = 1")
             assert "NameError" in (await run(second, "secret")).content[0].text
             assert (await run(first, "secret")).content[0].text == "1"
-            assert len(Sandbox.list_all(**shared)) == 2
+            assert (await run(second, "2")).content[0].text == "2"
+            assert len(Sandbox.list_all(**shared)) == before + 2
 
+    before = len(Sandbox.list_all(**shared))
     asyncio.run(main())
-    wait_for(lambda: not Sandbox.list_all(**shared))
+    wait_for(lambda: len(Sandbox.list_all(**shared)) == before)
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_host_that_connects_for_each_call_keeps_its_sandbox_by_the_handle(shared, mode):
+    async def once(code, sandbox=None):
+        async with over_http(**shared, mode=mode) as client:
+            return (await run(client, code, sandbox)).structured_content
+
+    handle = asyncio.run(once("x = 6"))["sandbox"]
+    assert asyncio.run(once("x * 7", handle))["text"] == "42"
 
 
 def test_http_needs_the_token(shared):

@@ -9,6 +9,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 const (
@@ -70,7 +71,7 @@ func (p *progress) output(output cellar.Output) {
 func (p *progress) take() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	text := strings.ToValidUTF8(p.latest, "")
+	text := terminal.Render(strings.ToValidUTF8(p.latest, ""))
 	p.latest = ""
 	return text
 }

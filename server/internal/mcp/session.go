@@ -2,100 +2,113 @@ package mcp
 
 import (
 	"context"
-	"crypto/rand"
-	"maps"
-	"slices"
-	"sync"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-
-	"github.com/cellar/cellar"
 )
 
-// conversation is an MCP session's hold on its sandbox.
-type conversation struct {
-	ctx     context.Context
-	cancel  context.CancelFunc
-	manager *cellar.Manager
-	// key is not the session's id, which must stay out of lists of sandboxes.
-	key string
+// session is a host's connection, in the revisions that have one. Over stdio, it is the process.
+type session struct {
+	ctx        context.Context
+	cancel     context.CancelFunc
+	connection *mcp.ServerSession
 
-	mu      sync.Mutex
-	sandbox *cellar.Sandbox
+	// These are guarded by tools.mu.
+	conversation *conversation // for calls that give no handle
+	streams      int           // that the host holds open, which shows that it is still there
+	lastUsed     time.Time
 }
 
-// join returns the session's conversation, and a context that also ends with it.
-func (t *mcpTools) join(ctx context.Context, session *mcp.ServerSession) (context.Context, *conversation, func()) {
-	t.mu.Lock()
-	c := t.conversations[session.ID()]
-	if c == nil {
-		c = &conversation{manager: t.manager, key: "mcp-" + rand.Text()}
-		c.ctx, c.cancel = context.WithCancel(t.stopping)
-		t.conversations[session.ID()] = c
+// sessionOf returns the session that a request came in, or nil. The caller holds mu.
+func (t *tools) sessionOf(connection *mcp.ServerSession) *session {
+	id := connection.ID()
+	if id == "" && !t.stdio {
+		return nil
+	}
+	s := t.sessions[id]
+	if s == nil {
+		s = &session{connection: connection}
+		s.ctx, s.cancel = context.WithCancel(t.stopping)
+		t.sessions[id] = s
 		go func() {
-			_ = session.Wait()
-			t.end(session.ID())
+			_ = connection.Wait()
+			t.endSession(id)
 		}()
 	}
-	t.mu.Unlock()
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(c.ctx, cancel)
-	return ctx, c, func() {
-		stop()
-		cancel()
+	s.lastUsed = time.Now()
+	return s
+}
+
+func (t *tools) trackSessions(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		t.mu.Lock()
+		t.sessionOf(request.GetSession().(*mcp.ServerSession))
+		t.mu.Unlock()
+		return next(ctx, method, request)
 	}
 }
 
-// open returns the sandbox, or a new one with a notice for the model if it has ended.
-func (c *conversation) open(ctx context.Context) (sandbox *cellar.Sandbox, notice string, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.ctx.Err(); err != nil {
-		return nil, "", err
-	}
-	if sandbox, err = c.manager.Sandbox(ctx, c.key); err != nil {
-		return nil, "", err
-	}
-	if c.sandbox != nil && c.sandbox.ID() != sandbox.ID() {
-		notice = sandbox.Replaces(c.sandbox.ID())
-	}
-	c.sandbox = sandbox
-	return sandbox, notice, nil
-}
-
-func (c *conversation) close() {
-	c.cancel()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sandbox != nil {
-		_ = c.sandbox.Close()
-		// No one will have this key again. Without lasting workspaces, there is nothing to remove.
-		_ = c.manager.RemoveWorkspace(context.Background(), c.key)
-		c.sandbox = nil
-	}
-}
-
-// end stops a session's calls and closes its sandbox.
-func (t *mcpTools) end(session string) {
+// listen counts a stream that the host has opened, until done.
+func (t *tools) listen(id string) (done func()) {
 	t.mu.Lock()
-	c := t.conversations[session]
+	s := t.sessions[id]
 	t.mu.Unlock()
-	if c == nil {
+	count := func(streams int) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if s == nil {
+			return
+		}
+		if s.streams += streams; s.conversation != nil {
+			t.markEvictable(s.conversation)
+		}
+	}
+	count(1)
+	return func() { count(-1) }
+}
+
+// makeRoomForSession reports whether another session may start, after ending an abandoned one if need be.
+func (t *tools) makeRoomForSession() bool {
+	t.mu.Lock()
+	if len(t.sessions) < t.bounds.MaxMCPSessions {
+		t.mu.Unlock()
+		return true
+	}
+	var oldest *session
+	for _, s := range t.sessions {
+		if s.streams == 0 && time.Since(s.lastUsed) >= t.bounds.MCPAbandonedAfter && (oldest == nil || s.lastUsed.Before(oldest.lastUsed)) {
+			oldest = s
+		}
+	}
+	t.mu.Unlock()
+	if oldest != nil {
+		t.endSession(oldest.connection.ID())
+		_ = oldest.connection.Close()
+	}
+	return oldest != nil
+}
+
+// endSession stops a session's calls. Its sandbox ends too if the host has relied on the
+// session to find it. Otherwise the host may open a session for each call, and come back with the handle.
+func (t *tools) endSession(id string) {
+	t.mu.Lock()
+	s := t.sessions[id]
+	if s == nil {
+		t.mu.Unlock()
 		return
 	}
-	c.close()
-	t.mu.Lock()
-	delete(t.conversations, session)
-	t.mu.Unlock()
-}
-
-func (t *mcpTools) endAll() {
-	t.mu.Lock()
-	sessions := slices.Collect(maps.Keys(t.conversations))
-	t.mu.Unlock()
-	var closers sync.WaitGroup
-	for _, session := range sessions {
-		closers.Go(func() { t.end(session) })
+	delete(t.sessions, id)
+	s.cancel()
+	c := s.conversation
+	if c == nil || c.session != s {
+		t.mu.Unlock()
+		return
 	}
-	closers.Wait()
+	c.session = nil
+	t.markEvictable(c)
+	ends := c.visits > 1 && !c.named
+	t.mu.Unlock()
+	if ends {
+		t.end(c)
+	}
 }

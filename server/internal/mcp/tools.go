@@ -2,200 +2,227 @@ package mcp
 
 import (
 	"context"
-	"fmt"
-	"net/http"
-	"reflect"
+	"encoding/json"
+	"errors"
 	"slices"
+	"strings"
 	"sync"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/internal/text/clip"
-	"github.com/cellar/cellar/server/internal/schema"
 	"github.com/cellar/cellar/server/internal/tenancy"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 const (
-	maxImages = 16
-	// maxImageSize is 5 MiB in base64, the most that model providers commonly take.
-	maxImageSize = 5 << 20 / 4 * 3
-	// maxStructuredText bounds each text in a structured result, which some hosts give to the model.
-	maxStructuredText  = 8 << 10
-	maxStructuredItems = 50
+	aboutHandles = "Each result gives the handle of its sandbox. Pass that as `sandbox` in every later call, to any of these tools: " +
+		"a call without it may get an empty sandbox."
+	aboutHandle = "The handle from an earlier result. Leave it out only in the first call."
 )
 
-var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
-
-// mcpTools runs one tenant's tool calls.
-type mcpTools struct {
+// tools runs one tenant's tool calls.
+type tools struct {
 	stopping context.Context
 	manager  *cellar.Manager
 	toolbox  *tenancy.Toolbox
-	// hold, if set, bounds what a call holds in memory until its context ends, which is after its answer has left.
+	bounds   *web.Bounds
+	stdio    bool
+	// hold, if set, bounds what a run holds in memory until its result has been cut down to a reply.
 	hold func() (cellar.Option, func())
 
 	mu            sync.Mutex
-	conversations map[string]*conversation // by session id
+	sessions      map[string]*session      // by id
+	conversations map[string]*conversation // by handle
+	images        []keptImages             // oldest first
 }
 
-func newMCPTools(stopping context.Context, manager *cellar.Manager, toolbox *tenancy.Toolbox) *mcpTools {
-	return &mcpTools{stopping: stopping, manager: manager, toolbox: toolbox, conversations: map[string]*conversation{}}
+func newTools(stopping context.Context, manager *cellar.Manager, toolbox *tenancy.Toolbox, bounds *web.Bounds) *tools {
+	return &tools{
+		stopping: stopping, manager: manager, toolbox: toolbox, bounds: bounds,
+		sessions: map[string]*session{}, conversations: map[string]*conversation{},
+	}
 }
 
-func (t *mcpTools) server() *mcp.Server {
+// target is the argument that every tool has.
+type target struct {
+	Sandbox string `json:"sandbox,omitempty"`
+}
+
+type targeted interface{ handle() string }
+
+func (t target) handle() string { return t.Sandbox }
+
+func (t *tools) server() *mcp.Server {
 	server := mcp.NewServer(&mcp.Implementation{Name: "cellar", Title: "Cellar", Version: "1"}, &mcp.ServerOptions{
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
 	})
 	facts := agent.ManagerFacts(t.manager)
 	openWorld := facts.Spec.Network.Enabled() || !facts.Capabilities.Has(cellar.FeatureIsolation)
-	output, err := schema.Of(reflect.TypeFor[cellar.Result](), false)
-	if err != nil {
-		panic(err) // a field of Result has no JSON form
-	}
+	output := outputSchema()
 	for _, tool := range facts.Tools() {
+		var input jsonschema.Schema
+		if err := json.Unmarshal(tool.Schema, &input); err != nil {
+			panic(err)
+		}
+		if tool.Name != agent.ToolPythonExec {
+			input.Properties["sandbox"] = handleSchema()
+		}
 		server.AddTool(&mcp.Tool{
-			Name: tool.Name, Description: tool.Description, InputSchema: tool.Schema, OutputSchema: output,
+			Name: tool.Name, Description: tool.Description, InputSchema: &input, OutputSchema: output,
 			Annotations: &mcp.ToolAnnotations{OpenWorldHint: &openWorld},
-		}, t.runCode)
+		}, t.runTool)
 	}
+	addTool(t, server, &mcp.Tool{
+		Name: "wait", OutputSchema: output, Annotations: &mcp.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
+		Description: "Go on waiting for code or a command that was still running when its call returned, and get its result.",
+	}, t.waitTool)
+	addTool(t, server, &mcp.Tool{
+		Name: "show_images", Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)},
+		Description: "Show the charts and other images of the latest result that had some. Use it only if you could not see them there.",
+	}, t.showImagesTool)
 	if facts.Capabilities.Has(cellar.FeatureState) && facts.Capabilities.Has(cellar.FeatureFiles) {
 		t.addFileTools(server)
 	}
-	server.AddReceivingMiddleware(t.namePackages)
+	server.AddReceivingMiddleware(t.trackSessions, t.completeList)
 	return server
 }
 
-// namePackages completes the descriptions when they are asked for, so that a
-// handshake does not wait for a sandbox.
-func (t *mcpTools) namePackages(next mcp.MethodHandler) mcp.MethodHandler {
+func handleSchema() *jsonschema.Schema {
+	return &jsonschema.Schema{Type: "string", Description: aboutHandle}
+}
+
+// addTool adds a tool whose arguments are the fields of In.
+func addTool[In targeted](t *tools, server *mcp.Server, tool *mcp.Tool, act func(context.Context, *visit, In) *mcp.CallToolResult) {
+	input, err := jsonschema.For[In](nil)
+	if err != nil {
+		panic(err)
+	}
+	input.Properties["sandbox"], tool.InputSchema = handleSchema(), input
+	if offset := input.Properties["offset"]; offset != nil { // some providers refuse a list of types
+		offset.Type, offset.Types = "integer", nil
+	}
+	// Not the SDK's own check, which refuses the null that models send for an argument that they leave out.
+	resolved, err := input.Resolve(nil)
+	if err != nil {
+		panic(err)
+	}
+	server.AddTool(tool, func(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		in, err := decode[In](request.Params.Arguments, resolved)
+		if err != nil {
+			return failure(err), nil
+		}
+		return t.call(ctx, request, in.handle(), func(ctx context.Context, v *visit) *mcp.CallToolResult { return act(ctx, v, in) }), nil
+	})
+}
+
+func decode[In any](arguments json.RawMessage, schema *jsonschema.Resolved) (in In, err error) {
+	given := map[string]any{}
+	if len(arguments) > 0 {
+		err = errors.Join(json.Unmarshal(arguments, &given), json.Unmarshal(arguments, &in))
+	}
+	for name, value := range given {
+		if value == nil {
+			delete(given, name)
+		}
+	}
+	if err == nil {
+		err = schema.Validate(given)
+	}
+	if err != nil {
+		err = errors.New("the arguments do not fit the tool's schema: " + err.Error())
+	}
+	return in, err
+}
+
+// call runs a tool in its conversation, and puts the handle in the result.
+func (t *tools) call(ctx context.Context, request *mcp.CallToolRequest, handle string, act func(context.Context, *visit) *mcp.CallToolResult) *mcp.CallToolResult {
+	ctx, v, leave, err := t.join(ctx, request, handle)
+	if err != nil {
+		return failure(err)
+	}
+	defer leave()
+	result := *act(ctx, v)
+	c := v.conversation
+	note := "[sandbox: " + c.handle + "]"
+	t.mu.Lock()
+	if v.fresh && !t.stdio && c.sandbox != nil {
+		note += " No handle was given, so this sandbox started empty. Pass the handle as `sandbox` to keep its variables and files."
+	}
+	if len(c.waiting) > 0 {
+		note += " A result is still to come: call `wait` with this handle to get it, and do not run that code again."
+	}
+	t.mu.Unlock()
+	result.Content = withNote(result.Content, note)
+	if fields, has := result.StructuredContent.(structured); readsOnlyOnePart(request.ClientInfo()) {
+		result.StructuredContent = nil
+	} else if has {
+		_, advice, _ := strings.Cut(note, "]")
+		fields.Sandbox, fields.Note = c.handle, strings.TrimSpace(fields.Note+advice)
+		if v.fresh && !t.stdio && fields.Error != nil && fields.Error.Name == "NameError" {
+			fields.State = "" // "kept" would say that the variable never existed
+		}
+		result.StructuredContent = fields
+	}
+	return &result
+}
+
+// withNote adds a text of its own, so that a value or a file's content stays exact. But a
+// result with images is one text and then those, which programs rely on.
+func withNote(content []mcp.Content, note string) []mcp.Content {
+	first, isText := content[0].(*mcp.TextContent)
+	if _, isImage := content[len(content)-1].(*mcp.ImageContent); isText && isImage {
+		return append(text(first.Text+"\n"+note), content[1:]...)
+	}
+	return append(slices.Clip(content), text(note)...)
+}
+
+// readsOnlyOnePart knows the hosts that give their model nothing else of a result that has structured content.
+func readsOnlyOnePart(host *mcp.Implementation) bool {
+	return host != nil && slices.ContainsFunc([]string{"claude-code", "codex-mcp-client", "opencode", "Visual Studio Code"},
+		func(name string) bool { return strings.HasPrefix(host.Name, name) })
+}
+
+// completeList names the packages when the tools are asked for, so that a handshake does not wait for a sandbox.
+func (t *tools) completeList(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 		result, err := next(ctx, method, request)
-		if list, ok := result.(*mcp.ListToolsResult); ok && err == nil {
-			// Closing a session waits for its requests, and an environment can take minutes to build.
-			ctx, cancel := context.WithCancel(ctx)
-			defer cancel()
-			defer context.AfterFunc(t.stopping, cancel)()
-			for _, described := range t.toolbox.Tools(ctx, "") {
-				if i := slices.IndexFunc(list.Tools, func(tool *mcp.Tool) bool { return tool.Name == described.Name }); i >= 0 {
-					tool := *list.Tools[i]
-					tool.Description = described.Description
-					list.Tools[i] = &tool
-				}
-			}
+		list, ok := result.(*mcp.ListToolsResult)
+		if !ok || err != nil {
+			return result, err
 		}
-		return result, err
-	}
-}
-
-func (t *mcpTools) runCode(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-	result, err := t.run(ctx, request)
-	if err != nil { // the model can often mend it, so it is a result and not a protocol error
-		failure := &mcp.CallToolResult{}
-		failure.SetError(err)
-		return failure, nil
-	}
-	text := &mcp.TextContent{Text: agent.FormatResult(result)}
-	images, omitted := imagesOf(result.Displays)
-	if omitted > 0 {
-		text.Text += fmt.Sprintf("\n[%d images are not shown: a result holds at most %d, of up to 3.75 MiB each]", omitted, maxImages)
-	}
-	return &mcp.CallToolResult{
-		Content: append([]mcp.Content{text}, images...), StructuredContent: abridge(*result), IsError: result.Status != cellar.StatusOK,
-	}, nil
-}
-
-func (t *mcpTools) run(ctx context.Context, request *mcp.CallToolRequest) (*cellar.Result, error) {
-	code, err := agent.ToolCall{Name: request.Params.Name, Arguments: string(request.Params.Arguments)}.Code()
-	if err != nil {
-		return nil, err
-	}
-	var options []cellar.Option
-	if t.hold != nil {
-		reserve, release := t.hold()
-		context.AfterFunc(ctx, release)
-		options = append(options, reserve)
-	}
-	ctx, conversation, leave := t.join(ctx, request.Session)
-	defer leave()
-	if request.Extra != nil {
-		ctx = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(request.Extra.Header))
-	}
-	if token := request.Params.GetProgressToken(); token != nil {
-		progress := reportProgress(ctx, request.Session, token)
-		defer progress.stop()
-		options = append(options, cellar.WithOutput(progress.output))
-	}
-	if request.Params.Name == agent.ToolPythonExec {
-		return t.manager.RunOnce(ctx, cellar.Job{Code: code.Source}, options...)
-	}
-	sandbox, _, err := conversation.open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	run := sandbox.Shell
-	if !code.Shell {
-		run, options = sandbox.Run, append(options, cellar.WithCheckpoint())
-	}
-	return run(ctx, code.Source, options...)
-}
-
-func imagesOf(displays []cellar.Display) (images []mcp.Content, omitted int) {
-	for _, display := range displays {
-		for _, mimeType := range imageTypes {
-			size := len(display.Text(mimeType))
-			if size == 0 {
-				continue
+		// Closing a session waits for its requests, and an environment can take minutes to build.
+		ctx, cancel := context.WithTimeout(ctx, t.bounds.MCPAnswerTime)
+		defer cancel()
+		defer context.AfterFunc(t.stopping, cancel)()
+		described := t.toolbox.Tools(ctx, "")
+		asked, _ := request.(*mcp.ListToolsRequest)
+		list.CacheScope = "private" // it depends on the host, and tells of the operator's set-up
+		for i, shared := range list.Tools {
+			tool := *shared
+			if j := slices.IndexFunc(described, func(other agent.Tool) bool { return other.Name == tool.Name }); j >= 0 {
+				tool.Description = described[j].Description
 			}
-			var image *mcp.ImageContent
-			if size <= 2*maxImageSize && len(images) < maxImages { // otherwise it is not worth decoding
-				image = imageOf(display.Bytes(mimeType))
+			if tool.Name == agent.ToolRunPython { // before the lists, as some hosts cut a long description
+				first, rest, _ := strings.Cut(tool.Description, ". ")
+				tool.Description = first + ". " + aboutHandles + " " + rest
 			}
-			if image != nil {
-				images = append(images, image)
-			} else {
-				omitted++
+			if asked != nil && readsOnlyOnePart(asked.ClientInfo()) {
+				tool.OutputSchema = nil // which would promise structured content
 			}
-			break
+			list.Tools[i] = &tool
 		}
+		return list, nil
 	}
-	return images, omitted
 }
 
-// imageOf goes by the bytes, as a provider refuses a whole conversation over one mislabelled image.
-func imageOf(data []byte) *mcp.ImageContent {
-	if mimeType := http.DetectContentType(data); slices.Contains(imageTypes, mimeType) && len(data) <= maxImageSize {
-		return &mcp.ImageContent{Data: data, MIMEType: mimeType}
-	}
-	return nil
-}
+func text(text string) []mcp.Content { return []mcp.Content{&mcp.TextContent{Text: text}} }
 
-// abridge makes a result fit for a model's eyes: short, and without base64.
-func abridge(result cellar.Result) cellar.Result {
-	for _, text := range []*string{&result.Stdout, &result.Stderr, &result.Text} {
-		var cut int64
-		*text, cut = clip.Middle(*text, maxStructuredText)
-		result.TruncatedBytes += cut
-	}
-	if result.Error != nil {
-		exception := *result.Error
-		exception.Message, _ = clip.Middle(exception.Message, maxStructuredText/4)
-		exception.Traceback, _ = clip.Middle(exception.Traceback, maxStructuredText)
-		result.Error = &exception
-	}
-	displays, files := result.Displays, result.Files
-	result.Displays, result.Files = nil, nil
-	for _, display := range displays[:min(len(displays), maxStructuredItems)] {
-		plain, _ := clip.Middle(display.Text("text/plain"), max(256, maxStructuredText/len(displays)))
-		result.Displays = append(result.Displays, cellar.Display{"text/plain": plain})
-	}
-	for _, file := range files[:min(len(files), maxStructuredItems)] {
-		file.Content = nil
-		result.Files = append(result.Files, file)
-	}
-	result.DroppedDisplays += len(displays) - len(result.Displays)
-	result.DroppedFiles += len(files) - len(result.Files)
-	return result
+// failure is a result and not a protocol error, as the model can often mend it.
+func failure(err error) *mcp.CallToolResult {
+	message, _ := clip.Middle(err.Error(), maxStructuredText)
+	return &mcp.CallToolResult{Content: text(message), IsError: true}
 }

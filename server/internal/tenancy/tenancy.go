@@ -50,8 +50,6 @@ func (d *Directory) Add(manager *cellar.Manager, name string, quota int, tokens,
 		return nil, fmt.Errorf("tenant %q is given twice: rename one, or give one tenant both tokens", name)
 	case quota < 0:
 		return nil, fmt.Errorf("tenant %q has a negative quota: give a number of sandboxes, or 0 for no quota", name)
-	case len(tokens) == 0:
-		return nil, fmt.Errorf("tenant %q has no token: give it one", name)
 	}
 	if d.byToken == nil {
 		d.byToken, d.passKeys = map[[sha256.Size]byte]*Tenant{}, map[string]passKey{}

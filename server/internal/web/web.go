@@ -38,6 +38,10 @@ type Bounds struct {
 	Heartbeat      time.Duration
 	MaxConnections int64
 	MaxMCPSessions int // for one tenant
+	// MCPAnswerTime is how long a tool call may go unanswered. Many hosts give up at 60 s.
+	MCPAnswerTime time.Duration
+	// MCPAbandonedAfter is how long an idle MCP session or sandbox keeps its place against a new one.
+	MCPAbandonedAfter time.Duration
 	// MaxHeldBodies bounds the bodies that one tenant's requests hold in memory together.
 	MaxHeldBodies int64
 	// MaxHeldResults does the same for the displays and file contents of its calls.
@@ -47,6 +51,7 @@ type Bounds struct {
 // DefaultBounds are those of every real server.
 var DefaultBounds = Bounds{
 	HeaderTimeout: 10 * time.Second, PieceTimeout: 30 * time.Second, Heartbeat: 15 * time.Second,
+	MCPAnswerTime: 50 * time.Second, MCPAbandonedAfter: 2 * time.Minute,
 	MaxConnections: 8192, MaxMCPSessions: 4096, MaxHeldBodies: 256 << 20, MaxHeldResults: 256 << 20,
 }
 
