@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/cellar/cellar/internal/python/pysig"
+	"github.com/cellar/cellar/internal/text/jsonshape"
 )
 
 // Function is a Go function that sandboxed code calls as a Python function of
@@ -31,11 +32,25 @@ func (f Function) Signature() string {
 	return pysig.Format(f.Name, parameters)
 }
 
-const maxFunctions = 256
+// These bound a sandbox's functions together. One value of a schema can take a kilobyte for as long as the sandbox lives.
+const (
+	maxFunctions      = 256
+	maxFunctionsSize  = 2 << 20
+	maxFunctionValues = 20_000
+)
 
 func validateFunctions(functions []Function) error {
 	if len(functions) > maxFunctions {
 		return errorf(ErrInvalid, "%d host functions are too many: give at most %d", len(functions), maxFunctions)
+	}
+	size, values := 0, 0
+	for _, function := range functions {
+		size += len(function.Description) + len(function.Schema)
+		values += jsonshape.Of(function.Schema, pysig.MaxSchemaDepth).Values
+	}
+	if size > maxFunctionsSize || values > maxFunctionValues {
+		return errorf(ErrInvalid, "the host functions' descriptions and schemas have %d bytes and %d JSON values: keep them within %d and %d",
+			size, values, maxFunctionsSize, maxFunctionValues)
 	}
 	seen := map[string]bool{}
 	for _, function := range functions {

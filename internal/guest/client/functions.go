@@ -17,12 +17,18 @@ import (
 	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/python/pysig"
 	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/internal/text/jsonshape"
 )
 
 const (
 	maxFunctionBytes = 4 << 20 // each way
 	maxFunctionCalls = 64      // in progress for one sandbox, abandoned ones included
+	maxArgumentDepth = 128
+	manyValues = 1000
 )
+
+// checkingMany is held, for all sandboxes, over arguments with manyValues. Decoded, they can take fifty times their size.
+var checkingMany sync.Mutex
 
 // functions answers a sandbox's calls to host functions. A tunnel carries one
 // line of JSON each way for each call.
@@ -32,7 +38,6 @@ type functions struct {
 	byName       map[string]function
 	declarations []wire.Function
 	slots        chan struct{}
-	checking     sync.Mutex // decoded arguments can take many times their size
 
 	mu    sync.Mutex
 	cells map[string]context.Context // of the running cell, by kernel
@@ -53,6 +58,9 @@ func newFunctions(life context.Context, given []cellar.Function, timeout time.Du
 		var schema jsonschema.Schema
 		if err == nil && len(each.Schema) > 0 {
 			err = json.Unmarshal(each.Schema, &schema)
+		}
+		if err == nil {
+			err = checkSteps(each.Schema, 1)
 		}
 		var resolved *jsonschema.Resolved
 		if err == nil {
@@ -131,10 +139,7 @@ func (f *functions) call(connected context.Context, line []byte) (reply []byte, 
 	if !ok {
 		return nil, errors.New("there is no such host function")
 	}
-	f.checking.Lock()
-	err = called.check(request.Arguments)
-	f.checking.Unlock()
-	if err != nil {
+	if err = called.check(request.Arguments); err != nil {
 		return nil, fmt.Errorf("the arguments do not fit %s: %w", called.Signature(), err)
 	}
 
@@ -175,6 +180,17 @@ func (f *functions) call(connected context.Context, line []byte) (reply []byte, 
 
 // check holds arguments to the schema, in the sense that the function will read them in.
 func (f function) check(arguments json.RawMessage) error {
+	shape := jsonshape.Of(arguments, maxArgumentDepth+1)
+	if shape.Depth > maxArgumentDepth {
+		return fmt.Errorf("they are nested over %d levels deep", maxArgumentDepth)
+	}
+	if err := checkSteps(f.Schema, shape.Depth); err != nil {
+		return fmt.Errorf("they are nested too deeply for the schema: %w", err)
+	}
+	if shape.Values > manyValues {
+		checkingMany.Lock()
+		defer checkingMany.Unlock()
+	}
 	var values map[string]any
 	if json.Unmarshal(arguments, &values) != nil || values == nil {
 		return errors.New("they are not an object")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cellar/cellar/internal/text/clip"
 	"github.com/cellar/cellar/internal/text/terminal"
+	"github.com/cellar/cellar/internal/text/jsonshape"
 )
 
 // Printable makes a guest's words fit for an error message.
@@ -18,33 +19,8 @@ func Printable(text string) string {
 // DecodeBounded decodes JSON in which no list or object, down to depth levels,
 // has over limit members. A frame full of "{}," would take fifty times its size.
 func DecodeBounded(payload []byte, into any, depth, limit int) error {
-	if bytes.Count(payload, []byte{','}) >= limit && hasMoreMembers(payload, depth, limit) {
+	if bytes.Count(payload, []byte{','}) >= limit && jsonshape.Of(payload, depth).Widest > limit {
 		return errors.New("it has too many members")
 	}
 	return json.Unmarshal(payload, into)
-}
-
-func hasMoreMembers(payload []byte, depth, limit int) bool {
-	commas := make([]int, depth+1)
-	level, quoted := 0, false
-	for n := 0; n < len(payload); n++ {
-		switch c := payload[n]; {
-		case c == '\\':
-			n++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '[' || c == '{':
-			if level++; level <= depth {
-				commas[level] = 0
-			}
-		case c == ']' || c == '}':
-			level = max(0, level-1)
-		case c == ',' && level <= depth:
-			if commas[level]++; commas[level] >= limit {
-				return true
-			}
-		}
-	}
-	return false
 }

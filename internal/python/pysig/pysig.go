@@ -8,9 +8,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cellar/cellar/internal/text/jsonshape"
 )
 
-const maxSchemaSize = 64 << 10
+const (
+	maxSchemaSize = 64 << 10
+	// MaxSchemaDepth keeps decoding quick, as each level reads all that is below it.
+	MaxSchemaDepth = 32
+)
 
 // Parameter is one property of a schema.
 type Parameter struct {
@@ -38,6 +44,9 @@ func Parameters(schema json.RawMessage) ([]Parameter, error) {
 	}
 	if len(schema) > maxSchemaSize {
 		return nil, fmt.Errorf("the schema is %d bytes: keep it within %d", len(schema), maxSchemaSize)
+	}
+	if jsonshape.Of(schema, MaxSchemaDepth+1).Depth > MaxSchemaDepth {
+		return nil, fmt.Errorf("the schema is nested over %d levels deep: move its inner parts to $defs", MaxSchemaDepth)
 	}
 	var object struct {
 		Type       string
@@ -95,8 +104,13 @@ func annotation(property any) string {
 		kinds = []any{schema["type"]}
 	}
 	var names []string
+	seen := map[string]bool{}
 	for _, kind := range kinds {
 		text, _ := kind.(string)
+		if seen[text] { // or lists in lists would double at each level
+			continue
+		}
+		seen[text] = true
 		name := pythonTypes[text]
 		if name == "" {
 			return ""

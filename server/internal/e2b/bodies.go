@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"net/http"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -14,7 +15,7 @@ func (c *call) codeBody() int64 { return web.CodeBody(c.sandbox.Info().Limits) }
 
 // decode reads the body as JSON. An empty one leaves the values as they are.
 func (c *call) decode(limit int64, values ...any) error {
-	body, err := c.ReadAll(limit)
+	body, err := c.ReadJSON(limit)
 	if err != nil {
 		return err
 	}
@@ -43,11 +44,24 @@ func parse(text []byte, value any) error {
 	return nil
 }
 
+// parseFrame is parse for a message of a stream.
+func (c *call) parseFrame(message []byte, value any) error {
+	if err := c.AdmitJSON(message, web.AllLevels); err != nil {
+		return err
+	}
+	return parse(message, value)
+}
+
 // reply differs from Reply in that no newline follows the JSON.
 func (c *call) reply(status int, value any) error {
 	body, err := json.Marshal(value)
 	if err != nil {
 		return err
+	}
+	if c.Request.Method != http.MethodGet && status == http.StatusOK && len(body) > web.FreeBody { // envd lists folders by POST
+		if err := c.HoldAnswer(len(body)); err != nil {
+			return err
+		}
 	}
 	return c.Send(status, "application/json", body)
 }

@@ -67,7 +67,7 @@ func (c *call) decodeOnlyFrame(limit int64, value any) error {
 	if _, err := readFrame(c.Body, 0); !errors.Is(err, io.EOF) {
 		return api.Invalid.Errorf("the request goes on after its message: send only one")
 	}
-	return parse(message, value)
+	return c.parseFrame(message, value)
 }
 
 var errCutFrame = api.Invalid.Errorf("the request ends within a message: send it again")

@@ -63,7 +63,7 @@ func streamInput(c *call) error {
 		}
 		var message struct{ Start, Data *processRequest }
 		if err == nil {
-			err = parse(text, &message)
+			err = c.parseFrame(text, &message)
 		}
 		switch {
 		case err != nil:

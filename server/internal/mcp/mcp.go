@@ -103,7 +103,7 @@ func (h *Handler) serve(x *web.Exchange) error {
 	case x.Request.Method == http.MethodDelete:
 		endpoint.tools.endSession(session) // the SDK would wait for a running cell
 	}
-	body, err := x.ReadAll(limit)
+	body, err := x.ReadJSON(limit)
 	if err != nil {
 		return err
 	}

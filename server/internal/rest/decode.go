@@ -10,12 +10,20 @@ import (
 	"unicode/utf8"
 
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/web"
 )
 
 // decode reads the body as JSON. An empty one leaves value as it is.
 func (x *exchange) decode(value any, limit int64) error {
 	body, err := x.ReadAll(limit)
 	if err != nil {
+		return err
+	}
+	levels := web.AllLevels
+	if _, isAnswer := value.(*api.Answer); isAnswer { // whose result is passed on as it is
+		levels = 1
+	}
+	if err := x.AdmitJSON(body, levels); err != nil {
 		return err
 	}
 	if !utf8.Valid(body) {

@@ -114,6 +114,11 @@ func (x *Exchange) sendJSON(status int, mediaType string, value any) error {
 
 // Send answers with a whole body.
 func (x *Exchange) Send(status int, mediaType string, body []byte) error {
+	if x.Request.Method == http.MethodGet && status == http.StatusOK {
+		if err := x.HoldAnswer(len(body)); err != nil {
+			return err
+		}
+	}
 	header := x.Writer.Header()
 	header.Set("Content-Type", mediaType)
 	header.Set("Content-Length", strconv.Itoa(len(body)))

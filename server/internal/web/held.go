@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"io"
 
 	"github.com/cellar/cellar"
@@ -17,13 +18,26 @@ const (
 	FreeBody = 64 << 10
 	// freeResult is the same for a call's displays and file contents, so that an ordinary chart is never left out.
 	freeResult = 1 << 20
+	// A tenant with more requests than this in progress gets only FreeBody of that for the next.
+	manyRequests = 64
 )
 
 // holdings is what one request holds of its tenant's allowances.
 type holdings struct {
 	body    allowance.Share
-	longest int64 // of the messages read so far: only one is in memory at a time
+	// These are the length and the cost of decoding of the largest messages so far: only one is in memory at a time.
+	longest, costliest int64
 	result  allowance.Share
+}
+
+// growBody raises one of the figures to size, if the tenant has room for that.
+func (h *holdings) growBody(figure *int64, size int64) error {
+	if size > *figure && !h.body.Take(size-*figure) {
+		return api.Full.Errorf("this tenant's requests hold over %s of bodies together: wait for some to end, and upload data as files",
+			bytesize.Format(h.body.Limit))
+	}
+	*figure = max(*figure, size)
+	return nil
 }
 
 // Enter makes the request a tenant's, and refuses it if that tenant has too many. Call it once.
@@ -44,10 +58,13 @@ func (x *Exchange) Enter(tenant *tenancy.Tenant) error {
 func (s *Site) joinResults(tenant *tenancy.Tenant, share *allowance.Share) {
 	if !tenant.Operator {
 		share.Pool, share.Limit, share.Free = &tenant.Results, s.MaxHeldResults, freeResult
+		if tenant.Requests.Load() > manyRequests {
+			share.Free = FreeBody
+		}
 	}
 }
 
-// Reserve is the option that counts a call's displays and file contents against the tenant, until the request ends.
+// Reserve is the option that counts a call's text, displays and file contents against the tenant, until the request ends.
 func (x *Exchange) Reserve() cellar.Option { return cellar.WithReserve(x.held.result.Take) }
 
 // Reserve is [Exchange.Reserve] for a call that may outlast its request.
@@ -69,12 +86,15 @@ type heldBody struct {
 func (b *heldBody) Read(p []byte) (int, error) {
 	held := &b.x.held
 	n, err := b.x.Body.Read(p)
-	if b.read += int64(n); b.read > held.longest {
-		if !held.body.Take(b.read - held.longest) {
-			return n, api.Full.Errorf("this tenant's requests hold over %s of bodies together: wait for some to end, and upload data as files",
-				bytesize.Format(held.body.Limit))
-		}
-		held.longest = b.read
+	b.read += int64(n)
+	return n, cmp.Or(held.growBody(&held.longest, b.read), err)
+}
+
+// HoldAnswer counts an answer of size bytes, and what it was made from, against the tenant until the request ends.
+// It is for answers that can be asked for again, such as listings.
+func (x *Exchange) HoldAnswer(size int) error {
+	if !x.held.result.Take(2 * int64(size)) {
+		return api.Full.Errorf("this tenant's answers hold over %s together: wait for some to end, or ask for less", bytesize.Format(x.held.result.Limit))
 	}
-	return n, err
+	return nil
 }
