@@ -224,6 +224,7 @@ const (
 	FeatureRecovery       Feature = "recovery"        // variables survive a crash
 	FeatureMemoryRecovery Feature = "memory_recovery" // and the memory limit
 	FeatureMemoryLimit    Feature = "memory_limit"
+	FeatureStrictMemory   Feature = "strict_memory" // Spec.StrictMemory
 	FeatureDiskLimit      Feature = "disk_limit"
 	FeatureProcessLimit   Feature = "process_limit"
 	FeatureCPULimit       Feature = "cpu_limit"
@@ -235,7 +236,7 @@ func AllFeatures() []Feature {
 		FeatureIsolation, FeatureState, FeatureKernels, FeatureStreaming,
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
 		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureFunctions,
-		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureDiskLimit,
+		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureStrictMemory, FeatureDiskLimit,
 		FeatureProcessLimit, FeatureCPULimit, FeatureSignals, FeatureKernelOptions, FeatureSnapshots,
 	}
 }

@@ -14,6 +14,7 @@ const maxDisplayID = 256
 // collector gathers an execution's output within the limits, and passes it on to a listener.
 type collector struct {
 	limits         *Limits
+	room           *resultRoom
 	listen         func(Output)
 	stdout, stderr stream
 	text           string
@@ -29,8 +30,13 @@ type stream struct {
 	kept    clip.Buffer
 }
 
-func newCollector(limits *Limits, listen func(Output)) *collector {
-	c := &collector{limits: limits, listen: listen}
+// held is how much the stream keeps beyond its free part, once more is added.
+func (s *stream) held(more int) int64 {
+	return max(0, min(s.kept.Len()+int64(more), int64(s.kept.Limit))-freeText)
+}
+
+func newCollector(limits *Limits, room *resultRoom, listen func(Output)) *collector {
+	c := &collector{limits: limits, room: room, listen: listen}
 	c.stdout.kept.Limit, c.stderr.kept.Limit = limits.Output, limits.Output
 	return c
 }
@@ -47,7 +53,7 @@ func (c *collector) add(output Output) {
 	case OutputDisplay:
 		c.addDisplay(output)
 	case OutputClear:
-		*c = *newCollector(c.limits, c.listen)
+		*c = *newCollector(c.limits, c.room, c.listen)
 		c.listen(output)
 	}
 }
@@ -55,6 +61,13 @@ func (c *collector) add(output Output) {
 func (c *collector) addText(stream *stream, kind OutputKind, text string) {
 	if text == "" {
 		return
+	}
+	before := stream.held(0)
+	if growth := stream.held(len(text)) - before; growth > 0 && !c.room.holdsText(c.stdout.held(0)+c.stderr.held(0)+growth) {
+		stream.kept.Lower(freeText + int(before))
+		if c.room.onCut != nil {
+			c.room.onCut(stream.kept.Limit)
+		}
 	}
 	stream.kept.Add(text)
 	c.listen(Output{Kind: kind, Text: text})
@@ -71,7 +84,7 @@ func (c *collector) addDisplay(output Output) {
 			size -= displaySize(c.displays[place])
 		}
 	}
-	if c.displayBytes+size > c.limits.Displays || !replaces && len(c.displays) >= maxDisplays {
+	if c.displayBytes+size > c.limits.Displays || !replaces && len(c.displays) >= maxDisplays || !c.room.holdsDisplays(c.displayBytes+size) {
 		c.dropped++
 		return
 	}

@@ -19,6 +19,9 @@ var (
 	// ErrFull means that a cap on sandboxes, kernels, commands or waiting calls
 	// was reached, or that a command's follower fell behind.
 	ErrFull = errors.New("at capacity")
+	// ErrServerFull comes with ErrFull, ErrLost or ErrDiskFull when the cause is
+	// that all sandboxes together have used up the memory or the disk. See [Budget].
+	ErrServerFull = errors.New("the server was full")
 	// ErrUnsupported means that the back end lacks a feature that was asked for.
 	ErrUnsupported = errors.ErrUnsupported
 	// ErrInvalid means that an argument is malformed.

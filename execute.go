@@ -9,7 +9,6 @@ import (
 	"io"
 	"path"
 	"strings"
-	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -177,16 +176,9 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	}
 
 	listener := newListener(settings.output)
-	collector := newCollector(&s.request.Spec.Limits, listener.pass)
-	var refused atomic.Bool
-	execution.Output = collector.add
-	execution.Reserve = func(size int64) bool {
-		if settings.reserve == nil || settings.reserve(size) {
-			return true
-		}
-		refused.Store(true)
-		return false
-	}
+	room := &settings.room
+	collector := newCollector(&s.request.Spec.Limits, room, listener.pass)
+	execution.Output, execution.Reserve = collector.add, room.take
 	started := time.Now()
 	outcome, err := s.supervise(ctx, execution, listener, settings.stopping)
 	result = outcome.result
@@ -207,7 +199,7 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 		facts.resumed, facts.resumeNotice = s.takeNews(execution.Kernel)
 	}
 	facts.unread = s.completeFiles(ctx, outcome.instance, result, settings.fileContents, execution.Reserve)
-	facts.noRoom = refused.Load()
+	facts.room = room
 	facts.overLimit = s.overfilledBy(result)
 	if result.Status != StatusOK || facts.overLimit != nil {
 		facts.ended = s.check()

@@ -18,10 +18,10 @@ type resultFacts struct {
 	spec       *Spec
 	execution  *Execution
 	backend    *Capabilities
-	lasting    bool     // the workspace outlives the sandbox
-	durable    bool     // so does its last save
-	oneCell    bool     // no cell will follow, so the variables do not matter
-	noRoom     bool     // something was left out because WithReserve refused the memory for it
+	lasting    bool // the workspace outlives the sandbox
+	durable    bool // so does its last save
+	oneCell    bool // no cell will follow, so the variables do not matter
+	room       *resultRoom
 	overLimit  error    // set if the execution took a lasting workspace over its limit
 	stopped    error    // why the execution was told to stop
 	ended      error    // why the sandbox has ended, if it has
@@ -95,6 +95,9 @@ func (c *resultFacts) statusHint(result *Result) string {
 		return fmt.Sprintf("The cell was stopped at its timeout of %v. Do less in one run.", c.execution.Timeout)
 	case result.Status == StatusTimeout:
 		return fmt.Sprintf("The %s was stopped at its timeout of %v. Do less in one step, or start long work in the background.", subject, c.execution.Timeout)
+	case result.ServerFull && c.ended == nil:
+		return "The server was full: it had no memory left, and ended a process here although this sandbox was within its own limit. Try again later, or use less memory."
+	case result.ServerFull: // the sandbox's end says why
 	case result.Status == StatusOutOfMemory:
 		return fmt.Sprintf("The %s ran out of memory%s. Work in chunks, use smaller types, or del what is no longer needed.",
 			subject, c.limit(FeatureMemoryLimit, bytesize.Format(c.spec.Limits.Memory)))
@@ -175,10 +178,13 @@ func (c *resultFacts) stateHint(result *Result) string {
 }
 
 func (c *resultFacts) omissionHint(result *Result) string {
-	if c.noRoom {
+	if c.room.refused.Load() {
 		return "Displays or file contents are left out, because other large results were filling the server's memory: ask for them again, or for smaller ones."
 	}
 	var hints []string
+	if c.room.cutText.Load() {
+		hints = append(hints, "The output is cut short, because other large results were filling the server's memory: print less, or write it to a file.")
+	}
 	if result.DroppedDisplays > 0 {
 		hints = append(hints, fmt.Sprintf("%d displays were dropped, being over the limit of %s or %d displays: show fewer or smaller ones.",
 			result.DroppedDisplays, bytesize.Format(int64(c.spec.Limits.Displays)), maxDisplays))

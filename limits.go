@@ -22,7 +22,8 @@ type Limits struct {
 	// MaxLife ends the sandbox however busy it is: no default.
 	MaxLife time.Duration
 
-	// Memory is in bytes, for all of the sandbox's processes: 2 GiB.
+	// Memory is in bytes, for all of the sandbox's processes: 2 GiB. It is checked many
+	// times a second, so a short excess can pass, unless [Spec.StrictMemory] is set.
 	Memory int64
 	// Disk is in bytes, for all that the sandbox writes: 1 GiB.
 	Disk int64

@@ -19,7 +19,7 @@ type settings struct {
 	input        *inputPipe
 	kernelDir    string
 	jsonForms    bool
-	reserve      func(size int64) bool
+	room         resultRoom
 	stopping     func() // called if the execution is told to stop
 }
 
@@ -84,10 +84,10 @@ func WithJSONForms() Option {
 }
 
 // WithReserve lets a caller bound the memory that many results hold together.
-// Before a large display or a file's content is taken in, reserve is asked for
+// Before long text, a display or a file's content is taken in, reserve is asked for
 // that many bytes. It must not block. What it refuses is left out, and the hint says so.
 func WithReserve(reserve func(size int64) bool) Option {
-	return func(s *settings) { s.reserve = reserve }
+	return func(s *settings) { s.room.reserve = reserve }
 }
 
 // WithFileContents puts the content of each changed file in the result, within Limits.FileContents.

@@ -63,6 +63,14 @@ type Result struct {
 	// Hint tells a model what to do next.
 	Hint       string  `json:"hint,omitempty"`
 	DurationMS float64 `json:"duration_ms"`
+	// CPUMS is the CPU time of the code, with its threads and the processes that it started.
+	CPUMS float64 `json:"cpu_ms,omitempty"`
+	// PeakMemoryBytes is the most that the largest of those processes held, preloaded modules included.
+	// A back end that cannot measure leaves out both.
+	PeakMemoryBytes int64 `json:"peak_memory_bytes,omitempty"`
+	// ServerFull says that the code was cut short, or lost its variables, because the server
+	// had no memory or disk left, and not for a limit of the sandbox's own.
+	ServerFull bool `json:"server_full,omitempty"`
 }
 
 // Exception is a Python exception that ended a cell.

@@ -29,6 +29,9 @@ type Spec struct {
 	// FreshInterpreter starts kernels anew instead of forking them, so that
 	// they share no address layout or hash seed with other sandboxes.
 	FreshInterpreter bool
+	// StrictMemory gives [StatusOutOfMemory] to code that has been over Limits.Memory,
+	// however briefly. Without it, a short excess can pass. It makes cells slower.
+	StrictMemory bool
 	// Snapshot is the id or name of a snapshot to start from. The sandbox takes its
 	// environment, limits, variables and host functions too, where this spec gives
 	// none, but never its network or mounts.
@@ -94,6 +97,7 @@ func (s Spec) over(base Spec) Spec {
 	s.FreshInterpreter = s.FreshInterpreter || base.FreshInterpreter
 	s.AutoPause = s.AutoPause || base.AutoPause
 	s.Snapshot, s.late = cmp.Or(s.Snapshot, base.Snapshot), cmp.Or(s.late, base.late)
+	s.StrictMemory = s.StrictMemory || base.StrictMemory
 	return s
 }
 
@@ -115,6 +119,7 @@ func (s Spec) needs() []Feature {
 		}
 	}
 	need(FeatureMemoryLimit, s.Limits.Memory != 0)
+	need(FeatureStrictMemory, s.StrictMemory)
 	need(FeatureDiskLimit, s.Limits.Disk != 0)
 	need(FeatureProcessLimit, s.Limits.Processes != 0)
 	need(FeatureCPULimit, s.Limits.CPUs != 0)

@@ -35,8 +35,13 @@ type DirectoryStore struct {
 	// Flat puts artifacts in Dir itself, for a store that serves one
 	// conversation. Otherwise each key has a folder in it.
 	Flat bool
+	// Owner names those who save through this store, where several stores share Dir. A key's folder
+	// is its Owner's from the first save on. Limit, if both are set, bounds the bytes of all of those.
+	Owner string
+	Limit int64
 
-	mu sync.Mutex
+	mu   sync.Mutex
+	room directoryRoom
 }
 
 // Folder returns the folder that holds a conversation's artifacts.
@@ -73,17 +78,30 @@ func (s *DirectoryStore) openFolder(key string, create bool) (*os.Root, error) {
 }
 
 // Save implements [ArtifactStore].
-func (s *DirectoryStore) Save(_ context.Context, key, name string, content io.Reader) (Artifact, error) {
+func (s *DirectoryStore) Save(_ context.Context, key, name string, content io.Reader) (_ Artifact, err error) {
 	if err := checkArtifactName(name); err != nil {
 		return Artifact{}, err
 	}
+	s.Used()
 	root, err := s.openFolder(key, true)
 	if err != nil {
 		return Artifact{}, err
 	}
 	defer func() { _ = root.Close() }()
 
-	partial := ".partial-" + rand.Text()
+	if err := s.claim(root); err != nil {
+		return Artifact{}, err
+	}
+	if s.Owner != "" {
+		charged := &chargedReader{Reader: content, store: s}
+		content = charged
+		defer func() {
+			if err != nil {
+				s.room.used.Add(-charged.charged)
+			}
+		}()
+	}
+	partial := partialPrefix + rand.Text()
 	file, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return Artifact{}, err
@@ -193,8 +211,11 @@ func (s *DirectoryStore) Delete(_ context.Context, key, name string) error {
 		return err
 	}
 	defer func() { _ = root.Close() }()
+	s.Used()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	before := s.ownedSize(s.Folder(key))
+	defer func() { s.room.used.Add(s.ownedSize(s.Folder(key)) - before) }()
 	if name == "" {
 		_ = root.Close() // Windows removes no open folder
 		return os.RemoveAll(s.Folder(key))

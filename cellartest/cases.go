@@ -42,6 +42,7 @@ type cellCase struct {
 	Displays         int
 	NoRecovery       bool `toml:"no_recovery"`
 	FreshInterpreter bool `toml:"fresh_interpreter"`
+	StrictMemory     bool `toml:"strict_memory"`
 
 	Steps []step `toml:"step"`
 }
@@ -70,6 +71,8 @@ type step struct {
 	Want       map[string]any
 	OneOf      map[string][]string `toml:"one_of"`
 	Has, Lacks map[string][]string
+	AtLeast    map[string]float64 `toml:"at_least"`
+	AtMost     map[string]float64 `toml:"at_most"`
 }
 
 func loadCases() (map[string][]cellCase, error) {
@@ -114,6 +117,7 @@ func (c cellCase) needs() []cellar.Feature {
 	need(cellar.FeatureFiles, len(c.Attach) > 0)
 	need(cellar.FeatureEnv, len(c.Env) > 0)
 	need(cellar.FeatureMemoryLimit, c.Memory != 0)
+	need(cellar.FeatureStrictMemory, c.StrictMemory)
 	need(cellar.FeatureDiskLimit, c.Disk != 0)
 	need(cellar.FeatureProcessLimit, c.Processes != 0)
 	need(cellar.FeatureCPULimit, c.CPUs != 0)
@@ -131,7 +135,7 @@ func (c cellCase) needs() []cellar.Feature {
 func (s *suite) runCase(t *testing.T, c cellCase) {
 	spec := cellar.Spec{
 		Limits: cellar.Limits{Memory: int64(c.Memory), Disk: int64(c.Disk), Processes: c.Processes, CPUs: c.CPUs, Displays: c.Displays},
-		Env:    c.Env, NoRecovery: c.NoRecovery, FreshInterpreter: c.FreshInterpreter,
+		Env:    c.Env, NoRecovery: c.NoRecovery, FreshInterpreter: c.FreshInterpreter, StrictMemory: c.StrictMemory,
 	}
 	if !s.has(cellar.FeatureState) {
 		job := cellar.Job{Code: c.Steps[0].Code, Spec: spec}
@@ -197,6 +201,12 @@ func (s step) faults(result *cellar.Result) []string {
 	for field, choices := range s.OneOf {
 		check(field, "be one of", choices, func(got string) bool { return slices.Contains(choices, got) })
 	}
+	for field, least := range s.AtLeast {
+		check(field, "be at least", least, func(string) bool { figure, ok := observed[field].(float64); return ok && figure >= least })
+	}
+	for field, most := range s.AtMost {
+		check(field, "be at most", most, func(string) bool { figure, ok := observed[field].(float64); return ok && figure <= most })
+	}
 	for field, parts := range s.Has {
 		for _, part := range parts {
 			check(field, "contain", part, func(got string) bool { return strings.Contains(got, part) })
@@ -240,6 +250,7 @@ func observe(result *cellar.Result) map[string]any {
 		"displays": len(result.Displays), "dropped_displays": result.DroppedDisplays,
 		"plain": plain, "html": html, "images": images, "types": slices.Compact(types),
 		"files": files, "dropped_files": result.DroppedFiles,
+		"cpu_ms": result.CPUMS, "peak_mib": float64(result.PeakMemoryBytes >> 20),
 		"after_cell": recovery.AfterCell, "missing": recovery.Missing,
 	}
 }

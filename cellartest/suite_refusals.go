@@ -25,6 +25,7 @@ func (s *suite) testRefusals(t *testing.T) {
 	}
 	for feature, spec := range map[cellar.Feature]cellar.Spec{
 		cellar.FeatureMemoryLimit:  {Limits: cellar.Limits{Memory: 1 << 30}},
+		cellar.FeatureStrictMemory: {StrictMemory: true},
 		cellar.FeatureDiskLimit:    {Limits: cellar.Limits{Disk: 64 << 20}},
 		cellar.FeatureProcessLimit: {Limits: cellar.Limits{Processes: 100}},
 		cellar.FeatureCPULimit:     {Limits: cellar.Limits{CPUs: 1}},

@@ -166,11 +166,13 @@ func (s *server) destroy() {
 	_ = s.log.Close()
 }
 
+// subfolders lists all that are below parent, each after those that it holds.
 func subfolders(parent string) (folders []string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		if entry.IsDir() {
-			folders = append(folders, filepath.Join(parent, entry.Name()))
+			folder := filepath.Join(parent, entry.Name())
+			folders = append(append(folders, subfolders(folder)...), folder)
 		}
 	}
 	return folders

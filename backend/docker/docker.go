@@ -105,7 +105,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	capabilities := cellar.Capabilities{
 		Name: "docker", Packages: b.packages,
 		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureNetwork, cellar.FeatureRecovery,
-			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureSnapshots),
+			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureStrictMemory, cellar.FeatureDiskLimit, cellar.FeatureSnapshots),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation: fmt.Sprintf("a container with no network, no capabilities and a read-only root, under %s; %s",
 				b.runtime.name, b.engine.describe()),

@@ -137,7 +137,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	capabilities := cellar.Capabilities{
 		Name: "kubernetes", Doubts: b.network.doubts,
 		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeatureNetwork, cellar.FeatureRecovery,
-			cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureCPULimit),
+			cellar.FeatureMemoryLimit, cellar.FeatureStrictMemory, cellar.FeatureDiskLimit, cellar.FeatureCPULimit),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation:      "by a restricted pod; its network is closed only if the namespace has a deny-all NetworkPolicy and the CNI plugin enforces it",
 			cellar.FeaturePackages:       "put them in the image, as deploy/sandbox/Dockerfile does",

@@ -46,6 +46,7 @@ type record struct {
 	Variables  []string `json:"variables,omitempty"`
 	NoRecovery bool     `json:"no_recovery,omitempty"`
 	Fresh      bool     `json:"fresh_interpreter,omitempty"`
+	Strict     bool     `json:"strict_memory,omitempty"`
 	// Ending is kept for a while, so that the sandbox's next user is told.
 	Ending *ending `json:"ending,omitempty"`
 
@@ -81,7 +82,7 @@ func (b *backend) newRecord(request cellar.Request) *record {
 	r := &record{
 		Version: recordVersion, ID: request.ID, Key: request.Key, Tenant: request.Tenant, Environment: spec.Environment,
 		Python: b.environments[spec.Environment].Python, Metadata: spec.Metadata, Limits: limits(spec.Limits), Network: spec.Network,
-		Variables: slices.Sorted(maps.Keys(spec.Env)), NoRecovery: spec.NoRecovery, Fresh: spec.FreshInterpreter,
+		Variables: slices.Sorted(maps.Keys(spec.Env)), NoRecovery: spec.NoRecovery, Fresh: spec.FreshInterpreter, Strict: spec.StrictMemory,
 	}
 	for _, function := range spec.Functions {
 		r.Functions = append(r.Functions, declaration{function.Name, function.Description, function.Schema})
@@ -92,7 +93,7 @@ func (b *backend) newRecord(request cellar.Request) *record {
 // spec is the sandbox's, without its variables. Its host functions are those
 // of the same name that this process has.
 func (r *record) spec(functions []cellar.Function) cellar.Spec {
-	spec := cellar.Spec{Environment: r.Environment, Limits: cellar.Limits(r.Limits), Network: r.Network, NoRecovery: r.NoRecovery, FreshInterpreter: r.Fresh}
+	spec := cellar.Spec{Environment: r.Environment, Limits: cellar.Limits(r.Limits), Network: r.Network, NoRecovery: r.NoRecovery, FreshInterpreter: r.Fresh, StrictMemory: r.Strict}
 	for _, declared := range r.Functions {
 		function := cellar.Function{Name: declared.Name, Description: declared.Description, Schema: declared.Schema}
 		function.Call = func(context.Context, json.RawMessage) (any, error) {

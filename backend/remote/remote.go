@@ -95,7 +95,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	spec := request.Spec
 	body := api.CreateRequest{Key: serverKey(request), SandboxOptions: api.SandboxOptions{
 		AutoPause: spec.AutoPause, Environment: spec.Environment, Limits: api.LimitsOf(request.Asked), Env: spec.Env, Metadata: map[string]string{},
-		NoRecovery: spec.NoRecovery, FreshInterpreter: spec.FreshInterpreter,
+		NoRecovery: spec.NoRecovery, FreshInterpreter: spec.FreshInterpreter, StrictMemory: spec.StrictMemory,
 	}}
 	maps.Copy(body.Metadata, spec.Metadata)
 	delete(body.Metadata, tenantLabel)

@@ -30,7 +30,10 @@ import (
 
 func init() { register(newServeCommand) }
 
-const parentPoll = 250 * time.Millisecond
+const (
+	parentPoll           = 250 * time.Millisecond
+	defaultArtifactLimit = 10 << 30
+)
 
 type serveFlags struct {
 	listen          string
@@ -38,6 +41,7 @@ type serveFlags struct {
 	hosts           []string
 	tlsCert, tlsKey string
 	artifacts       string
+	artifactLimit   int64
 	maxSandboxes    int
 	spares          int
 	shellTimeout    time.Duration
@@ -65,6 +69,7 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "PEM `FILE` with the certificate chain, for HTTPS")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `FILE` with the certificate's key")
 	flags.StringVar(&f.artifacts, "artifact-dir", "", "`DIR` in which artifacts last (default: each tenant's latest 256 MiB, in memory)")
+	flags.Var(sizeValue(&f.artifactLimit), "artifact-limit", "the most that one tenant keeps in --artifact-dir (default 10GiB)")
 	flags.Var(countValue(&f.maxSandboxes), "max-sandboxes", "cap on live sandboxes, of all tenants together (default 1000)")
 	flags.IntVar(&f.spares, "spares", 2, "keep `N` sandboxes ready")
 	flags.Var(durationValue(&f.shellTimeout), "shell-timeout", "time limit for one shell command (default 120s)")
@@ -200,7 +205,9 @@ func (f *serveFlags) giveArtifactStores(tenants []server.Tenant) error {
 	for i := range tenants {
 		tenants[i].Artifacts = &agent.MemoryStore{}
 		if f.artifacts != "" {
-			tenants[i].Artifacts = &agent.DirectoryStore{Dir: f.artifacts}
+			store := &agent.DirectoryStore{Dir: f.artifacts, Owner: tenants[i].Name, Limit: cmp.Or(f.artifactLimit, defaultArtifactLimit)}
+			store.Used() // which clears away what a kill left
+			tenants[i].Artifacts = store
 		}
 	}
 	return nil

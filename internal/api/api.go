@@ -30,6 +30,7 @@ type SandboxOptions struct {
 	AutoPause        bool              `json:"auto_pause,omitempty" jsonschema:"Pause the sandbox at its TTL instead of ending it."`
 	NoRecovery       bool              `json:"no_recovery,omitempty" jsonschema:"Keep no standby to restore variables from."`
 	FreshInterpreter bool              `json:"fresh_interpreter,omitempty" jsonschema:"Start kernels anew instead of forking them."`
+	StrictMemory     bool              `json:"strict_memory,omitempty" jsonschema:"Code that goes over the memory limit gets out_of_memory, however briefly it did."`
 }
 
 // CreateRequest asks for a key's sandbox, or for a new one.

@@ -94,7 +94,7 @@ func (b *Backend) Describe(name string, notes map[cellar.Feature]string) cellar.
 		Name: name, Packages: boot.Packages(b.config.Environment, b.config.Environments),
 		Features: append(client.Features(),
 			cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureRecovery,
-			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureDiskLimit, cellar.FeatureProcessLimit, cellar.FeatureSnapshots),
+			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureStrictMemory, cellar.FeatureDiskLimit, cellar.FeatureProcessLimit, cellar.FeatureSnapshots),
 		Notes: notes,
 	}
 	notes[cellar.FeatureMemoryLimit] = "by the supervisor and an rlimit on each process, with no hard cap on the total: " + controllers.Reason

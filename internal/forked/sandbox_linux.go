@@ -30,8 +30,9 @@ type sandbox struct {
 	cleanUp    func() error // the confiner's, or nil
 	supervisor *os.File     // a pidfd
 	hasMounts  bool
-	oomKills   atomic.Int64 // those that a result has reported
-	lastKills  atomic.Int64 // the count when its cgroup was removed
+	oomKills   atomic.Int64                 // those that a result has reported
+	last       atomic.Pointer[groupFigures] // from just before its cgroup was removed
+	rehearsal  time.Duration                // the CPU time that it took as a spare
 	closing    sync.Once
 	removed    chan struct{}
 }
@@ -47,7 +48,7 @@ func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, 
 	if err != nil {
 		return nil, err
 	}
-	group, err := t.backend.cgroups.New(cgroupLimits(request.Spec.Limits))
+	group, err := t.backend.cgroups.New(*t.tenant.Load(), cgroupLimits(request.Spec.Limits))
 	if err != nil {
 		return nil, errors.Join(err, stream.Close())
 	}
@@ -175,23 +176,6 @@ func (s *sandbox) connect(ctx context.Context, stream *credentialedStream) (err 
 	return s.template.retryable(ctx, reason)
 }
 
-// Execute adds what only the host can see: kills by the cgroup's hard cap.
-func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
-	result, err := s.Instance.Execute(ctx, execution)
-	if err == nil && client.WasKilled(result) {
-		if kills := max(s.group.OOMKills(), s.lastKills.Load()); s.oomKills.Swap(kills) < kills {
-			result.Status = cellar.StatusOutOfMemory
-		}
-	}
-	return result, err
-}
-
-// Usage prefers the cgroup's figures to the guest's.
-func (s *sandbox) Usage(ctx context.Context) (cellar.Usage, error) {
-	memory, cpu := s.group.Usage()
-	return s.CompleteUsage(ctx, cellar.Usage{Memory: memory, CPUTime: cpu})
-}
-
 // Close kills the supervisor, and with it all the sandbox's processes. It waits for
 // them to go only if they could still write to the host's files.
 func (s *sandbox) Close(ctx context.Context) error {
@@ -224,7 +208,7 @@ func (s *sandbox) remove() {
 		return ready > 0
 	})
 	_ = s.supervisor.Close()
-	s.lastKills.Store(s.group.OOMKills())
+	s.last.Store(new(s.figures()))
 	b := s.template.backend
 	if s.cleanUp != nil {
 		b.log.Removal(s.cleanUp())

@@ -70,6 +70,7 @@ func (b *Backend) template(ctx context.Context, request cellar.Request) (*templa
 		starting := s.starting
 		if usable { // an old one serves until its successor is ready
 			current.hold()
+			current.tenant.Store(&key.Tenant)
 		}
 		b.mu.Unlock()
 		if usable {

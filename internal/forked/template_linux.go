@@ -37,6 +37,8 @@ type template struct {
 	forks    *net.UnixConn // to the template
 	requests *net.UnixConn // to the launcher
 	dead     chan struct{}
+	// tenant is whose sandboxes it makes, which for the first template is settled after its start.
+	tenant atomic.Pointer[string]
 	// stalled is set when a fork has timed out. Its sandboxes live on, and new ones come from a successor.
 	stalled atomic.Bool
 	// killed is set when this process ends the template, which is then not logged as a death.

@@ -25,7 +25,11 @@ import (
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
 )
 
-const maxReplySize = 192 << 20 // unpacked
+// These sizes are of a reply once it is unpacked.
+const smallReply, maxReplySize = 1 << 20, 192 << 20
+
+// unpackingLarge lets one large reply be unpacked at a time. What a result keeps of it is counted by the manager.
+var unpackingLarge sync.Mutex
 
 // request is what a program asks of the relay.
 type request struct {
@@ -164,7 +168,12 @@ func readReply(printed string, file []byte) (*reply, error) {
 	if err != nil {
 		return nil, errNoReply
 	}
-	unpacked, err := io.ReadAll(io.LimitReader(unpacker, maxReplySize))
+	unpacked, err := io.ReadAll(io.LimitReader(unpacker, smallReply))
+	if len(unpacked) == smallReply {
+		unpackingLarge.Lock()
+		defer unpackingLarge.Unlock()
+		unpacked, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(unpacked), unpacker), maxReplySize))
+	}
 	head, frames, _ := bytes.Cut(unpacked, []byte("\n"))
 	answer := &reply{frames: frames}
 	if err != nil || len(unpacked) == maxReplySize || json.Unmarshal(head, answer) != nil {

@@ -24,7 +24,7 @@ const (
 	maxFunctionBytes = 4 << 20 // each way
 	maxFunctionCalls = 64      // in progress for one sandbox, abandoned ones included
 	maxArgumentDepth = 128
-	manyValues = 1000
+	manyValues       = 1000
 )
 
 // checkingMany is held, for all sandboxes, over arguments with manyValues. Decoded, they can take fifty times their size.

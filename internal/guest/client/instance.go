@@ -106,7 +106,7 @@ func (i *Instance) Serve(spec cellar.Spec, options Options) (wire.Settings, erro
 		Recovery: options.Recovery && !spec.NoRecovery, Fresh: spec.FreshInterpreter,
 	}
 	if options.WatchMemory {
-		settings.Memory = limits.Memory
+		settings.Memory, settings.StrictMemory = limits.Memory, spec.StrictMemory
 	}
 	services := map[string]func(*tunnel){}
 	if spec.Network.Enabled() {

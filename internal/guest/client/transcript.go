@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 
@@ -98,10 +99,20 @@ func between(payload []byte, prefix, suffix string) ([]byte, bool) {
 	return rest, hasPrefix && hasSuffix
 }
 
+// count is negative for anything but digits.
+func count(digits []byte) int64 {
+	if number, err := strconv.ParseInt(string(digits), 10, 64); err == nil {
+		return number
+	}
+	return -1
+}
+
 func decodeReport(payload []byte) (wire.Report, error) {
-	if digits, ok := between(payload, `{"cell":`, `}`); ok && len(digits) < 10 {
-		if cell, err := strconv.Atoi(string(digits)); err == nil {
-			return wire.Report{Cell: cell}, nil
+	if rest, ok := between(payload, `{"cell":`, `}`); ok {
+		cell, rest, _ := bytes.Cut(rest, []byte(`,"cpu":`))
+		cpu, peak, _ := bytes.Cut(rest, []byte(`,"peak":`))
+		if cell, cpu, peak := count(cell), count(cpu), count(peak); min(cell, cpu, peak) >= 0 && cell <= math.MaxInt32 {
+			return wire.Report{Cell: int(cell), CPUMicros: cpu, PeakMemory: peak}, nil
 		}
 	}
 	var r wire.Report
@@ -122,6 +133,7 @@ func (t *Transcript) conclude(ctx context.Context, r wire.Report) (*cellar.Resul
 		Status: cellar.StatusOK, Cell: r.Cell, Error: kernel.Error, ExitCode: cmp.Or(r.ExitCode, r.Died, kernel.ExitCode),
 		TruncatedBytes:  min(max(0, r.TruncatedBytes), 1<<50) + min(max(0, kernel.TruncatedBytes), 1<<50),
 		DroppedDisplays: min(max(0, kernel.DroppedDisplays), 1<<30) + t.skipped, DroppedFiles: max(0, r.DroppedFiles),
+		CPUMS: float64(min(max(0, r.CPUMicros), 1<<42)) / 1000, PeakMemoryBytes: min(max(0, r.PeakMemory), 1<<50),
 	}
 	for _, file := range r.Files {
 		result.Files = append(result.Files, cellar.File{Path: file.Path, Size: file.Size})
@@ -131,6 +143,11 @@ func (t *Transcript) conclude(ctx context.Context, r wire.Report) (*cellar.Resul
 	}
 	failed := kernel.Error != nil || r.Died != nil || r.ExitCode != nil && *r.ExitCode != 0
 	switch {
+	case r.EndedForMemory:
+		result.Status = cellar.StatusOutOfMemory
+		if r.Interrupted { // by the supervisor, which is no news
+			result.Error = nil
+		}
 	case r.Interrupted:
 		result.Status = cellar.StatusCancelled
 	case kernel.OutOfMemory || failed && r.OutOfMemory:

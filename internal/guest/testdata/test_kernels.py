@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import random
+import resource
 import signal
 import socket
 import tempfile
@@ -131,7 +132,7 @@ class KernelTest(unittest.TestCase):
 
     def end(self, process, status=signal.SIGKILL):
         process.socket.close()
-        with mock.patch.object(os, "waitpid", side_effect=[(process.pid, status), (0, 0)]):
+        with mock.patch.object(os, "wait4", side_effect=[(process.pid, status, resource.getrusage(0)), (0, 0, None)]):
             self.context.reap()
         self.flush()
 
@@ -141,7 +142,7 @@ class KernelTest(unittest.TestCase):
 
     def reply(self, number):
         (reply,) = self.host.replies(number)
-        return reply
+        return {name: value for name, value in reply.items() if name not in ("cpu", "peak")}
 
     def test_cells_run_one_at_a_time_in_one_process(self):
         self.assertEqual(self.kernel.state, STOPPED)

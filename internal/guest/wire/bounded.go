@@ -6,8 +6,8 @@ import (
 	"errors"
 
 	"github.com/cellar/cellar/internal/text/clip"
-	"github.com/cellar/cellar/internal/text/terminal"
 	"github.com/cellar/cellar/internal/text/jsonshape"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // Printable makes a guest's words fit for an error message.

@@ -79,7 +79,10 @@ type Report struct {
 	ExitCode       *int             `json:"exit_code"` // a command's
 	Died           *int             `json:"died"`      // the kernel's exit code
 	Interrupted    bool             `json:"interrupted"`
-	OutOfMemory    bool             `json:"out_of_memory"` // a process was killed for it
+	OutOfMemory    bool             `json:"out_of_memory"`    // a process was killed for it
+	EndedForMemory bool             `json:"ended_for_memory"` // and that settles the status
+	CPUMicros      int64            `json:"cpu"`
+	PeakMemory     int64            `json:"peak"`
 	State          cellar.State     `json:"state"`
 	Recovery       *cellar.Recovery `json:"recovery"`
 	TruncatedBytes int64            `json:"truncated_bytes"`

@@ -35,11 +35,12 @@ type Settings struct {
 	Output   int               `json:"output"`
 	Displays int               `json:"displays"`
 	// Memory, if set, is enforced by the supervisor.
-	Memory    int64      `json:"memory,omitempty"`
-	Recovery  bool       `json:"recovery,omitempty"`
-	Fresh     bool       `json:"fresh,omitempty"`
-	ProxyPort int        `json:"proxy_port,omitempty"`
-	Functions []Function `json:"functions,omitempty"`
+	Memory       int64      `json:"memory,omitempty"`
+	StrictMemory bool       `json:"strict_memory,omitempty"`
+	Recovery     bool       `json:"recovery,omitempty"`
+	Fresh        bool       `json:"fresh,omitempty"`
+	ProxyPort    int        `json:"proxy_port,omitempty"`
+	Functions    []Function `json:"functions,omitempty"`
 }
 
 // Function declares a host function.

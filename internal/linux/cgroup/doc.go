@@ -6,8 +6,9 @@
 //	own cgroup, or the directory that CELLAR_CGROUP names
 //	├── cellar.host               v2 only: this process, since a parent may hold no processes
 //	└── cellar-0123456789abcdef   a Tree, locked with flock for as long as its process lives
-//	    ├── 1                     a Group
-//	    └── 2
+//	    └── tenant-1              for as long as a tenant has Groups
+//	        ├── 2                 a Group
+//	        └── 3
 //
 // v1 has this layout once for each controller's hierarchy.
 package cgroup

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,13 +13,14 @@ import (
 
 // A Group is one sandbox's cgroup.
 type Group struct {
-	tree *Tree
-	name string // never reused within the Tree
+	tree  *Tree
+	name  string // its path, never reused within the Tree
+	leave func() error
 }
 
-// New makes an empty Group. Limits whose controller the Tree lacks are ignored; any other that
+// New makes an empty Group for a tenant. Limits whose controller the Tree lacks are ignored; any other that
 // cannot be set is an error.
-func (t *Tree) New(l Limits) (*Group, error) {
+func (t *Tree) New(tenant string, l Limits) (*Group, error) {
 	if err := l.check(); err != nil {
 		return nil, fmt.Errorf("cgroup: %w", err)
 	}
@@ -27,9 +29,13 @@ func (t *Tree) New(l Limits) (*Group, error) {
 	if t.closed {
 		return nil, errClosed
 	}
-	g := &Group{t, strconv.FormatUint(t.lastGroup.Add(1), 10)}
+	above, err := t.joinTenant(tenant)
+	if err != nil {
+		return nil, fmt.Errorf("cgroup: %w", err)
+	}
+	g := &Group{t, above.name + "/" + strconv.FormatUint(t.lastGroup.Add(1), 10), sync.OnceValue(func() error { return t.leaveTenant(tenant) })}
 	if err := g.create(l); err != nil {
-		return nil, errors.Join(fmt.Errorf("cgroup: %w", err), remove(t.parents, g.name, closeWait))
+		return nil, errors.Join(fmt.Errorf("cgroup: %w", err), g.Close())
 	}
 	return g, nil
 }
@@ -76,20 +82,23 @@ func (g *Group) OOMKills() int64 {
 	return g.number(g.tree.memory, g.path("memory.oom_control", "memory.events"), "oom_kill")
 }
 
-// Usage returns the bytes of memory in use and the CPU time spent so far, or zero for what is
-// unknown. Memory leaves out cached files, which the kernel would drop before it killed anything.
-func (g *Group) Usage() (memory int64, cpu time.Duration) {
+// Memory returns the bytes in use, or zero if that is unknown. It leaves out cached files.
+func (g *Group) Memory() int64 {
 	t := g.tree
-	memory = g.number(t.memory, g.path("memory.usage_in_bytes", "memory.current"), "")
-	for _, cache := range []string{"active_file", "inactive_file"} {
-		memory -= g.number(t.memory, g.name+"/memory.stat", cache)
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.memory == nil || t.closed {
+		return 0
 	}
-	if t.version == 1 {
-		cpu = time.Duration(g.number(t.cpuTime, g.name+"/cpuacct.usage", ""))
-	} else {
-		cpu = time.Duration(g.number(t.cpuTime, g.name+"/cpu.stat", "usage_usec")) * time.Microsecond
+	return t.memory.dir.memoryHeld(g.name)
+}
+
+// CPUTime returns the time spent so far, or zero if that is unknown.
+func (g *Group) CPUTime() time.Duration {
+	if g.tree.version == 1 {
+		return time.Duration(g.number(g.tree.cpuTime, g.name+"/cpuacct.usage", ""))
 	}
-	return max(memory, 0), cpu
+	return time.Duration(g.number(g.tree.cpuTime, g.name+"/cpu.stat", "usage_usec")) * time.Microsecond
 }
 
 func (g *Group) number(p *parent, path, key string) int64 {
@@ -103,4 +112,10 @@ func (g *Group) number(p *parent, path, key string) int64 {
 
 // Close kills the Group's processes and removes it, waiting up to 10 seconds for them to exit.
 // It may be called again, also after the Tree is closed.
-func (g *Group) Close() error { return remove(g.tree.parents, g.name, closeWait) }
+func (g *Group) Close() error {
+	if err := remove(g.tree.parents, g.name, closeWait); err != nil {
+		return err
+	}
+	_ = g.leave() // an empty cgroup that stays goes with the Tree
+	return nil
+}

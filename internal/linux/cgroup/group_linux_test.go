@@ -33,7 +33,12 @@ func openTree(t testing.TB) *Tree {
 // start runs a shell script in a new Group, and returns once the shell has joined.
 func start(t *testing.T, tree *Tree, l Limits, script string) (*Group, *exec.Cmd) {
 	t.Helper()
-	g, err := tree.New(l)
+	return startFor(t, tree, "", l, script)
+}
+
+func startFor(t *testing.T, tree *Tree, tenant string, l Limits, script string) (*Group, *exec.Cmd) {
+	t.Helper()
+	g, err := tree.New(tenant, l)
 	must(t, err)
 	files, err := g.JoinFiles()
 	must(t, err)
@@ -97,7 +102,7 @@ func TestCPULimit(t *testing.T) {
 	free, _ := start(t, tree, Limits{CPUs: float64(tree.cores)}, "while :; do :; done")
 	limited, _ := start(t, tree, Limits{CPUs: 0.05}, "while :; do :; done")
 	eventually(t, "throttling", func() bool { return throttled(limited) })
-	eventually(t, "CPU time", func() bool { _, cpu := free.Usage(); return cpu > 100*time.Millisecond })
+	eventually(t, "CPU time", func() bool { return free.CPUTime() > 100*time.Millisecond })
 	if throttled(free) {
 		t.Error("a group with every core was throttled")
 	}
@@ -105,7 +110,7 @@ func TestCPULimit(t *testing.T) {
 
 func TestUsageCountsMemory(t *testing.T) {
 	g, _ := start(t, openTree(t), Limits{}, "dd if=/dev/zero bs=24M count=1 | sleep 600")
-	eventually(t, "24 MiB in use", func() bool { memory, _ := g.Usage(); return memory > 22<<20 && memory < 48<<20 })
+	eventually(t, "24 MiB in use", func() bool { memory := g.Memory(); return memory > 22<<20 && memory < 48<<20 })
 }
 
 func TestCloseKillsItsOwnProcessesOnly(t *testing.T) {
@@ -121,7 +126,7 @@ func TestCloseKillsItsOwnProcessesOnly(t *testing.T) {
 	}
 	must(t, tree.Close())
 	wantPresent(t, tree, "", false)
-	if _, err := tree.New(Limits{}); err == nil {
+	if _, err := tree.New("", Limits{}); err == nil {
 		t.Error("a closed Tree made a Group")
 	}
 }
@@ -145,7 +150,7 @@ func TestOpenSweepsAbandonedTreesOnly(t *testing.T) {
 func TestBadLimitsLeaveNothing(t *testing.T) {
 	tree := openTree(t)
 	for _, l := range []Limits{{Memory: -1}, {Processes: -1}, {CPUs: -1}, {CPUs: 0.001}, {Processes: 1 << 30}} {
-		if _, err := tree.New(l); err == nil {
+		if _, err := tree.New("", l); err == nil {
 			t.Errorf("%+v was accepted", l)
 		}
 	}
@@ -156,7 +161,7 @@ func TestBadLimitsLeaveNothing(t *testing.T) {
 
 func TestNamedCgroupWithSomeControllers(t *testing.T) {
 	outer := openTree(t)
-	g, err := outer.New(Limits{})
+	g, err := outer.New("", Limits{})
 	must(t, err)
 	base := filepath.Join(outer.pids.path, g.name, "inner")
 	must(t, os.Mkdir(base, 0o755))
@@ -199,7 +204,7 @@ func TestWithoutCgroupsGroupsDoNothing(t *testing.T) {
 	}
 	g, cmd := start(t, tree, Limits{Memory: 1, Processes: 1}, "sleep 0 & wait")
 	must(t, cmd.Wait())
-	if memory, cpu := g.Usage(); memory != 0 || cpu != 0 || g.OOMKills() != 0 {
+	if g.Memory() != 0 || g.CPUTime() != 0 || g.OOMKills() != 0 {
 		t.Error("usage is not zero")
 	}
 	must(t, tree.Close())
@@ -224,7 +229,7 @@ func TestParseMounts(t *testing.T) {
 func BenchmarkNewAndJoinFiles(b *testing.B) {
 	tree := openTree(b)
 	for b.Loop() {
-		g, err := tree.New(Limits{Memory: 2 << 30, Processes: 256, CPUs: 0.5})
+		g, err := tree.New("", Limits{Memory: 2 << 30, Processes: 256, CPUs: 0.5})
 		must(b, err)
 		files, err := g.JoinFiles()
 		must(b, err)

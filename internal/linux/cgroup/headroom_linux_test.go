@@ -10,7 +10,7 @@ func TestGroupsTogetherLeaveProcessesForTheHost(t *testing.T) {
 	const ceiling = 40
 	// An outer Tree's Group stands for the systemd unit or the container that Cellar runs in.
 	outer := openTree(t)
-	unit, err := outer.New(Limits{Processes: ceiling})
+	unit, err := outer.New("", Limits{Processes: ceiling})
 	must(t, err)
 	t.Setenv(baseVariable, filepath.Join(outer.pids.path, unit.name))
 	tree := Open()

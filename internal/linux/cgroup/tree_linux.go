@@ -37,6 +37,9 @@ type Tree struct {
 	lastGroup atomic.Uint64
 	mu        sync.RWMutex // held for reading while a parent's descriptor is in use
 	closed    bool
+
+	tenantsMu, capping sync.Mutex // the second guards the tenants' caps
+	tenants            map[string]*tenant
 }
 
 // Open makes a parent for this process's Groups, and clears away those of dead processes. It never

@@ -65,6 +65,14 @@ func (b *Buffer) Add(text string) {
 	b.tail = append(b.tail, text...)
 }
 
+// Lower lowers Limit, unless some of the text has been cut already.
+func (b *Buffer) Lower(limit int) {
+	if text, cut := b.Text(); cut == 0 && limit < b.Limit {
+		*b = Buffer{Limit: limit}
+		b.Add(text)
+	}
+}
+
 // Text returns what was added, within Limit, and the bytes cut.
 func (b *Buffer) Text() (kept string, cut int64) {
 	if b.total <= int64(b.Limit) {

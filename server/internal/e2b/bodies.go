@@ -1,10 +1,10 @@
 package e2b
 
 import (
-	"net/http"
 	"bytes"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"unicode/utf8"
 
 	"github.com/cellar/cellar/internal/api"

@@ -3,9 +3,11 @@ package rest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
+	"syscall"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
@@ -49,6 +51,9 @@ func (d loggingStore) hide(ctx context.Context, err error) error {
 	switch {
 	case err == nil, errors.Is(err, cellar.ErrInvalid), errors.Is(err, cellar.ErrTooLarge):
 		return err
+	case errors.Is(err, syscall.ENOSPC):
+		d.logger.LogAttrs(ctx, slog.LevelWarn, "server full", slog.String("resource", "disk"), slog.Any("error", err))
+		return fmt.Errorf("%w: its disk has no room for artifacts", cellar.ErrServerFull)
 	case ctx.Err() != nil:
 		return ctx.Err()
 	}

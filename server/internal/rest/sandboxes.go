@@ -25,7 +25,7 @@ func (x *exchange) spec(options *api.SandboxOptions) (cellar.Spec, error) {
 	spec := cellar.Spec{
 		Snapshot: options.Snapshot, AutoPause: options.AutoPause,
 		Environment: options.Environment, Limits: limits.Library(), Env: options.Env, Metadata: options.Metadata,
-		NoRecovery: options.NoRecovery, FreshInterpreter: options.FreshInterpreter,
+		NoRecovery: options.NoRecovery, FreshInterpreter: options.FreshInterpreter, StrictMemory: options.StrictMemory,
 	}
 	for _, function := range options.Functions {
 		spec.Functions = append(spec.Functions, tenancy.ClientFunction(function.Name, function.Description, function.Schema))

@@ -24,10 +24,10 @@ const (
 
 // holdings is what one request holds of its tenant's allowances.
 type holdings struct {
-	body    allowance.Share
+	body allowance.Share
 	// These are the length and the cost of decoding of the largest messages so far: only one is in memory at a time.
 	longest, costliest int64
-	result  allowance.Share
+	result             allowance.Share
 }
 
 // growBody raises one of the figures to size, if the tenant has room for that.

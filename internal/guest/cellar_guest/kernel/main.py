@@ -6,6 +6,7 @@ import os
 import sys
 import time
 import types
+from time import process_time as _cpu_time
 
 from .. import late, wire
 from ..light import NoReturn, from_json, signal, suppress
@@ -190,6 +191,7 @@ class Kernel:
         if hint := f"{notice} {self._packages.report()} {edits.report() if edits.is_watching() else ''}".strip():
             outcome.setdefault("hint" if "error" in outcome else "notice", hint)
         flags = self._idle_flags() | (RESTART if outcome.get("restart") else 0)
+        _cpu_time()  # which has Linux bring it up to date, for the supervisor to read
         return frames + wire.frame(wire.DONE, flags, wire.encode(outcome) if outcome else b"")
 
     def _execute(self, number: int, code: str, first_part: int) -> bytes:

@@ -1,6 +1,7 @@
 """What the parts of a supervisor share."""
 
 import os
+import sys
 
 from ..light import Callable, signal, suppress
 from ..recovery.descriptors import open_descriptors
@@ -12,6 +13,7 @@ from .processes import PidCounter
 
 # Between an interrupt and the kill.
 GRACE_SECONDS = 2.0
+_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Context:
@@ -34,6 +36,8 @@ class Context:
         self.settings: Json = {}
         # Called with a child's exit code, which is 128+N for signal N.
         self.on_exit: dict[int, Callable[[int], None]] = {}
+        # That child's CPU seconds and largest size, with those of the children that it waited for.
+        self.last_reaped = (0.0, 0)
 
     def enter_workspace(self) -> None:
         """Goes where the next child starts. Unless the workspace is a mount, code can remove it."""
@@ -47,7 +51,7 @@ class Context:
     def reap(self) -> None:
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
                 return
             if pid == 0:
@@ -57,6 +61,7 @@ class Context:
 
                 let_go(pid, status)
                 continue
+            self.last_reaped = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _PEAK_UNIT
             code = os.waitstatus_to_exitcode(status)
             if callback := self.on_exit.pop(pid, None):
                 callback(code if code >= 0 else 128 - code)

@@ -11,6 +11,8 @@ from ..kernel.streams import WAKE_SIGNAL
 from ..light import Callable, deque, signal, socket_pair, suppress
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call, Link
+from .memory import Watch
+from .meter import Meter
 from .output import Outputs
 from .processes import interrupt_cell
 from .spawn import start_kernel
@@ -69,6 +71,7 @@ class Cell:
         self.started = 0.0
         self.kills = 0
         self.credits = 0
+        self.pid = 0
 
 
 class Kernel:
@@ -78,6 +81,7 @@ class Kernel:
         self._loop = context.loop
         self._name = name
         self._outputs = Outputs(self._loop)
+        self._meter = Meter(context.pids)
         self._pid = 0
         self._link: Link | None = None
         self._count = 0
@@ -176,10 +180,12 @@ class Kernel:
         context.changes.await_tick()
         if not cell.rehearsal:
             self._count += 1
+        self._meter.begin(self._pid)
         self._link.send(wire.CELL, self._count, cell.payload)
         self._link.flush()  # the kernel works while we do the rest
         cell.started, cell.kills = monotonic(), context.watchdog.kills
         cell.call.on_credit = self._resume
+        cell.pid, context.watchdog.watches[self._pid] = self._pid, Watch(self.interrupt)
         context.watchdog.begin()
         self._loop.timers.pop(self._make_standby, None)
         self._outputs.attach(cell.call)
@@ -231,7 +237,7 @@ class Kernel:
             watchdog.resting.discard(self._pid)
         else:
             watchdog.resting.add(self._pid)
-        if monotonic() - cell.started > _LONG_CELL_SECONDS:
+        if watchdog.strict or monotonic() - cell.started > _LONG_CELL_SECONDS:
             watchdog.check()
         if watchdog.victim == self._pid:
             return  # its death ends the cell
@@ -255,12 +261,18 @@ class Kernel:
         context.watchdog.busy -= 1
         if context.watchdog.kills != cell.kills:
             reply["out_of_memory"] = True
+        watch = context.watchdog.watches[cell.pid]
+        context.watchdog.forget(cell.pid)
+        if watch.ended_for_memory:
+            reply["ended_for_memory"] = True
+        seconds, peak = self._meter.end(cell.started)
+        cpu, peak = int(seconds * 1e6), max(peak, watch.peak)
         if reply or self._news:
             self._loop.timers.pop(self._kill, None)
-            cell.call.finish({**reply, **self._news, "cell": self._count})
+            cell.call.finish({**reply, **self._news, "cell": self._count, "cpu": cpu, "peak": peak})
             self._news = {}
         else:
-            cell.call.finish(b'{"cell":%d}' % self._count)
+            cell.call.finish(b'{"cell":%d,"cpu":%d,"peak":%d}' % (self._count, cpu, peak))
         cell.call.link.flush()  # the host works while we do the rest
         self._last_cell_ended = monotonic(), context.pids.mark()
         if self._link is not None:
@@ -318,6 +330,7 @@ class Kernel:
         kill_remains(self._pid)
         if self.state == RUNNING and cell is not None and self._link is not None:
             cell.reply["died"] = exit_code
+            self._meter.on_death(*self._context.last_reaped)
             if self._context.watchdog.victim == self._pid:
                 cell.reply["out_of_memory"] = True  # even if the kill came just before the cell
             self._link.drain(self._on_last_frame)

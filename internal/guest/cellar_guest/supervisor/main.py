@@ -225,6 +225,7 @@ class Supervisor:
         context = self.context
         os.environ.update(settings.get("env") or {})
         context.watchdog.limit = settings.get("memory", 0)
+        context.watchdog.strict = bool(settings.get("strict_memory"))
         if settings.get("proxy_port") or settings.get("functions"):
             from . import tunnels
 

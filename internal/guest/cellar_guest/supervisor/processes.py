@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # Fields of /proc/PID/stat, counted from the one after the name.
 _STATE, _PARENT, _GROUP, _FLAGS, _TIMES, _THREADS, _STARTED, _SIGNALS = 0, 1, 2, 6, slice(11, 15), 17, 19, 28
-_EXITING = 4
+_EXITING, _FORKED_WITHOUT_EXEC = 4, 0x40
 _STOP_SECONDS = 2.0
 _MOST_COMMANDS = 100
 
@@ -33,6 +33,28 @@ def children() -> list[int]:
 
 def cpu_seconds() -> float:
     return sum(int(ticks) for fields in _table().values() for ticks in fields[_TIMES]) / os.sysconf("SC_CLK_TCK")
+
+
+def group_cpu_seconds(leader: int) -> tuple[float, bool]:
+    """Returns the CPU time of all that a process has started, and whether any of that is still there."""
+    group = {pid: fields[_TIMES] for pid, fields in _table().items() if int(fields[_GROUP]) == leader}
+    reaped = group.pop(leader, [])[2:]
+    ticks = sum(int(count) for times in (reaped, *group.values()) for count in times)
+    return ticks / os.sysconf("SC_CLK_TCK"), bool(group)
+
+
+def is_fork(pid: int) -> bool:
+    """Tells whether a process still runs the program that it was forked from."""
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return bool(int(file.read().rpartition(b")")[2].split()[_FLAGS]) & _FORKED_WITHOUT_EXEC)
+    return True
+
+
+def is_worker(pid: int) -> bool:
+    """Tells whether multiprocessing may have started a process."""
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
+        return b"multiprocessing" in file.read() or is_fork(pid)
+    return False
 
 
 class PidCounter:

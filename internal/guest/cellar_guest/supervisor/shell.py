@@ -8,6 +8,7 @@ from .. import wire
 from ..kernel.shell import find_shell
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
 from .link import Call
+from .memory import Watch
 from .output import Outputs
 from .paths import split_root
 from .spawn import spawn
@@ -54,6 +55,7 @@ class Command:
         self._outputs.attach(call)
         call.on_credit, call.on_cancel = self._outputs.resume, self._interrupt
         context.on_exit[self._pid] = self._on_exit
+        self._watch = context.watchdog.watches[self._pid] = Watch(self._interrupt)
         context.watchdog.begin()
         if self._background:
             context.watchdog.busy -= 1  # the watch goes on for as long as it finds a process
@@ -110,4 +112,8 @@ class Command:
         else:
             context.changes.report(reply)
             context.watchdog.busy -= 1
+        cpu, peak = context.last_reaped
+        reply["cpu"], reply["peak"] = int(cpu * 1e6), max(peak, self._watch.peak)
+        reply["ended_for_memory"] = self._watch.ended_for_memory or context.watchdog.went_over(self._watch, peak)
+        context.watchdog.forget(self._pid)
         self._call.finish({**reply, "exit_code": exit_code, "out_of_memory": out_of_memory})
