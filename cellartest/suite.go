@@ -38,7 +38,10 @@ func TestBackend(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
 	s.testHostFolders(t)
 	s.testNetwork(t)
 	s.testFunctions(t)
-	s.testSaves(t)
+	if !s.outlives { // such a back end keeps what it saves itself
+		s.testSaves(t)
+	}
+	s.testSnapshots(t)
 }
 
 // TestLibraries is [TestBackend] for what takes packages. modules names those

@@ -207,7 +207,7 @@ go = threading.Event(); waiter = threading.Thread(target=go.wait, name="waiter",
 after = 2`)
 	copied, missing := s.restore(t, source.save())
 	copied.want("before, after", "1 2")
-	if !strings.Contains(s.manager.Capabilities().Notes[cellar.FeatureSnapshots], "pickle") {
+	if !s.picklesOnly() {
 		copied.want("next(numbers), db.execute('select * from t').fetchone(), waiter.is_alive(), go.set(), waiter.join()", "1 (7,) True None None")
 		if missing != "" {
 			t.Errorf("the restore lacks %s", missing)
