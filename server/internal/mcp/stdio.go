@@ -154,6 +154,14 @@ func parse(text []byte) (messages []jsonrpc.Message, isBatch bool, refusal []byt
 	} else if !json.Valid(text) {
 		return nil, false, refuse(nil, jsonrpc.CodeParseError, "the message is not JSON: send one JSON-RPC message a line")
 	}
+	if _, err := web.CheckJSON(text, web.AllLevels); err != nil {
+		var sent struct{ ID json.RawMessage }
+		var id any
+		if json.Unmarshal(text, &sent) == nil && len(sent.ID) <= maxGreeting {
+			_ = json.Unmarshal(sent.ID, &id)
+		}
+		return nil, false, refuse(id, jsonrpc.CodeInvalidRequest, err.Error())
+	}
 	parts := []json.RawMessage{text}
 	if isBatch = bytes.TrimSpace(text)[0] == '['; isBatch {
 		if parts = nil; len(text) > maxBatch || json.Unmarshal(text, &parts) != nil || len(parts) == 0 {
