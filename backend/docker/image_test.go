@@ -245,8 +245,12 @@ func TestPackagesWithoutPipOrPythonOnTheHost(t *testing.T) {
 
 func TestMntDataIsTheWorkspaceUnlessTheImageHasFilesInMnt(t *testing.T) {
 	const code = "import os\nopen('mark', 'w').close()\nprint(os.listdir('/mnt/data'))"
+	for name, target := range targets {
+		t.Run(name, func(t *testing.T) {
+			wantPrinted(t, manage(t, open(t, target.config(t, testenv.BareImage))), code, "['mark']")
+		})
+	}
 	config := targets["runc"].config(t, testenv.BareImage)
-	wantPrinted(t, manage(t, open(t, config)), code, "['mark']")
 	folder := folderOf(t, map[string]string{"Dockerfile": fromBare + "COPY Dockerfile /mnt/data/own\n"})
 	manager, _, err := prepareWith(t, config, cellar.Environment{Dockerfile: folder})
 	must(t, err)

@@ -60,7 +60,7 @@ func (b *backend) sandboxPlan(environment prepared, shape spares.Shape) plan {
 		p.host.Tmpfs[path] = b.tmpfs("rw", shape.Disk)
 	}
 	if environment.freeMnt { // the guest puts its link to the workspace there
-		p.host.Tmpfs["/mnt"] = b.tmpfs("rw", 4096) + ",nr_inodes=8"
+		p.host.Tmpfs["/mnt"] = b.tmpfs("rw", 4096)
 	}
 
 	limits := &p.host.Resources

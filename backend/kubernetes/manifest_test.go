@@ -25,6 +25,7 @@ func TestThePodIsRestrictedAndHasNoToken(t *testing.T) {
 	const hasToken = "import os\nos.path.exists('/var/run/secrets/kubernetes.io/serviceaccount/token')"
 	wantValue(t, sandbox, hasToken, "False")
 	wantValue(t, sandbox, "os.access('/root/termination-log', os.W_OK)", "False")
+	wantValue(t, sandbox, "os.path.samefile('/mnt/data', '/workspace')", "True")
 
 	pod, err := n.admin.getPod(t.Context(), n.podOf(sandbox))
 	must(t, err)
