@@ -47,6 +47,8 @@ class _Formatter(DisplayFormatter):
 
 
 class Shell(InteractiveShell):
+    _pid = os.getpid()
+
     def init_virtualenv(self) -> None:
         """The kernel runs in it already."""
 
@@ -100,6 +102,10 @@ class Shell(InteractiveShell):
         return result
 
     def begin_cell(self, code: str, number: int) -> None:
+        # The event loop of %%script and its like does not work in a restored kernel.
+        if self._pid != os.getpid() and (scripts := self.magics_manager.registry.get("ScriptMagics")):
+            scripts.event_loop = None
+        self._pid = os.getpid()
         self.execution_count = number
         self._info = ExecutionInfo(code, False, False, True, None)
         self._announce("pre_execute")
@@ -135,15 +141,8 @@ def start() -> Shell:
     own = {"pip": shell.pip, "matplotlib": magics.matplotlib, "restart": magics.restart}
     for name, function in magics.OWN.items():
         started.register_magic_function(own[function], "line", name)
-    os.register_at_fork(after_in_child=lambda: _forget_script_thread(started))
     return started
 
 
 def _page(_shell: Shell, data: Any, *_: object, **__: object) -> None:
     print(data["text/plain"] if isinstance(data, dict) else data)
-
-
-def _forget_script_thread(started: Shell) -> None:
-    """%%script and its like would wait for ever for a thread that a restored kernel lacks."""
-    if scripts := started.magics_manager.registry.get("ScriptMagics"):
-        scripts.event_loop = None

@@ -14,6 +14,8 @@ from .display import display
 # Outside a notebook, a table hides whatever does not fit a terminal.
 _COLUMNS = 20
 _SIGACTION_SIZE = 256
+# Where the pid is in struct global_state of numexpr's module.hpp, counted in ints.
+_NUMEXPR_PID = 13
 # What SIGINT does once polars has put its handler before Python's.
 _interrupt_action: list[Any] = []
 
@@ -233,6 +235,15 @@ def fit_memory(limit: int) -> None:
     """Tells DuckDB, which would plan for the host's memory and be killed where it could spill to disk."""
     if limit:
         os.environ.setdefault("SLURM_MEM_PER_NODE", str(limit // 10**6))
+
+
+def keep_threads(old_pid: int) -> None:
+    """numexpr takes a new pid for a fork, and would start a second set of threads that deadlocks with the first."""
+    if path := getattr(sys.modules.get("numexpr.interpreter"), "__file__", None):
+        with suppress(OSError, ValueError):
+            state = (ctypes.c_int * (_NUMEXPR_PID + 1)).in_dll(ctypes.CDLL(path), "gs")
+            if state[_NUMEXPR_PID] == old_pid:
+                state[_NUMEXPR_PID] = os.getpid()
 
 
 def reseed() -> None:

@@ -119,6 +119,7 @@ class Kernel:
 
     def _wake(self, news: wire.Json) -> None:
         """This is a copy, which the supervisor has just given the kernel's threads and descriptors."""
+        libraries.keep_threads(old_pid=channel.pid)
         channel.pid = os.getpid()
         _load_late_modules()
         from ..recovery import waking
