@@ -20,7 +20,7 @@ func TestThePodIsRestrictedAndHasNoToken(t *testing.T) {
 	n := newNamespace(t)
 	n.apply(`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: other}, handler: runc}`)
 	manager := n.replica(func(c *Config) { c.RuntimeClass = "other" })
-	sandbox := open(t, manager, "", cellar.Spec{Limits: cellar.Limits{Memory: 512 << 20, Disk: 127 << 20, CPUs: 0.5}})
+	sandbox := open(t, manager, "", cellar.Spec{Limits: cellar.Limits{Memory: 512 << 20, Disk: 126 << 20, CPUs: 0.5}})
 	wantValue(t, sandbox, privileges, "(True, 0, '1', '2', True)")
 	const hasToken = "import os\nos.path.exists('/var/run/secrets/kubernetes.io/serviceaccount/token')"
 	wantValue(t, sandbox, hasToken, "False")
