@@ -251,6 +251,8 @@ type Capabilities struct {
 	// Network is what every sandbox may reach whatever its spec, because that
 	// was settled elsewhere. The manager adds it to each [Spec].
 	Network Network `json:"network,omitzero"`
+	// OpenNetwork says that someone else decides what code may reach, whatever the features.
+	OpenNetwork bool `json:"open_network,omitempty"`
 	// Limits replaces [DefaultLimits] where those were settled elsewhere too.
 	Limits Limits `json:"-"`
 	// Packages has the Environment.Packages of each environment, by its name. The default one's is "".
@@ -265,7 +267,9 @@ func (c Capabilities) Has(feature Feature) bool { return slices.Contains(c.Featu
 
 // ClosesNetwork reports whether code reaches only what [Spec.Network] allows.
 // That can hold without [FeatureIsolation], where the host's files are readable.
-func (c Capabilities) ClosesNetwork() bool { return c.Has(FeatureIsolation) || c.Has(FeatureNetwork) }
+func (c Capabilities) ClosesNetwork() bool {
+	return !c.OpenNetwork && (c.Has(FeatureIsolation) || c.Has(FeatureNetwork))
+}
 
 // require refuses, by name, the first feature that the back end lacks.
 func (c Capabilities) require(features ...Feature) error {

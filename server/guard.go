@@ -39,7 +39,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) checkRequest(r *http.Request) error {
 	// Probes come by any name, and learn nothing.
-	if r.URL.Path == rest.HealthPath {
+	if r.URL.Path == rest.HealthPath || r.URL.Path == rest.PlainHealthPath {
 		return nil
 	}
 	if name := (&url.URL{Host: r.Host}).Hostname(); !s.knowsHost(name) {

@@ -146,8 +146,13 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 // from [crypto/tls.NewListener].
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	var connections atomic.Int64
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(true)
+	protocols.SetUnencryptedHTTP2(true) // Cloud Run caps a request to an HTTP/1 server at 32 MiB
 	server := &http.Server{
 		Handler:           s,
+		Protocols:         &protocols,
 		ReadHeaderTimeout: s.site.HeaderTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderSize,

@@ -20,6 +20,7 @@ import (
 	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/guest/client"
 	"github.com/cellar/cellar/internal/python/pyenv"
+	"github.com/cellar/cellar/internal/warnings"
 )
 
 // DefaultLauncher is where Cloud Run puts its launcher.
@@ -46,6 +47,7 @@ type backend struct {
 	launcher               string
 	allowEgress, stateless bool
 	environments           map[string]cellar.Environment
+	log                    warnings.Log
 }
 
 // New finds the launcher and the interpreters.
@@ -65,7 +67,7 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 			return nil, err
 		}
 	}
-	return &backend{launcher, config.AllowEgress, config.Stateless, environments}, nil
+	return &backend{launcher: launcher, allowEgress: config.AllowEgress, stateless: config.Stateless, environments: environments}, nil
 }
 
 // resolve gives the interpreter the absolute path that the launcher needs, looking through any shim.
@@ -124,6 +126,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	if err != nil {
 		return nil, err
 	}
+	b.log.Use(request.Logger)
 	options := client.Options{Recovery: !b.stateless, Isolated: !b.allowEgress}
 	if request.Spec.Network.PackageIndex {
 		var err error

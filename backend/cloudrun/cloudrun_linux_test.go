@@ -127,6 +127,9 @@ func TestATimeoutDeletesTheSandbox(t *testing.T) {
 	l := newLauncher(t)
 	result, err := l.manager(t, cloudrun.Config{Stateless: true}).RunOnce(t.Context(), cellar.Job{Code: "while True: pass"}, cellar.WithTimeout(time.Second))
 	must(t, err)
+	for deadline := time.Now().Add(time.Minute); !strings.Contains(l.arguments(), `["delete", "cellar-`) && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
 	if result.Status != cellar.StatusTimeout || !strings.Contains(l.arguments(), `["delete", "cellar-`) || len(l.live()) > 0 {
 		t.Errorf("got %+v, after %s", result, l.arguments())
 	}
@@ -187,5 +190,33 @@ func TestErrorsNameTheFix(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want an error with %q, got %v", want, err)
 		}
+	}
+}
+
+func TestASlowDeletionIsNoFailure(t *testing.T) {
+	t.Parallel()
+	l := newLauncher(t)
+	must(t, os.WriteFile(filepath.Join(l.folder, "slow"), nil, 0o600)) // until the test's folder goes
+	sandbox, err := l.manager(t, cloudrun.Config{}).Sandbox(t.Context(), "key")
+	must(t, err)
+	record, err := os.ReadFile(l.live()[0])
+	must(t, err)
+	var guest int
+	_, err = fmt.Sscan(string(record), &guest)
+	must(t, errors.Join(err, syscall.Kill(guest, syscall.SIGSTOP))) // so that only a deletion ends it
+	if must(t, sandbox.Close()); len(l.live()) > 0 {
+		t.Errorf("it was not deleted: %s", l.arguments())
+	}
+}
+
+func TestTheChecksNameWhatTheLauncherRefused(t *testing.T) {
+	t.Parallel()
+	l := newLauncher(t)
+	if failures := testenv.FailedChecks(t, l.backend(t, cloudrun.Config{}), 4); failures != "" {
+		t.Error(failures)
+	}
+	must(t, os.WriteFile(filepath.Join(l.folder, "refuse"), nil, 0o600))
+	if failures := testenv.FailedChecks(t, l.backend(t, cloudrun.Config{}), 4); !strings.HasPrefix(failures, "delete") || !strings.Contains(failures, "permission denied") {
+		t.Errorf("got %q", failures)
 	}
 }

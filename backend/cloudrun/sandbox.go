@@ -16,13 +16,16 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/warnings"
 )
 
 const (
 	startTimeout = 5 * time.Minute // with the preloaded imports
 	// exitTimeout is how long the launcher has to end by itself.
-	exitTimeout   = 2 * time.Second
-	deleteTimeout = 20 * time.Second
+	exitTimeout = 2 * time.Second
+	// A deletion can take minutes to return after the code has ended. Close waits only so long for it.
+	deletePatience = 10 * time.Second
+	deleteTimeout  = 5 * time.Minute
 )
 
 // sandbox is one `sandbox do`, with the supervisor on its standard input and output.
@@ -34,10 +37,11 @@ type sandbox struct {
 	// suspect is set once code had to be stopped, after which the guest is not trusted to end by itself.
 	suspect atomic.Bool
 	close   func() error
+	log     *warnings.Log
 }
 
 func (b *backend) start(ctx context.Context, environment cellar.Environment, spec cellar.Spec) (*sandbox, error) {
-	s := &sandbox{launcher: b.launcher, name: "cellar-" + strings.ToLower(rand.Text()[:16]), exited: make(chan struct{})}
+	s := &sandbox{launcher: b.launcher, name: "cellar-" + strings.ToLower(rand.Text()[:16]), exited: make(chan struct{}), log: &b.log}
 	s.close = sync.OnceValue(s.end)
 	// The workspace cannot be at /workspace: buildpacks put the service there, and only root could make it.
 	bootstrap := boot.Bootstrap{Environment: environment, Root: "/tmp/" + s.name, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
@@ -90,6 +94,24 @@ func (s *sandbox) end() error {
 	if !s.suspect.Load() && s.endsCleanly() {
 		return nil
 	}
+	removed := make(chan error, 1)
+	go func() { removed <- s.remove() }()
+	for patience, exited := time.After(deletePatience), s.exited; ; {
+		select {
+		case err := <-removed:
+			return err
+		case <-exited:
+			if exited = nil; s.command.ProcessState.Exited() { // by itself, so its command has ended
+				patience = time.After(exitTimeout)
+			}
+		case <-patience:
+			go func() { s.log.Removal(<-removed) }()
+			return nil
+		}
+	}
+}
+
+func (s *sandbox) remove() error {
 	err := s.delete()
 	if s.endsCleanly() {
 		return nil // if the deletion failed, there was nothing left to delete
@@ -121,6 +143,9 @@ func (s *sandbox) delete() error {
 	err := command.Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("`%s delete %s --force` had not returned after %v: run it again if the instance runs short of memory", s.launcher, s.name, deleteTimeout)
 	}
 	said := log.lastLine()
 	if containsAny(strings.ToLower(said), "not found", "does not exist") {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"golang.org/x/oauth2"
@@ -28,9 +29,13 @@ func authorizer(origin string, config Config) (func(context.Context, http.Header
 	case config.ClientID == "" || config.ClientSecret == "":
 		return nil, fmt.Errorf("%w: there are no Databricks credentials: %s", cellar.ErrInvalid, renewCredentials)
 	}
+	issuer := origin + "/oidc"
+	if config.Account != "" {
+		issuer += "/accounts/" + url.PathEscape(config.Account)
+	}
 	principal := &servicePrincipal{turn: make(chan struct{}, 1), config: clientcredentials.Config{
 		ClientID: config.ClientID, ClientSecret: config.ClientSecret,
-		TokenURL: origin + "/oidc/v1/token", Scopes: []string{"all-apis"}, AuthStyle: oauth2.AuthStyleInHeader,
+		TokenURL: issuer + "/v1/token", Scopes: []string{"all-apis"}, AuthStyle: oauth2.AuthStyleInHeader,
 	}}
 	return principal.authorize, nil
 }
@@ -52,7 +57,7 @@ func (p *servicePrincipal) authorize(ctx context.Context, header http.Header) er
 	if !p.token.Valid() {
 		token, err := p.config.Token(context.WithValue(ctx, oauth2.HTTPClient, cloudapi.HTTP))
 		if err != nil {
-			return fmt.Errorf("the OAuth credentials gave no token (%s): check DATABRICKS_HOST, and %s", cloudapi.CredentialsFailure(err), renewCredentials)
+			return fmt.Errorf("the OAuth credentials gave no token (%s): check DATABRICKS_HOST, set DATABRICKS_ACCOUNT_ID only if that host serves several workspaces, and %s", cloudapi.CredentialsFailure(err), renewCredentials)
 		}
 		p.token = token
 	}

@@ -29,6 +29,11 @@ const maxProgramSize = 1<<20 - 64
 type Config struct {
 	// Host is the workspace's URL: DATABRICKS_HOST by default.
 	Host string
+	// Workspace is the workspace's id, which a host that serves several needs:
+	// DATABRICKS_WORKSPACE_ID by default, or else the ?o= or ?w= in Host.
+	Workspace string
+	// Account is the account's id, which a service principal needs on such a host: DATABRICKS_ACCOUNT_ID by default.
+	Account string
 	// Token is a personal access token, and ClientID and ClientSecret are a service
 	// principal's OAuth credentials. Give one kind. With neither, they are
 	// DATABRICKS_TOKEN, DATABRICKS_CLIENT_ID and DATABRICKS_CLIENT_SECRET.
@@ -66,6 +71,8 @@ func open(config Config) (_ *warehouse, function string, err error) {
 		return nil, "", err
 	}
 	config.Host = cmp.Or(config.Host, os.Getenv("DATABRICKS_HOST"))
+	config.Workspace = cmp.Or(config.Workspace, os.Getenv("DATABRICKS_WORKSPACE_ID"))
+	config.Account = cmp.Or(config.Account, os.Getenv("DATABRICKS_ACCOUNT_ID"))
 	config.Warehouse = cmp.Or(config.Warehouse, os.Getenv("DATABRICKS_WAREHOUSE_ID"))
 	if config.Token+config.ClientID+config.ClientSecret == "" {
 		config.Token, config.ClientID, config.ClientSecret = os.Getenv("DATABRICKS_TOKEN"), os.Getenv("DATABRICKS_CLIENT_ID"), os.Getenv("DATABRICKS_CLIENT_SECRET")
@@ -76,10 +83,12 @@ func open(config Config) (_ *warehouse, function string, err error) {
 
 func (b *backend) Capabilities() cellar.Capabilities {
 	capabilities := cellar.Capabilities{
-		Name:     "databricks",
-		Features: []cellar.Feature{cellar.FeatureIsolation, cellar.FeatureEnv},
+		Name:        "databricks",
+		Features:    []cellar.Feature{cellar.FeatureIsolation, cellar.FeatureEnv},
+		OpenNetwork: true,
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation: "Databricks' sandbox for Python functions; the workspace's own policy decides its network",
+			cellar.FeatureNetwork:   "the workspace's own policy decides it, and Cellar can neither open nor close it",
 			cellar.FeatureState:     "each cell is one call of a SQL function; put the code in one cell, or use another back end",
 			cellar.FeaturePackages:  "Python and its packages are Databricks'; use another back end for others",
 			cellar.FeatureFiles:     "a SQL function takes and returns only text; put the data in the code, or use another back end",

@@ -201,3 +201,38 @@ func TestATokenServersWordsAreNotQuoted(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAUnifiedHostIsToldTheWorkspace(t *testing.T) {
+	service := cloudstandin.NewDatabricks(t)
+	service.Unified.Store(true)
+	t.Setenv("DATABRICKS_WORKSPACE_ID", "")
+	for host, want := range map[string]string{service.URL: "DATABRICKS_WORKSPACE_ID", service.URL + "?o=1%0A2": "not a workspace's id"} {
+		err := databricks.CreateFunction(t.Context(), pointAt(service, databricks.Config{Host: host, Function: "main.tools.f"}))
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v", host, err)
+		}
+	}
+	for i, config := range []databricks.Config{
+		{Host: service.URL + "/?o=" + cloudstandin.Workspace + "#job/1"},
+		{Host: service.URL + "/sql/warehouses?o=1&w=" + cloudstandin.Workspace},
+		{Host: service.URL + "?o=1", Workspace: cloudstandin.Workspace},
+		{Workspace: cloudstandin.Workspace, Account: cloudstandin.Account, ClientID: cloudstandin.ClientID, ClientSecret: cloudstandin.ClientSecret},
+	} {
+		config.Function = fmt.Sprint("main.tools.f", i)
+		must(t, databricks.CreateFunction(t.Context(), pointAt(service, config)))
+	}
+	t.Setenv("DATABRICKS_WORKSPACE_ID", cloudstandin.Workspace)
+	if result := run(t, manage(t, service, databricks.Config{}), "6 * 7"); result.Text != "42" {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestANetworkThatCannotBeNarrowedIsRefused(t *testing.T) {
+	t.Parallel()
+	service := cloudstandin.NewDatabricks(t)
+	manager := manage(t, service, databricks.Config{})
+	_, err := manager.RunOnce(t.Context(), cellar.Job{Code: "1", Spec: cellar.Spec{Network: cellar.Network{Only: true}}})
+	if !errors.Is(err, cellar.ErrUnsupported) || service.Count(submission) > 0 || manager.Capabilities().ClosesNetwork() {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,6 +1,7 @@
 package databricks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,10 +43,31 @@ func newWarehouse(config Config) (*warehouse, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the Databricks host is malformed: %w", err)
 	}
+	workspace, err := workspaceID(config)
+	if err != nil {
+		return nil, err
+	}
 	authorize, err := authorizer(origin, config)
 	// The console shows the id at the end of an HTTP path.
 	id := config.Warehouse[strings.LastIndexByte(config.Warehouse, '/')+1:]
-	return &warehouse{cloudapi.Client{Origin: origin, Authorize: authorize}, id}, err
+	return &warehouse{cloudapi.Client{Origin: origin, Authorize: func(ctx context.Context, header http.Header) error {
+		if workspace != "" {
+			header.Set("X-Databricks-Workspace-Id", workspace)
+		}
+		return authorize(ctx, header)
+	}}, id}, err
+}
+
+// workspaceID also looks in the host's address, which the console gives with the id in its query.
+func workspaceID(config Config) (string, error) {
+	address, _, _ := strings.Cut(config.Host, "#")
+	_, rawQuery, _ := strings.Cut(address, "?")
+	query, _ := url.ParseQuery(rawQuery) // what can be read of it will do
+	id := strings.TrimSpace(cmp.Or(config.Workspace, query.Get("w"), query.Get("o")))
+	if len(id) > 255 || strings.ContainsFunc(id, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fmt.Errorf("%w: %.64q is not a workspace's id: give the number after ?o= in its address", cellar.ErrInvalid, id)
+	}
+	return id, nil
 }
 
 type parameter struct {
@@ -136,9 +158,11 @@ func (w *warehouse) explain(err error) error {
 	refusal := cloudapi.Refused(err)
 	said := strings.ToLower(refusal.Message)
 	_, unreachable := errors.AsType[*cloudapi.Unreachable](err)
-	const checkHost = "check that DATABRICKS_HOST is the workspace's own URL, in its cloud and region"
+	const checkHost = "check that DATABRICKS_HOST is the workspace's own URL, in its cloud and region, and on a host that serves several, set DATABRICKS_WORKSPACE_ID"
 	fix := ""
 	switch status := refusal.Status; {
+	case status/100 == 4 && containsAny(said, "workspace id", "workspace-id", "workspace_id"):
+		fix = "set DATABRICKS_WORKSPACE_ID to the number after ?o= in the workspace's address"
 	case status == http.StatusUnauthorized, status == http.StatusForbidden && containsAny(said, "invalid access token", "invalid token", "token is expired"):
 		fix = "the credentials were rejected: " + renewCredentials
 	case status == http.StatusForbidden:

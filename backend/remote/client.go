@@ -62,6 +62,14 @@ func escape(text string) string {
 	return url.PathEscape(text)
 }
 
+// filePath ends in a slash if the name ends in z, as Cloud Run keeps some such paths for itself.
+func filePath(name string) string {
+	if strings.HasSuffix(name, "z") {
+		return "/files/" + escape(name) + "/"
+	}
+	return "/files/" + escape(name)
+}
+
 // send returns the response if it is a success. A body that is not an io.Reader is sent as JSON.
 func (c *client) send(ctx context.Context, method, path string, body any, accept string) (*http.Response, error) {
 	var content io.Reader
@@ -102,6 +110,9 @@ func (c *client) send(ctx context.Context, method, path string, body any, accept
 	defer finish(response)
 	var problem api.Problem
 	if json.NewDecoder(io.LimitReader(response.Body, maxProblem)).Decode(&problem) != nil || problem.Code == "" {
+		if response.StatusCode == http.StatusRequestEntityTooLarge {
+			return nil, fmt.Errorf("a proxy before %s refused the request as too large: raise its limit; on Cloud Run, deploy with --use-http2", c.base)
+		}
 		return nil, fmt.Errorf("%s answered %d, and not as a Cellar server does: check the URL, and any proxy before it", c.base, response.StatusCode)
 	}
 	return nil, &problem

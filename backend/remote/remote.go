@@ -72,7 +72,8 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	}
 	capabilities := cellar.Capabilities{
 		Name: "remote", Features: info.Backend.Features, Notes: map[cellar.Feature]string{}, Network: info.Backend.Network, Limits: info.Limits.Library(),
-		Packages: info.Backend.Packages,
+		Packages:    info.Backend.Packages,
+		OpenNetwork: info.Backend.OpenNetwork,
 	}
 	maps.Copy(capabilities.Notes, info.Backend.Notes)
 	for _, feature := range []cellar.Feature{cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork} {

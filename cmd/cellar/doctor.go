@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/hosted/checks"
 	"github.com/cellar/cellar/internal/text/terminal"
 )
 
@@ -30,6 +31,14 @@ type diagnosis struct {
 	// Features lists every feature, with how it is enforced or how to get it.
 	Features   []featureState   `json:"features,omitempty"`
 	Unenforced []cellar.Feature `json:"unenforced,omitempty"`
+	// Checks lists what a back end on someone else's service asked of it, in order.
+	Checks []check `json:"checks,omitempty"`
+}
+
+type check struct {
+	Name    string `json:"name"`
+	OK      bool   `json:"ok"`
+	Problem string `json:"problem,omitempty"`
 }
 
 type featureState struct {
@@ -70,12 +79,22 @@ func newDoctorCommand(shared *sharedFlags) *cobra.Command {
 }
 
 func (d *diagnosis) probe(cmd *cobra.Command, shared *sharedFlags) error {
-	manager, err := openManager(cmd, shared.briefBackendConfig(cmd.ErrOrStderr()), shared.managerConfig())
+	config := shared.managerConfig()
+	if err := config.Spec.Validate(); err != nil {
+		return err
+	}
+	backend, err := newBackend(cmd.Context(), shared.briefBackendConfig(cmd.ErrOrStderr()))
 	if err != nil {
 		return err
 	}
+	manager := cellar.NewManager(backend, config)
 	defer closeManager(cmd, manager)
 	defer d.describe(manager.Capabilities()) // last, as a back end may learn more while it runs
+	if checker, ok := backend.(checks.Checker); ok {
+		if err := checks.Run(cmd.Context(), checker, d.addCheck); err != nil {
+			return err
+		}
+	}
 
 	token := rand.Text()
 	result, err := manager.RunOnce(cmd.Context(), cellar.Job{Code: fmt.Sprintf("import sys\nprint(%q, sys.version.split()[0])", token)})
@@ -92,6 +111,14 @@ func (d *diagnosis) probe(cmd *cobra.Command, shared *sharedFlags) error {
 	}
 	d.Python = python
 	return manager.Warm(cmd.Context(), cellar.Spec{}) // which waits for the back end's own probes
+}
+
+func (d *diagnosis) addCheck(name string, err error) {
+	tried := check{Name: name, OK: err == nil}
+	if err != nil {
+		tried.Problem = withFlags(err.Error())
+	}
+	d.Checks = append(d.Checks, tried)
 }
 
 func (d *diagnosis) describe(capabilities cellar.Capabilities) {
@@ -130,6 +157,12 @@ func (d *diagnosis) print(out io.Writer) error {
 		} else {
 			row(string(feature.Name), "no", feature.Note)
 		}
+	}
+	if len(d.Checks) > 0 {
+		_, _ = fmt.Fprintln(table, "\nAsked of the service:")
+	}
+	for _, tried := range d.Checks {
+		row(tried.Name, map[bool]string{true: "ok", false: "failed"}[tried.OK], tried.Problem)
 	}
 	_ = table.Flush()
 	verdict := "A sandbox was made, and ran a cell."

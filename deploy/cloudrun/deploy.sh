@@ -10,7 +10,8 @@ docker push "$image"
 
 # A sandbox lives in one instance's memory, so there is one instance, and it keeps its CPU between requests.
 # The token is a variable, which sandboxes do not inherit; they could read a mounted secret.
+# Without --use-http2, Cloud Run refuses a request over 32 MiB.
 gcloud beta run deploy cellar --image "$image" --region "$region" --service-account "$account" \
-	--sandbox-launcher --execution-environment gen2 --cpu 2 --memory 4Gi \
+	--sandbox-launcher --use-http2 --execution-environment gen2 --cpu 2 --memory 4Gi \
 	--min-instances 1 --max-instances 1 --no-cpu-throttling --timeout 3600 \
 	--set-secrets CELLAR_TOKEN=cellar-token:latest --allow-unauthenticated

@@ -10,6 +10,7 @@ import signal
 import socket
 import struct
 import sys
+import time
 from contextlib import suppress
 
 STATE = os.path.dirname(sys.argv[0])
@@ -70,6 +71,8 @@ def do(options):
 
 def delete(options):
     record = f"{STATE}/{options.name}.live"
+    if os.path.exists(f"{STATE}/refuse"):
+        sys.exit("Error: permission denied")
     try:
         with open(record) as file:
             pid = int(file.read().split()[0])
@@ -79,6 +82,8 @@ def delete(options):
         os.kill(pid, signal.SIGKILL)
     except (FileNotFoundError, ProcessLookupError):
         sys.exit(f"Error: sandbox {options.name} not found")
+    while os.path.exists(f"{STATE}/slow"):  # the code has ended, and the command takes its time to say so
+        time.sleep(0.05)
 
 
 with open(f"{STATE}/argv.log", "a") as log:

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cellar/cellar"
@@ -20,6 +21,8 @@ const (
 	ClientID     = "stand-in-client"
 	ClientSecret = "stand-in-secret"
 	Warehouse    = "0123456789abcdef"
+	Workspace    = "7474650000000001"
+	Account      = "stand-in-account"
 	// Schema is the one in which functions may be created, quoted.
 	Schema = "`main`.`tools`"
 )
@@ -44,6 +47,8 @@ return out.getvalue() + err.getvalue()`
 // Databricks stands in for a workspace's SQL Statement Execution API.
 type Databricks struct {
 	Server
+	// Unified makes it a host that serves several workspaces.
+	Unified atomic.Bool
 
 	state      sync.Mutex
 	functions  map[string]string
@@ -61,8 +66,12 @@ func NewDatabricks(t *testing.T) *Databricks {
 	t.Helper()
 	d := &Databricks{functions: map[string]string{"`system`.`ai`.`python_exec`": pythonExec}, statements: map[string]*statement{}}
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST /oidc/v1/token", func(w http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc("POST /oidc/", func(w http.ResponseWriter, r *http.Request) {
 		id, secret, _ := r.BasicAuth()
+		if r.URL.Path != map[bool]string{false: "/oidc/v1/token", true: "/oidc/accounts/" + Account + "/v1/token"}[d.Unified.Load()] {
+			http.NotFound(w, r)
+			return
+		}
 		if id != ClientID || secret != ClientSecret || r.PostFormValue("grant_type") != "client_credentials" || r.PostFormValue("scope") != "all-apis" {
 			answer(w, http.StatusUnauthorized, object{"error": "invalid_client", "error_description": "Client authentication failed"})
 			return
@@ -74,7 +83,9 @@ func NewDatabricks(t *testing.T) *Databricks {
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			status, reply := http.StatusUnauthorized, object{"error_code": 401, "message": "Credential was not sent or was of an unsupported type."}
-			if r.Header.Get("Authorization") == "Bearer "+Token {
+			if d.Unified.Load() && r.Header.Get("X-Databricks-Workspace-Id") != Workspace {
+				status, reply = http.StatusBadRequest, object{"error_code": "BAD_REQUEST", "message": "The workspace ID is missing or unknown."}
+			} else if r.Header.Get("Authorization") == "Bearer "+Token {
 				status, reply = serve(r)
 			}
 			answer(w, status, reply)

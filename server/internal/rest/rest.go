@@ -10,8 +10,11 @@ import (
 	"github.com/cellar/cellar/server/internal/web"
 )
 
-// HealthPath is the route for probes.
-const HealthPath = "/healthz"
+// The routes for probes. Cloud Run keeps some paths that end in z for itself, and so the first.
+const (
+	HealthPath      = "/healthz"
+	PlainHealthPath = "/health"
+)
 
 // service holds the calls in progress that a later request can name.
 type service struct {

@@ -20,7 +20,8 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 	key := parameter{name: "key", kind: "string", description: "A sandbox's key, or its id if it had none.", required: true}
 
 	health := jsonRoute("GET "+HealthPath, "getHealth", "Say whether the server takes work", getHealth)
-	health.Public = true
+	plainHealth := jsonRoute("GET "+PlainHealthPath, "getPlainHealth", "The same as /healthz, which Cloud Run reserves", getHealth)
+	health.Public, plainHealth.Public = true, true
 	create := jsonRoute("POST /v1/sandboxes", "createSandbox", "Make a sandbox, or get the key's", createSandbox)
 	create.creates = true
 
@@ -34,6 +35,7 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 	document := sync.OnceValues(func() (anyJSON, error) { return openAPI(routes) })
 	routes = []*route{
 		health,
+		plainHealth,
 		jsonRoute("GET /v1/info", "getInfo", "Describe the back end and the tenant's limits", getInfo),
 
 		create,
