@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -106,6 +107,11 @@ func (s *suite) runCases(t *testing.T, keep func(cellCase) bool) {
 	}
 }
 
+// beyondPython finds code that starts, signals or ends a process, or uses its descriptors or the system's folders.
+// A back end with no shell may run cells inside someone else's interpreter, which allows none of that.
+var beyondPython = regexp.MustCompile(`(?m)^\s*!|= !|%%?(bash|sh|script|pip|sx|system)\b|subprocess|multiprocessing|ProcessPool|joblib|ctypes|faulthandler|` +
+	`os\.(system|popen|fork|_exit|abort|kill|exec|write|close|dup)|signal\.|['"]/(tmp|home|workspace|mnt|proc|dev|sys)\b`)
+
 func (c cellCase) needs() []cellar.Feature {
 	needs := slices.Clone(c.Needs)
 	need := func(feature cellar.Feature, needed bool) {
@@ -122,7 +128,7 @@ func (c cellCase) needs() []cellar.Feature {
 	need(cellar.FeatureProcessLimit, c.Processes != 0)
 	need(cellar.FeatureCPULimit, c.CPUs != 0)
 	for _, step := range c.Steps {
-		need(cellar.FeatureShell, step.Shell != "")
+		need(cellar.FeatureShell, step.Shell != "" || beyondPython.MatchString(step.Code))
 		need(cellar.FeatureKernels, step.Kernel != "")
 		need(cellar.FeatureStdin, step.Stdin != "")
 		need(cellar.FeatureEnv, len(step.Env) > 0)

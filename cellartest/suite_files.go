@@ -25,7 +25,7 @@ func (s *suite) testFiles(t *testing.T) {
 	s.inSandbox(t, "files/a failed write leaves the old file", files, failWrite)
 	s.inSandbox(t, "files/a large file is streamed both ways", files, streamLargeFile)
 	s.inSandbox(t, "files/links are not followed, and pipes not opened", files, refuseLinks)
-	s.inSandbox(t, "files/the temporary and home folders can be reached", features{cellar.FeatureFiles, cellar.FeatureIsolation}, func(t *testing.T, sandbox *cellar.Sandbox) {
+	s.inSandbox(t, "files/the temporary and home folders can be reached", features{cellar.FeatureFiles, cellar.FeatureIsolation, cellar.FeatureShell}, func(t *testing.T, sandbox *cellar.Sandbox) {
 		for _, name := range []string{"/tmp/a/note", "/home/user/note", "/workspace/note"} {
 			write(t, sandbox, name, name)
 			wantValue(t, sandbox, fmt.Sprintf("open(%q).read()", name), "'"+name+"'")

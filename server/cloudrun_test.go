@@ -13,17 +13,18 @@ func TestWhatCloudRunNeeds(t *testing.T) {
 	var protocols http.Protocols
 	protocols.SetUnencryptedHTTP2(true)
 	r.client.Transport = &http.Transport{Protocols: &protocols}
-	r.as("").do("GET /health", "", "Host", "any.example").is(200, `"ok"`)
+	r.as("").do("GET /v1/health", "", "Host", "any.example").is(200, `"ok"`)
 
 	var made struct{ ID string }
 	must(t, json.Unmarshal([]byte(r.do("POST /v1/sandboxes", "{}").body), &made))
 	file, content := "/v1/sandboxes/"+made.ID+"/files/rows.csv.gz", bytes.Repeat([]byte("row\n"), 9<<20)
-	r.send("PUT "+file+"/", bytes.NewReader(content)).is(204)
-	for _, path := range []string{file, file + "/"} {
+	escaped := file[:len(file)-1] + "%7A"
+	r.send("PUT "+escaped, bytes.NewReader(content)).is(204)
+	for _, path := range []string{file, escaped} {
 		if got := r.do("GET "+path, ""); got.body != string(content) {
 			t.Errorf("%s gave %d, with %d bytes", path, got.status, len(got.body))
 		}
 	}
-	r.do("DELETE "+file+"/", "").is(204)
+	r.do("DELETE "+escaped, "").is(204)
 	r.do("GET "+file, "").is(404)
 }

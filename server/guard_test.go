@@ -21,7 +21,7 @@ func TestEveryRouteButHealthNeedsAToken(t *testing.T) {
 	r := newRig(t)
 	for _, route := range append(apiRoutes(), apiRoute{Pattern: "GET /mcp"}, apiRoute{Pattern: "POST /mcp"}, apiRoute{Pattern: "DELETE /mcp"}) {
 		request := placeholder.ReplaceAllString(route.Pattern, "x")
-		if route.path == "/healthz" || route.path == "/health" {
+		if route.path == "/healthz" || route.path == "/v1/health" {
 			r.as("").do(request, "").is(200, `"ok"`)
 			continue
 		}

@@ -133,7 +133,7 @@ func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cel
 		return nil, fmt.Errorf("%w: the cell takes %s once packed, and Databricks takes 1 MiB: send less data in the code",
 			cellar.ErrTooLarge, bytesize.Format(int64(len(program))))
 	}
-	ended, err := b.warehouse.run(ctx, "SELECT "+b.function+"(:code)", parameter{Name: "code", Value: program, Type: "STRING"})
+	ended, err := b.call(ctx, program)
 	var result *cellar.Result
 	if err == nil {
 		result, err = b.read(ctx, ended, execution)
@@ -154,30 +154,42 @@ func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cel
 	return result, nil
 }
 
+func (b *backend) call(ctx context.Context, program string) (*statement, error) {
+	return b.warehouse.run(ctx, "SELECT "+b.function+"(:code)", parameter{Name: "code", Value: program, Type: "STRING"})
+}
+
 // read turns a statement that has ended into a result.
 func (b *backend) read(ctx context.Context, ended *statement, execution cellar.Execution) (*cellar.Result, error) {
-	if ended.Status.State != "SUCCEEDED" {
-		if fix := callFix(ended.failure(), b.function); fix != "" {
-			return nil, fmt.Errorf("cannot call %s on Databricks: %s; %s", b.function, ended.failure(), fix)
-		}
-		if strings.Contains(ended.failure(), "UDF_PYSPARK_ERROR.OOM") {
-			return &cellar.Result{Status: cellar.StatusOutOfMemory, Hint: "The cell ran out of the memory that Databricks gives a function. Work in chunks, or use smaller types."}, nil
-		}
-		return nil, cloudapi.Uncertain(fmt.Errorf("the statement ended as %s", ended.failure()))
+	if strings.Contains(ended.failure(), "UDF_PYSPARK_ERROR.OOM") {
+		return &cellar.Result{Status: cellar.StatusOutOfMemory, Hint: "The cell ran out of the memory that Databricks gives a function. Work in chunks, or use smaller types."}, nil
 	}
-	const ownFunction = "a function must return all that the code prints, as one from `cellar databricks create-function` does"
-	rows := ended.Result.Rows
-	switch {
-	case ended.Manifest.Truncated:
-		return nil, cloudapi.Uncertain(errors.New("the service truncated the result; print and display less"))
-	case len(rows) == 0 || len(rows[0]) == 0 || rows[0][0] == nil:
-		return nil, cloudapi.Uncertain(fmt.Errorf("%s returned NULL or no row; %s", b.function, ownFunction))
+	printed, err := b.printed(ended)
+	if err != nil {
+		return nil, err
 	}
-	result, err := hosted.OnceResult(ctx, *rows[0][0], execution)
+	result, err := hosted.OnceResult(ctx, printed, execution)
 	if errors.Is(err, cloudapi.ErrUncertain) {
-		err = fmt.Errorf("%w (%s returned %.200q); %s", err, b.function, *rows[0][0], ownFunction)
+		err = fmt.Errorf("%w (%s returned %.200q); %s", err, b.function, printed, ownFunction)
 	}
 	return result, err
+}
+
+const ownFunction = "a function must return all that the code prints, as one from `cellar databricks create-function` does"
+
+// printed returns what the function did.
+func (b *backend) printed(ended *statement) (string, error) {
+	rows := ended.Result.Rows
+	switch fix := callFix(ended.failure(), b.function); {
+	case ended.Status.State != "SUCCEEDED" && fix != "":
+		return "", fmt.Errorf("cannot call %s on Databricks: %s; %s", b.function, ended.failure(), fix)
+	case ended.Status.State != "SUCCEEDED":
+		return "", cloudapi.Uncertain(fmt.Errorf("the statement ended as %s", ended.failure()))
+	case ended.Manifest.Truncated:
+		return "", cloudapi.Uncertain(errors.New("the service truncated the result; print and display less"))
+	case len(rows) == 0 || len(rows[0]) == 0 || rows[0][0] == nil:
+		return "", cloudapi.Uncertain(fmt.Errorf("%s returned NULL or no row; %s", b.function, ownFunction))
+	}
+	return *rows[0][0], nil
 }
 
 // callFix knows the failures that come before a function runs.

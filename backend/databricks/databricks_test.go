@@ -236,3 +236,20 @@ func TestANetworkThatCannotBeNarrowedIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAFunctionWithNoFileSystemRunsCells(t *testing.T) {
+	t.Parallel()
+	service := cloudstandin.NewDatabricks(t)
+	service.Rules.NoFiles = true
+	manager := manage(t, service, databricks.Config{})
+	result := run(t, manager, "from IPython.display import HTML\nprint('é')\ndisplay(HTML('<b>'))\nopen('made', 'w')")
+	if result.Stdout != "é\n" || len(result.Displays) != 1 || result.Error == nil || result.Error.Name != "PermissionError" {
+		t.Errorf("got %+v", result)
+	}
+	backend, err := databricks.New(t.Context(), pointAt(service, databricks.Config{}))
+	must(t, err)
+	failures := testenv.FailedChecks(t, backend, 6)
+	if !strings.HasPrefix(failures, "write in the working folder: PermissionError") || strings.Count(failures, "\n") != 2 {
+		t.Errorf("the checks gave %s", failures)
+	}
+}

@@ -59,15 +59,10 @@ func escape(text string) string {
 	if strings.Trim(text, ".") == "" {
 		return strings.Repeat("%2E", len(text))
 	}
-	return url.PathEscape(text)
-}
-
-// filePath ends in a slash if the name ends in z, as Cloud Run keeps some such paths for itself.
-func filePath(name string) string {
-	if strings.HasSuffix(name, "z") {
-		return "/files/" + escape(name) + "/"
+	if start, found := strings.CutSuffix(text, "z"); found { // Cloud Run keeps some such paths for itself
+		return url.PathEscape(start) + "%7A"
 	}
-	return "/files/" + escape(name)
+	return url.PathEscape(text)
 }
 
 // send returns the response if it is a success. A body that is not an io.Reader is sent as JSON.

@@ -126,7 +126,7 @@ func (i *instance) Usage(ctx context.Context) (cellar.Usage, error) {
 }
 
 func (i *instance) WriteFile(ctx context.Context, path string, content io.Reader) error {
-	err := i.call(ctx, http.MethodPut, filePath(path), content, nil)
+	err := i.call(ctx, http.MethodPut, "/files/"+escape(path), content, nil)
 	if errors.Is(err, cellar.ErrTooLarge) {
 		return api.DiskFull.Errorf("%v", err)
 	}
@@ -159,7 +159,7 @@ func (i *instance) StatFile(ctx context.Context, path string) (cellar.FileInfo, 
 }
 
 func (r reader) ReadFile(ctx context.Context, path string) (io.ReadCloser, error) {
-	response, err := r.client.send(ctx, http.MethodGet, r.of.path+filePath(path), nil, "")
+	response, err := r.client.send(ctx, http.MethodGet, r.of.path+"/files/"+escape(path), nil, "")
 	if err != nil {
 		return nil, r.of.note(err)
 	}
@@ -186,7 +186,7 @@ func (i *instance) MoveFile(ctx context.Context, from, to string) error {
 }
 
 func (i *instance) RemoveFile(ctx context.Context, path string) error {
-	return i.call(ctx, http.MethodDelete, filePath(path), nil, nil)
+	return i.call(ctx, http.MethodDelete, "/files/"+escape(path), nil, nil)
 }
 
 func (i *instance) Renew(ctx context.Context, ttl time.Duration) error {

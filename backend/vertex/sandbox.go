@@ -40,7 +40,7 @@ func (s *sandbox) execute(ctx, extended context.Context, program hosted.Program)
 		inputs = append(inputs, file)
 	}
 	var reply struct{ Outputs []chunk }
-	request := cloudapi.Request{Method: http.MethodPost, Path: version + s.name + ":execute", Body: object{"inputs": inputs}, Extended: extended}
+	request := cloudapi.Request{Method: http.MethodPost, Path: version + s.name + ":execute", Body: object{"inputs": inputs}, Extended: extended, Slow: true}
 	if err := s.api.Do(ctx, request, &reply); err != nil {
 		if s.hasEnded(extended, cloudapi.Refused(err)) {
 			return hosted.Printed{}, fmt.Errorf("the %w on Vertex AI, or was deleted there", cellar.ErrExpired)

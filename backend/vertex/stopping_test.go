@@ -13,8 +13,6 @@ import (
 	"github.com/cellar/cellar/internal/testing/cloudstandin"
 )
 
-const sleep = "import time\nprint('begun')\ntime.sleep(600)"
-
 func open(t *testing.T, manager *cellar.Manager, key string) *cellar.Sandbox {
 	t.Helper()
 	sandbox, err := manager.Sandbox(t.Context(), key)
@@ -51,12 +49,11 @@ func TestACellIsStoppedAtAnyMoment(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		c.fault.On, c.fault.Hold = ":execute", cancel
 		service.Inject(c.fault)
-		result, err := sandbox.Run(ctx, "runs.append(1)\n"+sleep)
-		if (err == nil) != c.runs || err == nil && (result.Status != cellar.StatusCancelled || result.State != cellar.StateKept) {
+		result, err := sandbox.Run(ctx, "runs.append(1)")
+		if (err == nil) != c.runs || err == nil && (result.Status != cellar.StatusOK || result.State != cellar.StateKept) {
 			t.Fatalf("%+v gave %+v, %v", c, result, err)
 		}
-		// On a busy machine the interrupt can come before the first line.
-		if runs := run(t, manager, "count, runs = len(runs), []\ncount").Text; runs != "0" && (runs != "1" || !c.runs) {
+		if runs := run(t, manager, "count, runs = len(runs), []\ncount").Text; runs != map[bool]string{false: "0", true: "1"}[c.runs] {
 			t.Errorf("with %+v it ran %s times", c, runs)
 		}
 	}
@@ -70,36 +67,12 @@ func borrow(t *testing.T, service *cloudstandin.Vertex) (*cellar.Manager, *cella
 	return manage(t, service, vertex.Config{Sandbox: name}), service.Sandbox(name)
 }
 
-func TestAnExistingSandboxIsResetUnderRunningCells(t *testing.T) {
-	t.Parallel()
-	manager, _ := borrow(t, cloudstandin.NewVertex(t))
-	for _, key := range []string{"key", "another"} {
-		begun, announce := context.WithCancel(t.Context())
-		sandbox := open(t, manager, key)
-		var cell sync.WaitGroup
-		cell.Go(func() {
-			defer announce()
-			result, err := sandbox.Run(t.Context(), sleep, cellar.WithOutput(func(cellar.Output) { announce() }))
-			if err != nil || result.Status != cellar.StatusCancelled || result.State != cellar.StateLost || !strings.Contains(result.Hint, "was reset") {
-				t.Errorf("the cell of %q gave %+v, %v", key, result, err)
-			}
-		})
-		<-begun.Done()
-		err := open(t, manager, "key").Reset(t.Context())
-		cell.Wait()
-		must(t, err)
-		if result, err := sandbox.Run(t.Context(), "'time' in globals()"); err != nil || result.Text != "False" {
-			t.Errorf("afterwards %q gave %+v, %v", key, result, err)
-		}
-	}
-}
-
 func TestACancelledJobLeavesNoGuestInAnExistingSandbox(t *testing.T) {
 	t.Parallel()
 	service := cloudstandin.NewVertex(t)
 	manager, machine := borrow(t, service)
 	guests := func() string {
-		result, err := machine.Shell(t.Context(), "ls -d /tmp/cellar-*")
+		result, err := machine.Shell(t.Context(), "ls -d .cellar-*")
 		must(t, err)
 		return result.Stdout
 	}

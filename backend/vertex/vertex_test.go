@@ -80,9 +80,18 @@ func TestConformance(t *testing.T) {
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend {
 		backend, err := vertex.New(t.Context(), pointAt(t, service, vertex.Config{}))
 		must(t, err)
-		testenv.WantFeatures(t, backend.Capabilities().Features, "isolation state kernels streaming interrupt shell stdin files env kernel_options")
-		return backend
+		testenv.WantFeatures(t, backend.Capabilities().Features, "isolation state kernels interrupt shell stdin files env kernel_options")
+		return withoutShell{backend}
 	})
+}
+
+// withoutShell is the back end as it is on a service that lets code start no process.
+type withoutShell struct{ cellar.Backend }
+
+func (w withoutShell) Capabilities() cellar.Capabilities {
+	capabilities := w.Backend.Capabilities()
+	capabilities.Features = slices.DeleteFunc(capabilities.Features, func(f cellar.Feature) bool { return f == cellar.FeatureShell || f == cellar.FeatureStdin })
+	return capabilities
 }
 
 func TestChartsComeBack(t *testing.T) {

@@ -17,6 +17,8 @@ func TestDatabricksFromTheCommand(t *testing.T) {
 	cellar("databricks", "create-function", "main.tools.run_python").exits(0)
 	cellar("run", "--databricks-function", "main.tools.run_python", "--env", "A=b", "-c", "import os; print(os.environ['A']); 1 / 0").
 		exits(1, "ZeroDivisionError").prints("b\n")
+	hasParts(t, cellar("doctor").exits(0).stdout, "use the warehouse", "the service starts no process")
+	hasParts(t, cellar("doctor", "--databricks-function", "main.other.f").exits(1).stdout, "run Python", "EXECUTE")
 	cellar("run", "-c", "x = 1", "-c", "x").exits(2, `"state"`, "one cell")
 	cellar("run", "--with", "pandas", "-c", "1").exits(2, "its own Python")
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -16,10 +17,10 @@ import (
 )
 
 const (
-	// A running cell is visited at growing intervals. The longest bounds the delay of output and of an interrupt.
-	firstWait   = 500 * time.Millisecond
-	longestWait = 4 * time.Second
-	uploadSize  = 8 << 20 // of a file, in one request
+	// longestRun leaves a reply time to come within the 300 s that a service gives one program.
+	longestRun = 280 * time.Second
+	uploadSize = 8 << 20 // in one request
+	maxInput   = 32 << 20
 )
 
 var errReset = errors.New("the sandbox was reset during the call")
@@ -31,8 +32,6 @@ type call struct {
 	// next is the request to make next.
 	next         request
 	cut, dropped int64
-	// backedUp says that the relay still holds data which the guest has not taken.
-	backedUp bool
 }
 
 func (s *Session) newCall(first wire.Frame) *call {
@@ -42,13 +41,12 @@ func (s *Session) newCall(first wire.Frame) *call {
 func (c *call) add(answer *reply) error {
 	c.cut += int64(answer.Cut)
 	c.dropped += int64(answer.Dropped)
-	c.backedUp = answer.Unsent > 0
 	return c.Add(answer.frames)
 }
 
-func (c *call) step(ctx, lasting context.Context, wait time.Duration) error {
+func (c *call) step(ctx, lasting context.Context) error {
 	r := c.next
-	r.Wait, c.next = wait.Seconds(), request{Call: r.Call}
+	c.next = request{Call: r.Call}
 	answer, err := c.session.exchange(ctx, lasting, r)
 	if err != nil {
 		return err
@@ -73,7 +71,7 @@ func (c *call) release() {
 
 func (c *call) finish(ctx context.Context) error {
 	for !c.Done {
-		if err := c.step(ctx, ctx, longestWait); err != nil {
+		if err := c.step(ctx, ctx); err != nil {
 			return err
 		}
 	}
@@ -95,74 +93,87 @@ func (s *Session) request(ctx context.Context, first wire.Frame) (*client.Transc
 	return &c.Transcript, c.finish(ctx)
 }
 
-// Execute implements [cellar.Instance].
+// Execute implements [cellar.Instance]. Nothing reaches code that is running, so the guest stops it at its deadline.
 func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
 	c := s.newCall(wire.Execute(wire.Protocol, execution))
 	c.Output = execution.Output
 	defer c.release()
-	s.executing.Add(1)
-	defer s.executing.Add(-1)
-	timed, cancel := context.WithTimeout(ctx, execution.Timeout)
+	limited, cancel := context.WithTimeout(ctx, min(cmp.Or(execution.Timeout, longestRun), longestRun))
 	defer cancel()
-	deadline, _ := timed.Deadline()
-	stdin, unread := &input{}, execution.Stdin
+	if execution.Stdin != nil {
+		input, err := readInput(ctx, execution.Stdin)
+		if err != nil {
+			return nil, err
+		}
+		c.next.body = append(c.next.body, input...)
+	}
+	c.next.End = true
+	c.next.deadline, _ = limited.Deadline()
 
 	// Until the code is sent, ctx can call it off. After that it must be seen to its end.
-	sending := ctx
-	for wait := firstWait; !c.Done; wait = min(2*wait, longestWait) {
-		if !c.backedUp {
-			stdin.addTo(&c.next)
-		}
-		share := wait / time.Duration(s.executing.Load())
-		if left := time.Until(deadline); left > 0 {
-			share = min(share, left)
-		} else {
-			<-ctx.Done() // the manager's timer, which started first
-		}
-		if unread != nil {
-			share = 0 // the command is waiting for it
-		}
-		c.next.Cancel = ctx.Err() != nil
-		err := c.step(sending, s.life, share)
-		switch {
-		case err == nil:
-			sending = s.life
-			if unread != nil { // not sooner: a source that breaks must stop a command that has started
-				stdin, unread = readAhead(timed, unread), nil
-			}
-		case sending == ctx && !errors.Is(err, cloudapi.ErrUncertain):
-			return nil, err
-		case errors.Is(err, errReset):
-			return client.CutOffByReset(), nil
-		case errors.Is(s.Err(), cellar.ErrClosed):
-			return &cellar.Result{Status: cellar.StatusCancelled, State: cellar.StateLost}, nil
-		case s.Err() != nil:
-			return &cellar.Result{Status: cellar.StatusCrashed, State: cellar.StateLost}, nil
-		default:
-			return Unfinished(err), nil
+	err := c.step(ctx, s.life)
+	switch {
+	case err == nil && !c.Done:
+		return Unfinished(errNoReply), nil
+	case err == nil:
+		return c.conclude(ctx, execution)
+	case !errors.Is(err, cloudapi.ErrUncertain):
+		return nil, err
+	case errors.Is(s.Err(), cellar.ErrClosed):
+		return &cellar.Result{Status: cellar.StatusCancelled, State: cellar.StateLost}, nil
+	case s.Err() != nil:
+		return &cellar.Result{Status: cellar.StatusCrashed, State: cellar.StateLost}, nil
+	}
+	return Unfinished(err), nil
+}
+
+func (c *call) conclude(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
+	result, err := c.result(ctx)
+	if refusal, ok := errors.AsType[*wire.Refusal](err); ok && refusal.Errno == "ENOSYS" {
+		return nil, fmt.Errorf(`%w: the service does not offer "shell", as it lets code start no process (%v): do it in Python`, cellar.ErrUnsupported, refusal)
+	}
+	if err == nil && result.Status == cellar.StatusCancelled && ctx.Err() == nil {
+		result.Status = cellar.StatusTimeout
+		if execution.Timeout > longestRun {
+			result.Hint = fmt.Sprintf("The service lets code run for %v at a time. Split the work into several cells.", longestRun)
 		}
 	}
-	return c.result(ctx)
+	return result, err
+}
+
+// readInput reads all of a command's input, which goes with the command. A reader that waits does not outlast ctx.
+func readInput(ctx context.Context, source io.Reader) ([]byte, error) {
+	var input []byte
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		if input, err = io.ReadAll(io.LimitReader(source, maxInput+1)); len(input) > maxInput {
+			err = fmt.Errorf("%w: a command takes %d MiB of input here: write it to a file first", cellar.ErrTooLarge, maxInput>>20)
+		}
+		read <- err
+	}()
+	select {
+	case err := <-read:
+		return input, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // WriteFile implements [cellar.Instance].
 func (s *Session) WriteFile(ctx context.Context, path string, content io.Reader) error {
 	c := s.newCall(wire.Ask(wire.File{Action: wire.WriteFile, Path: path}, ""))
 	defer c.release()
-	for more := true; more && !c.Done; {
+	for !c.Done {
 		body := bytes.NewBuffer(c.next.body)
 		size, err := body.ReadFrom(io.LimitReader(content, uploadSize))
 		if err != nil {
 			return err
 		}
-		more = size == uploadSize
-		c.next.body, c.next.More, c.next.End = body.Bytes(), more, !more
-		if err := c.step(ctx, ctx, time.Minute); err != nil {
+		c.next.body, c.next.End = body.Bytes(), size < uploadSize
+		if err := c.step(ctx, ctx); err != nil {
 			return err
 		}
-	}
-	if err := c.finish(ctx); err != nil {
-		return err
 	}
 	return c.FileError("write", path)
 }
@@ -187,7 +198,7 @@ type download struct {
 
 func (d *download) fill() {
 	for d.err == nil && d.call.Data.Len() == 0 {
-		if d.err = d.call.step(d.ctx, d.ctx, longestWait); d.call.Done {
+		if d.err = d.call.step(d.ctx, d.ctx); d.call.Done {
 			d.err = cmp.Or(d.call.FileError("read", d.path), io.EOF)
 		}
 	}

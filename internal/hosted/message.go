@@ -1,6 +1,6 @@
 // Package hosted gives notebook behaviour to a service that can only run a
 // Python program and return what it printed. Each program is a request to
-// cellar_guest/relay.py, which keeps the usual guest in a child process.
+// cellar_guest/hosted, which runs cells in the service's own interpreter.
 package hosted
 
 import (
@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"compress/zlib"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -17,9 +16,9 @@ import (
 	"maps"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/guest"
 	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/guest/wire"
 	"github.com/cellar/cellar/internal/hosted/cloudapi"
@@ -49,13 +48,12 @@ type request struct {
 	// Kind and Opening are the kind and the size of the frame that begins the call.
 	Kind    wire.Kind `json:"kind,omitempty"`
 	Opening int       `json:"opening,omitempty"`
-	// More and End say whether further data will follow.
-	More   bool `json:"more,omitempty"`
-	End    bool `json:"end,omitempty"`
-	Cancel bool `json:"cancel,omitempty"`
-	// Wait is the most seconds to wait for the call's end.
-	Wait float64 `json:"wait,omitempty"`
+	// End says that no further data will follow.
+	End bool `json:"end,omitempty"`
+	// Seconds is how long code may run before the guest interrupts it. It is what is left until deadline.
+	Seconds float64 `json:"seconds,omitempty"`
 
+	deadline time.Time
 	// body is the opening's payload, and then data.
 	body []byte
 }
@@ -65,24 +63,24 @@ func opening(call string, first wire.Frame) request {
 }
 
 type start struct {
-	Root      string        `json:"root"`
-	Arguments []string      `json:"arguments"`
-	Packed    string        `json:"packed"`
-	Alone     bool          `json:"alone,omitempty"`
-	Settings  wire.Settings `json:"settings"`
+	// Folder is made in the service's working folder.
+	Folder    string            `json:"folder"`
+	Variables map[string]string `json:"variables"`
+	Settings  wire.Settings     `json:"settings"`
+	// Once says that the guest is for one cell, and can do without a folder.
+	Once bool `json:"once,omitempty"`
 	// Anew ends a guest that is running, instead of joining it.
 	Anew bool `json:"anew,omitempty"`
 }
 
 // newStart describes a guest. Its output and displays are held to what the service can return at once.
 func newStart(env map[string]string, spec cellar.Spec, maxOutput, maxDisplays int) *start {
-	root := "/tmp/cellar-" + strings.ToLower(rand.Text()[:16])
-	bootstrap := boot.Bootstrap{Environment: cellar.Environment{Preload: []string{}, Env: env}, Root: root, CPUs: spec.Limits.CPUs, Fresh: spec.FreshInterpreter}
 	variables := map[string]string{"PIP_RETRIES": "0"} // there is no network to wait for
-	maps.Copy(variables, spec.Env)
-	return &start{Root: root, Arguments: bootstrap.Command()[1:], Packed: bootstrap.Packed(), Settings: wire.Settings{
-		Env: variables, Output: min(spec.Limits.Output, maxOutput), Displays: min(spec.Limits.Displays, maxDisplays), Fresh: spec.FreshInterpreter,
-	}}
+	maps.Copy(variables, env)
+	return &start{
+		Folder: ".cellar-" + strings.ToLower(rand.Text()[:16]), Variables: new(boot.Environment).Variables(variables),
+		Settings: wire.Settings{Env: spec.Env, Output: min(spec.Limits.Output, maxOutput), Displays: min(spec.Limits.Displays, maxDisplays)},
+	}
 }
 
 // The states of a reply that has no frames.
@@ -99,13 +97,11 @@ type reply struct {
 	// Cut counts bytes of output, and Dropped counts displays.
 	Cut     uint32 `json:"cut"`
 	Dropped uint32 `json:"dropped"`
-	// Unsent counts the data that the guest has yet to take.
-	Unsent int `json:"unsent"`
-	frames []byte
+	frames  []byte
 }
 
 func (r *reply) reason() string {
-	return cloudapi.Printable(cmp.Or(r.Reason, "its Python process ended"))
+	return cloudapi.Printable(cmp.Or(r.Reason, "the service's Python was restarted"))
 }
 
 func compress(parts ...[]byte) []byte {
@@ -119,36 +115,11 @@ func compress(parts ...[]byte) []byte {
 }
 
 func (r *request) pack() []byte {
+	if !r.deadline.IsZero() {
+		r.Seconds = max(time.Until(r.deadline), time.Millisecond).Seconds()
+	}
 	head, _ := json.Marshal(r) // text and finite numbers
 	return compress(head, []byte("\n"), r.body)
-}
-
-// prelude loads the relay unless the interpreter has it. It has no backslash and
-// nothing but ASCII, so a service that unescapes its source cannot change it.
-var prelude = sync.OnceValue(func() string {
-	var modules [][2]string
-	for _, name := range []string{"light", "wire", "relay"} { // each imports the one before
-		source, _ := guest.Source.ReadFile("cellar_guest/" + name + ".py")
-		modules = append(modules, [2]string{name, string(source)})
-	}
-	sources, _ := json.Marshal(modules)
-	return fmt.Sprintf(`if "%[1]s.relay" not in __import__("sys").modules:
-    exec("""
-import base64, json, sys, types, zlib
-package = sys.modules["%[1]s"] = types.ModuleType("%[1]s")
-for name, source in json.loads(zlib.decompress(base64.b64decode("%[2]s"))):
-    module = types.ModuleType("%[1]s." + name)
-    module.__package__ = "%[1]s"
-    exec(source, vars(module))
-    sys.modules[module.__name__] = vars(package)[name] = module
-""", {})
-__import__("sys").modules["%[1]s.relay"]`,
-		fmt.Sprintf("cellar_relay_%.6x", sha256.Sum256(sources)), base64.StdEncoding.EncodeToString(compress(sources)))
-})
-
-// program serves a packed request, or the one in the named file.
-func program(inline []byte, file string) string {
-	return fmt.Sprintf("%s.relay.serve(%q, %q)\n", prelude(), base64.StdEncoding.EncodeToString(inline), file)
 }
 
 var errNoReply = errors.New("the service's output holds no whole reply")

@@ -17,13 +17,14 @@ const (
 	onceDisplays = 8 << 20
 )
 
-// OnceProgram returns a program that runs one cell in a guest of its own, and
-// leaves nothing behind. It stops the cell at its timeout by itself.
+// OnceProgram returns a program that runs one cell in a namespace of its own, and
+// removes its files. It stops the cell at its timeout by itself.
 func OnceProgram(env map[string]string, spec cellar.Spec, execution cellar.Execution) string {
 	r := opening("cell", wire.Execute(wire.Protocol, execution))
-	r.Ticket, r.Guest, r.Wait = rand.Text(), rand.Text(), execution.Timeout.Seconds()
+	r.Ticket, r.Guest, r.Seconds = rand.Text(), rand.Text(), execution.Timeout.Seconds()
 	r.Start, r.Stop = newStart(env, spec, onceOutput, onceDisplays), true
-	return program(r.pack(), "")
+	r.Start.Once = true
+	return program(true, r.pack(), "")
 }
 
 // OnceResult reads what a program from [OnceProgram] printed. An error with
@@ -51,5 +52,5 @@ func OnceResult(ctx context.Context, printed string, execution cellar.Execution)
 }
 
 func cannotStart(answer *reply) error {
-	return fmt.Errorf("cannot start Python in the service's sandbox: %s; it must have CPython 3.10 or later, child processes and a writable /tmp", answer.reason())
+	return fmt.Errorf("cannot start in the service's sandbox: %s; `cellar doctor` names what the service refuses", answer.reason())
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -46,7 +45,7 @@ type Service func(ctx, lasting context.Context, program Program) (Printed, error
 type Options struct {
 	// Name picks the guest within the service's interpreter. One that is running is joined.
 	Name string
-	// Alone says that nothing else uses the service's sandbox.
+	// Alone says that the service's sandbox is deleted with the session.
 	Alone bool
 	// Shared says that the guest outlasts the session.
 	Shared bool
@@ -65,8 +64,7 @@ type Session struct {
 	life   context.Context
 	end    context.CancelCauseFunc
 	// turn lets one program run at a time, as the service's interpreter does.
-	turn      chan struct{}
-	executing atomic.Int32
+	turn chan struct{}
 
 	mu        sync.Mutex
 	abandoned []string
@@ -78,7 +76,7 @@ type fallback struct{ cellar.UnsupportedInstance }
 // Features lists what every session can do.
 func Features() []cellar.Feature {
 	return []cellar.Feature{
-		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureStreaming, cellar.FeatureInterrupt,
+		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureInterrupt,
 		cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureFiles, cellar.FeatureEnv, cellar.FeatureKernelOptions,
 	}
 }
@@ -105,9 +103,7 @@ func Start(ctx context.Context, service Service, options Options) (*Session, err
 }
 
 func (s *Session) starting() request {
-	r := request{Start: newStart(s.options.Env, s.options.Spec, sessionOutput, sessionDisplays)}
-	r.Start.Alone = s.options.Alone
-	return r
+	return request{Start: newStart(s.options.Env, s.options.Spec, sessionOutput, sessionDisplays)}
 }
 
 // Err implements [cellar.Instance].
@@ -133,7 +129,7 @@ func (s *Session) Restart(ctx context.Context) error {
 // End makes calls return, and tells the service nothing.
 func (s *Session) End() { s.end(cellar.ErrClosed) }
 
-// Leave is End for a sandbox that stays. It cancels this session's calls, and ends a guest that is not shared.
+// Leave is End for a sandbox that stays. It drops this session's transfers, and ends a guest that is not shared.
 func (s *Session) Leave(ctx context.Context) error {
 	live := s.Err() == nil
 	if s.End(); live {
@@ -225,10 +221,10 @@ func (s *Session) send(ctx, lasting context.Context, r request) (*reply, error) 
 	r.ReplyFile = "cellar-reply-" + rand.Text() + ".bin"
 	var p Program
 	if packed := r.pack(); len(packed) <= maxInline {
-		p.Code = program(packed, "")
+		p.Code = program(r.Start != nil, packed, "")
 	} else {
 		name := "cellar-request-" + r.Ticket + ".bin"
-		p.Code, p.Files = program(nil, name), map[string][]byte{name: packed}
+		p.Code, p.Files = program(r.Start != nil, nil, name), map[string][]byte{name: packed}
 	}
 	printed, err := s.service(ctx, lasting, p)
 	if err != nil {

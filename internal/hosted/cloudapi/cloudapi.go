@@ -29,6 +29,7 @@ const (
 	firstDelay     = 250 * time.Millisecond
 	longestDelay   = 10 * time.Second
 	attemptTimeout = 2 * time.Minute
+	slowTimeout    = 6 * time.Minute
 	maxReplySize   = 160 << 20
 )
 
@@ -81,6 +82,8 @@ type Request struct {
 	Repeatable bool
 	// Extended, if set, bounds an attempt that has begun, so that its reply outlasts the call's own context.
 	Extended context.Context
+	// Slow says that the answer comes only when code has run.
+	Slow bool
 }
 
 // HTTP follows no redirect, which could take credentials or code elsewhere.
@@ -117,7 +120,11 @@ func (c *Client) attempt(ctx context.Context, request Request, body []byte, repl
 		return err
 	}
 	outgoing.Header = header
-	response, err := HTTP.Do(outgoing)
+	client := *HTTP
+	if request.Slow {
+		client.Timeout = slowTimeout
+	}
+	response, err := client.Do(outgoing)
 	if err != nil && sent.Load() {
 		return Uncertain(err)
 	} else if err != nil {

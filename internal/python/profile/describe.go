@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"embed"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,6 +27,11 @@ const (
 // touches no kernel and uses up no notice that is meant for the user's next cell.
 const command = `set -- "$PWD"; cd / && exec python3 -B -c 'import json, sys; exec(json.loads(sys.stdin.buffer.readline()))' "$1"`
 
+// cell does the same in a kernel of its own, where a service lets code start no process.
+const cell = `import base64, io, json, os, sys
+sys.stdin, sys.argv = io.TextIOWrapper(io.BytesIO(base64.b64decode(%q))), ["", os.getcwd()]
+exec(json.loads(sys.stdin.buffer.readline()))`
+
 //go:embed profiler/*.py
 var sources embed.FS
 
@@ -33,7 +39,7 @@ var sources embed.FS
 var ErrUnreadable = errors.New("cannot be profiled")
 
 // Describe profiles a file in the sandbox's workspace, within 30 seconds. It
-// needs a back end with a shell that takes input. If the sandbox has no reader
+// needs a back end with a shell that takes input, or kernels. If the sandbox has no reader
 // for the format, the profile has only a note that says so.
 func Describe(ctx context.Context, sandbox *cellar.Sandbox, path string) (*Profile, error) {
 	entries, err := sandbox.ListFiles(ctx, path, 1)
@@ -50,12 +56,17 @@ func Describe(ctx context.Context, sandbox *cellar.Sandbox, path string) (*Profi
 	}
 	// The result's own stdout is cut at a limit that the caller may have set low.
 	var reply []byte
-	result, err := sandbox.Shell(ctx, command, cellar.WithStdin(input), cellar.WithTimeout(timeLimit),
-		cellar.WithOutput(func(output cellar.Output) {
-			if output.Kind == cellar.OutputStdout && len(reply) <= maxReply {
-				reply = append(reply, output.Text...)
-			}
-		}))
+	options := []cellar.Option{cellar.WithTimeout(timeLimit), cellar.WithOutput(func(output cellar.Output) {
+		if output.Kind == cellar.OutputStdout && len(reply) <= maxReply {
+			reply = append(reply, output.Text...)
+		}
+	})}
+	result, err := sandbox.Shell(ctx, command, append(options, cellar.WithStdin(bytes.NewReader(input.Bytes())))...)
+	if errors.Is(err, cellar.ErrUnsupported) {
+		kernel := sandbox.Kernel("cellar-profiler")
+		defer func() { _ = kernel.Close(ctx) }()
+		result, err = kernel.Run(ctx, fmt.Sprintf(cell, base64.StdEncoding.EncodeToString(input.Bytes())), options...)
+	}
 	switch {
 	case err != nil:
 		return nil, err

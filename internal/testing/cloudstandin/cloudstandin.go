@@ -1,5 +1,5 @@
 // Package cloudstandin has strict loopback stand-ins for Vertex AI and Databricks, for
-// tests. They refuse what the services refuse, and run the code in native sandboxes.
+// tests. They refuse what the services refuse, and run the code in a plain Python inside a native sandbox.
 package cloudstandin
 
 import (
@@ -33,7 +33,9 @@ type Fault struct {
 
 // Server is what the stand-ins have in common.
 type Server struct {
-	URL      string
+	URL string
+	// Rules apply to the interpreters that start from now on. Set them before the request.
+	Rules    Rules
 	machines *cellar.Manager
 
 	mu       sync.Mutex

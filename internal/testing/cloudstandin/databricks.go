@@ -11,8 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-
-	"github.com/cellar/cellar"
 )
 
 // What the stand-in for Databricks accepts.
@@ -173,6 +171,9 @@ func (d *Databricks) poll(r *http.Request) (int, object) {
 }
 
 func (d *Databricks) evaluate(ctx context.Context, sql string, parameters map[string]string) (rows [][]*string, failure string) {
+	if sql == "SELECT 1" {
+		return [][]*string{{new("1")}}, ""
+	}
 	create := regexp.MustCompile(`^CREATE FUNCTION ` + namePattern + `\(code STRING[^)]*\)\nRETURNS STRING\nLANGUAGE PYTHON\n[^$]*AS \$\$\n([^$]*)\$\$$`).FindStringSubmatch(sql)
 	call := regexp.MustCompile(`^SELECT ` + namePattern + `\(:(\w+)\)$`).FindStringSubmatch(sql)
 	match := append(create, call...)
@@ -197,17 +198,17 @@ func (d *Databricks) evaluate(ctx context.Context, sql string, parameters map[st
 		return nil, "[UNBOUND_SQL_PARAMETER] Found an unbound parameter."
 	}
 	literal, _ := json.Marshal(code)
-	result, err := d.machines.RunOnce(ctx, cellar.Job{
-		Code: fmt.Sprintf("def main(code):\n    %s\nimport json\nprint(json.dumps(main(%s)))", strings.ReplaceAll(body, "\n", "\n    "), literal),
-		Spec: cellar.Spec{Limits: cellar.Limits{Output: maxInlineSize}},
-	})
+	machine, err := d.newMachine(ctx, 0)
+	if err != nil {
+		return nil, err.Error()
+	}
+	defer func() { _ = machine.Close() }()
+	printed, err := interpret(ctx, machine, fmt.Sprintf("def main(code):\n    %s\nfrom json import dumps\nprint(dumps(main(%s)))", strings.ReplaceAll(body, "\n", "\n    "), literal))
 	var value *string
 	switch {
-	case err != nil:
-		return nil, err.Error()
-	case result.Error != nil:
-		return nil, "[UDF_USER_CODE_ERROR.GENERIC] Execution of function failed. " + result.Error.Traceback
-	case json.Unmarshal([]byte(result.Stdout), &value) != nil:
+	case err == nil && printed.Err != "":
+		return nil, "[UDF_USER_CODE_ERROR.GENERIC] Execution of function failed. " + printed.Err
+	case err != nil || len(printed.Out) > maxInlineSize || json.Unmarshal([]byte(printed.Out), &value) != nil:
 		return nil, "The inline byte limit was exceeded, or the worker exited."
 	}
 	return [][]*string{{value}}, ""

@@ -27,7 +27,6 @@ const Engine = parent + "/reasoningEngines/1"
 
 const (
 	parent         = "projects/" + Project + "/locations/us-central1"
-	workingFolder  = "/tmp/service"
 	maxRequestSize = 100_000_000
 )
 
@@ -168,10 +167,7 @@ func (v *Vertex) createSandbox(r *http.Request, engine string) (any, *googleErro
 	case !slices.Contains(v.Resources(), engine):
 		return nil, notFound
 	}
-	machine, _, err := v.machines.Open(r.Context(), "", cellar.Spec{Limits: cellar.Limits{TTL: ttl}})
-	if err == nil {
-		_, err = machine.Run(r.Context(), fmt.Sprintf("import os\nos.mkdir(%[1]q)\nos.chdir(%[1]q)\ndel os", workingFolder))
-	}
+	machine, err := v.newMachine(r.Context(), ttl)
 	if err != nil {
 		return nil, &googleError{http.StatusInternalServerError, "INTERNAL", err.Error()}
 	}
@@ -245,18 +241,15 @@ func (v *Vertex) execute(r *http.Request, name string) (any, *googleError) {
 // run returns the console and each new file.
 func run(ctx context.Context, machine *cellar.Sandbox, code string) ([]chunk, error) {
 	before, _ := machine.ListFiles(ctx, workingFolder, 1)
-	result, err := machine.Run(ctx, code)
+	printed, err := interpret(ctx, machine, code)
 	if err != nil {
 		return nil, err
 	}
-	if result.Error != nil {
-		result.Stderr += result.Error.Traceback
-	}
-	console, _ := json.Marshal(object{"msg_out": result.Stdout, "msg_err": result.Stderr})
+	console, _ := json.Marshal(printed)
 	outputs := []chunk{{MIMEType: "application/json", Data: console}}
 	after, _ := machine.ListFiles(ctx, workingFolder, 1)
 	for _, entry := range after {
-		if slices.Contains(before, entry) {
+		if entry.Type != cellar.TypeFile || slices.Contains(before, entry) {
 			continue
 		}
 		if reader, err := machine.ReadFile(ctx, entry.Path); err == nil {

@@ -13,7 +13,7 @@ import (
 // The routes for probes. Cloud Run keeps some paths that end in z for itself, and so the first.
 const (
 	HealthPath      = "/healthz"
-	PlainHealthPath = "/health"
+	PlainHealthPath = "/v1/health"
 )
 
 // service holds the calls in progress that a later request can name.

@@ -201,4 +201,5 @@ def guest_path(path: str | os.PathLike[str]) -> str:
 def file_route(path: str | os.PathLike[str], kind: str = "files") -> str:
     name = guest_path(path)
     plain = not {"", ".", ".."} & set(name.split("/"))
-    return f"/{kind}/" + (quote(name) if plain else segment(name))
+    route = f"/{kind}/" + (quote(name) if plain else segment(name))
+    return route[:-1] + "%7A" if route.endswith("z") else route  # Cloud Run keeps some such paths for itself

@@ -194,7 +194,9 @@ class _Finder:
         if name == "IPython" and _imported_by_cell() and PathFinder.find_spec(name, path) is None:
             from importlib.util import spec_from_file_location
 
-            return spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "ipython_standin.py"))
+            file = os.path.join(os.path.dirname(__file__), "ipython_standin.py")
+            our_loader: Any = type(sys.modules[__name__].__loader__)  # a hosted service's guest is not on a disk
+            return spec_from_file_location(name, file, loader=our_loader(name, file))
         if name not in _ADAPTERS or (spec := PathFinder.find_spec(name, path)) is None:
             return None
         loader: Any = spec.loader

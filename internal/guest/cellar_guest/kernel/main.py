@@ -31,22 +31,22 @@ def set_oom_score(score: int, pid: int | str = "self") -> None:
 
 
 class Kernel:
-    def __init__(self) -> None:
+    def __init__(self, output: streams.Streams, watcher: packages.Watcher, descriptors: set[int]) -> None:
         module = types.ModuleType("__main__")
         module.__dict__["__builtins__"] = builtins
         self._previous_main = sys.modules["__main__"]  # the frames below us still use its globals
         sys.modules["__main__"] = module
         self._namespace = module.__dict__
         self._compiler = source.Compiler()
-        self._packages = packages.Watcher()
+        self._packages = watcher
         edits.watch(self._packages.workspace)
-        self._streams = streams.Streams()
+        self._streams = output
         self._settings: wire.Json = {}
         self._host_functions: set[str] = set()
         # The running cell's payload, and the variables that its own hide.
         self._payload = b""
         self._shadowed: dict[str, str | None] | None = None
-        self._libraries_own = set(open_descriptors())
+        self._libraries_own = descriptors
         # exit() and quit() would close stdin on their way out.
         vars(builtins).update(display=display.display, exit=sys.exit, quit=sys.exit)
         vars(builtins)[magics.NAME] = magics
@@ -324,7 +324,7 @@ def serve(fd: int, handed_over: int | None = None) -> NoReturn:
     sys.argv = [""]
     libraries.install()
     libraries.reseed()
-    kernel = Kernel()
+    kernel = Kernel(streams.Streams(), packages.Watcher(), set(open_descriptors()))
     late.reserve()
     signal.signal(signal.SIGINT, channel.on_interrupt)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])

@@ -33,8 +33,8 @@ def call(command: str, capture: bool = False) -> str:
 
     if re.match(_PIP_INSTALL, command):
         command = _for_pip(command)
-    # %%capture and redirect_stdout replace sys.stdout, which a child would go round.
-    redirected = isinstance(sys.stdout, io.StringIO)
+    # %%capture and redirect_stdout replace sys.stdout, as does a hosted service, which a child would go round.
+    redirected = isinstance(sys.stdout, io.StringIO) or hasattr(sys.stdout, "in_memory")
     streams = (subprocess.PIPE, subprocess.STDOUT) if capture or redirected else (None, None)
     done = subprocess.run([find_shell(), "-c", "--", command], stdout=streams[0], stderr=streams[1], check=False)
     vars(sys.modules["__main__"])["_exit_code"] = done.returncode

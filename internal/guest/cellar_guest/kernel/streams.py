@@ -64,9 +64,9 @@ class Streams:
                 os.get_inheritable(fd)
             except OSError:
                 os.dup2(copy, fd)
-        if _is_closed(sys.stdout):
+        if is_closed(sys.stdout):
             sys.stdout = _unbuffered(1)
-        if _is_closed(sys.stderr):
+        if is_closed(sys.stderr):
             sys.stderr = _unbuffered(2)
         self._before = sys.stdout, sys.stderr
 
@@ -84,7 +84,7 @@ def flush() -> None:
             continue  # the cell replaced or closed it
 
 
-def _is_closed(stream: object) -> bool:
+def is_closed(stream: object) -> bool:
     try:
         return getattr(stream, "closed", False) is True
     except ValueError:  # detached

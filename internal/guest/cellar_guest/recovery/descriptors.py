@@ -24,7 +24,11 @@ _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | _O_PATH
 
 def open_descriptors() -> list[int]:
     found = []
-    for name in os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"):
+    try:
+        names = os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")
+    except (PermissionError, FileNotFoundError):  # as in a hosted service
+        names = list(map(str, range(1024)))
+    for name in names:
         with suppress(OSError):  # the listing's own is closed by now
             os.get_inheritable(int(name))
             found.append(int(name))

@@ -11,11 +11,15 @@ from .memory import disk_in_use, read_fields
 from .processes import cpu_seconds
 
 
-def describe(context: Context, request: Json) -> Json:
-    wanted = request["wanted"]
+def describe_python(context: Context, request: Json) -> Json:
     reply: Json = {"python": ".".join(map(str, sys.version_info[:3]))}
-    if "packages" in wanted:
+    if "packages" in request["wanted"]:
         reply["packages"] = _packages(context)
+    return reply
+
+
+def describe(context: Context, request: Json) -> Json:
+    wanted, reply = request["wanted"], describe_python(context, request)
     if os.getpid() != 1:  # the processes and the scratch file system are not the sandbox's alone
         return reply
     if "memory" in wanted:
