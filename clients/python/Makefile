@@ -18,21 +18,29 @@ PYTEST = CELLAR_BIN="$(abspath $(or $(CELLAR_BIN),$(ENVS)/cellar))" CELLAR_PYTHO
 	"$(ENVS)/$(1)/bin/python" -m pytest -q $(PYTEST_FLAGS)
 MYPY = "$(ENVS)/lint/bin/mypy" --strict --cache-dir "$(ENVS)/mypy-$(1)" --python-executable "$(ENVS)/$(1)/bin/python"
 
+# Their frameworks need Python 3.11.
+SANDBOX_TESTS := tests/test_deepagents.py tests/test_inspect_ai.py
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
 .PHONY: test test-packaging lint wheels pin binary
 
-test: binary $(ENVS)/guest/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready test-packaging
-	$(call PYTEST,frameworks) --ignore tests/test_crewai.py --ignore tests/test_packaging.py
+test: binary $(ENVS)/guest/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready $(ENVS)/sandboxes/ready test-packaging
+	$(call PYTEST,frameworks) $(addprefix --ignore ,tests/test_crewai.py tests/test_packaging.py $(SANDBOX_TESTS))
+ifeq ($(filter %-3.10,$(ENVS)),)
+	$(call PYTEST,sandboxes) -o asyncio_mode=auto $(SANDBOX_TESTS)
+endif
 	$(call PYTEST,crewai) tests/test_crewai.py
 
 test-packaging: $(ENVS)/packaging/ready
 	$(call PYTEST,packaging) tests/test_packaging.py
 
-lint: $(ENVS)/lint/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready $(ENVS)/packaging/ready
+lint: $(ENVS)/lint/ready $(ENVS)/frameworks/ready $(ENVS)/crewai/ready $(ENVS)/sandboxes/ready $(ENVS)/packaging/ready
 	"$(ENVS)/lint/bin/ruff" check .
 	"$(ENVS)/lint/bin/ruff" format --check .
-	$(call MYPY,frameworks) --exclude crewai src examples
+	$(call MYPY,frameworks) --exclude 'crewai|deepagents|inspect_ai' src examples
+ifeq ($(filter %-3.10,$(ENVS)),)
+	$(call MYPY,sandboxes) src/cellar/deepagents.py src/cellar/inspect_ai.py
+endif
 	$(call MYPY,crewai) src/cellar/crewai.py examples/with_crewai.py examples/scripted/for_crewai.py
 	$(call MYPY,packaging) hatch_build.py
 
@@ -66,7 +74,7 @@ endif
 	touch "$@"
 
 pin:
-	for name in frameworks crewai guest lint packaging; do \
+	for name in frameworks crewai sandboxes guest lint packaging; do \
 		uv pip compile -q --upgrade --universal --python-version 3.10 --no-header --no-annotate \
 			requirements/$$name.in -o requirements/$$name.txt || exit; \
 	done

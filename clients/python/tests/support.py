@@ -76,7 +76,7 @@ def free_port():
 @contextlib.contextmanager
 def serve(*flags):
     """Runs a shared server, as an operator would."""
-    token = secrets.token_hex(24)
+    token = "e2b_" + secrets.token_hex(20)  # the one form that some of E2B's SDKs take
     command = [os.environ["CELLAR_BIN"], "serve", "--listen", "127.0.0.1:0", "--log-level", "warn", *flags]
     env = {**os.environ, "CELLAR_TOKEN": token}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
