@@ -88,6 +88,17 @@ func TestAbandonedMCPSandboxesGiveWay(t *testing.T) {
 	}
 }
 
+func TestMCPCallsThatNeedNoSandboxLeaveTheModelItsOwn(t *testing.T) {
+	h := hostAt(t, newRig(t).as("bob-token"), "test", sessionless)
+	in := h.start()
+	_, err := h.ListTools(t.Context(), nil)
+	must(t, err)
+	if said := h.text("wait", "{}"); handlePattern.MatchString(said) {
+		t.Errorf("got another handle: %s", said)
+	}
+	h.says("list_files", in+"}", false, "a (1 B)")
+}
+
 func TestOnlyAnMCPHostThatHasGoneLosesItsPlace(t *testing.T) {
 	r := newRig(t, func(s *setup) { s.MCPAbandonedAfter, s.MaxMCPSessions = 0, 1 }).as("bob-token")
 	h := hostAt(t, r, "test", sessionless)

@@ -64,7 +64,7 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8700", "`ADDR` to listen on; port 0 takes a free one")
-	flags.StringVar(&f.config, "config", "", "TOML `FILE` that names tenants and environments")
+	flags.StringVar(&f.config, "config", "", "TOML `FILE` that names tenants, environments and an OAuth issuer")
 	flags.StringArrayVar(&f.hosts, "server-name", nil, "`NAME` by which clients reach this server, besides localhost and addresses")
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "PEM `FILE` with the certificate chain, for HTTPS")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `FILE` with the certificate's key")

@@ -32,7 +32,7 @@ type conversation struct {
 	visits   int      // tool calls so far
 	users    int      // tool calls and runs in progress
 	lastUsed time.Time
-	timer    *time.Timer // ends it once it has long been idle
+	timer    *time.Timer // forgets it once it has long been idle
 	waiting  []*run      // those that have outlasted their tool call, oldest first
 }
 
@@ -119,9 +119,30 @@ func (t *tools) remember(handle string) *conversation {
 	}
 	c := &conversation{handle: handle}
 	c.ctx, c.cancel = context.WithCancel(t.stopping)
-	c.timer = time.AfterFunc(never, func() { t.end(c) })
+	c.timer = time.AfterFunc(never, func() { t.forgetIdle(c) })
 	t.conversations[handle] = c
 	return c
+}
+
+// forgetIdle drops a conversation that has long been unused. A sandbox that is
+// still there, as a paused one is, stays, and its handle finds it again.
+func (t *tools) forgetIdle(c *conversation) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c.users == 0 && (c.session == nil || hasEnded(c.sandbox)) {
+		t.forget(c)
+	}
+}
+
+// forget needs mu.
+func (t *tools) forget(c *conversation) {
+	c.cancel()
+	if t.conversations[c.handle] == c {
+		delete(t.conversations, c.handle)
+	}
+	if hasEnded(c.sandbox) {
+		go t.end(c)
+	}
 }
 
 // forgetOldest drops a conversation that has no sandbox now. The manager's cap bounds the others. The caller holds mu.
@@ -133,9 +154,7 @@ func (t *tools) forgetOldest() {
 		}
 	}
 	if oldest != nil {
-		oldest.cancel()
-		delete(t.conversations, oldest.handle)
-		go t.end(oldest)
+		t.forget(oldest)
 	}
 }
 
@@ -154,7 +173,7 @@ func hasEnded(sandbox *cellar.Sandbox) bool {
 // countUsers needs mu.
 func (t *tools) countUsers(c *conversation, users int) {
 	c.users, c.lastUsed = c.users+users, time.Now()
-	if c.timer.Stop(); c.users == 0 && c.ctx.Err() == nil {
+	if c.timer.Stop(); c.users == 0 && c.ctx.Err() == nil && !t.stdio {
 		c.timer.Reset(t.forgetAfter())
 	}
 	t.markEvictable(c)

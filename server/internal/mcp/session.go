@@ -105,7 +105,7 @@ func (t *tools) endSession(id string) {
 		return
 	}
 	c.session = nil
-	t.markEvictable(c)
+	t.countUsers(c, 0) // which starts its clocks
 	ends := c.visits > 1 && !c.named
 	t.mu.Unlock()
 	if ends {

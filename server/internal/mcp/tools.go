@@ -149,6 +149,10 @@ func (t *tools) call(ctx context.Context, request *mcp.CallToolRequest, handle s
 	c := v.conversation
 	note := "[sandbox: " + c.handle + "]"
 	t.mu.Lock()
+	if v.fresh && c.sandbox == nil && result.IsError && result.StructuredContent == nil {
+		t.mu.Unlock()
+		return &result // a handle to nothing would only lead the model away from its own
+	}
 	if v.fresh && !t.stdio && c.sandbox != nil {
 		note += " No handle was given, so this sandbox started empty. Pass the handle as `sandbox` to keep its variables and files."
 	}

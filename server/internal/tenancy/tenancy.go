@@ -68,7 +68,7 @@ func (d *Directory) Add(manager *cellar.Manager, name string, quota int, tokens,
 	}
 	tenant.Manager = manager.Tenant(name, quota)
 	tenant.Manager.Revise(tenant.revise)
-	tenant.Toolbox = NewToolbox(tenant.Manager)
+	tenant.Toolbox = NewToolbox(tenant.Manager, quota)
 	d.tenants = append(d.tenants, tenant)
 	return tenant, nil
 }

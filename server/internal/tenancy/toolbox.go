@@ -12,14 +12,15 @@ import (
 // Toolbox describes a manager's sandboxes to a model before the model has one.
 type Toolbox struct {
 	manager *cellar.Manager
+	quota   int
 
 	mu       sync.Mutex
 	runtimes map[string]chan *cellar.Runtime // by environment; each is a lock that holds the value, nil until it is known
 }
 
 // NewToolbox returns a toolbox that has not looked at any environment yet.
-func NewToolbox(manager *cellar.Manager) *Toolbox {
-	return &Toolbox{manager: manager, runtimes: map[string]chan *cellar.Runtime{}}
+func NewToolbox(manager *cellar.Manager, quota int) *Toolbox {
+	return &Toolbox{manager: manager, quota: quota, runtimes: map[string]chan *cellar.Runtime{}}
 }
 
 // Tools learns an environment's packages from one throw-away sandbox. While
@@ -51,6 +52,18 @@ func (t *Toolbox) Tools(ctx context.Context, environment string) []agent.Tool {
 }
 
 func (t *Toolbox) inspect(ctx context.Context, environment string) *cellar.Runtime {
+	if t.quota > 0 { // a description is not worth evicting a sandbox for
+		infos, _ := t.manager.List(ctx)
+		live := 0
+		for _, info := range infos {
+			if !info.Paused {
+				live++
+			}
+		}
+		if live >= t.quota {
+			return nil
+		}
+	}
 	sandbox, _, err := t.manager.Open(ctx, "", cellar.Spec{Environment: environment})
 	if err != nil {
 		return nil
