@@ -17,6 +17,8 @@ import (
 const (
 	// maxPixels bounds the memory for decoding, at up to 8 bytes each.
 	maxPixels = 32 << 20
+	// maxChartPixels is for the plain PNG that charts come in, which takes 4 bytes each.
+	maxChartPixels = 100_000_000
 	// minSide is the longer side below which a chart says nothing.
 	minSide = 200
 )
@@ -47,10 +49,10 @@ func Is(data []byte) bool {
 
 // Fit returns data as it is if that fits, and otherwise compressed or scaled down.
 // It reports false for an image that is damaged, which would make a provider refuse
-// the whole conversation, and for one that has over 32 Mi pixels or cannot be made to fit.
+// the whole conversation, and for one that has too many pixels or cannot be made to fit.
 func Fit(data []byte, limits Limits) (Image, bool) {
 	config, format, err := image.DecodeConfig(bytes.NewReader(data))
-	if err != nil || min(config.Width, config.Height) < 1 || config.Width > maxPixels/config.Height {
+	if err != nil || min(config.Width, config.Height) < 1 || config.Width > mostPixels(format, data)/config.Height {
 		return Image{}, false
 	}
 	decoding <- struct{}{}
@@ -66,7 +68,11 @@ func Fit(data []byte, limits Limits) (Image, bool) {
 	}
 	// Lines and text stay sharp in a PNG, which is worth trying unless it is far too large.
 	tryPNG := format != "jpeg" && len(data) <= 4*limits.Bytes
-	for side := min(longer, limits.Side); side >= min(longer, minSide); tryPNG = false {
+	side := min(longer, limits.Side)
+	if size.X*size.Y > maxPixels { // its copy must not take as much memory again
+		side = min(side, longer/2)
+	}
+	for ; side >= min(longer, minSide); tryPNG = false {
 		source = shrink(source, image.Pt(max(1, size.X*side/longer), max(1, size.Y*side/longer)))
 		var encoded bytes.Buffer
 		if tryPNG && png.Encode(&encoded, source) == nil && encoded.Len() <= limits.Bytes {
@@ -79,6 +85,14 @@ func Fit(data []byte, limits Limits) (Image, bool) {
 		side = int(float64(side) * 0.95 * math.Sqrt(float64(max(limits.Bytes, 0))/float64(max(encoded.Len(), limits.Bytes, 1))))
 	}
 	return Image{}, false
+}
+
+func mostPixels(format string, data []byte) int {
+	const bitDepth, interlacing = 24, 28 // in a PNG's header
+	if format == "png" && data[bitDepth] <= 8 && data[interlacing] == 0 {
+		return maxChartPixels
+	}
+	return maxPixels
 }
 
 // shrink scales onto white, as JPEG has no transparency. It at most halves in one

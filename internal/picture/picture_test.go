@@ -17,6 +17,14 @@ func encoded(t *testing.T, source image.Image) []byte {
 	return data.Bytes()
 }
 
+func TestAChartMayHaveMorePixelsThanOtherImages(t *testing.T) {
+	for want, source := range map[int]image.Image{maxChartPixels: image.NewNRGBA(image.Rect(0, 0, 1, 1)), maxPixels: image.NewNRGBA64(image.Rect(0, 0, 1, 1))} {
+		if got := mostPixels("png", encoded(t, source)); got != want {
+			t.Errorf("a %T may have %d pixels, want %d", source, got, want)
+		}
+	}
+}
+
 func TestFit(t *testing.T) {
 	noise := image.NewGray(image.Rect(0, 0, 600, 600))
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise.Pix)

@@ -59,7 +59,7 @@ func selectImages(all []found, room int) selection {
 	for i, image := range first {
 		fit, ok := fitted[image.display]
 		if !ok {
-			s.notes += fmt.Sprintf("\n[Image %d is left out: it is damaged, or has over 32 million pixels.]", i+1)
+			s.notes += fmt.Sprintf("\n[Image %d is left out: it is damaged, or too large to scale. Keep it under 32 million pixels.]", i+1)
 			continue
 		} else if fit.Size != fit.Original {
 			s.notes += fmt.Sprintf("\n[Image %d was %s.]", i+1, describeScaling(fit))
