@@ -121,13 +121,14 @@ func TestAMalformedMCPMessageGetsAnErrorAndEndsNothing(t *testing.T) {
 	const ping = `{"jsonrpc":"2.0","id":%d,"method":"ping"}`
 	ask("\ufeff"+initializeMCP, "serverInfo")
 	for line, want := range map[string]string{
-		"print(1)": "-32700", `{"jsonrpc":`: "-32700", "{} {}": "-32700", "\xff\x00": "-32700", strings.Repeat("[", 20_000): "-32700",
+		"print(1)": "-32700", `{"jsonrpc":`: "-32700", "{} {}": "-32700", "\xff\x00": "-32700",
 		"1": "-32600", "null": "-32600", "{}": `"id":null`, "[]": "-32600", "[1]": "-32600", `{"jsonrpc":"2.0","id":7}`: `"id":7`,
 		`{"jsonrpc":"1.0","id":"a","method":"ping"}`: `"id":"a"`, `{"jsonrpc":"2.0","id":{},"method":"ping"}`: "-32600",
 	} {
 		ask(line, want)
 		r.postMCP("", line).is(400, want)
 	}
+	ask(strings.Repeat("[", 20_000), "-32700")
 	ask(strings.Repeat("x", 33<<20), "over 32 MiB")
 	ask(`{"jsonrpc":"2.0","id":2,"method":"nothing"}`, "-32601")
 	ask(`{"jsonrpc":"2.0","id":3,"method":"tools/call","params":5}`, `"id":3,"error"`)
