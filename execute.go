@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/cellar/cellar/internal/calling"
 	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
@@ -165,6 +166,9 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 			return nil, err
 		}
 		defer leave()
+	}
+	if len(s.request.Spec.Functions) > 0 {
+		ctx = calling.With(ctx, &calling.Cell{Sandbox: s.request.ID, Key: s.request.Key, Tenant: s.request.Tenant})
 	}
 	if observe := s.manager.config.Observe; observe != nil {
 		var finish func(*Result, error)

@@ -39,6 +39,10 @@ type Config struct {
 	// Stateless runs each piece of code in a throw-away sandbox, and makes
 	// python_exec the only tool. A back end that keeps no state implies it.
 	Stateless bool
+	// Tools are the caller's own, which the model calls directly, beside those that
+	// run code. They need ProtocolTools, and Policy does not see them. The model reads
+	// up to 16 KiB of what one returns: a string as it is, and any other value as JSON.
+	Tools []cellar.Function
 	// Policy, if set, sees all code before it runs.
 	Policy Policy
 	// Artifacts takes the images and files: a new [MemoryStore] by default.
@@ -56,7 +60,10 @@ type Config struct {
 
 // Agent answers questions by letting a model run code. It is safe for
 // concurrent use, with a [Conversation] for each run.
-type Agent struct{ config Config }
+type Agent struct {
+	config Config
+	tools  []ownTool
+}
 
 // New checks config and returns its agent.
 func New(config Config) (*Agent, error) {
@@ -72,7 +79,11 @@ func New(config Config) (*Agent, error) {
 	if config.Protocol != ProtocolBuiltin && !config.Manager.Capabilities().Has(cellar.FeatureState) {
 		config.Stateless = true
 	}
-	return &Agent{config}, nil
+	tools, err := newOwnTools(&config)
+	if err != nil {
+		return nil, err
+	}
+	return &Agent{config, tools}, nil
 }
 
 // Artifacts returns the store that holds the agent's artifacts.

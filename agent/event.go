@@ -7,13 +7,14 @@ type EventKind string
 
 // The kinds of event, each with the field that it sets.
 const (
-	EventText     EventKind = "text"     // Text: a piece of the model's prose
-	EventCode     EventKind = "code"     // Code: about to go to the policy and then run
-	EventOutput   EventKind = "output"   // Output: from code that is running
-	EventResult   EventKind = "result"   // Result: of the last code
-	EventArtifact EventKind = "artifact" // Artifact: saved from the last result
-	EventNotice   EventKind = "notice"   // Text: a refusal, a bad call, a wait for a rate limit
-	EventAnswer   EventKind = "answer"   // Answer: the last event of a run without an error
+	EventText     EventKind = "text"      // Text: a piece of the model's prose
+	EventCode     EventKind = "code"      // Code: about to go to the policy and then run
+	EventOutput   EventKind = "output"    // Output: from code that is running
+	EventResult   EventKind = "result"    // Result: of the last code
+	EventArtifact EventKind = "artifact"  // Artifact: saved from the last result
+	EventToolCall EventKind = "tool_call" // ToolCall: of one of Config.Tools, about to be made
+	EventNotice   EventKind = "notice"    // Text: a refusal, a bad call, a wait for a rate limit
+	EventAnswer   EventKind = "answer"    // Answer: the last event of a run without an error
 )
 
 // Event is something that happens during a run. All of it is untrusted.
@@ -26,6 +27,7 @@ type Event struct {
 	Output   *cellar.Output `json:"output,omitempty"`
 	Result   *cellar.Result `json:"result,omitempty"`
 	Artifact *Artifact      `json:"artifact,omitempty"`
+	ToolCall *ToolCall      `json:"tool_call,omitempty"`
 	Answer   *Answer        `json:"answer,omitempty"`
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/python/pysig"
 	"github.com/cellar/cellar/internal/text/bytesize"
 	"github.com/cellar/cellar/internal/text/terminal"
 )
@@ -204,10 +205,16 @@ func packageName(requirement string) string {
 
 func (f Facts) functions() string {
 	var lines []string
+	tools := ""
 	for _, function := range f.Spec.Functions {
-		lines = append(lines, "- "+function.Signature()+labelled(": ", function.Description))
+		if function.Name == pysig.ToolsFunction {
+			tools = function.Description
+		} else {
+			lines = append(lines, "- "+function.Signature()+labelled(": ", function.Description))
+		}
 	}
-	return labelled("These functions are already defined; call them from Python without importing them. They take and return JSON values:\n", joinLines(lines...))
+	const intro = "These functions are already defined; call them from Python without importing them. They take and return JSON values:\n"
+	return joinLines(labelled(intro, joinLines(lines...)), tools)
 }
 
 func sentences(pieces ...string) string { return joinWith(" ", pieces) }

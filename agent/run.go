@@ -11,6 +11,7 @@ import (
 // run is the state of one call to [Agent.Run].
 type run struct {
 	*Config
+	ownTools     []ownTool
 	conversation *Conversation
 	listen       func(Event)
 	answer       Answer
@@ -41,7 +42,7 @@ func (a *Agent) Run(ctx context.Context, conversation *Conversation, message []P
 	if isEmpty && !conversation.awaitsModel() {
 		return nil, errors.New("the message is empty: give a question")
 	}
-	r := &run{Config: &a.config, conversation: conversation, listen: listen}
+	r := &run{Config: &a.config, ownTools: a.tools, conversation: conversation, listen: listen}
 	if err := r.prepare(ctx, message); err != nil {
 		return nil, err
 	}

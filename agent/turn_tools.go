@@ -15,6 +15,9 @@ const toolsInstruction = "You can run code with your tools. Work out facts and f
 func (r *run) toolsTurn(ctx context.Context) error {
 	request := r.request(toolsInstruction)
 	request.Tools = r.facts().Tools()
+	for _, tool := range r.ownTools {
+		request.Tools = append(request.Tools, Tool{Name: tool.Name, Description: tool.Description, Schema: tool.Schema})
+	}
 	reply, err := r.generate(ctx, request, func(part Part) { r.emitText(part.Text) })
 	if err != nil {
 		return err
@@ -48,6 +51,9 @@ func (r *run) callTool(ctx context.Context, call ToolCall, tools []Tool) (outcom
 	}
 	if !slices.Contains(names, call.Name) {
 		return r.refuse(fmt.Errorf("there is no tool named %.64q: use %s", call.Name, strings.Join(names, " or "))), nil
+	}
+	if at := slices.IndexFunc(r.ownTools, func(tool ownTool) bool { return tool.Name == call.Name }); at >= 0 {
+		return r.callOwnTool(ctx, r.ownTools[at], call)
 	}
 	code, err := call.Code()
 	if err != nil {

@@ -82,6 +82,7 @@ func (a *askFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 		return err
 	}
 	chat := &chat{cmd: cmd, input: newLineReader(cmd.InOrStdin())}
+	shared.askUser = chat.askUser
 	if chat.files, err = a.attachments(cmd.Context(), shared.spec.Limits); err != nil {
 		return err
 	}

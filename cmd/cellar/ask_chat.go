@@ -135,6 +135,12 @@ func (c *chat) confirm(ctx context.Context, code agent.Code) error {
 	return errors.New("the user declined to run this, and said: " + reply)
 }
 
+func (c *chat) askUser(ctx context.Context, question string) (string, error) {
+	c.input.discardTyped()
+	_, _ = fmt.Fprint(c.cmd.ErrOrStderr(), question)
+	return c.input.next(ctx)
+}
+
 // closeSandbox ends a sandbox that would outlive the command, unless the conversation can be resumed.
 func (c *chat) closeSandbox(manager *cellar.Manager) {
 	if c.savePath != "" || c.conversation.Sandbox.ID == "" {

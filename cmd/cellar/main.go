@@ -52,7 +52,9 @@ func newRootCommand() *cobra.Command {
 	shared := addSharedFlags(root)
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return completeFlags(cmd, shared) }
 	for _, newCommand := range subcommands {
-		root.AddCommand(newCommand(shared))
+		cmd := newCommand(shared)
+		offerTools(cmd, shared)
+		root.AddCommand(cmd)
 	}
 	return root
 }

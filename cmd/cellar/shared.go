@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"io"
 	"maps"
 	"slices"
@@ -26,6 +27,8 @@ type sharedFlags struct {
 	retention    time.Duration
 	stateQuota   int64
 	container    containerFlags
+	// askUser is set by a command that is reading the terminal itself.
+	askUser func(ctx context.Context, question string) (string, error)
 }
 
 func addSharedFlags(root *cobra.Command) *sharedFlags {

@@ -17,8 +17,10 @@ import (
 
 const (
 	dockerImageNote = ""
-	unknownFlagNote = ", or build without `-tags slim` for the --kube flags"
+	unknownFlagNote = ", or build without `-tags slim` for the --kube and --mcp flags"
 )
+
+func offerTools(*cobra.Command, *sharedFlags) {}
 
 func leftOut(part string) error {
 	return fmt.Errorf("%s is left out of this build: build without `-tags slim`, as in `go install ./cmd/cellar`", part)

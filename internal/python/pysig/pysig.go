@@ -18,6 +18,9 @@ const (
 	MaxSchemaDepth = 32
 )
 
+// ToolsFunction names the host function behind the module cellar_tools. Code does not see the function itself.
+const ToolsFunction = "_cellar_tools"
+
 // Parameter is one property of a schema.
 type Parameter struct {
 	Name     string `json:"name"`
@@ -79,9 +82,9 @@ func Parameters(schema json.RawMessage) ([]Parameter, error) {
 		}
 		seen[name] = true
 		if slices.Contains(object.Required, name) {
-			required = append(required, Parameter{name, annotation(property), true})
+			required = append(required, Parameter{name, Annotation(property), true})
 		} else {
-			optional = append(optional, Parameter{name, annotation(property), false})
+			optional = append(optional, Parameter{name, Annotation(property), false})
 		}
 	}
 	for _, name := range object.Required {
@@ -96,8 +99,8 @@ var pythonTypes = map[string]string{
 	"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "object": "dict", "array": "list",
 }
 
-// annotation returns the Python type for a property's schema, or "" if it may be anything.
-func annotation(property any) string {
+// Annotation returns the Python type for a property's schema, or "" if it may be anything.
+func Annotation(property any) string {
 	schema, _ := property.(map[string]any)
 	kinds, isList := schema["type"].([]any)
 	if !isList {
@@ -116,7 +119,7 @@ func annotation(property any) string {
 			return ""
 		}
 		if name == "list" {
-			if item := annotation(schema["items"]); item != "" {
+			if item := Annotation(schema["items"]); item != "" {
 				name = "list[" + item + "]"
 			}
 		}

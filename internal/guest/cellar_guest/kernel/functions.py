@@ -11,6 +11,7 @@ from typing import Any
 from ..wire import CHUNK, Json
 
 MODULE = "cellar_host"
+_TOOLS = "_cellar_tools"
 _MAX_BYTES = 4 << 20
 _MAX_IDLE = 8
 _idle: list[socket.socket] = []
@@ -32,6 +33,10 @@ def install(settings: Json) -> dict[str, object]:
     names: dict[str, object] = {"HostFunctionError": HostFunctionError}
     for function in settings["functions"]:
         names[function["name"]] = _define(function, settings["functions_socket"], settings["kernel"])
+    if callable(tools_host := names.pop(_TOOLS, None)):
+        from . import tools
+
+        tools.install(tools_host)
     sys.modules[MODULE] = types.ModuleType(MODULE)
     vars(sys.modules[MODULE]).update(names)
     os.register_at_fork(after_in_child=_drop_idle)
@@ -42,8 +47,7 @@ def _define(function: Json, address: str, kernel: str) -> Callable[..., object]:
     name = function["name"]
 
     def call(arguments: Json) -> object:
-        given = {key: value for key, value in arguments.items() if value is not ...}
-        request = json.dumps({"name": name, "kernel": kernel, "arguments": given}, allow_nan=False, default=_plain)
+        request = json.dumps({"name": name, "kernel": kernel, "arguments": arguments}, allow_nan=False, default=_plain)
         if len(request) > _MAX_BYTES:
             raise HostFunctionError(f"{name}: the arguments take {len(request)} bytes, over the limit of 4 MiB")
         reply = json.loads(_exchange(address, request.encode() + b"\n"))
@@ -51,13 +55,21 @@ def _define(function: Json, address: str, kernel: str) -> Callable[..., object]:
             raise HostFunctionError(f"{name}: {reply['error']}")
         return reply.get("result")
 
-    # A real definition gives Python's own errors for bad arguments, and a signature for help().
-    # The host has checked that these names are identifiers.
-    parameters = function["parameters"] or []
-    declared = ", ".join(each["name"] + ("" if each["required"] else "=...") for each in parameters)
-    passed = ", ".join(f"{each['name']!r}: {each['name']}" for each in parameters)
-    scope: dict[str, Any] = {"__name__": MODULE, "__call_host__": call}
-    exec(compile(f"def {name}({declared}): return __call_host__({{{passed}}})", __file__, "exec"), scope)
+    return declare(MODULE, function, call)
+
+
+def declare(module: str, function: Json, call: Callable[[Json], object]) -> Callable[..., object]:
+    """A real definition gives Python's own errors for bad arguments, and a signature for help()."""
+    name, parameters = function["name"], function["parameters"] or []  # the host has checked that these are identifiers
+    declared = [each["name"] + ("" if each["required"] else "=...") for each in parameters]
+    passed = [f"{each['name']!r}: {each['name']}" for each in parameters]
+    more = ["**_more"] if function.get("more") else []
+    scope: dict[str, Any] = {
+        "__name__": module,
+        "__call_host__": lambda given: call({key: value for key, value in given.items() if value is not ...}),
+    }
+    source = f"def {name}({', '.join(declared + more)}): return __call_host__({{{', '.join(passed + more)}}})"
+    exec(compile(source, __file__, "exec"), scope)
     defined: Callable[..., object] = scope[name]
     defined.__doc__ = function["description"]
     defined.__annotations__ = {each["name"]: each["type"] for each in parameters if each["type"]}

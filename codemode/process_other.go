@@ -1,0 +1,7 @@
+//go:build !unix
+
+package codemode
+
+import "os/exec"
+
+func keepFromTerminal(*exec.Cmd) {}
