@@ -4,12 +4,14 @@
 # make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one
 # make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
 # make test-race     the Go tests under the race detector, which needs a C compiler; test-race-core is quick
-# make test-user     as root: the native back end again, as an ordinary user
+# make test-user     as root: the native and landlock back ends again, as an ordinary user
 # make test-guest    the conformance suite on one interpreter: PYTHON=python3.15; LIBRARIES=1 adds pandas and its like
 # make test-extras   the cases for Altair, Bokeh, numba, numexpr, joblib and psutil
 # make test-slim     the build that -tags slim makes, without the large SDKs
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-cgroup2  the limits on cgroup v2, under QEMU
+# make test-old-kernel  the landlock back end's guards on Debian's own Linux, under QEMU
+# make test-stock    the wheel and the README's snippet in default containers and a restricted pod, under scripts/rig-docker
 # make cross         builds for the other systems
 
 PYTHON ?= python3
@@ -26,7 +28,7 @@ export CGO_ENABLED := 0
 test-go test-client test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-client test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-extras test-podman test-cgroup2 lint lint-go lint-python promises promises-record test-slim bench soak cross
+.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-extras test-podman test-cgroup2 test-old-kernel test-stock lint lint-go lint-python promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -58,7 +60,7 @@ test-race-core:
 
 test-user:
 	@folder=$$(mktemp -d) && trap 'rm -rf $$folder' EXIT && chmod 755 $$folder && \
-	go test -c -o $$folder ./backend/native ./internal/forked && install -d -o 65534 $$folder/home && cd $$folder && \
+	go test -c -o $$folder ./backend/native ./backend/landlock ./internal/forked && install -d -o 65534 $$folder/home && cd $$folder && \
 	for test in *.test; do setpriv --reuid=65534 --regid=65534 --clear-groups env -i PATH=/usr/bin:/bin HOME=$$folder/home \
 		CELLAR_TEST_STRICT=$(CELLAR_TEST_STRICT) $$folder/$$test -test.skip 'Libraries|Siblings' || exit; done
 
@@ -71,6 +73,12 @@ test-extras:
 test-cgroup2:
 	scripts/test-cgroup2 ./internal/linux/cgroup
 	CELLAR_TEST_PYTHON=/usr/bin/python3 scripts/test-cgroup2 -run LimitOn ./backend/native
+
+test-old-kernel:
+	CELLAR_TEST_PYTHON=/usr/bin/python3 scripts/test-cgroup2 -run 'Guard|Broker' ./backend/landlock
+
+test-stock:
+	scripts/rig-kubernetes run scripts/test-stock
 
 lint: lint-go lint-python
 
@@ -101,7 +109,7 @@ soak: build $(TOOLS)/bench/ready
 	go run ./soak -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -scale $(or $(SCALE),1)
 
 cross:
-	GOOS=linux GOARCH=arm64 $(QUICK_BUILD) ./backend/native
+	GOOS=linux GOARCH=arm64 $(QUICK_BUILD) ./backend/native ./backend/landlock
 	GOOS=darwin GOARCH=arm64 $(QUICK_BUILD) ./...
 	GOOS=windows GOARCH=amd64 $(QUICK_BUILD) ./...
 

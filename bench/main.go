@@ -27,6 +27,7 @@ type section struct {
 var sections = []section{
 	{"create", benchCreate}, {"warm", benchWarm}, {"memory", benchMemory},
 	{"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"command", benchCommand},
+	{"landlock", benchLandlock},
 }
 
 func main() {

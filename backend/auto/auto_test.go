@@ -5,6 +5,9 @@ package auto
 import (
 	"context"
 	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -72,11 +75,28 @@ func TestDockerComesSecond(t *testing.T) {
 	}
 }
 
-func TestRefusalGivesBothCauses(t *testing.T) {
+func TestLandlockComesThird(t *testing.T) {
 	withoutEngine(t)
 	withoutNamespaces(t)
+	testenv.NeedLandlock(t)
+	var progress strings.Builder
+	wantBackend(t, Config{Python: testenv.Python(t), Progress: &progress}, "landlock")
+	if said := progress.String(); !strings.Contains(said, "Using the landlock back end") || !strings.Contains(said, "namespaces are off") {
+		t.Errorf("it said %q", said)
+	}
+
+	_, err := New(t.Context(), Config{Python: testenv.Python(t), Preload: []string{"absent"}})
+	if err == nil || !strings.Contains(err.Error(), "cannot preload absent") || strings.Contains(err.Error(), "Docker") {
+		t.Errorf("the caller's mistake gave %v", err)
+	}
+}
+
+func TestRefusalGivesEveryCause(t *testing.T) {
+	withoutEngine(t)
+	withoutNamespaces(t)
+	t.Setenv("CELLAR_TEST_LANDLOCK_ABI", "1")
 	backend, err := New(t.Context(), Config{})
-	for _, part := range []string{"namespaces are off: turn them on", "cannot reach a container engine", "start Docker"} {
+	for _, part := range []string{"namespaces are off: turn them on", "cannot reach a container engine", "start Docker", "the landlock back end"} {
 		if backend != nil || !strings.Contains(err.Error(), part) {
 			t.Errorf("got %v, %v; want a refusal with %q", backend, err, part)
 		}
@@ -90,5 +110,22 @@ func TestHostBackendsRefuseContainerSettings(t *testing.T) {
 		if _, err := New(t.Context(), config); !errors.Is(err, cellar.ErrUnsupported) {
 			t.Errorf("%+v gave %v", config, err)
 		}
+	}
+}
+
+func TestDockerFromSnapIsPassedOver(t *testing.T) {
+	engine := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Api-Version", "1.47")
+		_, _ = io.WriteString(w, `{"OSType": "linux", "DockerRootDir": "/var/snap/docker/common/var-lib-docker"}`)
+	}))
+	defer engine.Close()
+	t.Setenv("DOCKER_HOST", "tcp://"+engine.Listener.Addr().String())
+	t.Setenv("DOCKER_TLS_VERIFY", "")
+	withoutNamespaces(t)
+	testenv.NeedLandlock(t)
+	var progress strings.Builder
+	wantBackend(t, Config{Python: testenv.Python(t), Progress: &progress}, "landlock")
+	if said := progress.String(); !strings.Contains(said, "is Docker from snap") {
+		t.Errorf("it said %q", said)
 	}
 }

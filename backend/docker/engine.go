@@ -70,6 +70,10 @@ func (e *engine) introduce(ctx context.Context) error {
 	if e.info = result.Info; e.info.OSType != "linux" {
 		return fmt.Errorf("%w: the engine at %s runs %s containers: switch it to Linux containers", cellar.ErrUnsupported, e.DaemonHost(), oneLine(e.info.OSType))
 	}
+	if strings.HasPrefix(e.info.DockerRootDir, "/var/snap/") {
+		return fmt.Errorf("%w: the engine at %s is Docker from snap, whose AppArmor profile lets no program start under no-new-privileges: install Docker from apt or docker.com, or use the landlock back end",
+			cellar.ErrUnsupported, e.DaemonHost())
+	}
 	return nil
 }
 

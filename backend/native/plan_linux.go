@@ -3,7 +3,6 @@ package native
 import (
 	"fmt"
 	"path"
-	"runtime"
 	"slices"
 	"sync"
 
@@ -21,8 +20,6 @@ const readOnly = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID
 
 var (
 	templateFilter = sync.OnceValue(seccomp.Template)
-	sandboxFilter  = sync.OnceValue(seccomp.Sandbox)
-	tracedFilter   = sync.OnceValue(seccomp.Traced)
 	noSetIDFilter  = sync.OnceValue(seccomp.NoSetID)
 )
 
@@ -98,11 +95,7 @@ func (l sandboxLayout) steps() []step {
 	// Only now, or the limit on processes would also bind all sandboxes together.
 	steps = append(steps, l.rlimits()...)
 	steps = append(steps, forked.NewSession(), dropCapabilities())
-	if runtime.GOARCH == "amd64" { // where the supervisor can copy its kernels with their threads
-		steps = append(steps, lockPtrace(), forked.FilterCalls(tracedFilter()))
-	} else {
-		steps = append(steps, forked.FilterCalls(sandboxFilter()))
-	}
+	steps = append(steps, forked.Allowlist()...)
 	if slices.ContainsFunc(l.Mounts, func(m cellar.Mount) bool { return !m.ReadOnly }) {
 		steps = append(steps, forked.FilterCalls(noSetIDFilter()))
 	}

@@ -97,17 +97,8 @@ func (r *rootFS) steps(at string, fromHost bool, mounts []cellar.Mount) []step {
 	} else {
 		steps = append(steps, bind(forked.CPUPath, at+forked.CPUPath))
 	}
-	if !r.usesDataPath(mounts) {
+	if !r.UsesDataPath(mounts) {
 		steps = append(steps, mkdir(at+filepath.Dir(boot.DataPath)), symlink(forked.WorkspacePath, at+boot.DataPath))
 	}
 	return append(steps, symlink("pts/ptmx", at+"/dev/ptmx"))
-}
-
-// usesDataPath reports whether a mount or the interpreter needs the place of the link to the workspace.
-func (r *rootFS) usesDataPath(mounts []cellar.Mount) bool {
-	overlaps := func(path string) bool {
-		return forked.Within(path, boot.DataPath) || forked.Within(boot.DataPath, path)
-	}
-	return slices.ContainsFunc(mounts, func(m cellar.Mount) bool { return overlaps(m.Guest) }) ||
-		slices.ContainsFunc(r.Entries, func(e forked.Entry) bool { return overlaps(e.Inside) })
 }

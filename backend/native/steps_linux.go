@@ -49,4 +49,3 @@ func bind(source, target string) step { return mount(source, target, "", unix.MS
 func become(user int) step   { return newStep("become", user) }
 func dropGroups() step       { return newStep("drop_groups") }
 func dropCapabilities() step { return newStep("drop_capabilities") }
-func lockPtrace() step       { return newStep("lock_ptrace") }

@@ -19,7 +19,7 @@ type backendOpener = func(context.Context, auto.Config) (cellar.Backend, error)
 var (
 	backendFlags   = map[string]func(*pflag.FlagSet) backendOpener{}
 	flagOwners     = map[string]string{} // the back end that each such flag is for
-	backendOpeners = map[string]backendOpener{"auto": auto.New, "native": auto.New, "local": auto.New}
+	backendOpeners = map[string]backendOpener{"auto": auto.New, "native": auto.New, "landlock": auto.New, "local": auto.New}
 )
 
 // registerBackend adds a value of --backend that package auto does not make.

@@ -68,7 +68,9 @@ func (h headers) checkSandbox(ctx context.Context, sandbox *cellar.Sandbox) erro
 	return h.check(inside.Python)
 }
 
-func usesHostPython(backend string) bool { return backend == "native" || backend == "local" }
+func usesHostPython(backend string) bool {
+	return backend == "native" || backend == "landlock" || backend == "local"
+}
 
 func (h headers) check(version string) error {
 	for _, python := range h.pythons {

@@ -251,3 +251,12 @@ func (r *Root) hiddenBy(mount cellar.Mount) string {
 	}
 	return ""
 }
+
+// UsesDataPath reports whether a mount or the interpreter needs the place of the link to the workspace.
+func (r *Root) UsesDataPath(mounts []cellar.Mount) bool {
+	overlaps := func(path string) bool {
+		return Within(path, boot.DataPath) || Within(boot.DataPath, path)
+	}
+	return slices.ContainsFunc(mounts, func(m cellar.Mount) bool { return overlaps(m.Guest) }) ||
+		slices.ContainsFunc(r.Entries, func(e Entry) bool { return overlaps(e.Inside) })
+}

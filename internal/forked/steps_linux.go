@@ -3,6 +3,10 @@ package forked
 import (
 	"encoding/hex"
 	"encoding/json"
+	"runtime"
+	"sync"
+
+	"github.com/cellar/cellar/internal/linux/seccomp"
 )
 
 // Step is one thing that a process does to confine itself. The method of its name in the
@@ -30,6 +34,14 @@ func Rlimit(resource int, soft, hard int64) Step { return NewStep("rlimit", reso
 
 // FilterCalls adds a seccomp filter.
 func FilterCalls(program []byte) Step { return NewStep("seccomp", hex.EncodeToString(program)) }
+
+// Allowlist returns the steps that hold a supervisor, and all that it starts, to the calls that code may make.
+var Allowlist = sync.OnceValue(func() []Step {
+	if runtime.GOARCH == "amd64" { // where the supervisor can copy its kernels with their threads
+		return []Step{NewStep("lock_ptrace"), FilterCalls(seccomp.Traced())}
+	}
+	return []Step{FilterCalls(seccomp.Sandbox())}
+})
 
 // NewKeyring leaves the host's session keyring.
 func NewKeyring() Step { return NewStep("new_keyring") }

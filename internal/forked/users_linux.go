@@ -19,7 +19,7 @@ const (
 	nobody        = 65534
 )
 
-// users decides which host ids sandboxes run as. Under root, each sandbox gets a
+// Users decides which host ids sandboxes run as. Under root, each sandbox gets a
 // separate id, which is never root's. Under any other user, they all share that user's.
 type Users struct {
 	// The launcher's maps. They are nil when only this process's ids can be mapped.

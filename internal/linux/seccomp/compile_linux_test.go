@@ -53,7 +53,10 @@ func walk(r *rule, d *data, random *rand.Rand) uint32 {
 
 func TestProgramsMatchTheirPolicies(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for name, p := range map[string]policy{"sandbox": sandboxPolicy(), "template": templatePolicy(), "no set-id": noSetIDPolicy()} {
+	for name, p := range map[string]policy{
+		"broker": brokerPolicy(), "brokered": brokeredPolicy(),
+		"sandbox": sandboxPolicy(), "template": templatePolicy(), "no set-id": noSetIDPolicy(),
+	} {
 		for archName, arch := range architectures {
 			run := interpreter(t, compile(p, arch))
 			rules, listed := map[uint32]*rule{}, 0

@@ -1,5 +1,5 @@
-// Package seccomp holds the system call policies of the native back end, and compiles them to
-// classic BPF for Linux on amd64 and arm64.
+// Package seccomp holds the system call policies of the native and landlock back ends, and compiles
+// them to classic BPF for Linux on amd64 and arm64.
 //
 // A program is an array of struct sock_filter in native byte order, 8 bytes an instruction, ready
 // for PR_SET_SECCOMP. On any other architecture it is empty, which the kernel refuses to install.

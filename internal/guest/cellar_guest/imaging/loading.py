@@ -150,6 +150,9 @@ class _Loader:
                 time.sleep(0.0001 if attempt > 900 else 0.005)
         assert self._process is not None
         self._process.stop()
+        # Under a broker we are open to others, so that may still have been our own memory.
+        self._process.close()
+        self._process.memory = os.open(f"/proc/{self._pid}/mem", os.O_RDWR)
         return self._process
 
     def _open(self, part: int) -> int:
@@ -290,7 +293,10 @@ class _Loader:
         for kind, *limit in image["limits"]:
             calls.add(linux.SETRLIMIT, kind, calls.put(struct.pack("2q", *limit)), may_fail=True)
         calls.add(linux.UMASK, image["umask"])
-        entered = calls.add(linux.CHDIR, calls.put(os.fsencode(image["folder"])), may_fail=True)
+        # Not chdir, for which a broker would have to trace it too.
+        calls.add(linux.OPEN, calls.put(os.fsencode(image["folder"])), os.O_PATH, may_fail=True)
+        entered = calls.add(linux.FCHDIR, 1, may_fail=True)
+        calls.add(linux.CLOSE, 1, may_fail=True)
         if self._store.mappable and (mapped := [*image["spans"], *(run for run in image["runs"] if run[4] == MAP)]):
             program = guard.compile_filter(mapped)
             calls.add(linux.PRCTL, _PR_SET_NO_NEW_PRIVS, 1)

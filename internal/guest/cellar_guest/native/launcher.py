@@ -27,7 +27,7 @@ def main() -> None:
     os.umask(0o022)
     os.closerange(_TEMPLATE_FD + 1, os.sysconf("SC_OPEN_MAX"))  # whatever the host itself inherited
     plan = from_json(sys.stdin.buffer.read())
-    _compile_guest()
+    compile_guest()
     try:
         Steps([]).run(plan["launcher"])
         _start_template(plan)
@@ -40,7 +40,7 @@ def main() -> None:
     os._exit(0)
 
 
-def _compile_guest() -> None:
+def compile_guest() -> None:
     """The template sees our files read-only, so their bytecode has to be written now."""
     package = os.path.dirname(os.path.dirname(__file__))
     marker = f"{package}/__pycache__/{sys.implementation.cache_tag}.done"

@@ -32,6 +32,9 @@ _SECCOMP_MODE_FILTER = 2
 
 
 class Steps:
+    # Whether a template's child is born PID 1 of a namespace of its own, which saves a fork.
+    in_pid_namespace = True
+
     def __init__(self, fds: list[int]) -> None:
         self._fds = fds
         self._proc = -1

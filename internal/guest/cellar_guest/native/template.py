@@ -22,7 +22,7 @@ _MAX_FDS = 128
 _FIRST_CELL_SECONDS = 0.1
 
 
-def main() -> None:
+def main(steps: type[Steps] = Steps) -> None:
     host = int(sys.argv[1])
     modules = sys.argv[2:]
     if modules:
@@ -45,13 +45,14 @@ def main() -> None:
         if not request:
             os._exit(0)
         try:
-            # The child is born PID 1 of a namespace of its own, which saves a fork.
-            linux.call("unshare", linux.CLONE_NEWPID)
+            if steps.in_pid_namespace:
+                linux.call("unshare", linux.CLONE_NEWPID)
             try:
                 if _fork_supervisor() == 0:
-                    _become_sandbox(fds[0], [own_pids, host], inherited)
+                    _become_sandbox(fds[0], [own_pids, host], inherited, steps)
             finally:
-                linux.call("setns", own_pids, linux.CLONE_NEWPID)
+                if steps.in_pid_namespace:
+                    linux.call("setns", own_pids, linux.CLONE_NEWPID)
         except OSError as error:
             _report(fds[0], error)
         os.close(fds[0])
@@ -91,7 +92,9 @@ def _check_forkable(modules: list[str]) -> None:
         sys.exit(f"cannot preload {', '.join(modules)}: {reason}; leave that module out, and import it in a cell")
 
 
-def _become_sandbox(connection: int, templates: list[int], inherited: list[descriptors.Descriptor]) -> NoReturn:
+def _become_sandbox(
+    connection: int, templates: list[int], inherited: list[descriptors.Descriptor], steps: type[Steps]
+) -> NoReturn:
     try:
         for fd in templates:
             os.close(fd)
@@ -103,7 +106,7 @@ def _become_sandbox(connection: int, templates: list[int], inherited: list[descr
                 os._exit(1)
             buffer += data
         plan = from_json(frame[2])
-        Steps(fds).run(plan["steps"])
+        steps(fds).run(plan["steps"])
         # Siblings would otherwise share the positions of files that modules left open.
         descriptors.release(inherited)
         late.shun_other_folders()

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 
+from ..light import suppress
 from ..wire import Json
 
 UPLOAD_PREFIX = ".cellar-upload-"
@@ -31,8 +32,8 @@ class Changes:
         self._mounts = {path[len(workspace) + 1 :] for path in mounts if path.startswith(workspace + "/")}
         self._known: dict[str, Stamp] = {}
         self._newest = 0
-        # The workspace's change time when it was last seen to hold nothing at all.
-        self._empty_at = 0
+        # While the workspace holds nothing at all: its descriptor, which is quicker than its path, and its change time.
+        self._empty, self._empty_at = -1, 0
 
     def note(self, path: str, info: os.stat_result) -> None:
         """Takes in a file that the host wrote, which is no cell's doing."""
@@ -55,17 +56,23 @@ class Changes:
 
     def report(self, reply: Json) -> None:
         """Adds to the reply what has changed since the last report."""
+        if self._empty >= 0:
+            with suppress(OSError):
+                if os.fstat(self._empty).st_ctime_ns == self._empty_at:
+                    return
+            os.close(self._empty)
+            self._empty = -1
         try:
             changed_at = os.stat(self._workspace).st_ctime_ns
         except OSError:
             changed_at = -1
-        if changed_at == self._empty_at:
-            return
         known = self._known
         found: dict[str, Stamp] = {}
         settled = sys.platform == "linux" and time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > changed_at
         is_empty = self._scan(self._workspace, None, "", found)
-        self._empty_at = changed_at if is_empty and settled else 0
+        if is_empty and settled:
+            with suppress(OSError):
+                self._empty, self._empty_at = os.open(self._workspace, _FOLDER), changed_at
         if found == known:
             return
         self._known = found

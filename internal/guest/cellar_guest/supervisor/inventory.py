@@ -20,7 +20,9 @@ def describe_python(context: Context, request: Json) -> Json:
 
 def describe(context: Context, request: Json) -> Json:
     wanted, reply = request["wanted"], describe_python(context, request)
-    if os.getpid() != 1:  # the processes and the scratch file system are not the sandbox's alone
+    # Under a broker, too, /proc shows nothing above us.
+    if os.getpid() != 1 and (sys.platform != "linux" or os.path.exists(f"/proc/{os.getppid()}")):
+        # The processes and the scratch file system are not the sandbox's alone.
         return reply
     if "memory" in wanted:
         pids = [name for name in os.listdir("/proc") if name.isdigit()]
