@@ -1,5 +1,5 @@
 # make test          every test that this machine can run; it needs only Go and Python
-# make lint          gofmt, golangci-lint, ruff and mypy
+# make lint          gofmt, golangci-lint, ruff and mypy; with Node, tsc and ESLint
 # make promises      fails if a program written against the release would break; promises-record is for a release
 # make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one
 # make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
@@ -25,15 +25,15 @@ CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
 
 export CGO_ENABLED := 0
 # No test may fall back to an engine or a cluster that is not its own.
-test-go test-client test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
-test-go test-client test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
+test-go test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
+test-go test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-e2b test-race test-race-core test-user test-guest test-extras test-podman test-cgroup2 test-old-kernel test-stock lint lint-go lint-python promises promises-record test-slim bench soak cross
+.PHONY: build test test-go test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-podman test-cgroup2 test-old-kernel test-stock lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
 
-test: test-go test-client test-e2b
+test: test-go test-client test-typescript test-e2b
 
 test-go:
 	$(GO_TEST) -skip TestConformance/podman ./...
@@ -47,6 +47,9 @@ test-podman:
 
 test-client: build
 	$(CLIENT) test CELLAR_BIN=$(CURDIR)/bin/cellar
+
+test-typescript: build
+	$(MAKE) -C clients/typescript test PYTHON=$(PYTHON) CELLAR_BIN=$(CURDIR)/bin/cellar
 
 test-e2b: build
 	$(MAKE) -C server/testdata/e2b test PYTHON=$(PYTHON) CELLAR_BIN=$(CURDIR)/bin/cellar
@@ -80,7 +83,10 @@ test-old-kernel:
 test-stock:
 	scripts/rig-kubernetes run scripts/test-stock
 
-lint: lint-go lint-python
+lint: lint-go lint-python lint-typescript
+
+lint-typescript:
+	$(MAKE) -C clients/typescript lint
 
 lint-go: $(GOLANGCI_LINT)
 	@unformatted=$$(git ls-files '*.go' | xargs gofmt -l) && test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }

@@ -2,6 +2,9 @@ module github.com/cellar/cellar
 
 go 1.26.0
 
+// Some npm packages carry Go files.
+ignore ./clients/typescript/node_modules
+
 require (
 	cloud.google.com/go/auth v0.9.3
 	github.com/BurntSushi/toml v1.6.0
