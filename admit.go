@@ -42,7 +42,7 @@ func (m *Manager) claim(ctx context.Context, key string) (existing *Sandbox, rel
 // request checks a spec against the back end and fills in the defaults.
 func (m *Manager) request(key string, spec Spec) (Request, error) {
 	own := spec.over(Spec{})
-	spec = spec.over(m.config.Spec)
+	spec = spec.over(m.defaults())
 	if err := spec.normalize(); err != nil {
 		return Request{}, err
 	}

@@ -139,6 +139,8 @@ type Instance interface {
 	// Thaw undoes Freeze: the kernels come back from that save, and the commands go on.
 	Thaw(ctx context.Context, saved Saved, parts PartReader) (missing []string, err error)
 
+	// SetNetwork replaces those of the spec. If it fails, nothing has changed.
+	SetNetwork(ctx context.Context, network Network, secrets []Secret) error
 	// Renew restarts a TTL that the sandbox keeps itself, with a new length.
 	Renew(ctx context.Context, ttl time.Duration) error
 	// Reset empties the sandbox. If it is unsupported, the manager closes the
@@ -220,6 +222,7 @@ const (
 	FeatureMounts         Feature = "mounts"          // Spec.Mounts
 	FeatureWorkspaces     Feature = "workspaces"      // Config.WorkspaceDir
 	FeatureNetwork        Feature = "network"         // Spec.Network
+	FeatureSecrets        Feature = "secrets"         // Spec.Secrets
 	FeatureFunctions      Feature = "functions"       // Spec.Functions
 	FeatureRecovery       Feature = "recovery"        // variables survive a crash
 	FeatureMemoryRecovery Feature = "memory_recovery" // and the memory limit
@@ -235,7 +238,7 @@ func AllFeatures() []Feature {
 	return []Feature{
 		FeatureIsolation, FeatureState, FeatureKernels, FeatureStreaming,
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
-		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureFunctions,
+		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureSecrets, FeatureFunctions,
 		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureStrictMemory, FeatureDiskLimit,
 		FeatureProcessLimit, FeatureCPULimit, FeatureSignals, FeatureKernelOptions, FeatureSnapshots,
 	}

@@ -195,7 +195,7 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	result.DurationMS = float64(time.Since(started).Microseconds()) / 1000
 	collector.finish(result)
 	facts := resultFacts{
-		spec: &s.request.Spec, execution: &execution, backend: &s.manager.capabilities, stopped: outcome.stopped,
+		spec: &s.latest().Spec, execution: &execution, backend: &s.manager.capabilities, stopped: outcome.stopped,
 		lasting: s.request.Workspace != "", durable: s.saved.durable, oneCell: s.request.OneCell, lossNotice: s.takeLossNotice(!execution.Shell),
 	}
 	if !isGone(outcome.stopped) && !execution.Background() {

@@ -98,6 +98,7 @@ type shared struct {
 	all      map[*Sandbox]struct{}
 	ended    endings
 	quotas   map[string]int
+	secrets  map[string][]Secret
 	revisers map[string]func(Spec) (Spec, error)
 	// A tenant's manager is freed once neither a caller nor a sandbox holds it.
 	tenants map[string]weak.Pointer[Manager]
@@ -109,7 +110,7 @@ func NewManager(backend Backend, config Config) *Manager {
 	config.Logger = cmp.Or(config.Logger, discardLog)
 	config.Retention, config.StateQuota = cmp.Or(config.Retention, defaultRetention), cmp.Or(config.StateQuota, defaultStateQuota)
 	s := &shared{
-		revisers: map[string]func(Spec) (Spec, error){}, saves: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
+		secrets: map[string][]Secret{}, revisers: map[string]func(Spec) (Spec, error){}, saves: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
 		backend: backend, keeper: keeperOf(backend), capabilities: backend.Capabilities(), config: config,
 		all: map[*Sandbox]struct{}{}, quotas: map[string]int{}, tenants: map[string]weak.Pointer[Manager]{},
 	}
@@ -162,7 +163,7 @@ func (m *Manager) Capabilities() Capabilities {
 
 // Spec returns the default spec, with every limit filled in.
 func (m *Manager) Spec() Spec {
-	spec := Spec{}.over(m.config.Spec)
+	spec := Spec{}.over(m.defaults())
 	spec.Limits, spec.Network = spec.Limits.or(m.capabilities.Limits).or(DefaultLimits()), spec.Network.over(m.capabilities.Network)
 	return spec
 }
@@ -193,7 +194,7 @@ func (m *Manager) Open(ctx context.Context, key string, spec Spec) (sandbox *San
 			return nil, false, err
 		} else if existing != nil {
 			existing.request.own.late.bind(spec.Functions)
-			return existing, false, nil
+			return existing, false, existing.remind(ctx, spec.Secrets)
 		}
 		defer release()
 	}
@@ -217,6 +218,9 @@ func (m *Manager) findOrCreate(ctx context.Context, key string, spec Spec) (sand
 		query := request
 		query.ID = ""
 		sandbox, err := m.keeper.find(ctx, m, query)
+		if err == nil {
+			err = sandbox.remind(ctx, spec.Secrets)
+		}
 		if !isGone(err) {
 			return sandbox, false, err
 		}

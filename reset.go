@@ -86,7 +86,7 @@ func (s *Sandbox) remake(ctx context.Context, old Instance) error {
 	defer release()
 	var instance Instance
 	if err = s.closeInstance(old); err == nil {
-		instance, err = s.manager.backend.Create(ctx, s.request)
+		instance, err = s.manager.backend.Create(ctx, *s.latest())
 	}
 	if err != nil {
 		_ = s.end(errorf(ErrLost, "the sandbox could not be made again after a reset: %v", err))

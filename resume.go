@@ -116,7 +116,7 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 			return nil, err
 		}
 	}
-	instance, err := s.manager.backend.Create(ctx, s.request)
+	instance, err := s.manager.backend.Create(ctx, *s.latest())
 	if err != nil {
 		return nil, err
 	}

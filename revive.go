@@ -27,6 +27,10 @@ func (m *Manager) revived(stored storedSpec) (Spec, error) {
 	for _, function := range stored.Functions {
 		spec.Functions = append(spec.Functions, Function{Name: function.Name, Description: function.Description, Schema: function.Schema})
 	}
+	spec.Secrets = slices.Clone(spec.Secrets)
+	for i := range spec.Secrets {
+		spec.Secrets[i].forgotten = true
+	}
 	revised, err := spec, error(nil)
 	m.mu.Lock()
 	revise := m.revisers[m.tenant]

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,8 +20,11 @@ type Sandbox struct {
 	removed chan struct{} // closed when the back end is done with it
 	meter   workspaceMeter
 	saved   savedFolder
-	refusal error // why a saved sandbox cannot run under this manager
-	placed  bool  // it counts against the caps; guarded by the manager's mu
+	// changed is the request after SetNetwork or SetSecrets. Read those through latest.
+	changed     atomic.Pointer[Request]
+	networkTurn sync.Mutex
+	refusal     error // why a saved sandbox cannot run under this manager
+	placed      bool  // it counts against the caps; guarded by the manager's mu
 
 	mu         sync.Mutex
 	phase      phase
@@ -112,7 +116,7 @@ func (s *Sandbox) ID() string { return s.request.ID }
 func (s *Sandbox) Done() <-chan struct{} { return s.removed }
 
 // Spec returns what the sandbox was made with, defaults included.
-func (s *Sandbox) Spec() Spec { return s.request.Spec.over(Spec{}) }
+func (s *Sandbox) Spec() Spec { return s.latest().Spec.over(Spec{}) }
 
 // Info describes the sandbox.
 func (s *Sandbox) Info() Info {

@@ -43,7 +43,7 @@ func (s *Sandbox) copyToSnapshot(state storedState, name string) (Snapshot, erro
 }
 
 func (k thisProcess) fork(ctx context.Context, s *Sandbox, count int) ([]*Sandbox, error) {
-	m, spec := s.manager, s.request.own
+	m, spec := s.manager, s.latest().own
 	snapshot, err := k.snapshot(ctx, s, "")
 	if err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ type Spec struct {
 	Env       map[string]string
 	Mounts    []Mount
 	Network   Network
+	Secrets   []Secret
 	Functions []Function
 	// Metadata is the caller's own, and comes back in [Info].
 	Metadata map[string]string
@@ -34,7 +35,7 @@ type Spec struct {
 	StrictMemory bool
 	// Snapshot is the id or name of a snapshot to start from. The sandbox takes its
 	// environment, limits, variables and host functions too, where this spec gives
-	// none, but never its network or mounts.
+	// none, but never its network, secrets or mounts.
 	Snapshot string
 	// AutoPause has the sandbox paused instead of ended at its TTL or deadline.
 	AutoPause bool
@@ -92,6 +93,7 @@ func (s Spec) over(base Spec) Spec {
 	s.Metadata = joinMaps(base.Metadata, s.Metadata)
 	s.Mounts = slices.Concat(base.Mounts, s.Mounts)
 	s.Functions = slices.Concat(base.Functions, s.Functions)
+	s.Secrets = joinSecrets(base.Secrets, s.Secrets)
 	s.Network = s.Network.over(base.Network)
 	s.NoRecovery = s.NoRecovery || base.NoRecovery
 	s.FreshInterpreter = s.FreshInterpreter || base.FreshInterpreter
@@ -126,6 +128,7 @@ func (s Spec) needs() []Feature {
 	need(FeatureEnv, len(s.Env) > 0)
 	need(FeatureMounts, len(s.Mounts) > 0)
 	need(FeatureNetwork, s.Network.Enabled())
+	need(FeatureSecrets, len(s.Secrets) > 0)
 	need(FeatureFunctions, len(s.Functions) > 0)
 	need(FeatureSnapshots, s.Snapshot != "" || s.AutoPause)
 	return needs
@@ -148,7 +151,7 @@ func (s *Spec) normalize() error {
 	if size := mapSize(s.Metadata); size > maxVariableSize {
 		return errorf(ErrInvalid, "metadata is %d bytes: keep it within %d", size, maxVariableSize)
 	}
-	if err := validateFunctions(s.Functions); err != nil {
+	if err := cmp.Or(validateFunctions(s.Functions), validateSecrets(s.Secrets, s.Env)); err != nil {
 		return err
 	}
 	if len(s.Mounts) > maxMounts {

@@ -64,7 +64,7 @@ func (s *Sandbox) describe() *storedState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	state := &storedState{
-		ID: s.request.ID, Key: s.request.Key, Created: s.created, Spec: storedSpec{Spec: s.request.own},
+		ID: s.request.ID, Key: s.request.Key, Created: s.created, Spec: storedSpec{Spec: s.latest().own},
 		TTL: s.ttl, Deadline: s.deadline, News: s.news.clone(), expires: s.withinLife(time.Now().Add(s.manager.config.Retention)),
 	}
 	state.Spec.Snapshot = ""

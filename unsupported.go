@@ -90,6 +90,11 @@ func (UnsupportedInstance) Thaw(context.Context, Saved, PartReader) ([]string, e
 	return nil, unsupported("thaw commands")
 }
 
+// SetNetwork returns ErrUnsupported.
+func (UnsupportedInstance) SetNetwork(context.Context, Network, []Secret) error {
+	return unsupported("change a live sandbox's network or secrets")
+}
+
 // Renew does nothing, and leaves the TTL to the manager.
 func (UnsupportedInstance) Renew(context.Context, time.Duration) error { return nil }
 

@@ -89,13 +89,13 @@ func (f Facts) Describe() string {
 	}
 	return joinLines(sentences(
 		"It works like a notebook: variables, imports and files persist from one run to the next, and the value of the last expression is shown.",
-		f.saving(), f.limits(), recovery, f.network(), f.installing()), f.contents())
+		f.saving(), f.limits(), recovery, f.network(), f.secrets(), f.installing()), f.contents())
 }
 
 func (f Facts) describeStateless() string {
 	return joinLines(sentences(
 		"Each run starts in a new sandbox: no variable, import or written file persists, so send a whole program and print what you need.",
-		f.saving(), f.limits(), f.network()), f.contents())
+		f.saving(), f.limits(), f.network(), f.secrets()), f.contents())
 }
 
 func (f Facts) saving() string {
@@ -127,6 +127,16 @@ func (f Facts) network() string {
 		return "There is no network access, except to the package index."
 	}
 	return "There is no network access."
+}
+
+func (f Facts) secrets() string {
+	var names []string
+	for _, secret := range f.Spec.Secrets {
+		if secret.Header == "" {
+			names = append(names, secret.Name+" for "+strings.Join(secret.Hosts, " and "))
+		}
+	}
+	return sentenceAbout("These environment variables stand for credentials, and work as they are in the headers of requests to their hosts: ", names)
 }
 
 func (f Facts) installing() string {

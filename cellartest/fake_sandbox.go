@@ -171,6 +171,10 @@ func (i fakeInstance) Usage(context.Context) (usage cellar.Usage, err error) {
 	return usage, i.Err()
 }
 
+func (i fakeInstance) SetNetwork(context.Context, cellar.Network, []cellar.Secret) error {
+	return i.Err()
+}
+
 func (i fakeInstance) Close(context.Context) error {
 	i.end(cellar.ErrClosed)
 	return nil

@@ -37,6 +37,7 @@ func TestBackend(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
 	s.testFiles(t)
 	s.testHostFolders(t)
 	s.testNetwork(t)
+	s.testSecrets(t)
 	s.testFunctions(t)
 	if !s.outlives { // such a back end keeps what it saves itself
 		s.testSaves(t)

@@ -32,6 +32,7 @@ func (s *suite) testRefusals(t *testing.T) {
 		cellar.FeatureEnv:          {Env: map[string]string{"A": "b"}},
 		cellar.FeatureMounts:       {Mounts: []cellar.Mount{{Host: t.TempDir(), Guest: "/data", ReadOnly: true}}},
 		cellar.FeatureNetwork:      {Network: cellar.Network{Allow: []string{"unused.invalid"}}},
+		cellar.FeatureSecrets:      {Secrets: []cellar.Secret{{Name: "KEY", Value: "unused", Hosts: []string{"unused.invalid"}}}},
 		cellar.FeatureFunctions:    {Functions: []cellar.Function{echoFunction()}},
 	} {
 		ask(feature, nil, func(t *testing.T) error {

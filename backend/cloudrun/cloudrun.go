@@ -109,7 +109,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	if b.allowEgress {
 		capabilities.Notes[cellar.FeatureNetwork] = "cloudrun.Config.AllowEgress opens all of it, so no list of hosts can be enforced; drop one of the two"
 	} else {
-		capabilities.Features = append(capabilities.Features, cellar.FeatureNetwork)
+		capabilities.Features = append(capabilities.Features, cellar.FeatureNetwork, cellar.FeatureSecrets)
 	}
 	if b.stateless {
 		lasting := []cellar.Feature{cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureShell, cellar.FeatureStdin, cellar.FeatureBackground, cellar.FeatureRecovery}

@@ -83,7 +83,7 @@ func TestConformance(t *testing.T) {
 	for name, config := range map[string]cloudrun.Config{"stateful": {}, "stateless": {Stateless: true}} {
 		t.Run(name, func(t *testing.T) {
 			l := newLauncher(t)
-			wanted := map[string]string{"stateful": testenv.GuestFeatures + "network recovery", "stateless": "streaming interrupt files env functions network"}[name]
+			wanted := map[string]string{"stateful": testenv.GuestFeatures + "network secrets recovery", "stateless": "streaming interrupt files env functions network secrets"}[name]
 			cellartest.TestBackend(t, func(t *testing.T) cellar.Backend {
 				backend := l.backend(t, config)
 				testenv.WantFeatures(t, backend.Capabilities().Features, wanted)

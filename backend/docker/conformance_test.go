@@ -20,7 +20,7 @@ func TestConformance(t *testing.T) {
 func TestFeatures(t *testing.T) {
 	b := open(t, targets["runc"].config(t, testenv.BareImage))
 	testenv.WantFeatures(t, manage(t, b).Capabilities().Features,
-		testenv.GuestFeatures+"snapshots isolation packages network recovery memory_recovery memory_limit disk_limit process_limit cpu_limit")
+		testenv.GuestFeatures+"snapshots isolation packages network secrets recovery memory_recovery memory_limit disk_limit process_limit cpu_limit")
 }
 
 func TestLibraries(t *testing.T) {

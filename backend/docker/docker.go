@@ -104,7 +104,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	info := b.engine.info
 	capabilities := cellar.Capabilities{
 		Name: "docker", Packages: b.packages,
-		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureNetwork, cellar.FeatureRecovery,
+		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureNetwork, cellar.FeatureSecrets, cellar.FeatureRecovery,
 			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureStrictMemory, cellar.FeatureDiskLimit, cellar.FeatureSnapshots),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation: fmt.Sprintf("a container with no network, no capabilities and a read-only root, under %s; %s",

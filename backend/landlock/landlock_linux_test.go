@@ -33,7 +33,7 @@ func TestConformance(t *testing.T) {
 func TestFeatures(t *testing.T) {
 	b, _ := bare(t)
 	testenv.WantFeatures(t, b.Capabilities().Features,
-		testenv.GuestFeatures+"isolation packages mounts workspaces network recovery memory_recovery memory_limit disk_limit process_limit snapshots")
+		testenv.GuestFeatures+"isolation packages mounts workspaces network secrets recovery memory_recovery memory_limit disk_limit process_limit snapshots")
 }
 
 func start(t *testing.T, config Config) *backend {

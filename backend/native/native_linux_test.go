@@ -26,7 +26,7 @@ func TestConformance(t *testing.T) {
 
 func TestFeatures(t *testing.T) {
 	b, _ := bare(t)
-	wanted := testenv.GuestFeatures + "snapshots isolation packages mounts workspaces network recovery memory_recovery memory_limit disk_limit process_limit"
+	wanted := testenv.GuestFeatures + "snapshots isolation packages mounts workspaces network secrets recovery memory_recovery memory_limit disk_limit process_limit"
 	if b.Controllers().CPU {
 		wanted += " cpu_limit"
 	}

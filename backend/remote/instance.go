@@ -113,6 +113,11 @@ func (i *instance) Control(ctx context.Context, kernel string, action cellar.Ker
 	return i.call(ctx, http.MethodPost, path+"/"+string(action), nil, nil)
 }
 
+// SetNetwork is asked only to change secrets, as the network is the server's.
+func (i *instance) SetNetwork(ctx context.Context, _ cellar.Network, secrets []cellar.Secret) error {
+	return i.call(ctx, http.MethodPut, "/secrets", api.SecretsRequest{Secrets: api.SecretsOf(secrets)}, nil)
+}
+
 func (i *instance) Inspect(ctx context.Context) (cellar.Runtime, error) {
 	var runtime api.Runtime
 	err := i.call(ctx, http.MethodGet, "/runtime", nil, &runtime)

@@ -95,7 +95,7 @@ func (b *backend) Close() error {
 func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
 	spec := request.Spec
 	body := api.CreateRequest{Key: serverKey(request), SandboxOptions: api.SandboxOptions{
-		AutoPause: spec.AutoPause, Environment: spec.Environment, Limits: api.LimitsOf(request.Asked), Env: spec.Env, Metadata: map[string]string{},
+		Secrets: api.SecretsOf(spec.Secrets), AutoPause: spec.AutoPause, Environment: spec.Environment, Limits: api.LimitsOf(request.Asked), Env: spec.Env, Metadata: map[string]string{},
 		NoRecovery: spec.NoRecovery, FreshInterpreter: spec.FreshInterpreter, StrictMemory: spec.StrictMemory,
 	}}
 	maps.Copy(body.Metadata, spec.Metadata)

@@ -89,5 +89,8 @@ func explainValue(source string, invalid *pflag.InvalidValueError) error {
 	if invalid.GetFlag().Value.Type() == "bool" {
 		fix = errors.New("give true or false")
 	}
+	if name, _, _ := strings.Cut(invalid.GetValue(), "@"); invalid.GetFlag().Name == "secret" && (name != strings.ToUpper(name) || strings.Contains(name, "=")) {
+		return fmt.Errorf("%s is malformed: %w", source, fix) // it may be the value itself
+	}
 	return fmt.Errorf("%s cannot be %.80q: %w", source, invalid.GetValue(), fix)
 }

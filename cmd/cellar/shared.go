@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"maps"
@@ -51,6 +52,7 @@ func addSharedFlags(root *cobra.Command) *sharedFlags {
 	flags.StringArrayVar(&network.Allow, "allow-net", nil, "`HOST[:PORT]`, *.example.com or * to reach by HTTP and HTTPS")
 	flags.StringArrayVar(&network.AllowPrivate, "allow-private", nil, "`HOST:PORT` to reach though its address is private or loopback")
 	flags.BoolVar(&network.PackageIndex, "allow-pip", false, "let pip install from this machine's package index")
+	flags.Var(secretValue(&s.spec.Secrets), "secret", "`NAME@HOST[:PORT]`: send this process's variable NAME to that host in headers, unseen by the code")
 	flags.BoolVar(&s.spec.NoRecovery, "no-recovery", false, "do not restore variables after a crash")
 	flags.BoolVar(&s.spec.FreshInterpreter, "fresh-interpreter", false, "start each kernel anew instead of forking it")
 	flags.StringVar(&s.workspaceDir, "workspace-dir", "", "`DIR` in which each key's workspace lasts")
@@ -101,7 +103,9 @@ func (s *sharedFlags) manager(cmd *cobra.Command) (*cellar.Manager, error) {
 
 // openManager makes a back end and its manager, which the caller closes with closeManager.
 func openManager(cmd *cobra.Command, backendConfig auto.Config, config cellar.Config) (*cellar.Manager, error) {
-	if err := config.Spec.Validate(); err != nil { // before any package is installed
+	checked := config.Spec
+	checked.Env = backendConfig.Env                                            // so that a secret is not among those
+	if err := cmp.Or(config.Spec.Validate(), checked.Validate()); err != nil { // before any package is installed
 		return nil, err
 	}
 	backend, err := newBackend(cmd.Context(), backendConfig)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -89,6 +90,25 @@ func mountValue(mounts *[]cellar.Mount) flagValue {
 			return errors.New("write it as HOST:GUEST or HOST:GUEST:ro with an absolute GUEST, such as ./data:/data:ro")
 		}
 		*mounts = append(*mounts, cellar.Mount{Host: paths[:colon], Guest: paths[colon+1:], ReadOnly: readOnly})
+		return nil
+	}}
+}
+
+// secretValue gives a name that is repeated each of its hosts.
+func secretValue(secrets *[]cellar.Secret) flagValue {
+	return flagValue{"secretArray", func(text string) error {
+		name, host, _ := strings.Cut(text, "@")
+		value := strings.TrimSpace(os.Getenv(name))
+		if host == "" || strings.Contains(name, "=") {
+			return errors.New("write it like API_KEY@api.example.com, with the value in that variable")
+		} else if value == "" {
+			return errors.New("that variable is not set: export it")
+		}
+		if at := slices.IndexFunc(*secrets, func(secret cellar.Secret) bool { return secret.Name == name }); at >= 0 {
+			(*secrets)[at].Hosts = append((*secrets)[at].Hosts, host)
+		} else {
+			*secrets = append(*secrets, cellar.Secret{Name: name, Value: value, Hosts: []string{host}})
+		}
 		return nil
 	}}
 }

@@ -24,6 +24,7 @@ type SandboxOptions struct {
 	Environment      string            `json:"environment,omitempty" jsonschema:"One of the operator's environments."`
 	Limits           Limits            `json:"limits,omitzero"`
 	Env              map[string]string `json:"env,omitempty" jsonschema:"Variables for cells and commands."`
+	Secrets          []Secret          `json:"secrets,omitempty" jsonschema:"Values that the code can send in headers, and cannot see."`
 	Metadata         map[string]string `json:"metadata,omitempty" jsonschema:"Notes of the client's own."`
 	Functions        []Function        `json:"functions,omitempty" jsonschema:"Functions that the client answers."`
 	Snapshot         string            `json:"snapshot,omitempty" jsonschema:"The id or name of a snapshot to start from."`

@@ -4,6 +4,8 @@ package egress
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"net"
 	"net/http"
 	"net/netip"
@@ -35,6 +37,10 @@ type Config struct {
 	AllowPrivate []string
 	// Index turns the package preset on.
 	Index *Index
+	// Secrets go into the requests to their hosts, for which the proxy ends TLS.
+	Secrets []Secret
+	// Roots replaces the system's authorities, by which those hosts are verified.
+	Roots *x509.CertPool
 	// Refused is called, from any goroutine and as often as the guest likes,
 	// before a refusal is sent. Both arguments are short, printable ASCII; the
 	// host has its port unless that is 80 or 443, and the reason ends with the fix.
@@ -48,8 +54,9 @@ type Config struct {
 type Proxy struct {
 	policy    policy
 	dialer    dialer
-	transport *http.Transport // for plain HTTP
-	preset    *preset         // nil when it is off
+	transport *http.Transport // for plain HTTP, and hosts that have secrets
+	secrets   []heldSecret
+	preset    *preset // nil when it is off
 	refused   func(host, reason string)
 	slots     chan struct{}
 	silence   time.Duration
@@ -77,7 +84,11 @@ func New(config Config) (*Proxy, error) {
 		slots:   make(chan struct{}, maxConnections),
 		silence: silenceTimeout,
 	}
+	if p.secrets, err = parseSecrets(config.Secrets); err != nil {
+		return nil, err
+	}
 	p.transport = p.dialer.transport()
+	p.transport.TLSClientConfig, p.transport.TLSHandshakeTimeout = &tls.Config{RootCAs: config.Roots, MinVersion: tls.VersionTLS12}, stepTimeout
 	if config.Index != nil {
 		if p.preset, err = newPreset(*config.Index, p.dialer); err != nil {
 			return nil, err
@@ -93,6 +104,7 @@ func (p *Proxy) Env(proxyURL string) map[string]string {
 	for name, value := range map[string]string{"http_proxy": proxyURL, "https_proxy": proxyURL, "no_proxy": p.policy.direct()} {
 		env[name], env[strings.ToUpper(name)] = value, value
 	}
+	env["NODE_USE_ENV_PROXY"] = "1"
 	if p.preset != nil {
 		p.preset.addEnv(env)
 	}

@@ -32,7 +32,11 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 	}
 	watched := &watchedConn{conn, time.AfterFunc(p.silence, cancel), p.silence}
 	defer watched.timer.Stop()
+	serveRequests(ctx, watched, func(w http.ResponseWriter, r *http.Request) { p.route(ctx, w, r) })
+}
 
+// serveRequests returns when conn is closed, or a handler that took it over has returned.
+func serveRequests(ctx context.Context, conn net.Conn, handle http.HandlerFunc) {
 	done := make(chan struct{})
 	hijacked := false // only the server's goroutine for conn uses it
 	server := &http.Server{
@@ -42,7 +46,7 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 					close(done)
 				}
 			}()
-			p.route(ctx, w, r)
+			handle(w, r)
 		}),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			if hijacked = state == http.StateHijacked; state == http.StateClosed {
@@ -56,7 +60,7 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 		DisableGeneralOptionsHandler: true,
 		ErrorLog:                     silent(),
 	}
-	_ = server.Serve(&oneConn{watched}) // returns once it has handed conn to a goroutine
+	_ = server.Serve(&oneConn{conn}) // returns once it has handed conn to a goroutine
 	<-done
 }
 
@@ -86,7 +90,7 @@ func (p *Proxy) route(session context.Context, w http.ResponseWriter, r *http.Re
 		err = p.preset.serve(w, r)
 	default:
 		if err = p.admit(target); err == nil {
-			err = p.forward(w, r, target)
+			err = p.forward(w, r, "http", target)
 		}
 	}
 	if err != nil {

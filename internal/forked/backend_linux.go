@@ -93,7 +93,7 @@ func (b *Backend) Describe(name string, notes map[cellar.Feature]string) cellar.
 	capabilities := cellar.Capabilities{
 		Name: name, Packages: boot.Packages(b.config.Environment, b.config.Environments),
 		Features: append(client.Features(),
-			cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureRecovery,
+			cellar.FeatureIsolation, cellar.FeaturePackages, cellar.FeatureMounts, cellar.FeatureWorkspaces, cellar.FeatureNetwork, cellar.FeatureSecrets, cellar.FeatureRecovery,
 			cellar.FeatureMemoryRecovery, cellar.FeatureMemoryLimit, cellar.FeatureStrictMemory, cellar.FeatureDiskLimit, cellar.FeatureProcessLimit, cellar.FeatureSnapshots),
 		Notes: notes,
 	}

@@ -4,6 +4,7 @@ A frame is a header (payload length, kind, call id) and a payload. The host's
 package wire says what each kind carries.
 """
 
+import os
 import struct
 
 from .light import Any, to_json
@@ -60,3 +61,15 @@ def take_frame(buffer: bytearray) -> "tuple[int, int, bytes] | None":
     payload = bytes(buffer[HEADER.size : end])
     del buffer[:end]
     return kind, call, payload
+
+
+def change_env(before: dict[str, str] | None, now: dict[str, str] | None) -> list[str]:
+    """Applies the variables in which two settings differ, so that what code has done to the others stands."""
+    before, now = before or {}, now or {}
+    changed = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+    for name in changed:
+        if name in now:
+            os.environ[name] = now[name]
+        else:
+            os.environ.pop(name, None)
+    return changed

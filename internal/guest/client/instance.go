@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -17,11 +16,7 @@ import (
 	"github.com/cellar/cellar/internal/guest/wire"
 )
 
-const (
-	// proxyPort is where the supervisor listens on the sandbox's own loopback.
-	proxyPort       = 61080
-	maxRefusedHosts = 10
-)
+const maxRefusedHosts = 10
 
 var errClosed = fmt.Errorf("%w", cellar.ErrClosed)
 
@@ -40,8 +35,9 @@ type Instance struct {
 	cellar.UnsupportedInstance
 	conn      *conn
 	functions *functions // nil without host functions
-	relay     Relay      // takes the place of conn in [Relay.Requests]
-	peeking   bool       // set in what Peek returns
+	network   network
+	relay     Relay // takes the place of conn in [Relay.Requests]
+	peeking   bool  // set in what Peek returns
 
 	mu      sync.Mutex
 	refused []string
@@ -100,31 +96,14 @@ func (i *Instance) Configure(ctx context.Context, spec cellar.Spec, options Opti
 // it. It is all that a host which attaches to a running sandbox needs.
 func (i *Instance) Serve(spec cellar.Spec, options Options) (wire.Settings, error) {
 	limits := spec.Limits
-	env := map[string]string{}
 	settings := wire.Settings{
-		Env: env, Output: limits.Output, Displays: limits.Displays,
+		Output: limits.Output, Displays: limits.Displays,
 		Recovery: options.Recovery && !spec.NoRecovery, Fresh: spec.FreshInterpreter,
 	}
 	if options.WatchMemory {
 		settings.Memory, settings.StrictMemory = limits.Memory, spec.StrictMemory
 	}
-	services := map[string]func(*tunnel){}
-	if spec.Network.Enabled() {
-		proxy, err := egress.New(egress.Config{
-			Allow: spec.Network.Allow, AllowPrivate: spec.Network.AllowPrivate, Index: options.Index, Refused: i.noteRefusal,
-		})
-		if err != nil {
-			return settings, fmt.Errorf("%w: %w", cellar.ErrInvalid, err)
-		}
-		context.AfterFunc(i.conn.life, proxy.Close)
-		services["proxy"] = func(t *tunnel) { proxy.Serve(i.conn.life, t) }
-		settings.ProxyPort = proxyPort
-		maps.Copy(env, proxy.Env(fmt.Sprintf("http://127.0.0.1:%d", proxyPort)))
-	}
-	if options.Isolated && !spec.Network.PackageIndex {
-		env["PIP_RETRIES"] = "0" // so that the failure and its hint come at once
-	}
-	maps.Copy(env, spec.Env)
+	services := map[string]func(*tunnel){"proxy": i.serveProxy}
 	if len(spec.Functions) > 0 {
 		var err error
 		if i.functions, err = newFunctions(i.conn.life, spec.Functions, limits.Timeout); err != nil {
@@ -138,7 +117,10 @@ func (i *Instance) Serve(spec cellar.Spec, options Options) (wire.Settings, erro
 	i.conn.mu.Lock()
 	i.conn.services = services
 	i.conn.mu.Unlock()
-	return settings, nil
+	i.network.mu.Lock()
+	defer i.network.mu.Unlock()
+	i.network.options, i.network.settings = options, settings
+	return i.applyNetwork(spec)
 }
 
 func (i *Instance) noteRefusal(host, _ string) {

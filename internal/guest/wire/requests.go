@@ -41,6 +41,13 @@ type Settings struct {
 	Fresh        bool       `json:"fresh,omitempty"`
 	ProxyPort    int        `json:"proxy_port,omitempty"`
 	Functions    []Function `json:"functions,omitempty"`
+	// Trust is as [Trust.Authority].
+	Trust string `json:"trust,omitempty"`
+}
+
+// Trust adds to the authorities that the sandbox's clients trust.
+type Trust struct {
+	Authority string `json:"authority"` // as PEM
 }
 
 // Function declares a host function.
@@ -109,6 +116,7 @@ const (
 )
 
 func (Configure) op() string { return "configure" }
+func (Trust) op() string     { return "trust" }
 func (Rehearse) op() string  { return "rehearse" }
 func (Renew) op() string     { return "renew" }
 func (Inspect) op() string   { return "inspect" }

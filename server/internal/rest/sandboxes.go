@@ -23,7 +23,7 @@ func (x *exchange) spec(options *api.SandboxOptions) (cellar.Spec, error) {
 	}
 	limits.TTLSeconds = cmp.Or(limits.TTLSeconds, options.TTLSeconds)
 	spec := cellar.Spec{
-		Snapshot: options.Snapshot, AutoPause: options.AutoPause,
+		Snapshot: options.Snapshot, AutoPause: options.AutoPause, Secrets: api.LibrarySecrets(options.Secrets),
 		Environment: options.Environment, Limits: limits.Library(), Env: options.Env, Metadata: options.Metadata,
 		NoRecovery: options.NoRecovery, FreshInterpreter: options.FreshInterpreter, StrictMemory: options.StrictMemory,
 	}

@@ -30,6 +30,9 @@ def set_oom_score(score: int, pid: int | str = "self") -> None:
         file.write(b"%d" % score)
 
 
+_FUNCTION_SETTINGS = ("functions", "functions_socket", "kernel")
+
+
 class Kernel:
     def __init__(self, output: streams.Streams, watcher: packages.Watcher, descriptors: set[int]) -> None:
         module = types.ModuleType("__main__")
@@ -85,14 +88,12 @@ class Kernel:
             return  # the next print says what is wrong
 
     def _configure(self, settings: wire.Json) -> None:
-        self._settings = settings
-        if env := settings.get("env"):
-            os.environ.update(env)
-            if "TZ" in env:
-                time.tzset()
+        before, self._settings = self._settings, settings
+        if "TZ" in wire.change_env(before.get("env"), settings.get("env")):
+            time.tzset()
         libraries.fit_memory(settings.get("memory", 0))
         display.limits.update(text=settings["output"], bundle=settings["displays"])
-        if settings.get("functions"):
+        if settings.get("functions") and any(settings[key] != before.get(key) for key in _FUNCTION_SETTINGS):
             from . import functions
 
             installed = functions.install(settings)

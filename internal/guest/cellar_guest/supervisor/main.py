@@ -179,6 +179,11 @@ class Supervisor:
             call.finish()
         elif operation in ("save", "restore", "freeze"):
             self._serve_saving(call, request)
+        elif operation == "trust":
+            from . import trust
+
+            trust.add(self.context, request["authority"])
+            call.finish()
         elif operation == "renew":
             self._ttl, self._last_used = float(request["ttl"]), time.monotonic()
             self._expire_if_due()
@@ -223,7 +228,11 @@ class Supervisor:
 
     def _configure(self, settings: wire.Json) -> None:
         context = self.context
-        os.environ.update(settings.get("env") or {})
+        if authority := settings.pop("trust", None):
+            from . import trust
+
+            settings["env"] = {**trust.add(context, authority), **settings["env"]}
+        wire.change_env(context.settings.get("env"), settings.get("env"))
         context.watchdog.limit = settings.get("memory", 0)
         context.watchdog.strict = bool(settings.get("strict_memory"))
         if settings.get("proxy_port") or settings.get("functions"):

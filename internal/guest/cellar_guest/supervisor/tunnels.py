@@ -16,10 +16,12 @@ _MAX_TUNNELS = 64
 
 def listen(context: Context, settings: wire.Json, new_call: Callable[[], Call | None]) -> None:
     """Opens the services that the settings ask for, and adds to them where the kernel finds its functions."""
-    if port := settings.get("proxy_port"):
+    already = context.settings
+    if (port := settings.get("proxy_port")) and not already.get("proxy_port"):
         _Tunnels(context.loop, socket.create_server(("127.0.0.1", port)), "proxy", new_call)
     if settings.get("functions"):
         settings["functions_socket"] = f"{context.layer}/functions"
+    if settings.get("functions") and not already.get("functions"):
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(settings["functions_socket"])
         _Tunnels(context.loop, listener, "functions", new_call)

@@ -1,0 +1,36 @@
+"""Has the sandbox's clients trust the proxy, which ends TLS for the hosts that get secrets."""
+
+import os
+import sys
+
+from .context import Context
+
+_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS"),
+    *("GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"),
+)
+_SYSTEM = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem")
+# Several servers may reach one sandbox, each with an authority of its own.
+_MAX_AUTHORITIES = 32
+_authorities: list[bytes] = []
+_usual: list[bytes] = []
+
+
+def add(context: Context, authority: str) -> dict[str, str]:
+    """Writes the usual authorities and the proxy's to one file, and returns the variables that name it."""
+    if not _usual:
+        own = [os.environ.get("SSL_CERT_FILE", ""), *_SYSTEM, f"{sys.base_prefix}/ssl/cacert.pem"]
+        _usual.append(_first_of([*own, *(f"{folder}/certifi/cacert.pem" for folder in sys.path)]))
+    _authorities[:] = [authority.encode(), *_authorities][:_MAX_AUTHORITIES]
+    path = f"{context.layer}/authorities.pem"
+    with open(f"{path}.new", "wb") as file:
+        file.write(b"\n".join([*_authorities, *_usual]))
+    os.replace(f"{path}.new", path)
+    return dict.fromkeys(_VARIABLES, path)
+
+
+def _first_of(paths: list[str]) -> bytes:
+    for path in filter(os.path.isfile, paths):
+        with open(path, "rb") as file:
+            return file.read()
+    return b""
