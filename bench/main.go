@@ -28,6 +28,7 @@ var sections = []section{
 	{"create", benchCreate}, {"warm", benchWarm}, {"memory", benchMemory},
 	{"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"command", benchCommand},
 	{"landlock", benchLandlock},
+	{"images", benchImages},
 }
 
 func main() {

@@ -38,6 +38,8 @@ type Config struct {
 	Runtime string
 	// Spares is how many sandboxes are kept ready: 2 by default, none if negative.
 	Spares int
+	// CachedImports is that of [native.Config]. Other back ends ignore it.
+	CachedImports []string
 	// Progress is told about slow steps, such as installing packages, and why
 	// native was passed over. Without it, the warning about the local back end
 	// goes to standard error.
@@ -119,7 +121,7 @@ func (c Config) standard() cellar.Environment {
 }
 
 func (c Config) native(ctx context.Context) (cellar.Backend, error) {
-	return newNative(ctx, native.Config{Environment: c.standard(), Environments: c.Environments, Spares: c.Spares, Progress: c.Progress})
+	return newNative(ctx, native.Config{Environment: c.standard(), Environments: c.Environments, Spares: c.Spares, CachedImports: c.CachedImports, Progress: c.Progress})
 }
 
 func (c Config) landlock(ctx context.Context) (cellar.Backend, error) {

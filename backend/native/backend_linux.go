@@ -26,7 +26,8 @@ func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
 	}
 	b, err := forked.New(ctx, forked.Config{
 		Environment: config.Environment, Environments: config.Environments, Spares: config.Spares, Progress: config.Progress,
-		NewConfiner: func(b *forked.Backend, key forked.Key) (forked.Confiner, error) { return newConfiner(b, key, users) },
+		CachedImports: config.CachedImports,
+		NewConfiner:   func(b *forked.Backend, key forked.Key) (forked.Confiner, error) { return newConfiner(b, key, users) },
 	})
 	if err != nil {
 		return nil, err

@@ -17,6 +17,10 @@ type Config struct {
 	Environments map[string]cellar.Environment
 	// Spares is how many sandboxes are kept ready: 2 by default, none if negative.
 	Spares int
+	// CachedImports is for a program that makes one sandbox and ends, and so preloads nothing.
+	// Those of these top-level modules that the default environment has are imported once an
+	// hour, and sandboxes start from an image of that in the cache. See docs/images.md.
+	CachedImports []string
 	// Progress is told about slow steps, such as installing packages.
 	Progress io.Writer
 }

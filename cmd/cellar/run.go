@@ -86,6 +86,9 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	}
 	config := shared.briefBackendConfig(cmd.ErrOrStderr())
 	config.Packages = append(config.Packages, headers.packages...)
+	if shared.preload == nil {
+		config.CachedImports = likelyImports(cells)
+	}
 	if err := headers.checkHost(cmd.Context(), config); err != nil {
 		return err
 	}

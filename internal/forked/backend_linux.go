@@ -26,6 +26,8 @@ type Config struct {
 	Environments map[string]cellar.Environment
 	Spares       int
 	Progress     io.Writer
+	// CachedImports names the modules of a [cachedImage].
+	CachedImports []string
 	// NewConfiner is called for each template.
 	NewConfiner func(b *Backend, key Key) (Confiner, error)
 	// Reach, if set, gives a request's [Key.Reach].
@@ -136,6 +138,7 @@ func (b *Backend) create(ctx context.Context, request cellar.Request) (*sandbox,
 		return nil, err
 	}
 	defer t.release()
+	hasImage := t.image.get(ctx, request) != nil
 	ctx, cancel := context.WithTimeoutCause(ctx, b.ForkTimeout, errStalled)
 	defer cancel()
 	index, err := t.environment.PackageIndex(ctx, request.Spec.Network)
@@ -150,6 +153,9 @@ func (b *Backend) create(ctx context.Context, request cellar.Request) (*sandbox,
 		return s.Configure(ctx, request.Spec, options)
 	}
 	fork := func() (*sandbox, error) { return t.fork(ctx, request) }
+	if hasImage {
+		fork = func() (*sandbox, error) { return t.image.fork(ctx, request) }
+	}
 	var s *sandbox
 	if shape, ok := spareShape(request); ok {
 		s, err = t.spares.Claim(ctx, shape, fork, configure)

@@ -71,6 +71,8 @@ type Plan struct {
 type sandboxPlan struct {
 	Steps      []Step    `json:"steps"`
 	Supervisor wire.Plan `json:"supervisor"`
+	// CachedImage says that the last descriptor is the file of a [cachedImage].
+	CachedImage bool `json:"cached_image"`
 }
 
 // Rlimits returns the steps that limit a process's descriptors and, where no cgroup does, its memory.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,6 +40,11 @@ type sandbox struct {
 
 // fork makes a sandbox that is confined and has not been configured.
 func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, error) {
+	return t.forkWith(ctx, request, nil)
+}
+
+// forkWith also gives it the file of a [cachedImage], if any. It then starts no kernel by itself.
+func (t *template) forkWith(ctx context.Context, request cellar.Request, image *os.File) (*sandbox, error) {
 	mounts, err := t.launch.Root.mountsOf(request)
 	if err != nil {
 		return nil, err
@@ -54,7 +60,7 @@ func (t *template) fork(ctx context.Context, request cellar.Request) (*sandbox, 
 	}
 	t.hold()
 	s := &sandbox{template: t, group: group, hasMounts: len(mounts) > 0, removed: make(chan struct{})}
-	if err = s.sendPlan(ctx, stream, request, mounts); err == nil {
+	if err = s.sendPlan(ctx, stream, request, mounts, image); err == nil {
 		err = s.connect(ctx, stream)
 	}
 	if err != nil {
@@ -91,7 +97,7 @@ func (t *template) requestFork(ctx context.Context) (*credentialedStream, error)
 		t.kill()
 	})
 	defer stuck.Stop()
-	if _, _, err := t.forks.WriteMsgUnix([]byte{0}, Rights(theirs), nil); err != nil {
+	if _, _, err := t.forks.WriteMsgUnix([]byte{askForFork}, Rights(theirs), nil); err != nil {
 		_ = conn.Close()
 		return nil, t.retryable(ctx, "the template did not take the request")
 	}
@@ -117,7 +123,7 @@ func Rights(files ...*os.File) []byte {
 	return unix.UnixRights(fds...)
 }
 
-func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, request cellar.Request, mounts []cellar.Mount) error {
+func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, request cellar.Request, mounts []cellar.Mount, image *os.File) error {
 	t := s.template
 	files, err := s.group.JoinFiles()
 	defer func() { CloseAll(files) }()
@@ -140,14 +146,18 @@ func (s *sandbox) sendPlan(ctx context.Context, stream *credentialedStream, requ
 	if t.backend.EditPlan != nil {
 		steps = t.backend.EditPlan(steps)
 	}
-	plan, err := json.Marshal(sandboxPlan{steps, order.supervisor()})
+	supervisor, passed := order.supervisor(), files
+	if image != nil {
+		supervisor.StartKernel, passed = false, append(slices.Clip(files), image)
+	}
+	plan, err := json.Marshal(sandboxPlan{steps, supervisor, image != nil})
 	if err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	// If the child has gone, connect finds out why.
 	message := wire.Frame{Kind: wire.Request, Payload: plan}.Encode()
-	if n, _, err := stream.WriteMsgUnix(message, Rights(files...), nil); err == nil && n < len(message) {
+	if n, _, err := stream.WriteMsgUnix(message, Rights(passed...), nil); err == nil && n < len(message) {
 		_, _ = stream.Write(message[n:])
 	}
 	return nil

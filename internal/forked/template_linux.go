@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,9 @@ type template struct {
 	launch      Launch
 	started     time.Time
 	spares      *spares.Pool[cellar.Limits, *sandbox]
+	image       *cachedImage // or nil
+	writingBase sync.Once
+	baseWritten chan struct{}
 
 	launcher *exec.Cmd
 	forks    *net.UnixConn // to the template
@@ -53,12 +57,13 @@ func newTemplate(b *Backend, key Key) (*template, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &template{backend: b, environment: key.Environment, confiner: confiner, launch: confiner.Launch(), started: time.Now(), dead: make(chan struct{})}
+	t := &template{backend: b, environment: key.Environment, confiner: confiner, launch: confiner.Launch(), started: time.Now(), dead: make(chan struct{}), baseWritten: make(chan struct{})}
 	var log boot.Log
 	if err := t.start(&log); err != nil {
 		confiner.Close()
 		return nil, err
 	}
+	t.image = newCachedImage(t, key)
 
 	ctx, cancel := context.WithTimeout(b.life, startTimeout)
 	defer cancel()
@@ -159,6 +164,7 @@ func (t *template) stop() {
 	_ = t.launcher.Wait()
 	_ = t.forks.Close()
 	_ = t.requests.Close()
+	t.image.close()
 	t.confiner.Close()
 }
 

@@ -106,6 +106,11 @@ func (e *Environment) WithFewerPreloads(failure error) (*Environment, string) {
 	return &Environment{Env: e.Env, Preload: rest, optional: true, env: e.env}, blamed
 }
 
+// Preloading returns the same environment with other preloaded modules.
+func (e *Environment) Preloading(modules []string) *Environment {
+	return &Environment{Env: e.Env, Preload: modules, env: e.env}
+}
+
 // Pick returns the environment that a spec names. The default's name is "".
 func Pick[E any](environments map[string]E, name string) (E, error) {
 	environment, known := environments[name]

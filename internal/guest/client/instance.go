@@ -156,6 +156,14 @@ func (i *Instance) Rehearse(ctx context.Context) error {
 	return awaitReply(ctx, call, nil)
 }
 
+// WriteImage saves a kernel that has only rehearsed. See [wire.WriteImage].
+func (i *Instance) WriteImage(ctx context.Context) error {
+	return i.request(ctx, wire.WriteImage{}, nil)
+}
+
+// LoadImage starts the default kernel from such an image.
+func (i *Instance) LoadImage(ctx context.Context) error { return i.request(ctx, wire.LoadImage{}, nil) }
+
 // Err implements [cellar.Instance].
 func (i *Instance) Err() error { return i.conn.err() }
 

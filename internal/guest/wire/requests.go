@@ -60,6 +60,15 @@ type Function struct {
 // Rehearse runs its body as a cell that leaves no trace.
 type Rehearse struct{}
 
+// WriteImage saves the default kernel into the file that came with the supervisor's plan.
+type WriteImage struct{}
+
+// LoadImage starts the default kernel from that file.
+type LoadImage struct{}
+
+func (WriteImage) op() string { return "write_image" }
+func (LoadImage) op() string  { return "load_image" }
+
 // Renew has the supervisor end the sandbox once it has been idle for TTL seconds.
 type Renew struct {
 	TTL float64 `json:"ttl"`

@@ -120,11 +120,15 @@ def read_file(path: str) -> bytes:
         os.close(fd)
 
 
-def has_ended(tid: int) -> bool:
+def state_of(tid: int) -> bytes:
     try:
-        return read_file(f"/proc/{tid}/stat").rpartition(b") ")[2][:1] in b"ZX"
+        return read_file(f"/proc/{tid}/stat").rpartition(b") ")[2][:1]
     except (FileNotFoundError, ProcessLookupError):
-        return True
+        return b"X"
+
+
+def has_ended(tid: int) -> bool:
+    return state_of(tid) in b"ZX"
 
 
 def await_stop(tid: int, seconds: float = _STOP_SECONDS) -> int:

@@ -192,11 +192,9 @@ class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "IPython" and _imported_by_cell() and PathFinder.find_spec(name, path) is None:
-            from importlib.util import spec_from_file_location
+            from ..recovery import own_code
 
-            file = os.path.join(os.path.dirname(__file__), "ipython_standin.py")
-            our_loader: Any = type(sys.modules[__name__].__loader__)  # a hosted service's guest is not on a disk
-            return spec_from_file_location(name, file, loader=our_loader(name, file))
+            return own_code.spec(name, os.path.join(os.path.dirname(__file__), "ipython_standin.py"))
         if name not in _ADAPTERS or (spec := PathFinder.find_spec(name, path)) is None:
             return None
         loader: Any = spec.loader

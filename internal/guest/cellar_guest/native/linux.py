@@ -19,8 +19,8 @@ AT_RECURSIVE = 0x8000
 
 _NUMBERS = {"open_tree": 428, "move_mount": 429, "mount_setattr": 442}
 _NUMBERS |= {
-    "x86_64": {"pivot_root": 155, "keyctl": 250, "capset": 126},
-    "aarch64": {"pivot_root": 41, "keyctl": 219, "capset": 91},
+    "x86_64": {"pivot_root": 155, "keyctl": 250, "capset": 126, "memfd_create": 319},
+    "aarch64": {"pivot_root": 41, "keyctl": 219, "capset": 91, "memfd_create": 279},
 }.get(os.uname().machine, {})
 _libc = ctypes.CDLL(None, use_errno=True)
 

@@ -18,6 +18,8 @@ from . import linux
 from .steps import Steps
 
 _MAX_FDS = 128
+_WRITE_BASE = b"\1"
+_CLOSE_ON_EXEC_ALLOW_SEALING = 3
 # The first sandbox has the processors for this long, unless a second is asked for.
 _FIRST_CELL_SECONDS = 0.1
 
@@ -36,7 +38,8 @@ def main(steps: type[Steps] = Steps) -> None:
     else:
         preload.load([])
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
-    inherited = descriptors.survey({host, own_pids})
+    base = linux.call("memfd_create", "base", _CLOSE_ON_EXEC_ALLOW_SEALING)
+    inherited = descriptors.survey({host, own_pids, base})
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     sys.stdout.flush()
     os.write(host, b"ready")
@@ -44,12 +47,16 @@ def main(steps: type[Steps] = Steps) -> None:
         request, fds = receive_fds(host, 1, 1)
         if not request:
             os._exit(0)
+        if request == _WRITE_BASE:
+            _write_base(base)
+            os.close(fds[0])
+            continue
         try:
             if steps.in_pid_namespace:
                 linux.call("unshare", linux.CLONE_NEWPID)
             try:
                 if _fork_supervisor() == 0:
-                    _become_sandbox(fds[0], [own_pids, host], inherited, steps)
+                    _become_sandbox(fds[0], [own_pids, host], base, inherited, steps)
             finally:
                 if steps.in_pid_namespace:
                     linux.call("setns", own_pids, linux.CLONE_NEWPID)
@@ -67,6 +74,18 @@ def _finish() -> None:
     __import__("cellar_guest.supervisor.restores")
     __import__("cellar_guest.imaging.loading")
     preload.finish()
+
+
+def _write_base(file: int) -> None:
+    """The child holds the request's socket open until it is done."""
+    with suppress(OSError):
+        if _fork_supervisor() == 0:
+            try:
+                from ..imaging import base
+
+                base.write(file)
+            finally:
+                os._exit(0)
 
 
 def _fork_supervisor() -> int:
@@ -93,7 +112,7 @@ def _check_forkable(modules: list[str]) -> None:
 
 
 def _become_sandbox(
-    connection: int, templates: list[int], inherited: list[descriptors.Descriptor], steps: type[Steps]
+    connection: int, templates: list[int], base: int, inherited: list[descriptors.Descriptor], steps: type[Steps]
 ) -> NoReturn:
     try:
         for fd in templates:
@@ -106,6 +125,9 @@ def _become_sandbox(
                 os._exit(1)
             buffer += data
         plan = from_json(frame[2])
+        plan["supervisor"]["base"] = base
+        if plan["cached_image"]:  # it comes last, and outlasts the steps
+            plan["supervisor"]["cached_image"] = fds.pop()
         steps(fds).run(plan["steps"])
         # Siblings would otherwise share the positions of files that modules left open.
         descriptors.release(inherited)

@@ -70,6 +70,8 @@ def refresh() -> None:
     reseed(even_seeded=False)
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["_name_sequence"] = None
+    if process := sys.modules.get("multiprocessing.process"):
+        process.current_process().authkey = os.urandom(32)
     if ssl := sys.modules.get("_ssl"):  # which may have OpenSSL built in
         ssl.RAND_add(os.urandom(48), 48.0)
     with open("/proc/self/maps", "rb") as maps:

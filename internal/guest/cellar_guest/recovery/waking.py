@@ -5,7 +5,7 @@ import sys
 import threading
 
 from ..wire import Json
-from . import clock, databases, descriptors, handles, randomness, timers
+from . import clock, databases, descriptors, handles, own_code, randomness, timers
 
 
 def mend(news: Json, unnamed: set[int]) -> list[str]:
@@ -15,6 +15,7 @@ def mend(news: Json, unnamed: set[int]) -> list[str]:
     """
     is_copy, missing = news.get("is_copy", False), news["missing"]
     if is_copy:
+        own_code.use()
         clock.make_up_for(news["clock_step"])
         randomness.refresh()
     for thread in threading.enumerate():

@@ -20,8 +20,10 @@ class Context:
     def __init__(self, plan: Json, connection: set[int]) -> None:
         # A file that may hold the memory of our template, for images to share. See imaging/base.py.
         self.base: int = plan.get("base", -1)
+        # The file of cached_image.py, until it has been written or loaded.
+        self.cached_image: int = plan.get("cached_image", -1)
         # Preloaded modules opened these, and go on using them in a forked kernel.
-        self.library_descriptors = set(open_descriptors()) - connection - {self.base}
+        self.library_descriptors = set(open_descriptors()) - connection - {self.base, self.cached_image}
         self.loop = Loop()
         self.layer: str = plan["layer"]
         # Where the host's three roots (the workspace, /tmp and /home/user) really are.

@@ -51,6 +51,7 @@ _IMAGE_SECONDS = 60.0
 _UNPICKLE_SECONDS = 300.0
 # How many losses a save or a restore names.
 MOST_NAMES = 1000
+_SETTLE_SECONDS = 2.0
 # A waking kernel has this long to deal with its losses before the threads that wait on them go on.
 _HOLD_SECONDS = 1.0
 # A copy is tried this often while a frame is in the way. Then the kernel is asked to fork by itself.
@@ -457,7 +458,7 @@ class Kernel:
         names = [str(name)[:200] for name in missing[:most]] if isinstance(missing, list) else []
         # The very next cell may crash too.
         if self._on_woken is not None:
-            if self._context.settings.get("recovery"):
+            if self._count and self._context.settings.get("recovery"):
                 self._make_standby()
             self._answer_waker(names)
         else:
@@ -533,6 +534,12 @@ class Kernel:
             raise BlockingIOError
         if self._link is None or self._link.closed:
             raise Unable("the kernel has no process")
+        # It may still be importing our modules, and under a later Cellar would go on with other ones.
+        if monotonic() - self._last_cell_ended[0] < _SETTLE_SECONDS and self._pid in self._context.watchdog.resting:
+            from ..imaging.tracee import state_of
+
+            if state_of(self._pid) in (b"R", b"D"):
+                raise BlockingIOError
         return self._tracer.freeze(self._link, self._count)
 
     def load_image(self, description: wire.Json, parts: "Store") -> None:

@@ -169,6 +169,10 @@ class Supervisor:
             call.finish()
         elif operation == "rehearse":
             self._kernel(DEFAULT_KERNEL).submit(Cell(call, body, rehearsal=True))
+        elif operation in ("write_image", "load_image"):
+            from . import cached_image
+
+            cached_image.serve(self.context, self._kernel(DEFAULT_KERNEL), call, operation)
         elif operation == "configure":
             try:
                 self._configure(request["settings"])
