@@ -11,7 +11,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/disk/cachedir"
+	"github.com/cellar/cellar/internal/guest/client"
 )
 
 // keptImages is how many the cache holds.
@@ -44,7 +44,7 @@ type cachedImage struct {
 func newCachedImage(t *template, key Key) *cachedImage {
 	b, environment := t.backend, key.Environment
 	// Variables may be secrets, which must not reach the disk. Tenants share no address layout.
-	if runtime.GOARCH != "amd64" || key.Tenant != "" || environment != b.environments[""] || len(environment.Preload)+len(b.config.Environment.Env) > 0 {
+	if client.HostObstacle() != "" || key.Tenant != "" || environment != b.environments[""] || len(environment.Preload)+len(b.config.Environment.Env) > 0 {
 		return nil
 	}
 	modules := slices.DeleteFunc(slices.Clone(b.config.CachedImports), func(module string) bool { return !environment.Has(module) })

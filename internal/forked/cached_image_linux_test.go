@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 	"time"
 
@@ -15,7 +14,7 @@ import (
 
 func needImages(t *testing.T) {
 	t.Helper()
-	if runtime.GOARCH != "amd64" || client.HostObstacle() != "" {
+	if client.HostObstacle() != "" {
 		t.Skip("processes cannot be captured here")
 	}
 }

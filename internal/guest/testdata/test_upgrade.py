@@ -28,7 +28,7 @@ RESTORE = """
 kernel = test.restore(json.load(open(f"{sys.argv[1]}/image")))
 kernel = test.restore(test.save(kernel))
 test.crash(kernel)
-look = "import cellar_guest.kernel.queries as unused, IPython; print(hasattr(unused, 'LATER'), hasattr(IPython, 'LATER'))"
+look = "import cellar_guest.kernel.queries as a, IPython as b; print(hasattr(a, 'LATER'), hasattr(b, 'LATER'))"
 print(test.run_ok(kernel, "import cellar_guest.heap; print(next(numbers))"))
 print(test.run_ok(kernel, look), test.run_ok(test.new_kernel(), look))
 """

@@ -21,6 +21,8 @@ from .tracee import MAX_PASSED, Tracee, pass_descriptors
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_PATH | os.O_SYNC
 _F_OFD_SETLK, _F_SETPIPE_SZ = 37, 1031
 _EPOLL_ADD = 1
+# Such a file holds no lock, and its reader would take another table's blocks for its own.
+_SPILLED = "/duckdb_temp_"
 
 
 def reopen(process: Tracee, control: int, saved: list[Json], given: dict[str, int], same_files: bool) -> Json:
@@ -75,6 +77,8 @@ def _check_files(saved: list[Json], same_files: bool, news: Json) -> None:
                 info = os.stat(path)
             if info is None or same_files and f"{info.st_dev}:{info.st_ino}" != each["identity"]:
                 news["lost"][fd] = f"the open file {path}, which has been removed or replaced"
+            elif same_files and _SPILLED in path and each["stamp"] != [info.st_size, info.st_mtime_ns]:
+                news["lost"][fd] = "the data that DuckDB had spilled to temporary files, which have been written over"
             elif stat.S_ISREG(info.st_mode):
                 compare(each, info, same_files, news)
 
