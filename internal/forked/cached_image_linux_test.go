@@ -32,7 +32,7 @@ func TestRunsStartFromACachedImage(t *testing.T) {
 	t.Setenv("CELLAR_CACHE_DIR", cache)
 	// Each import draws another token, so two runs with one token shared an import.
 	const module = "import os, random\ntoken = os.urandom(8).hex()\nsetting = os.environ.get('SETTING')\n"
-	python := venvWith(t, map[string]string{"slow.py": module, "broken.py": "import socket\nheld = socket.socketpair()"})
+	python := venvWith(t, map[string]string{"slow.py": module, "broken.py": "1 / 0"})
 	config := native.Config{
 		Environment: cellar.Environment{Python: python, Preload: []string{}}, Spares: -1, CachedImports: []string{"slow", "absent"},
 	}
@@ -109,7 +109,7 @@ random.random()`
 	must(t, os.Remove(path))
 	config.CachedImports = []string{"slow", "broken"}
 	if token() == token() {
-		t.Error("an image with a socket was used")
+		t.Error("an image was made though an import failed")
 	}
 	if _, content := onlyImage(); len(content) > 0 {
 		t.Error("the failure was not recorded")

@@ -6,11 +6,13 @@ import itertools
 import json
 import os
 import signal
+import sys
 import tempfile
 import time
 import unittest
+from unittest import mock
 
-from cellar_guest import imaging, late, wire
+from cellar_guest import imaging, late, layer, wire
 from cellar_guest.supervisor.context import Context
 from cellar_guest.supervisor.kernels import CLOSED, Cell, Kernel
 from cellar_guest.supervisor.link import Call
@@ -64,9 +66,16 @@ class RigTest(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.addCleanup(os.chdir, os.getcwd())
         self.folder = os.path.realpath(folder.name)
-        for name in ("work", "parts", "system"):
+        for name in ("work", "parts", "system", "site"):
             os.mkdir(f"{self.folder}/{name}")
         self.work = f"{self.folder}/work"
+        # A kernel expects the package layer on its path.
+        for patch in (
+            mock.patch.object(layer, "site_packages", lambda _: f"{self.folder}/site"),
+            mock.patch.object(sys, "path", [*sys.path, f"{self.folder}/site"]),
+        ):
+            patch.start()
+            self.addCleanup(patch.stop)
         self.store = Store(f"{self.folder}/parts")
         self.context = Context({"layer": f"{self.folder}/layer", "roots": {".": self.work, "/tmp": self.work}}, set())
         self.context.library_descriptors = set()
