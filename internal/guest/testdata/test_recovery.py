@@ -42,7 +42,7 @@ class Either:
         kernel = self.started("import signal, time\nsignal.alarm(500)")
         self.assertEqual(self.crash(kernel), [])
         self.check(kernel, "400 < signal.getitimer(0)[0] < 500", True)
-        kernel = self.started("import signal, time\nsignal.setitimer(0, 1)")
+        kernel = self.started("import signal, time\nsignal.setitimer(0, 2)")
         self.assertEqual(self.crash(kernel, "time.sleep(9)"), ["the timer for SIGALRM, which has run out"])
 
     def test_pools_of_processes_fail_quietly(self):

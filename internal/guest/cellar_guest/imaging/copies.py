@@ -87,6 +87,7 @@ class Copy:
         calls.add(linux.SIGPENDING, pending, 8)
         waited = calls.add(linux.WAITID, os.P_ALL, 0, child, os.WEXITED | os.WNOHANG | os.WNOWAIT, may_fail=True)
         forked = calls.add(linux.CLONE, _SIBLING_TRACED)
+        clock = time.monotonic_ns()  # before the timers are read, so that one which has run out is seen to have
         kernel.run(calls)
         self._process = kernel.adopt(calls.result(forked))
         if read_file(f"{folder}/statm").split()[0] != read_file(f"/proc/{self.process.pid}/statm").split()[0]:
@@ -107,7 +108,7 @@ class Copy:
             "timers": [[times[i + 1], times[i]] for i in range(0, 6, 2)],
             "signals": calls.word(pending) & self.threads[0].mask,
             "children": has_children,
-            "clock": time.monotonic_ns(),
+            "clock": clock,
             "missing": ["the timers from timer_create"] if read_file(f"{folder}/timers") else [],
         }
 
