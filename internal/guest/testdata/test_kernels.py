@@ -72,7 +72,7 @@ class KernelTest(unittest.TestCase):
             (kernels, "_LONG_CELL_SECONDS", 3600),
             (kernels.Tracer, "_obstacle", "the processes are not real"),
             (standbys, "signal_group", lambda pid, _: self.killed.append(pid)),
-            (standbys, "_is_child", lambda pid: pid >= 1 << 23),
+            (standbys, "is_child", lambda pid: pid >= 1 << 23),
         ):
             patch = mock.patch.object(module, name, replacement)
             patch.start()

@@ -17,7 +17,7 @@ from rig import RigTest, Store
 test = RigTest()
 test.setUp()
 test.store, test.context.layer = Store(sys.argv[1]), sys.argv[1]
-test.context.roots = {".": sys.argv[1]}
+test.context.roots, test.context.workspace = {".": sys.argv[1]}, sys.argv[1]
 """
 SAVE = """
 kernel = test.new_kernel()
