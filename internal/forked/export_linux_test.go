@@ -53,3 +53,10 @@ func (t *template) Dead() <-chan struct{} { return t.dead }
 func (t *template) Holders() int64        { return t.holders.Load() }
 func (t *template) Alive() bool           { return t.alive() }
 func (t *template) Kill()                 { t.kill() }
+
+// OpenPart returns a part as a sandbox would get it.
+func (t *template) OpenPart(ctx context.Context, parts cellar.PartReader, name string) (*os.File, error) {
+	cloned := t.cloneParts(ctx, parts)
+	defer func() { _ = cloned.tree.Close() }()
+	return cloned.Open(name)
+}

@@ -186,7 +186,7 @@ func TestAModuleThatCannotBeForkedIsNotPreloaded(t *testing.T) {
 		"sharing.py":  "import mmap\nshared = mmap.mmap(-1, 4096)",
 		"reading.py":  "file = open(__file__, 'rb', buffering=0)",
 	})
-	for module, want := range map[string]string{"threaded": "thread", "sharing": "shared memory", "absent": "--with", "a;b": "module's name"} {
+	for module, want := range map[string]string{"threaded": "thread", "sharing": "shared memory", "absent": "Environment.Packages", "a;b": "module's name"} {
 		_, err := native.New(t.Context(), native.Config{Environment: cellar.Environment{Python: python, Preload: []string{module}}})
 		wantError(t, err, "cannot preload", want)
 	}

@@ -33,12 +33,10 @@ func (s *sandbox) withParts(
 	restore func(context.Context, cellar.Saved, cellar.PartReader) ([]string, error),
 ) ([]string, error) {
 	t := s.template
-	cloner, ok := t.confiner.(ReadOnlyCloner)
-	if !ok {
+	cloned := t.cloneParts(ctx, parts)
+	if cloned == nil {
 		return restore(ctx, saved, parts)
 	}
-	order := Order{Launcher: t.requests, Retry: func(reason string) error { return t.retryable(ctx, reason) }}
-	cloned := &clonedParts{parts: parts, clone: func(folder string) (*os.File, error) { return cloner.CloneReadOnly(ctx, order, folder) }}
 	defer func() { _ = cloned.tree.Close() }()
 	missing, err := restore(ctx, saved, client.MappableParts{PartReader: cloned})
 	if err != nil && cloned.failure != nil && ctx.Err() == nil {
@@ -46,6 +44,16 @@ func (s *sandbox) withParts(
 		return restore(ctx, saved, parts)
 	}
 	return missing, err
+}
+
+// cloneParts returns nil if the confiner cannot.
+func (t *template) cloneParts(ctx context.Context, parts cellar.PartReader) *clonedParts {
+	cloner, ok := t.confiner.(ReadOnlyCloner)
+	if !ok {
+		return nil
+	}
+	order := Order{Launcher: t.requests, Retry: func(reason string) error { return t.retryable(ctx, reason) }}
+	return &clonedParts{parts: parts, clone: func(folder string) (*os.File, error) { return cloner.CloneReadOnly(ctx, order, folder) }}
 }
 
 // clonedParts opens each part again, through a read-only mount of their folder.

@@ -164,10 +164,10 @@ func (b Bootstrap) Explain(failure string) error {
 	lower := strings.ToLower(failure)
 	missing := strings.Contains(lower, "not found") || strings.Contains(lower, "no such file") || strings.Contains(lower, "error finding executable")
 	if missing && strings.Contains(failure, b.python()) && (strings.Contains(lower, "exec") || strings.Contains(lower, "failed to load")) {
-		return fmt.Errorf("%w: the image has no %s: use one with CPython 3.10 or later, or give its path in the image with --python", cellar.ErrInvalid, b.python())
+		return fmt.Errorf("%w: the image has no %s: use one with CPython 3.10 or later, or give its path in the image with Environment.Python", cellar.ErrInvalid, b.python())
 	}
 	if len(b.Prefixes) == 0 { // the back end adds no packages
-		failure = strings.Replace(failure, "install it with --with", "install it in the image", 1)
+		failure = strings.Replace(failure, "install it with Environment.Packages", "install it in the image", 1)
 	}
 	return fmt.Errorf("cannot start Python: %s", wire.Printable(failure))
 }

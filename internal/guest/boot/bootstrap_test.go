@@ -151,7 +151,7 @@ func TestBootstrapSaysWhyItFailed(t *testing.T) {
 }
 
 func TestAFailedPreloadSuggestsWithOnlyWherePackagesCanBeAdded(t *testing.T) {
-	for want, prefixes := range map[string][]string{"install it with --with": {"/absent"}, "install it in the image": nil} {
+	for want, prefixes := range map[string][]string{"install it with Environment.Packages": {"/absent"}, "install it in the image": nil} {
 		b := newBootstrap(t)
 		b.Environment.Preload, b.Prefixes = []string{"absent"}, prefixes
 		stream, log := launch(t, b.Command())

@@ -76,7 +76,7 @@ func CheckEnvironment(wanted cellar.Environment) error {
 
 func resolve(ctx context.Context, wanted cellar.Environment, progress io.Writer) (*Environment, error) {
 	if wanted.Image != "" || wanted.Dockerfile != "" {
-		return nil, fmt.Errorf("%w: this back end runs the host's Python, not an image: use --backend docker", cellar.ErrUnsupported)
+		return nil, fmt.Errorf("%w: this back end runs the host's Python, not an image: use backend/docker", cellar.ErrUnsupported)
 	}
 	if err := CheckEnvironment(wanted); err != nil {
 		return nil, err

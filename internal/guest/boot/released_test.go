@@ -72,6 +72,10 @@ func TestAGuestOfProtocol1IsStillServed(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 
+	if _, err := instance.Save(ctx, nil); !errors.Is(err, cellar.ErrUnsupported) {
+		t.Errorf("a save gave %v", err)
+	}
+
 	var value cellar.Display
 	_, err := instance.Execute(ctx, cellar.Execution{
 		Kernel: "default", Code: "import os; [open('b').read(), os.environ['A'], 'CELLAR_E2B_FOLDER' in os.environ]",

@@ -22,7 +22,8 @@ def load(modules: list[str], optional: bool = False) -> str:
             # The host reads the last line alone, and NumPy's errors have dozens.
             failure = f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
             if not optional:
-                raise SystemExit(f"cannot preload {failure}; install it with --with, or leave it out") from None
+                fix = "install it with Environment.Packages, or leave it out"
+                raise SystemExit(f"cannot preload {failure}; {fix}") from None
             failures.append(failure)
     if modules:
         try:

@@ -80,8 +80,8 @@ func TestAMissingReaderIsNamed(t *testing.T) {
 	t.Parallel()
 	sandbox := newSandbox(t)
 	for name, example := range map[string]example{
-		"a.xlsx":    {content: "PK\x03\x04", want: "no table", note: "--with openpyxl"},
-		"a.parquet": {content: "PAR1\x15", want: "no table", note: "--with pyarrow"},
+		"a.xlsx":    {content: "PK\x03\x04", want: "no table", note: "needs openpyxl"},
+		"a.parquet": {content: "PAR1\x15", want: "no table", note: "needs pyarrow"},
 	} {
 		write(t, sandbox, name, example.content)
 		example.check(t, describe(t, sandbox, name))

@@ -50,6 +50,6 @@ def unread(file_format: str, package: str) -> Report:
     report = Report(file_format)
     report.notes.append(
         f"Reading {file_format} needs {package}, which is not installed in this sandbox:"
-        f" add it to the environment (--with {package})."
+        " add it to the environment's packages (Environment.Packages)."
     )
     return report

@@ -1,0 +1,69 @@
+package client
+
+import (
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/wire"
+)
+
+// countedParts counts the parts that arrive whole, and the names that are asked for.
+type countedParts struct{ count int }
+
+func (p *countedParts) Add(content io.Reader) (string, error) {
+	if _, err := io.Copy(io.Discard, content); err != nil {
+		return "", err
+	}
+	p.count++
+	return strings.Repeat("a", nameLength), nil
+}
+
+func (p *countedParts) Keep(string) error { p.count++; return nil }
+
+func (p *countedParts) Open(string) (*os.File, error) { p.count++; return os.Open(os.DevNull) }
+
+func sayParts(t *testing.T, lines, reply string) *Instance {
+	instance, guest := scripted(t)
+	instance.conn.protocol = wire.Protocol
+	guest.answer(framed(wire.Data, 1, lines), framed(wire.Done, 1, reply))
+	return instance
+}
+
+func TestAMalformedSaveIsRefused(t *testing.T) {
+	for lines, want := range map[string]string{
+		"add 67108865\n":                 "over the limit",
+		"manifest 9999999999\n":          "over the limit",
+		"add -1\n":                       "malformed",
+		"add 5\nabc":                     "unexpected EOF",
+		"keep ../record\n":               "malformed",
+		"open a\n":                       "malformed",
+		"manifest 1\nxadd 1\nx":          "malformed",
+		"no manifest":                    "malformed",
+		strings.Repeat("x", 5000) + "\n": "malformed",
+	} {
+		var parts countedParts
+		if _, err := sayParts(t, lines, "{}").Save(t.Context(), &parts); err == nil || !strings.Contains(err.Error(), want) || parts.count > 0 {
+			t.Errorf("%.30q gave %v and %d parts, want %q", lines, err, parts.count, want)
+		}
+	}
+}
+
+func TestWhatASaveNamesIsBounded(t *testing.T) {
+	reply := `{"missing":["\u001b[2J` + strings.Repeat("x", 9999) + `"` + strings.Repeat(`,"a"`, 5000) + `]}`
+	var parts countedParts
+	saved, err := sayParts(t, "keep "+strings.Repeat("b", nameLength)+"\n", reply).exchangeParts(t.Context(), wire.Save{}, nil,
+		func(_ *partStream, _, name string) error { return parts.Keep(name) })
+	if err != nil || parts.count != 1 || len(saved.Missing) != maxNames || len(saved.Missing[0]) > 1100 || strings.Contains(saved.Missing[0], "\x1b") {
+		t.Errorf("got %d names and %v", len(saved.Missing), err)
+	}
+}
+
+func TestARestoreOpensOnlyParts(t *testing.T) {
+	var parts countedParts
+	if _, err := sayParts(t, "open ../record\n", "{}").Restore(t.Context(), cellar.Saved{}, &parts); err == nil || parts.count > 0 {
+		t.Errorf("got %v and %d parts", err, parts.count)
+	}
+}
