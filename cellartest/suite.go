@@ -58,6 +58,9 @@ func TestLibraries(t *testing.T, newBackend func(*testing.T) cellar.Backend, mod
 			s.wantDistinct(t, "import numpy\nnumpy.random.rand()")
 		})
 	}
+	if !missing("pandas") && !missing("polars") {
+		s.test(t, "saves/frames come back", features{cellar.FeatureSnapshots}, s.saveFrames)
+	}
 	if !missing("pip") {
 		s.test(t, "installed packages work at once and stay in their sandbox", features{cellar.FeatureState, cellar.FeatureShell}, s.installPackages)
 	}

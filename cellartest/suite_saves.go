@@ -135,7 +135,8 @@ func (s *suite) saveFiles(t *testing.T) {
 		t.Errorf("the restored files count as the first cell's: %v", result.Files)
 	}
 	copied.want("listing()", before)
-	copied.want("os.stat('kept/sparse').st_blocks * 512 < 20 << 20", "True")
+	const isSparse = "os.stat('kept/sparse').st_blocks * 512 < 5 << 20" // not every file system tells
+	copied.want(isSparse, source.run("print("+isSparse+")"))
 	copied.run("os.chmod('kept/shut', 0o700); os.chmod('kept/shut/secret', 0o600)")
 	source.run("os.chmod('kept/shut', 0o700)")
 	copied.want("open('kept/shut/secret').read()", "inside")
@@ -321,4 +322,18 @@ func (s *suite) saveAndFreeze(t *testing.T) {
 	b.want("kept", "1")
 	eventually(t, "the command to go on", func() bool { return ticks() > frozen })
 	b.save()
+}
+
+func (s *suite) saveFrames(t *testing.T) {
+	source := s.create(t)
+	source.run(`
+import pandas, polars
+table = pandas.DataFrame({"n": range(100_000), "text": "a"})
+grouped = polars.DataFrame({"n": range(100_000)}).group_by(polars.col("n") % 1000).agg(total=polars.col("n").sum())
+uneven = polars.concat([grouped, grouped], rechunk=False).with_columns(z=polars.Series(range(2000)))`)
+	copied, missing := s.restore(t, source.save())
+	if strings.Contains(missing, "variable") {
+		t.Errorf("the restore lacks %s", missing)
+	}
+	copied.want("table.n.sum(), grouped.sort('n')['total'].sum(), uneven.shape", "4999950000 4999950000 (2000, 3)")
 }

@@ -88,11 +88,14 @@ func TestUnderAnotherPackageVersionWhatPicklesComesBack(t *testing.T) {
 	manager := manage(t, start(t, Config{Environment: environment, Spares: -1}))
 	source := open(t, manager, cellar.Spec{})
 	value(t, source, `
-import numpy as np, pandas as pd, rates, threading
+import numpy as np, pandas as pd, ctypes, rates
 class Stuck:
     def __reduce__(self):
-        threading.Event().wait()
-old, stuck, same = [rates.Old()], Stuck(), rates.Same()
+        ctypes.PyDLL(None).pause()  # with the interpreter's lock
+class Crashing:
+    def __reduce__(self):
+        ctypes.string_at(0)
+old, stuck, crashing, same = [rates.Old()], Stuck(), Crashing(), rates.Same()
 with_old = {"it": old}
 array = np.arange(1 << 20).reshape(1024, 1024); column = array[:, 3]; transposed = array.T
 frame = pd.DataFrame({"n": np.arange(99_999.0), "text": "a"}); renamed = frame.rename(columns=str.upper)
@@ -109,7 +112,7 @@ np.random.seed(1); expected = np.random.RandomState(1).rand()`)
 	if result.Text != "(2, 549755289600, 4999850001.0, True)" {
 		t.Errorf("got %+v", result)
 	}
-	for _, name := range []string{"variable old", "variable with_old", "variable stuck", "variable on_disk", "variable numbers", "rates-1"} {
+	for _, name := range []string{"variable old", "variable with_old", "variable stuck", "variable crashing", "variable on_disk", "variable numbers", "rates-1"} {
 		if !strings.Contains(result.Hint, name) {
 			t.Errorf("%q does not name %s", result.Hint, name)
 		}

@@ -30,6 +30,9 @@ func newDescribeCommand(shared *sharedFlags) *cobra.Command {
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			described, err := describeFile(cmd, shared, args[0])
+			for n := 0; err == nil && n < len(described.Notes); n++ {
+				described.Notes[n] = withFlags(described.Notes[n])
+			}
 			switch {
 			case errors.Is(err, profile.ErrUnreadable):
 				printError(cmd.ErrOrStderr(), err)

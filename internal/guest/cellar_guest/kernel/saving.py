@@ -14,7 +14,7 @@ from .. import late
 from ..recovery import descriptors, handles, threads
 from ..wire import Json
 
-_CLONE = {"x86_64": 56, "aarch64": 220}
+_CLONE = {"x86_64": 56, "aarch64": 220}.get(os.uname().machine) if sys.platform == "linux" else None
 # The fork is the supervisor's child, so that no cell can trip over it.
 _SIBLING = 0x8000 | signal.SIGCHLD
 # Calls through this keep the interpreter's lock.
@@ -38,9 +38,15 @@ def fork(fd: int, variables: Callable[[], Json], request: Json) -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+def bare_fork(flags: int) -> int:
+    """Leaves out the libraries' fork handlers, of which some end the kernel's threads. Returns -1 if it fails."""
+    if _CLONE is None:
+        return int(_interpreter.fork())
+    return int(_interpreter.syscall(*map(ctypes.c_long, (_CLONE, flags, 0, 0, 0, 0))))
+
+
 def _fork_sibling() -> int:
-    number = _CLONE.get(os.uname().machine) if sys.platform == "linux" else None
-    if number is None:
+    if _CLONE is None:
         if (middle := os.fork()) == 0:
             with suppress(OSError):
                 if os.fork() == 0:
@@ -48,11 +54,10 @@ def _fork_sibling() -> int:
             os._exit(0)
         os.waitpid(middle, 0)
         return -1
-    # The bare call leaves out the libraries' fork handlers, of which some end the kernel's threads.
     is_threaded = bool(threads.python_threads())
     if is_threaded:
         _interpreter.PyOS_BeforeFork()
-    pid: int = _interpreter.syscall(*map(ctypes.c_long, (number, _SIBLING, 0, 0, 0, 0)))
+    pid = bare_fork(_SIBLING)
     if is_threaded:
         (_interpreter.PyOS_AfterFork_Parent if pid else _interpreter.PyOS_AfterFork_Child)()
     return pid

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from .. import wire
+from .. import UNDER_GVISOR, wire
 from ..supervisor.changes import UPLOAD_PREFIX
 from ..supervisor.context import Context
 from ..supervisor.paths import MAX_DEPTH
@@ -26,6 +26,7 @@ MAX_ENTRIES = 400_000
 # Pieces of files up to _SMALL share a part. Larger ones get their own, which other sandboxes' copies then match.
 _SMALL, _PACK, _PIECE = 256 << 10, 4 << 20, 16 << 20
 _MOST_SMALL_PACKS = 32
+_BLANK = bytes(64 << 10)
 # This much is kept in memory and sent once the sandbox runs again.
 _DEFERRED = 16 << 20
 _READ = os.O_RDONLY | os.O_NONBLOCK | getattr(os, "O_NOATIME", 0)
@@ -159,7 +160,8 @@ class Capture:
     def _save_file(self, place: places.Place, folder: int, name: str, path: str, info: os.stat_result) -> Known:
         if not self.index:
             self._mapped = self._find_mapped()
-        is_mapped, known = info.st_ino in self._mapped, self._earlier.get((info.st_dev, info.st_ino))
+        is_mapped = info.st_ino in self._mapped or UNDER_GVISOR  # where a mapping leaves no trace at all
+        known = self._earlier.get((info.st_dev, info.st_ino))
         if known is None or not known.fits(info):
             known = None
         if known is None or is_mapped or known.accessed != info.st_atime_ns or self._is_outdated(known):
@@ -255,6 +257,12 @@ def _pieces(fd: int, size: int) -> Iterator[tuple[int, bytes]]:
         while position < end:
             if not (piece := os.pread(fd, min(end - position, _PIECE), position)):
                 return
-            if piece[0] or piece.count(0) < len(piece):  # not every file system tells of its holes
-                yield position, piece
+            # Not every file system tells of its holes, so long blank ends are taken for some.
+            first, last = 0, len(piece)
+            while piece.startswith(_BLANK, first):
+                first += len(_BLANK)
+            while piece.endswith(_BLANK, first, last):
+                last -= len(_BLANK)
+            if first < last:
+                yield position + first, piece[first:last]
             position += len(piece)

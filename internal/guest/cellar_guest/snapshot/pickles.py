@@ -26,11 +26,11 @@ _MOST_BYTES = 64 << 30
 class Collector:
     def __init__(self, writer: Writer, image: wire.Json | None, memory: Callable[[int, int], bytes] | None) -> None:
         self._writer, self._image, self._memory = writer, image, memory
-        # Each is a part's name, or the address and size of a buffer in the image.
-        self.pieces: list[str | list[int]] = []
+        self.pieces: list[str] = []
         self.lost: dict[str, str] = {}
         self.has_begun = False
         self._unsent = bytearray()
+        # For each large buffer, its address and size if the image has it.
         self._addresses: list[list[int]] = []
         self._is_large = False
 
@@ -50,6 +50,7 @@ class Collector:
                 payload = b""
             elif kind == wire.OUTCOME:
                 start, self.has_begun = json.loads(payload), True
+                self.pieces, self._unsent, self._addresses = [], bytearray(), []
                 self.lost = dict.fromkeys(start["names"], "pickling it or an earlier one did not end")
                 self.lost |= dict.fromkeys(start["missing"], "")
             elif report.get("failure"):

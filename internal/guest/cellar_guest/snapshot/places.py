@@ -29,7 +29,15 @@ def find(context: Context) -> dict[str, Place]:
         places["/dev/shm"] = Place(context, "/dev/shm")
     site = layer.site_packages(context.layer)
     programs = ("python", "python3", f"python3.{sys.version_info[1]}", "pip", "pip3")
-    given = ("pyvenv.cfg", "lib", "lib64", "functions", "authorities.pem", *(f"bin/{name}" for name in programs))
+    given = (
+        "pyvenv.cfg",
+        "gitconfig",
+        "lib",
+        "lib64",
+        "functions",
+        "authorities.pem",
+        *(f"bin/{name}" for name in programs),
+    )
     places["layer"] = Place(context, context.layer, given)
     places["packages"] = Place(context, site, ("cellar.pth",))
     # Whatever lies in a mount is the host's.

@@ -5,6 +5,7 @@ variable holds too is stored as a reference into that one's pickle, and so stays
 
 The frames of the form are an OUTCOME that lists the names, and then for each variable: DATA with its
 pickle, a VALUE for each large buffer with the DATA of that, and a DONE that names it and any failure.
+Another OUTCOME starts over.
 """
 
 import ctypes
@@ -14,8 +15,6 @@ import linecache
 import os
 import pickle
 import sys
-import threading
-import time
 import types
 import warnings
 import zlib
@@ -25,14 +24,12 @@ from typing import Any, BinaryIO
 
 from .. import late, wire
 from ..recovery import randomness
-from . import definitions, write_all
+from . import attempts, definitions, write_all
 
 _PROTOCOL = 5
 _ATOMS = frozenset((str, int, float, bool, type(None), bytes, tuple, frozenset, complex))
 _LARGE_BUFFER = 64 << 10
 _FRAME = 4 << 20
-# A fork lacks the kernel's other threads. A pickle that is idle for so long waits for one of them.
-_STALL_SECONDS = 2.0
 # These stand for something outside them, and a copy would only seem to work.
 _REFUSED = (("multiprocessing.connection", "_ConnectionBase"), ("numpy", "memmap"), ("selectors", "BaseSelector"))
 # A copy of one of these would be cut off from its module.
@@ -63,15 +60,12 @@ class _Pickler(pickle.Pickler):
     def __init__(self, saver: "_Saver") -> None:
         # Where the next bytes go.
         self.target: Callable[[bytes], object] = saver.send_data
-        self.is_abandoned = False
         self.seen: dict[int, object] = {}
         self.buffers: list[pickle.PickleBuffer] = []
         self._saver = saver
         super().__init__(types.SimpleNamespace(write=self._write), _PROTOCOL, buffer_callback=self._on_buffer)
 
     def _write(self, data: bytes) -> None:
-        if self.is_abandoned:
-            raise pickle.PicklingError("it took too long")
         self.target(data)
 
     def _on_buffer(self, buffer: pickle.PickleBuffer) -> bool:
@@ -100,14 +94,16 @@ class _Pickler(pickle.Pickler):
         owner.dump(value)
         return number, reference.getvalue()
 
-    def reducer_override(self, value: object) -> Any:
+    def reducer_override(self, value: Any) -> Any:
         if issubclass(type(value), self._saver.refused):
             raise pickle.PicklingError(f"a {type(value).__name__} stands for something outside it")
+        if type(value) is self._saver.polars_frame and value.width:
+            return type(value), (value.get_columns(),)  # as a whole it needs threads to align its columns' chunks
         return definitions.reduce(value)
 
 
 class _Saver:
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, progress: attempts.Progress) -> None:
         self.picklers: list[_Pickler] = []
         self.owners: dict[int, int] = {}
         self.private: dict[int, object] = {}
@@ -115,14 +111,15 @@ class _Saver:
         self.singletons = {id(getattr(modules[m], name, ...)): (m, name) for m, name in _SINGLETONS if m in modules}
         self.singletons.pop(id(...), None)
         self.refused = tuple(getattr(modules[module], name) for module, name in _REFUSED if module in modules)
+        self.polars_frame = getattr(modules.get("polars"), "DataFrame", None)
         self._fd = fd
-        self._is_sending = False
+        self._progress = progress
 
     def send(self, kind: int, payload: bytes | memoryview) -> None:
-        self._is_sending = True
+        self._progress.is_sending = True
         write_all(self._fd, wire.HEADER.pack(len(payload), kind, 0))
         write_all(self._fd, payload)
-        self._is_sending = False
+        self._progress.is_sending = False
 
     def send_data(self, data: bytes | memoryview) -> None:
         view = pickle.PickleBuffer(data).raw()
@@ -137,45 +134,30 @@ class _Saver:
             with suppress(AttributeError):
                 self.private[id(block.values._ndarray)] = block.values._ndarray
 
-    def save(self, name: str, value: object) -> None:
-        pickler, failures = _Pickler(self), []
+    def save(self, name: str, value: object, failure: str) -> None:
+        pickler = _Pickler(self)
         self.picklers.append(pickler)
-
-        def attempt() -> None:
-            try:
+        try:
+            if not failure:
                 pickler.dump(value)
-            except BaseException as error:
-                failures.append(_reason(error))
-
-        if not self._run(attempt):
-            pickler.is_abandoned = True
-            failures.append("pickling it waits for a thread")
-        if not failures:
+        except BaseException as error:
+            failure = _reason(error)
+        if not failure:
             for buffer in pickler.buffers:
                 self._send_buffer(buffer.raw())
             shared = (key for key, each in pickler.seen.items() if _has_identity(each))
             self.owners.update(dict.fromkeys(shared, len(self.picklers) - 1))
-        self.send(wire.DONE, wire.encode({"name": name, "failure": failures[0] if failures else ""}))
-
-    def _run(self, attempt: Callable[[], None]) -> bool:
-        thread = threading.Thread(target=attempt, daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # the limit on processes
-            attempt()
-        while thread.is_alive():
-            before = time.process_time()
-            thread.join(_STALL_SECONDS)
-            if thread.is_alive() and not self._is_sending and time.process_time() - before < 0.002:
-                return False
-        return True
+        self.send(wire.DONE, wire.encode({"name": name, "failure": failure}))
 
     def _send_buffer(self, view: memoryview) -> None:
         """The image has most buffers already, and then the supervisor only notes where."""
         described = (ctypes.c_size_t * 16)()  # a Py_buffer, which begins with the address
         ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(view), described, 0)
         self.send(wire.VALUE, wire.encode([described[0], len(view), zlib.crc32(view)]))
-        if os.read(self._fd, 1) != b"y":
+        self._progress.is_sending = True
+        answer = os.read(self._fd, 1)
+        self._progress.is_sending = False
+        if answer != b"y":
             self.send_data(view)
 
 
@@ -246,10 +228,15 @@ def write(fd: int, namespace: dict[str, Any], request: wire.Json) -> None:
         state = request["random"] if module == "random" else getattr(sys.modules[module], _GENERATORS[module][0])()
         variables[f"the seed of {module}"] = _Call(make_generator, module, state)
     cells = {name: "".join(linecache.getlines(name)) for name in list(linecache.cache) if name.startswith("<cell ")}
-    saver = _Saver(fd)
-    saver.send(wire.OUTCOME, wire.encode({"names": list(variables), "cells": cells, "missing": request["missing"]}))
-    for name, value in variables.items():
-        saver.save(name, value)
+    start = wire.encode({"names": list(variables), "cells": cells, "missing": request["missing"]})
+
+    def attempt(progress: attempts.Progress, skipped: dict[int, str]) -> None:
+        saver = _Saver(fd, progress)
+        saver.send(wire.OUTCOME, start)
+        for progress.variable, (name, value) in enumerate(variables.items()):
+            saver.save(name, value, skipped.get(progress.variable, ""))
+
+    attempts.repeat(attempt)
 
 
 class _Feed:

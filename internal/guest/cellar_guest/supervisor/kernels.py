@@ -7,6 +7,7 @@ from time import monotonic
 from .. import UNDER_GVISOR, layer, wire
 from ..imaging import Unable
 from ..kernel.channel import RESTART, WORKS_WHILE_IDLE
+from ..kernel.main import set_oom_score
 from ..kernel.streams import WAKE_SIGNAL
 from ..light import Callable, deque, signal, socket_pair, suppress
 from .context import GRACE_SECONDS, Context, kill_remains, signal_group
@@ -505,13 +506,17 @@ class Kernel:
         context = self._context
 
         def forget(_exit_code: int) -> None:
+            kill_remains(pid)
             context.watchdog.standbys.discard(pid)
-            self._pickler = 0 if self._pickler == pid else self._pickler
+            if self._pickler == pid:
+                self._pickler = 0
+                set_oom_score(1000, self._pid)
 
         if pid not in context.on_exit and is_child(pid):  # a cell could have forged the frame
             self.end_pickling()
             self._pickler, context.on_exit[pid] = pid, forget
             context.watchdog.standbys.add(pid)
+            set_oom_score(500, self._pid)  # at the hard cap, the fork goes first
 
     def end_pickling(self) -> None:
         if self._pickler:

@@ -120,7 +120,8 @@ def stop(processes: dict[int, list[bytes]], skipped: set[int]) -> list[int]:
     stopped: list[int] = []
     deadline = time.monotonic() + _STOP_SECONDS
     while running := [pid for pid, fields in processes.items() if fields[_STATE] not in b"Tt"]:
-        for pid in set(running).difference(stopped):
+        # Parents first, and last to go on, so that no shell sees its job stop.
+        for pid in [pid for pid in running if pid not in stopped]:
             with suppress(OSError):
                 os.kill(pid, signal.SIGSTOP)
                 stopped.append(pid)
