@@ -97,8 +97,11 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if issubclass(type(value), self._saver.refused):
             raise pickle.PicklingError(f"a {type(value).__name__} stands for something outside it")
+        # polars would wait for its threads to join the chunks.
         if type(value) is self._saver.polars_frame and value.width:
-            return type(value), (value.get_columns(),)  # as a whole it needs threads to align its columns' chunks
+            return type(value), (value.get_columns(),)
+        if type(value) is self._saver.polars_series and value.n_chunks() > 1:
+            return value.rechunk().__reduce_ex__(_PROTOCOL)
         return definitions.reduce(value)
 
 
@@ -112,6 +115,7 @@ class _Saver:
         self.singletons.pop(id(...), None)
         self.refused = tuple(getattr(modules[module], name) for module, name in _REFUSED if module in modules)
         self.polars_frame = getattr(modules.get("polars"), "DataFrame", None)
+        self.polars_series = getattr(modules.get("polars"), "Series", None)
         self._fd = fd
         self._progress = progress
 

@@ -119,7 +119,8 @@ class Watchdog:
         except OSError:  # no descriptor is free just now
             self._loop.after(_SHORTEST_WAIT, self.check)
             return
-        processes = {pid: read_fields(f"/proc/{pid}/status") for pid in pids if pid not in skipped}
+        pids = [pid for pid in pids if pid not in skipped and not self._is_copy(pid)]
+        processes = {pid: read_fields(f"/proc/{pid}/status") for pid in pids}
         used, culprit = self._usage(processes), self._note_peaks(processes)
         # The last victim's memory takes a moment to come back.
         if (culprit or used > self.limit) and not _anonymous(processes.get(self.victim, {})):
@@ -161,6 +162,12 @@ class Watchdog:
                 self._loop.after(_WORKER_SECONDS, watch.end)
         with suppress(OSError):
             os.kill(pid, signal.SIGKILL)
+
+    def _is_copy(self, pid: int) -> bool:
+        """The copy that pickles a kernel's variables does so in a further fork."""
+        with suppress(OSError):
+            return len(self.standbys) > 1 and os.getpgid(pid) in self.standbys
+        return False
 
     def _usage(self, processes: dict[int, dict[bytes, int]]) -> int:
         strikes, self._strikes = self._strikes + 1, 0
