@@ -83,8 +83,16 @@ func newID() string { return strings.ToLower(rand.Text()[:24]) }
 
 func (m *Manager) create(ctx context.Context, request Request) (*Sandbox, error) {
 	return m.admit(ctx, EventMade, func(ctx context.Context) (*Sandbox, error) {
+		begun, err := m.memory.admit(ctx, m, "", newSandboxMemory)
+		if err != nil {
+			return nil, err
+		}
+		defer begun()
 		sandbox, err := m.keeper.make(ctx, m, request)
 		if err == nil {
+			m.account.mu.Lock()
+			m.account.made++
+			m.account.mu.Unlock()
 			sandbox.request.Spec.Snapshot, sandbox.request.own.Snapshot = "", "" // a reset does not go back to it
 		}
 		return sandbox, err

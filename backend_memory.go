@@ -1,5 +1,7 @@
 package cellar
 
+import "time"
+
 // Gauge is a [Backend] whose sandboxes take this machine's memory. A [Budget] goes by it.
 type Gauge interface {
 	// Memory is called up to a hundred times a second.
@@ -18,6 +20,7 @@ type MemoryReading struct {
 
 // Meter is an [Instance] that the host can measure without asking it, also once it has ended.
 type Meter interface {
-	// Measure leaves out what it does not know. Memory includes the files that are kept in it.
-	Measure() Usage
+	// MemoryHeld includes the files that are kept in memory. Both return 0 for what they do not know.
+	MemoryHeld() int64
+	CPUTime() time.Duration
 }

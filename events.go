@@ -29,6 +29,8 @@ type Event struct {
 	Kind    EventKind
 	Time    time.Time
 	Sandbox Info
+	// Totals is what the sandbox has used up to this step.
+	Totals Totals
 	// Cause says why the sandbox ended, and is nil for other events.
 	Cause error
 }
@@ -69,16 +71,18 @@ func (s *Sandbox) announce() {
 	s.announcing = false
 }
 
-// record leaves the key and the metadata out of the log, as they may identify a person.
+// record logs an event, as the usage record of its sandbox.
 func (s *shared) record(event Event) {
 	level := slog.LevelInfo
-	switch event.Kind {
-	case EventMade, EventAttached, EventPaused, EventResumed, EventClosed, EventDetached: // a busy server has hundreds a second
-		level = slog.LevelDebug
-	case EventLost:
+	if event.Kind == EventLost {
 		level = slog.LevelWarn
 	}
 	attributes := []slog.Attr{slog.String("sandbox", event.Sandbox.ID), slog.String("tenant", event.Sandbox.Tenant)}
+	attributes = append(attributes, slog.Int64("executions", event.Totals.Executions), slog.Int64("cpu_ms", event.Totals.CPUTime.Milliseconds()),
+		slog.Int64("running_ms", event.Totals.RunningTime.Milliseconds()), slog.Int64("peak_memory_bytes", event.Totals.PeakMemory))
+	if s.config.LogKeys {
+		attributes = append(attributes, slog.String("key", event.Sandbox.Key), slog.Any("metadata", event.Sandbox.Metadata))
+	}
 	if event.Cause != nil {
 		attributes = append(attributes, slog.String("cause", event.Cause.Error()))
 	}

@@ -160,6 +160,9 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	if err := cmp.Or(ctx.Err(), s.check()); err != nil {
 		return nil, err
 	}
+	if err := s.manager.memory.admitNow(ctx, s.manager, s.ID(), 0); err != nil {
+		return nil, err
+	}
 	if !execution.Background() {
 		_, leave, err := s.begin(ctx, changes)
 		if err != nil {
@@ -194,6 +197,7 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	}
 	result.DurationMS = float64(time.Since(started).Microseconds()) / 1000
 	collector.finish(result)
+	s.countResult(result)
 	facts := resultFacts{
 		spec: &s.latest().Spec, execution: &execution, backend: &s.manager.capabilities, stopped: outcome.stopped,
 		lasting: s.request.Workspace != "", durable: s.saved.durable, oneCell: s.request.OneCell, lossNotice: s.takeLossNotice(!execution.Shell),
@@ -208,6 +212,7 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 	if result.Status != StatusOK || facts.overLimit != nil {
 		facts.ended = s.check()
 	}
+	s.blameServer(ctx, outcome.instance, result, &facts)
 	facts.complete(result)
 	if settings.checkpoint && !execution.Shell && !s.request.Spec.NoRecovery && s.manager.capabilities.Has(FeatureRecovery) {
 		// The cell has run, so its result stands; a later restore names the cell it goes back to.

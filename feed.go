@@ -49,6 +49,9 @@ func newFeed(listen func(Output), limit int) *feed {
 // stopWaiting keeps slow followers from holding up the end of a command that was told to stop. It is called once.
 func (f *feed) stopWaiting() { time.AfterFunc(shortWait, func() { close(f.stopping) }) }
 
+// lower is called by the goroutine that publishes.
+func (f *feed) lower(limit int) { f.limit = min(f.limit, limit) }
+
 func (f *feed) size() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()

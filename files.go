@@ -2,6 +2,7 @@ package cellar
 
 import (
 	"context"
+	"errors"
 	"io"
 	"path"
 	"path/filepath"
@@ -33,10 +34,7 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader)
 		if slashed || isRoot(name) {
 			return errorf(ErrInvalid, "the path names a folder: give a file's name")
 		}
-		if s.request.Workspace != "" && !path.IsAbs(name) {
-			content = s.withinWorkspaceLimit(content)
-		}
-		return instance.WriteFile(ctx, name, content)
+		return instance.WriteFile(ctx, name, s.admitUpload(ctx, name, content))
 	})
 }
 
@@ -91,7 +89,12 @@ func (s *Sandbox) MoveFile(ctx context.Context, from, to string) error {
 		case isBelow(to, from) || isBelow(from, to):
 			return errorf(ErrInvalid, "cannot move %.80q to %.80q, as one holds the other: choose another path", from, to)
 		}
-		return instance.MoveFile(ctx, from, to)
+		if err := instance.MoveFile(ctx, from, to); !errors.Is(err, ErrDiskFull) || s.isLasting(from) == s.isLasting(to) {
+			return err
+		} else if s.isLasting(to) {
+			return errHostDisk
+		}
+		return errorf(ErrDiskFull, "the sandbox has no room for a copy at %.80q: remove files there", to)
 	})
 }
 
@@ -110,7 +113,9 @@ func (s *Sandbox) usePath(ctx context.Context, name string, limit time.Duration,
 	if err != nil {
 		return err
 	}
-	return s.use(ctx, limit, func(ctx context.Context, instance Instance) error { return call(ctx, instance, name) })
+	return s.use(ctx, limit, func(ctx context.Context, instance Instance) error {
+		return s.blameDisk(name, call(ctx, instance, name))
+	})
 }
 
 func (s *Sandbox) cleanPath(name string) (string, error) {

@@ -78,7 +78,13 @@ func (r fileReader) ListFiles(ctx context.Context, folder string, depth int) ([]
 	if err != nil {
 		return nil, err
 	}
+	listed, err := r.sandbox.manager.account.awaitListing(ctx)
+	if err != nil {
+		done()
+		return nil, err
+	}
 	entries, err := files.ListFiles(ctx, folder, depth)
+	listed()
 	done()
 	return entries, r.sandbox.explain(err)
 }

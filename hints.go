@@ -15,18 +15,19 @@ const maxHintSize = 4096
 
 // resultFacts is what the manager knows about an execution beyond its result.
 type resultFacts struct {
-	spec       *Spec
-	execution  *Execution
-	backend    *Capabilities
-	lasting    bool // the workspace outlives the sandbox
-	durable    bool // so does its last save
-	oneCell    bool // no cell will follow, so the variables do not matter
-	room       *resultRoom
-	overLimit  error    // set if the execution took a lasting workspace over its limit
-	stopped    error    // why the execution was told to stop
-	ended      error    // why the sandbox has ended, if it has
-	lossNotice string   // set if the sandbox replaces one that has ended
-	unread     []string // files whose contents were wanted but left out
+	spec         *Spec
+	execution    *Execution
+	backend      *Capabilities
+	lasting      bool // the workspace outlives the sandbox
+	durable      bool // so does its last save
+	oneCell      bool // no cell will follow, so the variables do not matter
+	room         *resultRoom
+	hostDiskFull bool     // the code found no room in a folder of the host's
+	overLimit    error    // set if the execution took a lasting workspace over its limit
+	stopped      error    // why the execution was told to stop
+	ended        error    // why the sandbox has ended, if it has
+	lossNotice   string   // set if the sandbox replaces one that has ended
+	unread       []string // files whose contents were wanted but left out
 
 	// These are set if the sandbox was resumed, and is not quite as it was.
 	resumed      *Recovery
@@ -55,7 +56,7 @@ func (c *resultFacts) complete(result *Result) {
 		result.State = StateKept
 	}
 	hints := []string{result.Hint}
-	if result.Hint == "" { // otherwise the back end knows better
+	if result.Hint == "" || result.ServerFull { // otherwise the back end knows better
 		hints = []string{c.statusHint(result), c.causeHint(result), c.stateHint(result), c.omissionHint(result)}
 	}
 	if c.resumed != nil {
@@ -95,6 +96,8 @@ func (c *resultFacts) statusHint(result *Result) string {
 		return fmt.Sprintf("The cell was stopped at its timeout of %v. Do less in one run.", c.execution.Timeout)
 	case result.Status == StatusTimeout:
 		return fmt.Sprintf("The %s was stopped at its timeout of %v. Do less in one step, or start long work in the background.", subject, c.execution.Timeout)
+	case c.hostDiskFull:
+		return fmt.Sprintf("The %s failed because %v.", subject, errHostDisk)
 	case result.ServerFull && c.ended == nil:
 		return "The server was full: it had no memory left, and ended a process here although this sandbox was within its own limit. Try again later, or use less memory."
 	case result.ServerFull: // the sandbox's end says why

@@ -47,6 +47,9 @@ func (s *Sandbox) move(to phase, event EventKind, cause error) bool {
 	if !slices.Contains(moves[s.phase], to) {
 		return false
 	}
+	if running := to == phaseRunning || to == phaseSaving && !s.paused; running == s.tally.counted.IsZero() {
+		s.countUse(running)
+	}
 	s.phase = to
 	s.moves++
 	switch to {
@@ -58,7 +61,7 @@ func (s *Sandbox) move(to phase, event EventKind, cause error) bool {
 	}
 	s.setTimer()
 	if event != "" {
-		s.events = append(s.events, Event{Kind: event, Time: time.Now(), Sandbox: s.info(), Cause: cause})
+		s.events = append(s.events, Event{Kind: event, Time: time.Now(), Sandbox: s.info(), Totals: s.tally.Totals, Cause: cause})
 	}
 	return true
 }
@@ -216,6 +219,8 @@ func (s *Sandbox) closeInstance(instance Instance) error {
 	err := instance.Close(ctx)
 	if err != nil {
 		s.logFailure("cannot remove a sandbox", err)
+	} else {
+		s.tidyWorkspace()
 	}
 	return err
 }

@@ -34,6 +34,8 @@ type Config struct {
 	Retention time.Duration
 	// StateQuota is the bytes of saved state that each tenant may have: 64 GiB.
 	StateQuota int64
+	// Budget, if set, bounds the memory and the disk of all sandboxes together. &Budget{} goes by the machine.
+	Budget *Budget
 	// Observe, if set, is called as each cell or command starts. The call goes
 	// on under the context it returns, and its function gets the outcome.
 	Observe func(context.Context, Call) (context.Context, func(*Result, error))
@@ -43,6 +45,8 @@ type Config struct {
 	// Logger, if set, gets those events, and failures that have no caller to go
 	// to, such as a template's death or a sandbox that could not be removed.
 	Logger *slog.Logger
+	// LogKeys adds each sandbox's key and metadata, which may identify a person, to the events in the log.
+	LogKeys bool
 }
 
 // Call describes a cell or a command to [Config.Observe].
@@ -71,7 +75,8 @@ const (
 // Manager keeps one sandbox per conversation. It is safe for concurrent use.
 type Manager struct {
 	*shared
-	tenant string
+	tenant  string
+	account account
 
 	// These are guarded by shared.mu.
 	live    int // counts sandboxes that are being made, too
@@ -92,6 +97,8 @@ type shared struct {
 	work         sync.WaitGroup // one for each sandbox that is being made, live or being removed
 	store        lazyStore
 	saves        chan struct{} // has a value for each save that nobody asked for
+	memory       *memoryBudget
+	shortages    shortages
 
 	mu       sync.Mutex
 	total    int
@@ -99,6 +106,7 @@ type shared struct {
 	ended    endings
 	quotas   map[string]int
 	secrets  map[string][]Secret
+	shares   map[string]Share
 	revisers map[string]func(Spec) (Spec, error)
 	// A tenant's manager is freed once neither a caller nor a sandbox holds it.
 	tenants map[string]weak.Pointer[Manager]
@@ -115,6 +123,8 @@ func NewManager(backend Backend, config Config) *Manager {
 		all: map[*Sandbox]struct{}{}, quotas: map[string]int{}, tenants: map[string]weak.Pointer[Manager]{},
 	}
 	s.closing, s.beginClosing = context.WithCancel(context.Background())
+	s.shares, s.shortages.counts = map[string]Share{}, map[Shortage]int64{}
+	s.memory = newMemoryBudget(s)
 	s.closeOnce = sync.OnceValue(s.close)
 	return (&Manager{shared: s}).Tenant("", 0)
 }
@@ -129,7 +139,7 @@ func (m *Manager) Tenant(name string, quota int) *Manager {
 	tenant := m.tenants[name].Value()
 	if tenant == nil {
 		tenant = &Manager{
-			shared: m.shared, tenant: name,
+			shared: m.shared, tenant: name, account: newAccount(),
 			byID: map[string]*Sandbox{}, byKey: map[string]*Sandbox{}, pending: map[string]chan struct{}{},
 		}
 		m.tenants[name] = weak.Make(tenant)

@@ -33,6 +33,7 @@ func (s *Sandbox) pauseWhen(ctx context.Context, ready, wanted func() bool) erro
 		return nil
 	}
 	var state *storedState
+	s.memoryAtPause.Store(s.memoryHeld())
 	if err = s.saved.hold(ctx, s); err == nil {
 		state, err = s.capture(ctx, func() {})
 	}

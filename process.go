@@ -85,8 +85,16 @@ func (s *Sandbox) Start(ctx context.Context, command string, options ...Option) 
 	life, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	p.stop, p.feed = stop, newFeed(settings.output, s.request.Spec.Limits.Output)
 	settings.output, settings.stopping, execution.Live = p.feed.publish, p.feed.stopWaiting, true
-	if err := s.addProcess(p); err != nil {
+	take, release := s.manager.account.holdInBackground()
+	settings.room.reserve, settings.room.onCut = take, p.feed.lower
+	if !take(int64(len(command))) {
+		err = errorf(ErrFull, "this tenant's background commands hold too much of the server's memory: kill some")
+	} else {
+		err = s.addProcess(p)
+	}
+	if err != nil {
 		stop(nil)
+		release()
 		return nil, err
 	}
 	go func() {
@@ -97,6 +105,7 @@ func (s *Sandbox) Start(ctx context.Context, command string, options ...Option) 
 		}
 		p.input.close()
 		s.retireProcess(p)
+		release()
 		close(p.done)
 	}()
 

@@ -64,7 +64,12 @@ func (s *Sandbox) resume(ctx context.Context) error {
 	} else if err := s.manager.occupy(ctx, s); err != nil {
 		return err
 	}
-	instance, err := s.instantiate(ctx, state)
+	var instance Instance
+	begun, err := s.manager.memory.admit(ctx, s.manager, s.ID(), max(s.memoryAtPause.Load(), newSandboxMemory))
+	if err == nil {
+		instance, err = s.instantiate(ctx, state)
+		begun()
+	}
 	if err == nil {
 		s.mu.Lock()
 		if err = s.cause; err == nil {
@@ -110,6 +115,7 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 		}
 	}
 	workspace := s.request.Workspace
+	s.tidyWorkspace()
 	saved.KeepWorkspace = workspace != "" && !state.FromSnapshot && !isEmptyFolder(workspace)
 	if workspace != "" && state.FromSnapshot && state.Manifest == "" { // the snapshot is of an unused sandbox
 		if err := errors.Join(folder.Remove(workspace), os.Mkdir(workspace, 0o700)); err != nil {
@@ -129,7 +135,7 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 		}
 	}
 	if workspace != "" {
-		s.meter.begin(workspace, s.request.Spec.Limits.Disk)
+		s.manager.noteWorkspace(workspace, s.meter.begin(workspace, s.request.Spec.Limits.Disk))
 	}
 	missing = slices.DeleteFunc(bounded(missing), func(name string) bool { return slices.Contains(state.Missing, name) })
 	if len(missing) > 0 && !state.FromSnapshot {

@@ -14,12 +14,14 @@ import (
 // safe for concurrent use. Once it has ended, its methods return ErrExpired,
 // ErrLost or ErrClosed; ask the [Manager] for the key's next one.
 type Sandbox struct {
-	manager *Manager
-	request Request
-	created time.Time
-	removed chan struct{} // closed when the back end is done with it
-	meter   workspaceMeter
-	saved   savedFolder
+	manager       *Manager
+	request       Request
+	created       time.Time
+	removed       chan struct{} // closed when the back end is done with it
+	meter         workspaceMeter
+	saved         savedFolder
+	answered      memoryAnswer
+	memoryAtPause atomic.Int64
 	// changed is the request after SetNetwork or SetSecrets. Read those through latest.
 	changed     atomic.Pointer[Request]
 	networkTurn sync.Mutex
@@ -37,6 +39,7 @@ type Sandbox struct {
 
 	replaced replacement
 	news     *news
+	tally    tally
 
 	task        *task
 	resumedFrom *storedState // until anything is read or changed

@@ -9,8 +9,6 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/cellar/cellar/internal/disk/folder"
 )
 
 const (
@@ -136,7 +134,7 @@ func (m *Manager) Erase(ctx context.Context, key string) error {
 	m.mu.Unlock()
 	failures := []error{m.keeper.forgetKey(m, key)}
 	if path, err := m.WorkspacePath(key); err == nil {
-		failures = append(failures, folder.Remove(path))
+		failures = append(failures, m.removeWorkspace(path))
 	}
 	if m.capabilities.Has(FeatureSnapshots) {
 		all, err := m.keeper.snapshots(ctx, m)

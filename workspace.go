@@ -3,12 +3,14 @@ package cellar
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/cellar/cellar/internal/disk/folder"
@@ -48,7 +50,10 @@ func (m *Manager) makeWorkspace(key string) (string, error) {
 	if err == nil {
 		err = os.MkdirAll(path, 0o700)
 	}
-	if err != nil {
+	if errors.Is(err, syscall.ENOSPC) {
+		m.noteShortage(refusedForDisk, "")
+		return "", errHostDisk
+	} else if err != nil {
 		return "", fmt.Errorf("cannot make a workspace: %w; name a workspace directory that this user can write", err)
 	}
 	return path, nil
@@ -66,7 +71,30 @@ func (m *Manager) RemoveWorkspace(ctx context.Context, key string) error {
 		return err
 	}
 	defer release()
+	return m.removeWorkspace(path)
+}
+
+func (m *Manager) removeWorkspace(path string) error {
+	m.noteWorkspace(path, 0)
 	return folder.Remove(path)
+}
+
+// WorkspaceSize measures the key's lasting workspace. It returns [io/fs.ErrNotExist] if there is none.
+func (m *Manager) WorkspaceSize(key string) (int64, error) {
+	path, err := m.WorkspacePath(key)
+	if err != nil {
+		return 0, err
+	} else if _, err := os.Lstat(path); err != nil {
+		return 0, errorf(fs.ErrNotExist, "the key %.80q has no lasting workspace", key)
+	}
+	return folder.Size(path), nil
+}
+
+// tidyWorkspace makes a lasting workspace that no instance is using fit for the next.
+func (s *Sandbox) tidyWorkspace() {
+	if path := s.request.Workspace; path != "" {
+		s.manager.noteWorkspace(path, folder.Tidy(path))
+	}
 }
 
 // watchWorkspace holds a workspace on the host's disk to the disk limit, which
@@ -104,33 +132,44 @@ type workspaceMeter struct {
 	ceiling int64 // growth from above this ends the sandbox
 }
 
-func (m *workspaceMeter) begin(path string, limit int64) {
+func (m *workspaceMeter) begin(path string, limit int64) (size int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.size = folder.Size(path)
 	m.ceiling = max(limit, m.size) + limit
+	return m.size
 }
 
-// measureWorkspace reports whether the workspace has grown past its limit, and
-// if so stops the code. Growth while it is unused has no code to stop but the sandbox.
-func (s *Sandbox) measureWorkspace(unused bool) bool {
+// measureWorkspace returns an error if the workspace has grown past its limit or the
+// tenant's room, and then stops the code. Growth while it is unused has no code to stop but the sandbox.
+func (s *Sandbox) measureWorkspace(unused bool) (full error) {
 	limit := s.request.Spec.Limits.Disk
 	s.meter.mu.Lock()
 	previous, size := s.meter.size, folder.Size(s.request.Workspace)
 	s.meter.size = size
 	runaway := previous > s.meter.ceiling
 	s.meter.mu.Unlock()
-	if size <= limit || size <= previous {
-		return false
+	s.manager.noteWorkspace(s.request.Workspace, size)
+	if size <= previous {
+		return nil
+	} else if size > limit {
+		full = s.workspaceFull()
+	} else if full = s.manager.checkDisk(s.request.Workspace, 0); full == nil {
+		return nil
+	} else if errors.Is(full, ErrServerFull) {
+		s.manager.noteShortage(stoppedForDisk, s.ID())
 	}
 	_ = s.endIf(func() error {
-		if runaway || unused && s.calls == 0 && len(s.running) == 0 {
+		switch {
+		case !runaway && (!unused || s.calls > 0 || len(s.running) > 0):
+			s.cancelRunning(full)
+			return nil
+		case size > limit:
 			return errorf(ErrLost, "the sandbox was destroyed because it kept writing past its disk limit of %s", bytesize.Format(limit))
 		}
-		s.cancelRunning(s.workspaceFull())
-		return nil
+		return errorf(ErrLost, "the sandbox was destroyed because it kept writing when %v", full)
 	})
-	return true
+	return full
 }
 
 // overfilledBy checks on a result whose files may have taken a lasting workspace
@@ -143,34 +182,16 @@ func (s *Sandbox) overfilledBy(result *Result) error {
 	s.meter.mu.Lock()
 	room := limit - s.meter.size
 	s.meter.mu.Unlock()
+	var written int64
 	for _, file := range result.Files {
-		room -= min(file.Size, limit) + folder.EntryCost
+		written += min(file.Size, limit) + folder.EntryCost
 	}
-	if (room < 0 || result.DroppedFiles > 0) && s.measureWorkspace(false) {
-		return s.workspaceFull()
+	if written > room || result.DroppedFiles > 0 || s.manager.checkDisk(s.request.Workspace, written) != nil {
+		return s.measureWorkspace(false)
 	}
 	return nil
 }
 
 func (s *Sandbox) workspaceFull() error {
 	return errorf(ErrDiskFull, "the workspace is over its disk limit of %s: remove files to make room", bytesize.Format(s.request.Spec.Limits.Disk))
-}
-
-// withinWorkspaceLimit fails an upload that would take a lasting workspace over its limit.
-func (s *Sandbox) withinWorkspaceLimit(content io.Reader) io.Reader {
-	return &boundedReader{content, s.request.Spec.Limits.Disk - folder.Size(s.request.Workspace), s.workspaceFull()}
-}
-
-type boundedReader struct {
-	io.Reader
-	room int64
-	full error
-}
-
-func (b *boundedReader) Read(p []byte) (int, error) {
-	n, err := b.Reader.Read(p)
-	if b.room -= int64(n); b.room < 0 {
-		return 0, b.full
-	}
-	return n, err
 }

@@ -64,12 +64,19 @@ func (s *sandbox) explain(err error) error {
 	return err
 }
 
-// Measure implements [cellar.Meter].
-func (s *sandbox) Measure() cellar.Usage {
-	return cellar.Usage{Memory: s.group.Memory(), CPUTime: max(0, s.figures().cpu-s.rehearsal)}
+// MemoryHeld implements [cellar.Meter].
+func (s *sandbox) MemoryHeld() int64 { return s.group.Memory() }
+
+// CPUTime implements [cellar.Meter].
+func (s *sandbox) CPUTime() time.Duration {
+	cpu := s.group.CPUTime()
+	if last := s.last.Load(); last != nil {
+		return last.cpu
+	}
+	return cpu
 }
 
 // Usage prefers the cgroup's figures to the guest's.
 func (s *sandbox) Usage(ctx context.Context) (cellar.Usage, error) {
-	return s.CompleteUsage(ctx, s.Measure())
+	return s.CompleteUsage(ctx, cellar.Usage{Memory: s.MemoryHeld(), CPUTime: s.CPUTime()})
 }

@@ -33,7 +33,6 @@ type sandbox struct {
 	hasMounts  bool
 	oomKills   atomic.Int64                 // those that a result has reported
 	last       atomic.Pointer[groupFigures] // from just before its cgroup was removed
-	rehearsal  time.Duration                // the CPU time that it took as a spare
 	closing    sync.Once
 	removed    chan struct{}
 }

@@ -30,6 +30,5 @@ func (t *template) newSpare(ctx context.Context, shape cellar.Limits) (*sandbox,
 		_ = spare.Close(ctx)
 		return nil, err
 	}
-	spare.rehearsal = spare.group.CPUTime()
 	return spare, nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"strings"
 )
 
 const (
@@ -16,8 +17,16 @@ const (
 	Unmeasurable = 1 << 60
 )
 
+// uploadPrefix begins the name under which the guest writes a file, until it is whole.
+const uploadPrefix = ".cellar-upload-"
+
 // Size adds up the lengths of the files below path.
-func Size(path string) int64 {
+func Size(path string) int64 { return measure(path, false) }
+
+// Tidy is [Size] for a folder that no guest is using. It removes the uploads that were cut short.
+func Tidy(path string) int64 { return measure(path, true) }
+
+func measure(path string, tidy bool) int64 {
 	// The guest owns the folder's mode, but cannot replace the folder itself.
 	if info, err := os.Lstat(path); err == nil && info.IsDir() && info.Mode()&0o700 != 0o700 {
 		_ = os.Chmod(path, info.Mode().Perm()|0o700)
@@ -27,16 +36,19 @@ func Size(path string) int64 {
 		return 0
 	}
 	defer func() { _ = root.Close() }()
-	return size(root, 0)
+	return size(root, 0, tidy)
 }
 
-func size(root *os.Root, depth int) int64 {
+func size(root *os.Root, depth int, tidy bool) int64 {
 	if depth > maxDepth {
 		return Unmeasurable
 	}
 	var total int64
 	entries, _ := fs.ReadDir(root.FS(), ".")
 	for _, entry := range entries {
+		if tidy && strings.HasPrefix(entry.Name(), uploadPrefix) {
+			_ = root.RemoveAll(entry.Name())
+		}
 		info, err := root.Lstat(entry.Name())
 		if err != nil {
 			continue // removed since the listing
@@ -45,7 +57,7 @@ func size(root *os.Root, depth int) int64 {
 		if !info.IsDir() {
 			total += min(info.Size(), Unmeasurable)
 		} else if child, err := open(root, entry.Name(), info.Mode()); err == nil {
-			total += size(child, depth+1)
+			total += size(child, depth+1, tidy)
 			_ = child.Close()
 		}
 		total = min(total, Unmeasurable)

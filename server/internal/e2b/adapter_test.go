@@ -73,17 +73,19 @@ func TestALineIsOnePieceAndAPartOfOneIsNotHeldForLong(t *testing.T) {
 
 func TestAnAllowListGetsOnlyWhatTheOperatorAllowsToo(t *testing.T) {
 	for _, c := range []struct{ allowed, asked, want string }{
-		{"*", "API.example.com 10.0.0.0/8 ::1", "api.example.com"},
+		{"*", "API.example.com 10.0.0.0/8", "api.example.com"},
 		{"*:8443", "*.example.com", "*.example.com:8443"},
 		{"*.example.com", "a.example.com example.com badexample.com *.com", "*.example.com a.example.com"},
 		{"a.example.com b.example.org:81", "*.example.org c.example.com", "b.example.org:81"},
 		{"a.example.com", "0.0.0.0/0", "a.example.com"},
 		{"a.example.com", "a.example.com:22", ""},
 		{"10.0.0.1:80 [fd00::1]:80", "10.0.0.1/32 fd00::1", "10.0.0.1:80 [fd00::1]:80"},
+		{"a.example.com *:81", "a.example.com:443 b.example.com:443", "a.example.com:443"},
 		{"", "*", ""},
 		{"*", "", ""},
 	} {
-		if got := strings.Join(intersect(strings.Fields(c.allowed), strings.Fields(c.asked)), " "); got != c.want {
+		both, _, err := cellar.Network{Allow: strings.Fields(c.allowed)}.Narrow(cellar.Network{Allow: hostsOf(strings.Fields(c.asked))})
+		if got := strings.Join(both.Allow, " "); got != c.want || err != nil {
 			t.Errorf("%q within %q is %q, want %q", c.asked, c.allowed, got, c.want)
 		}
 	}

@@ -2,7 +2,7 @@ package e2b
 
 import (
 	"encoding/json"
-	"net"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -34,35 +34,20 @@ func narrowNetwork(request *createRequest, allowed cellar.Network) (cellar.Netwo
 	case !deniesAll && allowed.Enabled():
 		return cellar.Network{}, notOffered("denying single addresses", "deny all traffic ("+allTraffic+"), and allow host names")
 	}
-	return cellar.Network{Only: true, Allow: intersect(allowed.Allow, rules.AllowOut), AllowPrivate: intersect(allowed.AllowPrivate, rules.AllowOut)}, nil
+	narrowed, _, err := allowed.Narrow(cellar.Network{Allow: hostsOf(rules.AllowOut)})
+	return narrowed, err
 }
 
-// intersect returns what both the operator's HOST[:PORT] patterns and a request's host patterns allow.
-func intersect(allowed, asked []string) (both []string) {
-	for _, pattern := range allowed {
-		host, port, err := net.SplitHostPort(pattern)
-		if err != nil {
-			host, port = pattern, ""
-		}
-		host = strings.ToLower(host)
-		for _, name := range asked {
-			name = strings.TrimSuffix(strings.ToLower(name), "/32")
-			switch {
-			case name == allTraffic || covers(name, host):
-				both = append(both, pattern)
-			case strings.ContainsAny(name, "/:") || !covers(host, name): // the proxy knows no ranges
-			case port == "":
-				both = append(both, name)
-			default:
-				both = append(both, name+":"+port)
-			}
+// hostsOf leaves out address ranges, of which the proxy knows only those that hold every address or one.
+func hostsOf(rules []string) (hosts []string) {
+	for _, rule := range rules {
+		if rule = strings.TrimSuffix(rule, "/32"); rule == allTraffic {
+			hosts = append(hosts, "*")
+		} else if address, err := netip.ParseAddr(rule); err == nil && address.Is6() {
+			hosts = append(hosts, "["+rule+"]")
+		} else if !strings.Contains(rule, "/") {
+			hosts = append(hosts, rule)
 		}
 	}
-	slices.Sort(both)
-	return slices.Compact(both)
-}
-
-// covers reports whether every host that the narrow pattern matches, the wide one does too.
-func covers(wide, narrow string) bool {
-	return wide == "*" || wide == narrow || strings.HasPrefix(wide, "*.") && strings.HasSuffix(narrow, wide[1:])
+	return hosts
 }
