@@ -1,7 +1,9 @@
 package cellar
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,10 +40,19 @@ type Account struct {
 	// Since is when the counting began.
 	Since time.Time
 	Totals
-	// Made counts its sandboxes so far, and Running and Paused those that this manager holds now.
-	Made, Running, Paused int
+	// Made counts its sandboxes so far, and Sandboxes has those that this manager holds now, by id.
+	Made      int
+	Sandboxes []SandboxAccount
 	// Memory and Disk compare what it holds with its [Share].
 	Memory, Disk Allotment
+}
+
+// SandboxAccount is one sandbox's part of an [Account].
+type SandboxAccount struct {
+	ID string
+	// Memory is the bytes that it holds now, its files included, or 0 if that is unknown.
+	Memory int64
+	Totals
 }
 
 // account is what a manager counts for its tenant. Its lock is taken last.
@@ -65,13 +76,11 @@ func newAccount() account {
 func (m *Manager) Account() Account {
 	report := Account{Since: m.account.since}
 	for _, s := range m.held() {
-		s.Totals()
-		if report.Memory.Used += s.memoryHeld(); s.Info().Paused {
-			report.Paused++
-		} else {
-			report.Running++
-		}
+		part := SandboxAccount{s.ID(), s.memoryHeld(), s.Totals()}
+		report.Sandboxes = append(report.Sandboxes, part)
+		report.Memory.Used += part.Memory
 	}
+	slices.SortFunc(report.Sandboxes, func(a, b SandboxAccount) int { return cmp.Compare(a.ID, b.ID) })
 	memory, disk := m.memory.latest(), m.divideDisk("")
 	report.Disk.Used = disk.held[m.tenant]
 	if m.memory != nil {

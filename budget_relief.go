@@ -13,8 +13,8 @@ const (
 	maxPauses = 2 // at once
 	// A small sandbox frees little, and is paused only after longIdle unless memory is very short.
 	longIdle = 10 * time.Second
-	// pauseRetry is the rest after a pause that failed, and pausePatience how long one holds up the next step.
-	pauseRetry, pausePatience = time.Minute, 10 * time.Second
+	// pausePatience is how long a pause holds up the next step.
+	pausePatience = 10 * time.Second
 	// stopPatience is how long the memory of a sandbox that was ended may take to come back.
 	stopPatience = 2 * time.Second
 	// A sandbox that has to be asked for its memory is asked this often at most: quickly if it is in use and memory may run short.

@@ -176,7 +176,7 @@ func TestUploadsAreRefusedBeforeAnyoneIsStopped(t *testing.T) {
 			wantOutcome(t, c.bob.run("idle", "hold 400"), cellar.StatusOK, cellar.StateKept)
 			pass(time.Minute)
 			wantEqual(t, "the refusals", c.count("refused"), 2)
-			wantEqual(t, "the sandboxes", c.ann.Account().Running+c.bob.Account().Running, 5)
+			wantEqual(t, "the sandboxes", len(c.ann.Account().Sandboxes)+len(c.bob.Account().Sandboxes), 5)
 		})
 	}
 }
@@ -204,7 +204,7 @@ func TestTheTenantFurthestOverItsShareIsStopped(t *testing.T) {
 			wantEqual(t, "whether the server was full", result.ServerFull, true)
 			pass(10 * time.Second)
 			wantEqual(t, "the stops", c.count("stopped"), 1)
-			wantEqual(t, "the sandboxes", c.ann.Account().Running+c.bob.Account().Running, 2)
+			wantEqual(t, "the sandboxes", len(c.ann.Account().Sandboxes)+len(c.bob.Account().Sandboxes), 2)
 			wantParts(t, c.log.String(), "action=stopped tenant="+loser)
 		})
 	}
@@ -237,7 +237,7 @@ func TestEachStepLeavesAUsageRecord(t *testing.T) {
 			`msg="sandbox closed" sandbox=`+sandbox.ID()+" tenant=ann executions=3 cpu_ms=3000 running_ms=60000 ")
 		account := c.ann.Account()
 		wantEqual(t, "ann's totals", account.Totals, cellar.Totals{Executions: 4, CPUTime: 4 * time.Second, RunningTime: time.Minute, PeakMemory: 77})
-		wantEqual(t, "ann's sandboxes", [2]int{account.Made, account.Running}, [2]int{2, 1})
+		wantEqual(t, "ann's sandboxes", [2]int{account.Made, len(account.Sandboxes)}, [2]int{2, 1})
 		wantEqual(t, "bob's totals", c.bob.Account().Totals, cellar.Totals{})
 	})
 }

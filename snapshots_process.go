@@ -78,7 +78,7 @@ func (thisProcess) inherit(m *Manager, spec Spec) (Spec, error) {
 	spec.Snapshot = state.ID
 	// What a sandbox may reach is never inherited: whoever makes it decides that anew.
 	return spec.over(Spec{
-		Environment: source.Environment, Limits: source.Limits, Env: source.Env,
+		Environment: source.Environment, Limits: source.Limits, Env: source.Env, StrictMemory: source.StrictMemory,
 		Functions: without(source.Functions, spec.Functions), late: source.late,
 	}), nil
 }

@@ -214,9 +214,9 @@ func TestSlowClientsAreDropped(t *testing.T) {
 
 func TestConnectionsAreCapped(t *testing.T) {
 	r := newRig(t, func(s *setup) { s.MaxConnections, s.HeaderTimeout = 1, time.Hour })
-	first := r.dial()
+	r.do("GET /v1/info", "").is(200)
 	answerOf(t, r.dial())
-	must(t, first.Close())
+	r.client.CloseIdleConnections()
 	eventually(t, "the place is free again", func() bool {
 		response, err := r.client.Get("http://" + r.address + "/healthz")
 		return err == nil && response.Body.Close() == nil

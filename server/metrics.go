@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/server/internal/tenancy"
 )
 
@@ -23,7 +24,7 @@ type metrics struct {
 	handler  http.Handler
 }
 
-func newMetrics(registry *prometheus.Registry, tenants []*tenancy.Tenant) (*metrics, error) {
+func newMetrics(registry *prometheus.Registry, manager *cellar.Manager, tenants *tenancy.Directory) (*metrics, error) {
 	m := &metrics{
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "cellar_http_requests_total", Help: "Requests that have been answered.",
@@ -36,11 +37,12 @@ func newMetrics(registry *prometheus.Registry, tenants []*tenancy.Tenant) (*metr
 	}
 	sandboxes := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "cellar_sandboxes", Help: "Running sandboxes of all tenants.",
-	}, func() float64 { return countSandboxes(tenants, false) })
+	}, func() float64 { return countSandboxes(tenants.All(), false) })
 	paused := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "cellar_paused_sandboxes", Help: "Paused sandboxes of all tenants.",
-	}, func() float64 { return countSandboxes(tenants, true) })
-	return m, errors.Join(registry.Register(m.requests), registry.Register(m.duration), registry.Register(sandboxes), registry.Register(paused))
+	}, func() float64 { return countSandboxes(tenants.All(), true) })
+	return m, errors.Join(registry.Register(m.requests), registry.Register(m.duration), registry.Register(sandboxes), registry.Register(paused),
+		registry.Register(loadMetrics{manager}))
 }
 
 func countSandboxes(tenants []*tenancy.Tenant, paused bool) float64 {
@@ -65,4 +67,26 @@ func (m *metrics) count(route string, status int, took time.Duration) {
 	route = cmp.Or(route, "none")
 	m.requests.WithLabelValues(route, strconv.Itoa(cmp.Or(status, http.StatusOK))).Inc()
 	m.duration.WithLabelValues(route).Observe(took.Seconds())
+}
+
+// loadMetrics says how full the server is.
+type loadMetrics struct{ manager *cellar.Manager }
+
+var (
+	budgetMetric = prometheus.NewDesc("cellar_budget_bytes", "What there is for the sandboxes of all tenants, or 0 without a budget.", []string{"resource"}, nil)
+	usedMetric   = prometheus.NewDesc("cellar_budget_used_bytes", "What they hold of that.", []string{"resource"}, nil)
+	fullMetric   = prometheus.NewDesc("cellar_server_full_total", "What was done because the server was full.", []string{"resource", "action"}, nil)
+)
+
+func (l loadMetrics) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(l, out) }
+
+func (l loadMetrics) Collect(out chan<- prometheus.Metric) {
+	load := l.manager.Load()
+	for resource, allotment := range map[string]cellar.Allotment{"memory": load.Memory, "disk": load.Disk} {
+		out <- prometheus.MustNewConstMetric(budgetMetric, prometheus.GaugeValue, float64(allotment.Of), resource)
+		out <- prometheus.MustNewConstMetric(usedMetric, prometheus.GaugeValue, float64(allotment.Used), resource)
+	}
+	for shortage, count := range load.Shortages {
+		out <- prometheus.MustNewConstMetric(fullMetric, prometheus.CounterValue, float64(count), shortage.Resource, shortage.Action)
+	}
 }

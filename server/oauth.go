@@ -23,25 +23,23 @@ type OAuth struct {
 	Scopes []string
 }
 
-// setUpOAuth needs the site's tenants.
-func (s *Server) setUpOAuth() (err error) {
-	tenants := s.config.Tenants
-	first := slices.IndexFunc(tenants, func(tenant Tenant) bool { return len(tenant.Identities) > 0 })
-	switch {
-	case s.config.OAuth == nil && first < 0:
-		return nil
-	case s.config.OAuth == nil:
+// checkIdentities refuses identities without an issuer, and an issuer without any.
+func (s *Server) checkIdentities(tenants []Tenant) error {
+	switch first := slices.IndexFunc(tenants, func(tenant Tenant) bool { return len(tenant.Identities) > 0 }); {
+	case s.config.OAuth == nil && first >= 0:
 		return fmt.Errorf("tenant %q has identities, but there is no OAuth issuer: name one, or remove them", tenants[first].Name)
-	case first < 0:
+	case s.config.OAuth != nil && first < 0 && s.oauth == nil: // later, the last identity can be taken away
 		return errors.New("no one could sign in through the OAuth issuer: give a tenant identities")
+	}
+	return nil
+}
+
+func (s *Server) setUpOAuth() (err error) {
+	if s.config.OAuth == nil {
+		return nil
 	}
 	if s.oauth, err = oauth.New(oauth.Config(*s.config.OAuth), s.config.Logger); err != nil {
 		return err
-	}
-	for i, tenant := range s.site.Directory.All() {
-		if err := s.oauth.Allow(tenant, tenants[i].Identities); err != nil {
-			return err
-		}
 	}
 	s.config.Hosts = append(slices.Clip(s.config.Hosts), s.oauth.Host())
 	s.register("MCP", s.oauth.Routes())

@@ -4,9 +4,9 @@ package server
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -22,6 +22,7 @@ import (
 	"github.com/cellar/cellar/server/internal/mcp"
 	"github.com/cellar/cellar/server/internal/oauth"
 	"github.com/cellar/cellar/server/internal/rest"
+	"github.com/cellar/cellar/server/internal/tenancy"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
@@ -59,6 +60,8 @@ type Tenant struct {
 	Identities []string
 	// Quota caps its live sandboxes; 0 is no cap of its own.
 	Quota int
+	// Share is its part of the manager's [cellar.Budget].
+	Share cellar.Share
 	// Artifacts keeps the files of its calls that ask for that. Nil refuses those
 	// calls. Tenants that are given the same store see only their own in it, but
 	// share its room: give each its own [agent.MemoryStore].
@@ -71,10 +74,12 @@ type Tenant struct {
 const (
 	defaultShutdownGrace = 20 * time.Second
 	// interruptGrace is the time for interrupted calls to send their results.
-	interruptGrace    = 5 * time.Second
-	idleTimeout       = 2 * time.Minute
-	maxHeaderSize     = 64 << 10
-	drainPollInterval = 10 * time.Millisecond
+	interruptGrace = 5 * time.Second
+	idleTimeout    = 2 * time.Minute
+	maxHeaderSize  = 64 << 10
+	// On a small server, a tenant's bodies may hold this part of the memory budget, and so may its results.
+	heldPart, leastHeld = 24, 16 << 20
+	drainPollInterval   = 10 * time.Millisecond
 )
 
 // Server is an [http.Handler] for the whole API. The limits in the manager's
@@ -94,9 +99,6 @@ type Server struct {
 
 // New returns a server for manager, which stays the caller's to close.
 func New(manager *cellar.Manager, config Config) (*Server, error) {
-	if len(config.Tenants) == 0 {
-		return nil, errors.New("the server has no tenant: give at least one, with a token")
-	}
 	if err := checkHosts(config.Hosts); err != nil {
 		return nil, err
 	}
@@ -106,24 +108,20 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	site := &web.Site{Bounds: web.DefaultBounds, Logger: config.Logger}
 	s := &Server{config: config, site: site, mux: http.NewServeMux()}
 	site.Stopping, s.interrupt = context.WithCancel(context.Background())
-	for _, given := range config.Tenants {
-		if len(given.Tokens)+len(given.Identities) == 0 {
-			return nil, fmt.Errorf("tenant %q has no token: give it one", given.Name)
-		}
-		tenant, err := site.Directory.Add(manager, given.Name, given.Quota, given.Tokens, config.Environments)
-		if err != nil {
-			return nil, err
-		}
-		tenant.Artifacts, tenant.Operator = given.Artifacts, given.Operator
-		if given.Operator {
-			tenant.Ceiling = cellar.Limits{}
-		}
+	site.Directory.Manager, site.Directory.Environments = manager, config.Environments
+	site.MaxStrangers = min(site.MaxStrangers, openFiles()/4)
+	if budget := manager.Load().Memory.Of; budget > 0 {
+		held := max(budget/heldPart, leastHeld)
+		site.MaxHeldBodies, site.MaxHeldResults = min(site.MaxHeldBodies, held), min(site.MaxHeldResults, held)
+	}
+	if err := s.SetTenants(config.Tenants); err != nil {
+		return nil, err
 	}
 	err := s.setUpOAuth()
 	if err != nil {
 		return nil, err
 	}
-	if s.metrics, err = newMetrics(config.Registry, site.Directory.All()); err != nil {
+	if s.metrics, err = newMetrics(config.Registry, manager, &site.Directory); err != nil {
 		return nil, err
 	}
 	var history *console.History
@@ -140,16 +138,32 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	return s, nil
 }
 
+// SetTenants replaces the tenants while the server runs. If it fails, nothing has changed. One that keeps its
+// name keeps its sandboxes and sessions, and its first Artifacts and Operator. One that is left out gets
+// 401 from now on: its calls in progress go on, and its sandboxes last until their TTL.
+func (s *Server) SetTenants(tenants []Tenant) error {
+	if len(tenants) == 0 {
+		return errors.New("the server has no tenant: give at least one, with a token")
+	} else if err := s.checkIdentities(tenants); err != nil {
+		return err
+	}
+	entries := make([]tenancy.Entry, len(tenants))
+	for i, tenant := range tenants {
+		entries[i] = tenancy.Entry(tenant)
+	}
+	return s.site.Directory.Replace(entries)
+}
+
 // Serve answers on listener until ctx ends. Then it refuses new work, lets
 // running calls finish within the grace, interrupts the rest, and returns nil.
 // A server that has returned from Serve is spent. For TLS, pass a listener
 // from [crypto/tls.NewListener].
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
-	var connections atomic.Int64
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true) // Cloud Run caps a request to an HTTP/1 server at 32 MiB
+	connections := &connections{bounds: &s.site.Bounds, open: map[net.Conn]*list.Element{}}
 	server := &http.Server{
 		Handler:           s,
 		Protocols:         &protocols,
@@ -158,13 +172,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		MaxHeaderBytes:    maxHeaderSize,
 		ErrorLog:          slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelWarn),
 		BaseContext:       func(net.Listener) context.Context { return s.site.Stopping },
-		ConnState: func(conn net.Conn, state http.ConnState) {
-			if state == http.StateClosed || state == http.StateHijacked {
-				connections.Add(-1)
-			} else if state == http.StateNew && connections.Add(1) > s.site.MaxConnections {
-				_ = conn.Close()
-			}
-		},
+		ConnContext:       connections.begin,
+		ConnState:         connections.change,
 	}
 	defer func() {
 		s.interrupt()

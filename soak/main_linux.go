@@ -28,10 +28,12 @@ type section struct {
 	limit time.Duration
 	needs func(*soak) room
 	flags func(*soak) []string
-	run   func(context.Context, *soak, *server) error
+	// confines may be nil.
+	confines func(*soak) confines
+	run      func(context.Context, *soak, *server) error
 }
 
-var sections = []section{crowdSection, churnSection, neighboursSection, killsSection, filesSection}
+var sections = []section{crowdSection, churnSection, neighboursSection, killsSection, filesSection, requestsSection, fullSection, upkeepSection}
 
 func main() {
 	s := &soak{report: report{out: os.Stdout}}
@@ -89,7 +91,7 @@ func choose(only string) ([]section, error) {
 	for name := range strings.SplitSeq(only, ",") {
 		i := slices.IndexFunc(sections, func(s section) bool { return s.name == name })
 		if i < 0 {
-			return nil, fmt.Errorf("there is no section %q: choose among crowd, churn, neighbours, kills and files", name)
+			return nil, fmt.Errorf("there is no section %q: choose among crowd, churn, neighbours, kills, files, requests, full and upkeep", name)
 		}
 		chosen = append(chosen, sections[i])
 	}
@@ -118,6 +120,11 @@ func (s *soak) run(ctx context.Context, each section) error {
 		return err
 	}
 	defer server.destroy()
+	if each.confines != nil {
+		if err := server.confine(each.confines(s)); err != nil {
+			return err
+		}
+	}
 	if err = server.start(ctx); err == nil {
 		err = each.run(ctx, s, server)
 	}

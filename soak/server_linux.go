@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/cellar/cellar/internal/linux/cgroup"
 )
 
 // server is a `cellar serve` process, and its successors after a kill.
@@ -30,6 +32,11 @@ type server struct {
 	// cgroups are the folders of the present process's cgroups, and allCgroups those of its predecessors too.
 	cgroups, allCgroups []string
 	current             atomic.Pointer[client]
+
+	// These are from confine.
+	folder string
+	tree   *cgroup.Tree
+	capped *cgroup.Group
 }
 
 func (s *soak) newServer(ledger *ledger, flags ...string) (*server, error) {
@@ -53,7 +60,13 @@ func (s *server) client() *client { return s.current.Load() }
 func (s *server) process() process { return process{pid: s.command.Process.Pid} }
 
 func (s *server) start(ctx context.Context) error {
-	command := exec.Command(s.binary, s.flags...)
+	command, err := s.newCommand()
+	if err != nil {
+		return err
+	}
+	for _, file := range command.ExtraFiles {
+		defer func() { _ = file.Close() }()
+	}
 	// The caller's settings must not choose other limits, or send spans anywhere.
 	command.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
@@ -163,6 +176,7 @@ func (s *server) destroy() {
 		}
 		return len(left) == 0 && len(existing(s.allCgroups)) == 0
 	})
+	s.release()
 	_ = s.log.Close()
 }
 

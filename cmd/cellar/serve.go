@@ -13,6 +13,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,19 +37,21 @@ const (
 )
 
 type serveFlags struct {
-	listen          string
-	config          string
-	hosts           []string
-	tlsCert, tlsKey string
-	artifacts       string
-	artifactLimit   int64
-	maxSandboxes    int
-	spares          int
-	shellTimeout    time.Duration
-	grace           time.Duration
-	private         bool
-	noHistory       bool
-	logs            logFlags
+	listen        string
+	config        string
+	hosts         []string
+	certificate   certificate
+	budget        cellar.Budget
+	logKeys       bool
+	artifacts     string
+	artifactLimit int64
+	maxSandboxes  int
+	spares        int
+	shellTimeout  time.Duration
+	grace         time.Duration
+	private       bool
+	noHistory     bool
+	logs          logFlags
 }
 
 func newServeCommand(shared *sharedFlags) *cobra.Command {
@@ -66,11 +69,14 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8700", "`ADDR` to listen on; port 0 takes a free one")
 	flags.StringVar(&f.config, "config", "", "TOML `FILE` that names tenants, environments and an OAuth issuer")
 	flags.StringArrayVar(&f.hosts, "server-name", nil, "`NAME` by which clients reach this server, besides localhost and addresses")
-	flags.StringVar(&f.tlsCert, "tls-cert", "", "PEM `FILE` with the certificate chain, for HTTPS")
-	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `FILE` with the certificate's key")
+	flags.StringVar(&f.certificate.chain, "tls-cert", "", "PEM `FILE` with the certificate chain, for HTTPS")
+	flags.StringVar(&f.certificate.key, "tls-key", "", "PEM `FILE` with the certificate's key")
 	flags.StringVar(&f.artifacts, "artifact-dir", "", "`DIR` in which artifacts last (default: each tenant's latest 256 MiB, in memory)")
 	flags.Var(sizeValue(&f.artifactLimit), "artifact-limit", "the most that one tenant keeps in --artifact-dir (default 10GiB)")
 	flags.Var(countValue(&f.maxSandboxes), "max-sandboxes", "cap on live sandboxes, of all tenants together (default 1000)")
+	flags.Var(sizeValue(&f.budget.Memory), "memory-budget", "memory for all sandboxes together (default: what this process's cgroup or machine has left)")
+	flags.Var(sizeValue(&f.budget.Disk), "disk-budget", "disk for all lasting workspaces and saved state (default: what their file system has left)")
+	flags.BoolVar(&f.logKeys, "log-keys", false, "add each sandbox's key and metadata to its usage records")
 	flags.IntVar(&f.spares, "spares", 2, "keep `N` sandboxes ready")
 	flags.Var(durationValue(&f.shellTimeout), "shell-timeout", "time limit for one shell command (default 120s)")
 	flags.Var(durationValue(&f.grace), "shutdown-grace", "how long running calls may go on after SIGTERM (default 20s)")
@@ -86,7 +92,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 		defer cancel(nil)
 		watchParent(ctx, cmd.InOrStdin(), cancel)
 		cmd.SetContext(ctx)
-		f.listen, f.tlsCert, f.tlsKey, f.grace, f.noHistory = "127.0.0.1:0", "", "", -1, true
+		f.listen, f.certificate.chain, f.certificate.key, f.grace, f.noHistory = "127.0.0.1:0", "", "", -1, true
 		f.logs.level = cmp.Or(f.logs.level, "warn")
 	}
 	file, err := readServerFile(f.config)
@@ -103,7 +109,8 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 		}
 		tenants[0].Tokens = []string{madeToken}
 	}
-	if err := f.giveArtifactStores(tenants); err != nil {
+	withStores, err := f.withArtifactStores(tenants)
+	if err != nil {
 		return err
 	}
 	telemetry, err := f.logs.open(cmd)
@@ -128,7 +135,10 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	backendConfig.Environments, backendConfig.Spares = file.environments(), cmp.Or(f.spares, -1)
 	managerConfig.MaxSandboxes, managerConfig.Spec.Limits.ShellTimeout = f.maxSandboxes, f.shellTimeout
 	managerConfig.Observe = observe.All(telemetry.observer, metrics)
-	managerConfig.Logger = telemetry.logger
+	managerConfig.Logger, managerConfig.LogKeys = telemetry.logger, f.logKeys
+	if !f.private || f.budget != (cellar.Budget{}) { // a private server shares its machine with whatever else its user runs
+		managerConfig.Budget = &f.budget
+	}
 	if managerConfig.OnEvent, err = observe.Events(registry); err != nil {
 		return err
 	}
@@ -143,7 +153,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	}
 	defer closeManager(cmd, manager)
 	api, err := server.New(manager, server.Config{
-		Tenants: tenants, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts, OAuth: file.OAuth,
+		Tenants: withStores, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts, OAuth: file.OAuth,
 		History: history, Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,
 	})
 	if err != nil {
@@ -153,13 +163,28 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 		return stopCause(cmd.Context(), err)
 	}
 
-	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && f.tlsCert == "" {
+	if budget := manager.Load().Memory.Of; budget > 0 && f.budget.Memory == 0 && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(max(budget/2, 256<<20)) // or garbage could take as much again as is in use
+	}
+	var settings []*reloadable
+	if f.config != "" && !f.private {
+		token := cmp.Or(madeToken, strings.TrimSpace(os.Getenv("CELLAR_TOKEN")))
+		settings = append(settings, f.reloadableTenants(api, file, tenants, token, telemetry.logger))
+	}
+	if f.certificate.chain != "" {
+		settings = append(settings, &reloadable{name: "certificate", reload: f.certificate.reload})
+	}
+	if len(settings) > 0 {
+		keepReloading(cmd.Context(), telemetry.logger, settings)
+	}
+
+	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && f.certificate.chain == "" {
 		telemetry.logger.Warn("tokens and code cross the network unencrypted: give --tls-cert and --tls-key, or put a TLS proxy in front")
 	}
 	if err := f.announce(cmd.OutOrStdout(), url, madeToken); err != nil {
 		return err
 	}
-	telemetry.logger.Info("serving", "url", url, "backend", manager.Capabilities().Name, "tenants", len(tenants))
+	telemetry.logger.Info("serving", "url", url, "backend", manager.Capabilities().Name, "tenants", len(tenants), "memory_budget", manager.Load().Memory.Of)
 	defer context.AfterFunc(cmd.Context(), func() { telemetry.logger.Info("shutting down") })()
 	return api.Serve(cmd.Context(), listener)
 }
@@ -176,15 +201,11 @@ func (f *serveFlags) open() (listener net.Listener, url string, err error) {
 		f.hosts = append(f.hosts, host)
 	}
 	var secure *tls.Config
-	if f.tlsCert != "" || f.tlsKey != "" {
-		if f.tlsCert == "" || f.tlsKey == "" {
-			return nil, "", errors.New("HTTPS needs a certificate and its key: give both --tls-cert and --tls-key")
+	if f.certificate.chain+f.certificate.key != "" {
+		if _, err := f.certificate.reload(); err != nil {
+			return nil, "", err
 		}
-		certificate, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
-		if err != nil {
-			return nil, "", fmt.Errorf("cannot load the certificate: %w; check --tls-cert and --tls-key", err)
-		}
-		secure = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+		secure = &tls.Config{GetCertificate: f.certificate.get, MinVersion: tls.VersionTLS12}
 	}
 	if listener, err = net.Listen("tcp", f.listen); err != nil {
 		return nil, "", fmt.Errorf("%w; give another address with --listen", err)
@@ -195,11 +216,12 @@ func (f *serveFlags) open() (listener net.Listener, url string, err error) {
 	return listener, "http://" + listener.Addr().String(), nil
 }
 
-// giveArtifactStores gives each tenant its own, so that none pushes out another's artifacts or waits for its lock.
-func (f *serveFlags) giveArtifactStores(tenants []server.Tenant) error {
+// withArtifactStores gives each tenant its own, so that none pushes out another's artifacts or waits for its lock.
+func (f *serveFlags) withArtifactStores(tenants []server.Tenant) ([]server.Tenant, error) {
+	tenants = slices.Clone(tenants)
 	if f.artifacts != "" {
 		if err := os.MkdirAll(f.artifacts, 0o700); err != nil {
-			return fmt.Errorf("cannot use --artifact-dir: %w; give a folder, or a path at which one can be made", err)
+			return nil, fmt.Errorf("cannot use --artifact-dir: %w; give a folder, or a path at which one can be made", err)
 		}
 	}
 	for i := range tenants {
@@ -210,7 +232,7 @@ func (f *serveFlags) giveArtifactStores(tenants []server.Tenant) error {
 			tenants[i].Artifacts = store
 		}
 	}
-	return nil
+	return tenants, nil
 }
 
 // announce writes to stdout, so that a token stays out of the log.

@@ -22,10 +22,7 @@ import (
 	"github.com/cellar/cellar/server"
 )
 
-const (
-	defaultTenant   = "default"
-	maxSettingsSize = 1 << 20
-)
+const maxSettingsSize = 1 << 20
 
 // serverFile is what `cellar serve --config` reads.
 type serverFile struct {
@@ -41,7 +38,14 @@ type tenantEntry struct {
 	TokenFile  string   `toml:"token_file"`
 	Identities []string `toml:"identities"`
 	Quota      int      `toml:"quota"`
+	Memory     size     `toml:"memory"`
+	Disk       size     `toml:"disk"`
 }
+
+// size is written as a flag's is, such as "2GiB".
+type size int64
+
+func (s *size) UnmarshalText(text []byte) error { return sizeValue((*int64)(s)).Set(string(text)) }
 
 type environmentEntry struct {
 	Image      string            `toml:"image"`
@@ -66,7 +70,7 @@ func readServerFile(path string) (*serverFile, error) {
 		return nil, fmt.Errorf("%s is malformed: %w", path, err)
 	}
 	if unknown := metadata.Undecoded(); len(unknown) > 0 {
-		return nil, fmt.Errorf("%s has the unknown setting %q: [tenants.NAME] takes token, token_env, token_file, identities and quota, "+
+		return nil, fmt.Errorf("%s has the unknown setting %q: [tenants.NAME] takes token, token_env, token_file, identities, quota, memory and disk, "+
 			"[oauth] takes issuer, resource, audience, claim and scopes, "+
 			"and [environments.NAME] takes image, dockerfile, python, packages, preload and env", path, unknown[0].String())
 	}
@@ -98,6 +102,12 @@ func (f *serverFile) tenants(private bool) (tenants []server.Tenant, madeToken s
 		madeToken = "e2b_" + hex.EncodeToString(secret[:]) // the only form that some of E2B's clients accept
 		return []server.Tenant{{Name: defaultTenant, Tokens: []string{madeToken}, Operator: private}}, madeToken, nil
 	}
+	tenants, err = f.listed(token)
+	return tenants, "", err
+}
+
+// listed returns the file's tenants, and the default one if it has this token.
+func (f *serverFile) listed(token string) (tenants []server.Tenant, _ error) {
 	entries := map[string]tenantEntry{}
 	maps.Copy(entries, f.Tenants)
 	if _, listed := entries[defaultTenant]; token != "" && !listed {
@@ -106,17 +116,20 @@ func (f *serverFile) tenants(private bool) (tenants []server.Tenant, madeToken s
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		tokens, err := entries[name].tokens(f.folder)
 		if err != nil {
-			return nil, "", fmt.Errorf("tenant %q: %w", name, err)
+			return nil, fmt.Errorf("tenant %q: %w", name, err)
 		}
 		if name == defaultTenant && token != "" && !slices.Contains(tokens, token) {
 			tokens = append(tokens, token)
 		}
 		if len(tokens)+len(entries[name].Identities) == 0 { // the server would say so too, but only after packages are installed
-			return nil, "", fmt.Errorf("tenant %q has no token: give it token, token_env or token_file", name)
+			return nil, fmt.Errorf("tenant %q has no token: give it token, token_env or token_file", name)
 		}
-		tenants = append(tenants, server.Tenant{Name: name, Tokens: tokens, Identities: entries[name].Identities, Quota: entries[name].Quota})
+		entry := entries[name]
+		tenants = append(tenants, server.Tenant{
+			Name: name, Tokens: tokens, Identities: entry.Identities, Quota: entry.Quota, Share: cellar.Share{Memory: int64(entry.Memory), Disk: int64(entry.Disk)},
+		})
 	}
-	return tenants, "", nil
+	return tenants, nil
 }
 
 func (t tenantEntry) tokens(folder string) (tokens []string, err error) {

@@ -30,7 +30,7 @@ type logFlags struct {
 
 func (f *logFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.format, "log-format", "text", "`FORMAT` of the log on stderr: text or json")
-	flags.StringVar(&f.level, "log-level", "", "lowest `LEVEL` to log: debug, which has every sandbox made and closed, info, which has the audit records, warn or error (default info)")
+	flags.StringVar(&f.level, "log-level", "", "lowest `LEVEL` to log: debug, info, which has the audit and usage records, warn or error (default info)")
 }
 
 // telemetry is a serving command's log, and its spans if OpenTelemetry's variables name a collector.

@@ -122,8 +122,8 @@ func TestServeHasAConsoleWhoseHistoryCanBeOff(t *testing.T) {
 }
 
 func TestATenantLosesOnlyItsOwnArtifacts(t *testing.T) {
-	tenants := make([]server.Tenant, 2)
-	noError(t, (&serveFlags{}).giveArtifactStores(tenants))
+	tenants, err := (&serveFlags{}).withArtifactStores(make([]server.Tenant, 2))
+	noError(t, err)
 	hers, his := tenants[0].Artifacts, tenants[1].Artifacts
 	his.(*agent.MemoryStore).Limit = 4000
 	save := func(store agent.ArtifactStore, key string) {
@@ -137,7 +137,7 @@ func TestATenantLosesOnlyItsOwnArtifacts(t *testing.T) {
 	if kept, err := hers.List(t.Context(), "ann"); err != nil || len(kept) != 1 {
 		t.Errorf("she has %v: %v", kept, err)
 	}
-	if err := (&serveFlags{artifacts: os.Args[0]}).giveArtifactStores(tenants); err == nil {
+	if _, err := (&serveFlags{artifacts: os.Args[0]}).withArtifactStores(tenants); err == nil {
 		t.Error("a file was taken for --artifact-dir")
 	}
 }

@@ -15,6 +15,8 @@ var (
 	errTerminated  = errors.New("terminated")
 )
 
+var signals = make(chan os.Signal, 2)
+
 var interruptHandler atomic.Pointer[func()]
 
 // onInterrupt has the next Ctrl-C call handle, instead of ending the command.
@@ -23,20 +25,32 @@ func onInterrupt(handle func()) (restore func()) {
 	return func() { interruptHandler.Store(nil) }
 }
 
+var hangUpListener atomic.Pointer[chan<- struct{}]
+
+// onHangUp has SIGHUP sent to listener from now on, if it has room, instead of ending the command.
+func onHangUp(listener chan<- struct{}) {
+	hangUpListener.Store(&listener)
+	signal.Notify(signals, syscall.SIGHUP) // under nohup too
+}
+
 // watchSignals returns a context that ends at the first signal to stop, so that
 // the command can clean up. Ctrl-C after that exits at once.
 func watchSignals() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	// With SIGPIPE caught, a closed stdout is a write error and not sudden death.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	go func() {
 		for received := range signals {
-			if received != os.Interrupt {
+			if listener := hangUpListener.Load(); received == syscall.SIGHUP && listener != nil {
+				select {
+				case *listener <- struct{}{}:
+				default:
+				}
+			} else if received != os.Interrupt {
 				cancel(errTerminated)
 			} else if handle := interruptHandler.Swap(nil); handle != nil {
 				(*handle)()

@@ -11,11 +11,15 @@ import (
 	"github.com/cellar/cellar/internal/text/terminal"
 )
 
+// defaultTenant is the tenant of CELLAR_TOKEN, or of the token that a server makes.
+const defaultTenant = "default"
+
 func init() { register(newWorkspaceCommand) }
 
 func newWorkspaceCommand(shared *sharedFlags) *cobra.Command {
 	group := &cobra.Command{Use: "workspace", Short: "Find or remove a lasting workspace under --workspace-dir"}
 	requireSubcommand(group)
+	tenant := group.PersistentFlags().String("tenant", "", "`NAME` of the server's tenant whose key it is (default: this command's own, or else the tenant default)")
 	add := func(verb, short string, act func(cmd *cobra.Command, manager *cellar.Manager, key, path string) error) {
 		group.AddCommand(&cobra.Command{Use: verb + " KEY", Short: short, RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 || shared.workspaceDir == "" {
@@ -26,14 +30,20 @@ func newWorkspaceCommand(shared *sharedFlags) *cobra.Command {
 				return err
 			}
 			defer closeManager(cmd, manager)
-			path, err := manager.WorkspacePath(args[0])
-			if err != nil {
-				return err
+			tenants := []string{*tenant}
+			if *tenant == "" {
+				tenants = append(tenants, defaultTenant)
 			}
-			if _, err := os.Lstat(path); err != nil {
-				return fmt.Errorf("%s has no workspace for %q: check the key and --workspace-dir", shared.workspaceDir, args[0])
+			for _, name := range tenants {
+				owner := manager.Tenant(name, 0)
+				path, err := owner.WorkspacePath(args[0])
+				if err != nil {
+					return err
+				} else if _, err := os.Lstat(path); err == nil {
+					return act(cmd, owner, args[0], terminal.Line(path))
+				}
 			}
-			return act(cmd, manager, args[0], terminal.Line(path))
+			return fmt.Errorf("%s has no workspace for %q: check the key, --tenant and --workspace-dir", shared.workspaceDir, args[0])
 		}})
 	}
 	add("path", "Print the folder of a key's workspace", func(cmd *cobra.Command, _ *cellar.Manager, _, path string) error {

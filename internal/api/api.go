@@ -27,6 +27,7 @@ type SandboxOptions struct {
 	Secrets          []Secret          `json:"secrets,omitempty" jsonschema:"Values that the code can send in headers, and cannot see."`
 	Metadata         map[string]string `json:"metadata,omitempty" jsonschema:"Notes of the client's own."`
 	Functions        []Function        `json:"functions,omitempty" jsonschema:"Functions that the client answers."`
+	Network          *Network          `json:"network,omitempty" jsonschema:"The part of the operator's network that the sandbox may reach: all by default, and none for {}."`
 	Snapshot         string            `json:"snapshot,omitempty" jsonschema:"The id or name of a snapshot to start from."`
 	AutoPause        bool              `json:"auto_pause,omitempty" jsonschema:"Pause the sandbox at its TTL instead of ending it."`
 	NoRecovery       bool              `json:"no_recovery,omitempty" jsonschema:"Keep no standby to restore variables from."`

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.opentelemetry.io/otel/trace"
@@ -60,16 +61,24 @@ func (e *endpoint) close() {
 
 // Handler is /mcp for all of a server's tenants.
 type Handler struct {
+	site *web.Site
+
+	mu        sync.Mutex
 	endpoints map[*tenancy.Tenant]*endpoint
 }
 
-// New returns the handler for a site that has all its tenants.
+// New returns the handler for a site.
 func New(site *web.Site) *Handler {
-	h := &Handler{endpoints: map[*tenancy.Tenant]*endpoint{}}
-	for _, tenant := range site.Directory.All() {
-		h.endpoints[tenant] = newEndpoint(site, tenant)
+	return &Handler{site: site, endpoints: map[*tenancy.Tenant]*endpoint{}}
+}
+
+func (h *Handler) endpointOf(tenant *tenancy.Tenant) *endpoint {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.endpoints[tenant] == nil {
+		h.endpoints[tenant] = newEndpoint(h.site, tenant)
 	}
-	return h
+	return h.endpoints[tenant]
 }
 
 // Routes returns all that the handler answers.
@@ -83,13 +92,15 @@ func (h *Handler) Routes() []*web.Route {
 
 // Close ends every session and its sandbox.
 func (h *Handler) Close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	for _, endpoint := range h.endpoints {
 		endpoint.close()
 	}
 }
 
 func (h *Handler) serve(x *web.Exchange) error {
-	endpoint := h.endpoints[x.Tenant]
+	endpoint := h.endpointOf(x.Tenant)
 	handler, limit := endpoint.withSessions, int64(maxMessage)
 	switch session := x.Request.Header.Get(sessionHeader); {
 	case session == "" && x.Request.Header.Get(versionHeader) >= sessionlessSince:

@@ -26,7 +26,7 @@ func Serve(ctx context.Context, manager *cellar.Manager, in io.Reader, out io.Wr
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	bounds := web.DefaultBounds
-	tools := newTools(ctx, manager, tenancy.NewToolbox(manager, 0), &bounds)
+	tools := newTools(ctx, manager, tenancy.NewToolbox(manager), &bounds)
 	tools.stdio = true
 	defer tools.close()
 	lines := &lineTransport{ctx: ctx, cancel: cancel, out: out, incoming: make(chan jsonrpc.Message), batches: map[jsonrpc.ID]*batch{}}

@@ -45,7 +45,6 @@ type Guard struct {
 	config   Config
 	resource *url.URL
 	keys     *keySet
-	tenants  map[string]*tenancy.Tenant // by identity
 }
 
 // New checks config. It does not reach the issuer, so that the server starts while that is down.
@@ -63,7 +62,7 @@ func New(config Config, logger *slog.Logger) (*Guard, error) {
 		}
 	}
 	config.Audience, config.Claim = cmp.Or(config.Audience, config.Resource), cmp.Or(config.Claim, "sub")
-	return &Guard{config: config, resource: resource, keys: newKeySet(config.Issuer, logger), tenants: map[string]*tenancy.Tenant{}}, nil
+	return &Guard{config: config, resource: resource, keys: newKeySet(config.Issuer, logger)}, nil
 }
 
 // secureURL allows plain HTTP on this machine alone.
@@ -79,19 +78,6 @@ func secureURL(text string) (*url.URL, error) {
 
 // Host is the name by which hosts reach the server.
 func (g *Guard) Host() string { return g.resource.Hostname() }
-
-// Allow maps identities to a tenant.
-func (g *Guard) Allow(tenant *tenancy.Tenant, identities []string) error {
-	for _, identity := range identities {
-		if other := g.tenants[identity]; identity == "" {
-			return fmt.Errorf("tenant %q has an empty identity: remove it", tenant.Name)
-		} else if other != nil && other != tenant {
-			return fmt.Errorf("tenants %q and %q both have the identity %q: give it to one", other.Name, tenant.Name, identity)
-		}
-		g.tenants[identity] = tenant
-	}
-	return nil
-}
 
 // Routes returns the document that tells a host where to sign in (RFC 9728). Hosts look for it
 // both with the resource's path and without.
@@ -129,7 +115,7 @@ func (g *Guard) Authenticate(x *web.Exchange, token string) (*tenancy.Tenant, er
 			return nil, api.Forbidden.Errorf("the token lacks the scope %q: sign in again, and grant it", scope)
 		}
 	}
-	return g.tenantOf(claims)
+	return g.tenantOf(&x.Site.Directory, claims)
 }
 
 func (g *Guard) challenge(x *web.Exchange, failure string) {
@@ -169,20 +155,20 @@ func (g *Guard) verify(ctx context.Context, token string) (claims map[string]any
 	return claims, nil
 }
 
-func (g *Guard) tenantOf(claims map[string]any) (*tenancy.Tenant, error) {
+func (g *Guard) tenantOf(tenants *tenancy.Directory, claims map[string]any) (*tenancy.Tenant, error) {
 	claim := g.config.Claim
 	if verified := claims["email_verified"]; claim == "email" && verified != true && verified != "true" {
 		return nil, api.Forbidden.Errorf("the token does not say that its email is verified: verify it with the issuer")
 	}
 	var tenant *tenancy.Tenant
 	for _, identity := range texts(claims[claim]) {
-		if next := g.tenants[identity]; next != nil && tenant != nil && next != tenant {
+		if next := tenants.Identify(identity); next != nil && tenant != nil && next != tenant {
 			return nil, api.Forbidden.Errorf("the token's %q fits more than one tenant: ask the operator to map it to one", claim)
 		} else if next != nil {
 			tenant = next
 		}
 	}
-	if tenant = cmp.Or(tenant, g.tenants[anyone]); tenant == nil {
+	if tenant = cmp.Or(tenant, tenants.Identify(anyone)); tenant == nil {
 		return nil, api.Forbidden.Errorf("no tenant has the token's %q among its identities: ask the operator to add it", claim)
 	}
 	return tenant, nil

@@ -37,6 +37,7 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		health,
 		plainHealth,
 		jsonRoute("GET /v1/info", "getInfo", "Describe the back end and the tenant's limits", getInfo),
+		jsonRoute("GET /v1/usage", "getAccount", "Add up what the tenant has used, beside its share", getAccount),
 
 		create,
 		jsonRoute("GET /v1/sandboxes", "listSandboxes", "List the tenant's sandboxes", listSandboxes).
@@ -46,7 +47,7 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		sandboxRoute("GET "+sandbox+"/usage", "getUsage", "Measure a sandbox's memory, disk and CPU time", getUsage),
 		sandboxRoute("POST "+sandbox+"/renew", "renewSandbox", "Restart the idle TTL", renewSandbox),
 		sandboxRoute("PUT "+sandbox+"/secrets", "setSecrets", "Replace a sandbox's own secrets", setSecrets),
-		sandboxRoute("POST "+sandbox+"/reset", "resetSandbox", "Drop variables, processes and files", resetSandbox),
+		sandboxRoute("POST "+sandbox+"/reset", "resetSandbox", "Drop variables, processes and files, but not a lasting workspace or mounts", resetSandbox),
 		sandboxRoute("DELETE "+sandbox, "deleteSandbox", "Destroy a sandbox", deleteSandbox).duringShutdown(),
 
 		sandboxRoute("POST "+sandbox+"/pause", "pauseSandbox", "Save a sandbox and free its memory until its next use", pauseSandbox),
@@ -94,6 +95,9 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		sandboxRoute("POST "+sandbox+"/mkdir", "makeDir", "Make a folder, and those above it", makeDir),
 		sandboxRoute("POST "+sandbox+"/move", "moveFile", "Move a file, a folder or a link", moveFile),
 
+		jsonRoute("GET /v1/workspaces/{key}", "getWorkspace", "Measure a key's lasting workspace", getWorkspace),
+		jsonRoute("DELETE /v1/workspaces/{key}", "deleteWorkspace", "Delete a key's lasting workspace, and close its sandbox", deleteWorkspace),
+
 		jsonRoute("GET /v1/tools", "listTools", "Describe the tools for a model", listTools).
 			with(parameter{name: "environment", kind: "string", description: "One of the operator's environments."}),
 		sandboxRoute("GET "+sandbox+"/tools", "listSandboxTools", "Describe one sandbox's tools for a model", listSandboxTools),
@@ -126,10 +130,10 @@ func getHealth(*exchange, nothing) (api.Health, error) { return api.Health{Statu
 func getInfo(x *exchange, _ nothing) (api.Info, error) {
 	tenant := x.Tenant
 	capabilities, spec := tenant.Manager.Capabilities(), tenant.Manager.Spec()
-	capabilities.Network = spec.Network // which no request can change
+	capabilities.Network = spec.Network // the most that a request can have
 	capabilities.Network.Only = false
 	return api.Info{
-		Tenant: tenant.Name, Quota: tenant.Quota, Backend: capabilities,
+		Tenant: tenant.Name, Quota: tenant.Quota(), Backend: capabilities,
 		Environments: orEmpty(tenant.Environments), Limits: api.LimitsOf(spec.Limits),
 	}, nil
 }

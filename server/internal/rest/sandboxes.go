@@ -30,6 +30,12 @@ func (x *exchange) spec(options *api.SandboxOptions) (cellar.Spec, error) {
 	for _, function := range options.Functions {
 		spec.Functions = append(spec.Functions, tenancy.ClientFunction(function.Name, function.Description, function.Schema))
 	}
+	if asked := options.Network; asked != nil {
+		var err error
+		if spec.Network, err = x.Tenant.Narrow(cellar.Network{Allow: asked.Allow, AllowPrivate: asked.AllowPrivate, PackageIndex: asked.PackageIndex}); err != nil {
+			return spec, err
+		}
+	}
 	return spec, cmp.Or(x.Tenant.CheckEnvironment(spec.Environment), x.Tenant.CheckLimits(spec.Limits))
 }
 

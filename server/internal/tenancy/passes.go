@@ -13,7 +13,7 @@ const keyNameSize = 16
 
 type passKey struct {
 	secret []byte
-	tenant *Tenant
+	tenant string
 }
 
 func mac(secret []byte, text string) []byte {
@@ -37,9 +37,10 @@ func (d *Directory) Redeem(pass, subject string) *Tenant {
 	if len(pass) < keyNameSize {
 		return nil
 	}
-	key, known := d.passKeys[pass[:keyNameSize]]
+	l := d.current.Load()
+	key, known := l.passKeys[pass[:keyNameSize]]
 	if !known || !hmac.Equal([]byte(pass[keyNameSize:]), []byte(hex.EncodeToString(mac(key.secret, subject)))) {
 		return nil
 	}
-	return key.tenant
+	return l.tenants[key.tenant]
 }

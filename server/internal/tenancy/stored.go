@@ -50,6 +50,12 @@ func (t *Tenant) revise(spec cellar.Spec) (cellar.Spec, error) {
 	lower(&l.Output, most.Output)
 	lower(&l.Displays, most.Displays)
 	lower(&l.FileContents, most.FileContents)
+	if spec.Network.Only { // it was narrowed from what the operator allowed then
+		var err error
+		if spec.Network, _, err = t.Manager.Spec().Network.Narrow(spec.Network); err != nil {
+			return spec, err
+		}
+	}
 	return spec, t.CheckEnvironment(spec.Environment)
 }
 

@@ -3,8 +3,6 @@
 package tenancy
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -17,8 +15,7 @@ import (
 
 // Tenant is one holder of tokens.
 type Tenant struct {
-	Name  string
-	Quota int
+	Name string
 	// Manager holds this tenant's sandboxes and no others.
 	Manager *cellar.Manager
 	// Ceiling holds the most that a request may ask for. A zero field is no ceiling.
@@ -35,49 +32,17 @@ type Tenant struct {
 	Requests, Bodies, Results atomic.Int64
 }
 
-// Directory finds tenants by token. It is not changed once requests arrive.
-type Directory struct {
-	// Looking up a hash takes no longer for a token that is nearly right.
-	byToken  map[[sha256.Size]byte]*Tenant
-	passKeys map[string]passKey
-	tenants  []*Tenant
+// Quota caps its live sandboxes, unless it is 0.
+func (t *Tenant) Quota() int { return int(t.Toolbox.quota.Load()) }
+
+// Narrow returns the part of the operator's network that a request asks for, and refuses what lies outside it.
+func (t *Tenant) Narrow(asked cellar.Network) (cellar.Network, error) {
+	narrowed, outside, err := t.Manager.Spec().Network.Narrow(asked)
+	if len(outside) > 0 {
+		return narrowed, api.Invalid.Errorf("this server does not allow %.80q, and a request can only narrow its network: /v1/info says what it allows", outside[0])
+	}
+	return narrowed, err
 }
-
-// Add makes a tenant of manager, and gives it tokens.
-func (d *Directory) Add(manager *cellar.Manager, name string, quota int, tokens, environments []string) (*Tenant, error) {
-	switch {
-	case slices.ContainsFunc(d.tenants, func(other *Tenant) bool { return other.Name == name }):
-		return nil, fmt.Errorf("tenant %q is given twice: rename one, or give one tenant both tokens", name)
-	case quota < 0:
-		return nil, fmt.Errorf("tenant %q has a negative quota: give a number of sandboxes, or 0 for no quota", name)
-	}
-	if d.byToken == nil {
-		d.byToken, d.passKeys = map[[sha256.Size]byte]*Tenant{}, map[string]passKey{}
-	}
-	tenant := &Tenant{Name: name, Quota: quota, Ceiling: manager.Spec().Limits, Environments: slices.Sorted(slices.Values(environments))}
-	for _, token := range tokens {
-		if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-			return nil, fmt.Errorf("a token of tenant %q is empty or malformed: use printable ASCII without spaces", name)
-		}
-		if other := d.Lookup(token); other != nil {
-			return nil, fmt.Errorf("tenants %q and %q have the same token: give each its own", other.Name, name)
-		}
-		d.byToken[sha256.Sum256([]byte(token))] = tenant
-		keyName, secret := passKeyOf(token)
-		d.passKeys[keyName] = passKey{secret, tenant}
-	}
-	tenant.Manager = manager.Tenant(name, quota)
-	tenant.Manager.Revise(tenant.revise)
-	tenant.Toolbox = NewToolbox(tenant.Manager, quota)
-	d.tenants = append(d.tenants, tenant)
-	return tenant, nil
-}
-
-// Lookup returns the token's tenant, or nil.
-func (d *Directory) Lookup(token string) *Tenant { return d.byToken[sha256.Sum256([]byte(token))] }
-
-// All returns the tenants in the order they were added.
-func (d *Directory) All() []*Tenant { return d.tenants }
 
 // CheckEnvironment refuses an environment that the operator has not named.
 func (t *Tenant) CheckEnvironment(name string) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
@@ -12,15 +13,15 @@ import (
 // Toolbox describes a manager's sandboxes to a model before the model has one.
 type Toolbox struct {
 	manager *cellar.Manager
-	quota   int
+	quota   atomic.Int64 // the tenant's, which it keeps here
 
 	mu       sync.Mutex
 	runtimes map[string]chan *cellar.Runtime // by environment; each is a lock that holds the value, nil until it is known
 }
 
 // NewToolbox returns a toolbox that has not looked at any environment yet.
-func NewToolbox(manager *cellar.Manager, quota int) *Toolbox {
-	return &Toolbox{manager: manager, quota: quota, runtimes: map[string]chan *cellar.Runtime{}}
+func NewToolbox(manager *cellar.Manager) *Toolbox {
+	return &Toolbox{manager: manager, runtimes: map[string]chan *cellar.Runtime{}}
 }
 
 // Tools learns an environment's packages from one throw-away sandbox. While
@@ -52,7 +53,7 @@ func (t *Toolbox) Tools(ctx context.Context, environment string) []agent.Tool {
 }
 
 func (t *Toolbox) inspect(ctx context.Context, environment string) *cellar.Runtime {
-	if t.quota > 0 { // a description is not worth evicting a sandbox for
+	if quota := int(t.quota.Load()); quota > 0 { // a description is not worth evicting a sandbox for
 		infos, _ := t.manager.List(ctx)
 		live := 0
 		for _, info := range infos {
@@ -60,7 +61,7 @@ func (t *Toolbox) inspect(ctx context.Context, environment string) *cellar.Runti
 				live++
 			}
 		}
-		if live >= t.quota {
+		if live >= quota {
 			return nil
 		}
 	}

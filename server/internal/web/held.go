@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"context"
 	"io"
 
 	"github.com/cellar/cellar"
@@ -20,6 +21,8 @@ const (
 	freeResult = 1 << 20
 	// A tenant with more requests than this in progress gets only FreeBody of that for the next.
 	manyRequests = 64
+	// A large body asks the manager's budget for room step by step, and is held about so many times over once it is decoded.
+	bodyStep, bodyCopies = 2 << 20, 4
 )
 
 // holdings is what one request holds of its tenant's allowances.
@@ -40,14 +43,24 @@ func (h *holdings) growBody(figure *int64, size int64) error {
 	return nil
 }
 
+type enterKey struct{}
+
+// OnEnter returns a context whose requests call entered when they turn out to be a tenant's.
+func OnEnter(ctx context.Context, entered func()) context.Context {
+	return context.WithValue(ctx, enterKey{}, entered)
+}
+
 // Enter makes the request a tenant's, and refuses it if that tenant has too many. Call it once.
 func (x *Exchange) Enter(tenant *tenancy.Tenant) error {
 	site := x.Site
 	x.Tenant = tenant
+	if entered, ok := x.Ctx.Value(enterKey{}).(func()); ok {
+		entered()
+	}
 	x.held.body.Pool, x.held.body.Limit, x.held.body.Free = &tenant.Bodies, site.MaxHeldBodies, FreeBody
 	site.joinResults(tenant, &x.held.result)
 	urgent := x.route.Finishing && !x.route.Endless
-	if most := site.MaxConnections / 2; tenant.Requests.Add(1) > most && len(site.Directory.All()) > 1 && !urgent {
+	if most := site.MaxConnections / 2; tenant.Requests.Add(1) > most && site.Directory.Len() > 1 && !urgent {
 		x.Writer.Header().Set("Connection", "close")
 		return api.Full.Errorf("this tenant already has %d requests in progress: wait for some to end", most)
 	}
@@ -87,6 +100,11 @@ func (b *heldBody) Read(p []byte) (int, error) {
 	held := &b.x.held
 	n, err := b.x.Body.Read(p)
 	b.read += int64(n)
+	if tenant := b.x.Tenant; tenant != nil && b.read > held.longest && b.read/bodyStep > held.longest/bodyStep {
+		if err := tenant.Manager.AwaitMemory(b.x.Ctx, bodyCopies*bodyStep); err != nil {
+			return n, err
+		}
+	}
 	return n, cmp.Or(held.growBody(&held.longest, b.read), err)
 }
 

@@ -37,6 +37,8 @@ type Bounds struct {
 	// Heartbeat keeps proxies from closing a quiet stream.
 	Heartbeat      time.Duration
 	MaxConnections int64
+	// MaxStrangers bounds the connections that have shown no token yet.
+	MaxStrangers   int
 	MaxMCPSessions int // for one tenant
 	// MCPAnswerTime is how long a tool call may go unanswered. Many hosts give up at 60 s.
 	MCPAnswerTime time.Duration
@@ -52,7 +54,7 @@ type Bounds struct {
 var DefaultBounds = Bounds{
 	HeaderTimeout: 10 * time.Second, PieceTimeout: 30 * time.Second, Heartbeat: 15 * time.Second,
 	MCPAnswerTime: 50 * time.Second, MCPAbandonedAfter: 2 * time.Minute,
-	MaxConnections: 8192, MaxMCPSessions: 4096, MaxHeldBodies: 256 << 20, MaxHeldResults: 256 << 20,
+	MaxConnections: 8192, MaxStrangers: 2048, MaxMCPSessions: 4096, MaxHeldBodies: 256 << 20, MaxHeldResults: 256 << 20,
 }
 
 // Site is what all requests to one server share.

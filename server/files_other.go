@@ -1,0 +1,5 @@
+//go:build !unix
+
+package server
+
+func openFiles() int { return 1 << 30 }
