@@ -23,14 +23,14 @@ var requestsSection = section{
 	run:      runRequests,
 }
 
-// target is a request, with a hole in its body.
-type target struct {
+// probe is a request, with a hole in its body.
+type probe struct {
 	method, path, before, after string
 	headers                     []string
 }
 
-// targets has each route of the OpenAPI document with each of its fields that holds others, and then MCP's and E2B's.
-func targets(ctx context.Context, c *client, in *sandbox) (all []target, _ error) {
+// probes has each route of the OpenAPI document with each of its fields that holds others, and then MCP's and E2B's.
+func probes(ctx context.Context, c *client, in *sandbox) (all []probe, _ error) {
 	type schema struct {
 		Ref        string `json:"$ref"`
 		Properties map[string]struct{ Type any }
@@ -57,15 +57,15 @@ func targets(ctx context.Context, c *client, in *sandbox) (all []target, _ error
 				}
 			}
 			for _, field := range fields {
-				all = append(all, target{method: strings.ToUpper(method), path: filled, before: `{"` + field + `":`, after: "}"})
+				all = append(all, probe{method: strings.ToUpper(method), path: filled, before: `{"` + field + `":`, after: "}"})
 			}
 		}
 	}
 	mcp := []string{"Content-Type", "application/json", "Accept", "application/json, text/event-stream", "Mcp-Protocol-Version", "2026-07-28"}
 	return append(all,
-		target{"POST", "/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_python","arguments":{"code":`, "}}}", mcp},
-		target{"POST", "/sandboxes", `{"templateID":"base","network":`, "}", []string{"X-API-Key", c.token}},
-		target{"POST", "/v1/sandboxes", `{"functions":[{"name":"f","schema":{"anyOf":`, "}}]}", nil},
+		probe{"POST", "/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_python","arguments":{"code":`, "}}}", mcp},
+		probe{"POST", "/sandboxes", `{"templateID":"base","network":`, "}", []string{"X-API-Key", c.token}},
+		probe{"POST", "/v1/sandboxes", `{"functions":[{"name":"f","schema":{"anyOf":`, "}}]}", nil},
 	), nil
 }
 
@@ -76,7 +76,7 @@ func runRequests(ctx context.Context, s *soak, server *server) error {
 		return err
 	}
 	growth, err := server.watchGrowth()
-	all, listErr := targets(ctx, client, witness)
+	all, listErr := probes(ctx, client, witness)
 	if err = errors.Join(err, listErr, witness.expect(ctx, "kept = 7\nkept", 7)); err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func runRequests(ctx context.Context, s *soak, server *server) error {
 	return nil
 }
 
-func (t target) try(ctx context.Context, c *client, value string) error {
+func (t probe) try(ctx context.Context, c *client, value string) error {
 	body := io.MultiReader(strings.NewReader(t.before), strings.NewReader(value), strings.NewReader(t.after))
 	response, err := c.send(ctx, t.method, t.path, body, t.headers...)
 	if err == nil {

@@ -56,6 +56,10 @@ class CommonOptions(ServerOptions, total=False):
     """Functions that sandboxed code can call. They run in this process."""
     no_recovery: bool
     fresh_interpreter: bool
+    strict_memory: bool
+    """Gives `out_of_memory` to code that goes over the memory limit, however briefly."""
+    network: Mapping[str, Any]
+    """The part of the server's network to keep, such as {"allow": ["example.com"]}. {} is none of it."""
 
 
 class Options(CommonOptions, total=False):
@@ -117,13 +121,15 @@ def sandbox_body(options: Options) -> dict[str, Any]:
         limits["ttl_seconds"] = ttl
     if timeout := seconds("timeout", options.get("timeout")):
         limits["timeout_seconds"] = timeout
-    return _filled(
+    network = options.get("network")
+    return ({} if network is None else {"network": dict(network)}) | _filled(
         limits=limits,
         environment=options.get("environment"),
         env=dict(options.get("env") or {}),
         metadata=dict(options.get("metadata") or {}),
         no_recovery=options.get("no_recovery"),
         fresh_interpreter=options.get("fresh_interpreter"),
+        strict_memory=options.get("strict_memory"),
     )
 
 

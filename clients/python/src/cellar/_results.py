@@ -136,6 +136,10 @@ class Result:
     duration_ms: float = 0.0
     artifacts: list[Artifact] = field(default_factory=list)
     """With `save_artifacts`: what the server has kept."""
+    cpu_ms: float = 0.0
+    peak_memory_bytes: int = 0
+    server_full: bool = False
+    """The code was cut short because the server had no room, and not by its own limits."""
 
     @property
     def ok(self) -> bool:
