@@ -28,7 +28,7 @@ func (b slowToBuild) Create(ctx context.Context, request cellar.Request) (cellar
 func TestASlowEnvironmentHoldsUpNoOtherCallersTools(t *testing.T) {
 	building := make(chan struct{}, 1)
 	r := newRig(t, func(s *setup) { s.backend = slowToBuild{s.backend, building} })
-	toolbox := tenancy.NewToolbox(r.manager(), 0)
+	toolbox := tenancy.NewToolbox(r.manager())
 	go toolbox.Tools(t.Context(), "slow")
 	<-building
 	ended, cancel := context.WithCancel(t.Context())

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -27,7 +28,7 @@ var upkeepSection = section{
 func strangers(s *soak) int { return s.scaled(9000, 50) }
 
 func runUpkeep(ctx context.Context, s *soak, server *server) error {
-	for _, check := range []func(context.Context, *soak, *server) error{checkCutUploads, checkLockOut, checkResets, checkStrangers, checkReload} {
+	for _, check := range []func(context.Context, *soak, *server) error{checkCutUploads, checkLockOut, checkResets, checkStrangers, checkReload, checkOpenFiles} {
 		if err := check(ctx, s, server); err != nil {
 			return err
 		}
@@ -157,5 +158,20 @@ func checkReload(ctx context.Context, s *soak, server *server) error {
 	in.client = renewed
 	s.holds("after a reload, a new token reaches the tenant's sandbox", eventually(ctx, patience, func() bool { return in.expect(ctx, "kept", 7) == nil }))
 	s.holds("and the old one does not", old.cycle(ctx) != nil)
+	return nil
+}
+
+// checkOpenFiles wants a cell to run under each limit on open files, or the limit to be named.
+func checkOpenFiles(ctx context.Context, s *soak, server *server) error {
+	limits := []string{"-n 32", "-n 200", "-n 256", "-Sn 64"}
+	s.none("under a low ulimit, cells that neither ran nor were told why", share(ctx, 2, 0, 2*len(limits), func(n int) error {
+		limit, backend := limits[n/2], []string{"native", "local"}[n%2]
+		output, _ := exec.CommandContext(ctx, "/bin/sh", "-c", "ulimit "+limit+`; exec "$0" "$@"`,
+			server.binary, "run", "--backend", backend, "--python", s.python, "-c", "'ran' * 2").CombinedOutput()
+		if text := string(output); !strings.Contains(text, "ranran") && (limit == "-Sn 64" || !strings.Contains(text, "ulimit -n")) {
+			return fmt.Errorf("ulimit %s on %s: %s", limit, backend, text)
+		}
+		return nil
+	}))
 	return nil
 }

@@ -36,6 +36,9 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if runtime.GOOS != "linux" && runtime.GOOS != "darwin" {
 		return nil, fmt.Errorf("%w: the local back end needs Linux or macOS: use backend/remote", cellar.ErrUnsupported)
 	}
+	if err := boot.CheckOpenFiles(); err != nil {
+		return nil, err
+	}
 	environments, err := boot.Resolve(ctx, config.Environment, config.Environments, config.Progress)
 	if err != nil {
 		return nil, err

@@ -61,6 +61,9 @@ type Backend struct {
 
 // New builds the environments, and starts the default one's template.
 func New(ctx context.Context, config Config) (*Backend, error) {
+	if err := boot.CheckOpenFiles(); err != nil {
+		return nil, err
+	}
 	spareCount, err := spares.Size(config.Spares)
 	if err != nil {
 		return nil, err

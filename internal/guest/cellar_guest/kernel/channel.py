@@ -19,6 +19,10 @@ _FD_SPACE = _socket.CMSG_SPACE(4)
 
 def copy_high(fd: int) -> int:
     """Duplicates a descriptor to where code that closes low ones by number will not hit it."""
+    if os.sysconf("SC_OPEN_MAX") < 256:  # a soft limit: the host has checked the hard one
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 200)
 
 
