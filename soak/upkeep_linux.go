@@ -27,8 +27,10 @@ var upkeepSection = section{
 
 func strangers(s *soak) int { return s.scaled(9000, 50) }
 
+var upkeepChecks = []func(context.Context, *soak, *server) error{checkCutUploads, checkLockOut, checkResets, checkStrangers, checkReload, checkOpenFiles}
+
 func runUpkeep(ctx context.Context, s *soak, server *server) error {
-	for _, check := range []func(context.Context, *soak, *server) error{checkCutUploads, checkLockOut, checkResets, checkStrangers, checkReload, checkOpenFiles} {
+	for _, check := range upkeepChecks {
 		if err := check(ctx, s, server); err != nil {
 			return err
 		}
