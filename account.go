@@ -83,8 +83,8 @@ func (m *Manager) Account() Account {
 	slices.SortFunc(report.Sandboxes, func(a, b SandboxAccount) int { return cmp.Compare(a.ID, b.ID) })
 	memory, disk := m.memory.latest(), m.divideDisk("")
 	report.Disk.Used = disk.held[m.tenant]
-	if m.memory != nil {
-		report.Memory.Of = memory.shares(m.tenant)[m.tenant]
+	if _, given := m.tenantsNow(); m.memory != nil { // a share may be newer than the last measurement
+		report.Memory.Of = cmp.Or(given[m.tenant].Memory, memory.shares(m.tenant)[m.tenant])
 	}
 	if m.budgetsDisk() {
 		report.Disk.Of = disk.shares(m.tenant)[m.tenant]

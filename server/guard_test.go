@@ -213,7 +213,9 @@ func TestSlowClientsAreDropped(t *testing.T) {
 }
 
 func TestConnectionsAreCapped(t *testing.T) {
-	r := newRig(t, func(s *setup) { s.MaxConnections, s.HeaderTimeout = 1, time.Hour })
+	r := newRig(t, func(s *setup) {
+		s.MaxConnections, s.HeaderTimeout, s.config.Tenants = 1, time.Hour, s.config.Tenants[:1]
+	})
 	r.do("GET /v1/info", "").is(200)
 	answerOf(t, r.dial())
 	r.client.CloseIdleConnections()
