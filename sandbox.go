@@ -78,7 +78,9 @@ type Info struct {
 	Expires time.Time
 	// Paused says that it is saved and not running. Its next use resumes it.
 	Paused bool
-	Limits Limits
+	// Deadline is from [Sandbox.SetDeadline], or zero. It goes on through a restart, and Pause removes it.
+	Deadline time.Time
+	Limits   Limits
 	// Unenforced lists the default limits that the back end cannot enforce, and
 	// [FeatureNetwork] if the network should be closed and is not known to be.
 	Unenforced []Feature
@@ -135,7 +137,7 @@ func (s *Sandbox) info() Info {
 	limits.TTL = s.ttl
 	return Info{
 		ID: s.request.ID, Key: s.request.Key, Tenant: s.request.Tenant, Backend: s.manager.capabilities.Name,
-		Environment: spec.Environment, Metadata: maps.Clone(spec.Metadata), Created: s.created, Expires: s.expires(),
+		Environment: spec.Environment, Metadata: maps.Clone(spec.Metadata), Created: s.created, Expires: s.expires(), Deadline: s.deadline,
 		Paused: s.paused || s.manager.keeper.pausedElsewhere(s.instance), Limits: limits, Unenforced: s.manager.capabilities.Unenforced(),
 	}
 }

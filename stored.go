@@ -167,7 +167,7 @@ func (state *storedState) info(m *Manager) Info {
 	spec.Limits.TTL = state.TTL
 	return Info{
 		ID: state.ID, Key: state.Key, Tenant: m.tenant, Backend: m.capabilities.Name, Environment: spec.Environment, Metadata: spec.Metadata,
-		Created: state.Created, Expires: state.expires, Paused: true, Limits: spec.Limits, Unenforced: m.capabilities.Unenforced(),
+		Created: state.Created, Expires: state.expires, Paused: true, Deadline: state.Deadline, Limits: spec.Limits, Unenforced: m.capabilities.Unenforced(),
 	}
 }
 

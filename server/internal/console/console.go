@@ -29,7 +29,7 @@ var mediaTypes = map[string]string{
 
 // Home returns the folder in which a sandbox's own client works, as file calls
 // and as a kernel name it. They are empty for the workspace.
-type Home func(*cellar.Sandbox) (folder, kernelDir string)
+type Home func(*cellar.Manager, *cellar.Sandbox) (folder, kernelDir string)
 
 type console struct {
 	history *History // nil if none is kept

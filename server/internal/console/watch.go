@@ -112,7 +112,7 @@ type home struct {
 }
 
 func (c *console) findHome(x *web.Exchange, sandbox *cellar.Sandbox) error {
-	folder, kernelDir := c.home(sandbox)
+	folder, kernelDir := c.home(x.Tenant.Manager, sandbox)
 	return x.Reply(http.StatusOK, home{cmp.Or(folder, "."), kernelDir})
 }
 

@@ -43,6 +43,13 @@ func (a *Adapter) Routes() (all []*web.Route) {
 		{pattern: "POST /sandboxes/{id}/timeout", handle: onSandbox(setTimeout)},
 		{pattern: "GET /sandboxes/{id}/metrics", handle: onSandbox(getMetrics)},
 
+		{pattern: "POST /sandboxes/{id}/pause", handle: onSandbox(pauseSandbox)},
+		{pattern: "POST /sandboxes/{id}/resume", handle: onSandbox(connectSandbox)},
+		{pattern: "POST /sandboxes/{id}/fork", handle: onSandbox(forkSandbox)},
+		{pattern: "POST /sandboxes/{id}/snapshots", handle: onSandbox(createSnapshot)},
+		{pattern: "GET /snapshots", handle: withKey(listSnapshots)},
+		{pattern: "DELETE /templates/{snapshot}", handle: withKey(deleteSnapshot)},
+
 		{pattern: "POST /execute", handle: inSandbox(execute)},
 		{pattern: "POST /contexts", handle: inSandbox(createContext)},
 		{pattern: "GET /contexts", handle: inSandbox(listContexts)},

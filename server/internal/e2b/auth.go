@@ -87,6 +87,9 @@ func inSandbox(handle func(*call) error) func(*call) error {
 		if access := header.Get(accessHeader); access != "" {
 			c.session.noteAccessToken(access)
 		}
+		if err := c.wake(); err != nil {
+			return err
+		}
 		return handle(c)
 	}
 }
@@ -139,6 +142,8 @@ func signedOrInSandbox(operation string, handle func(*call) error) func(*call) e
 			return api.Unauthorized.Errorf("the signature is not that of a live sandbox for this path: make the URL again")
 		}
 		if err := cmp.Or(c.Enter(signer.tenant), c.checkUser(), c.find(signer.id)); err != nil {
+			return err
+		} else if err := c.wake(); err != nil {
 			return err
 		}
 		return handle(c)

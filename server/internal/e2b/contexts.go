@@ -46,36 +46,29 @@ func createContext(c *call) error {
 		return api.Invalid.Errorf("cwd is malformed: give at most %d bytes, with no NUL", maxPathSize)
 	}
 	made := codeContext{strings.ToLower(rand.Text()), python, absolute(request.Cwd)}
-	if !c.session.addContext(made) {
-		return api.Full.Errorf("the sandbox already has %d contexts: remove one, or reuse it", maxContexts)
+	if err := c.changeNotes(func(n *notes) error {
+		if n.Contexts = append(n.Contexts, made); len(n.Contexts) >= maxContexts { // the default one counts too
+			return api.Full.Errorf("the sandbox already has %d contexts: remove one, or reuse it", maxContexts)
+		}
+		return nil
+	}); err != nil {
+		return err
 	}
 	return c.reply(http.StatusOK, made)
-}
-
-func (s *session) addContext(added codeContext) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.contexts) >= maxContexts {
-		return false
-	}
-	s.contexts = append(s.contexts, added)
-	return true
-}
-
-func (s *session) knownContexts() []codeContext {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.contexts)
 }
 
 func hasID(id string) func(codeContext) bool {
 	return func(each codeContext) bool { return each.ID == id }
 }
 
-// allContexts also has the kernels that another process, or Cellar's own API, has started.
+// allContexts also has the kernels that Cellar's own API has started.
 func (c *call) allContexts() ([]codeContext, error) {
+	notes, err := c.readNotes()
+	if err != nil {
+		return nil, err
+	}
 	runtime, err := c.sandbox.Inspect(c.Ctx)
-	contexts := c.session.knownContexts()
+	contexts := append([]codeContext{defaultContext}, notes.Contexts...)
 	for _, kernel := range runtime.Kernels {
 		if !slices.ContainsFunc(contexts, hasID(kernel)) {
 			contexts = append(contexts, codeContext{kernel, python, home})
@@ -85,7 +78,14 @@ func (c *call) allContexts() ([]codeContext, error) {
 }
 
 func (c *call) findContext(id string) (found codeContext, err error) {
-	contexts := c.session.knownContexts()
+	if id == defaultContext.ID {
+		return defaultContext, nil
+	}
+	notes, err := c.readNotes()
+	if err != nil {
+		return found, err
+	}
+	contexts := notes.Contexts
 	if !slices.ContainsFunc(contexts, hasID(id)) {
 		if contexts, err = c.allContexts(); err != nil {
 			return found, err
@@ -115,9 +115,12 @@ func removeContext(c *call) error {
 		return err
 	}
 	if found != defaultContext {
-		c.session.mu.Lock()
-		c.session.contexts = slices.DeleteFunc(c.session.contexts, hasID(found.ID))
-		c.session.mu.Unlock()
+		if err := c.changeNotes(func(n *notes) error {
+			n.Contexts = slices.DeleteFunc(n.Contexts, hasID(found.ID))
+			return nil
+		}); err != nil {
+			return err
+		}
 	}
 	return c.NoContent()
 }

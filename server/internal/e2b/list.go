@@ -35,7 +35,7 @@ func (p position) String() string { return fmt.Sprintf("%d-%s", p.created, p.id)
 type listQuery struct {
 	metadata     map[string]string
 	template     string
-	running      bool
+	states       []string // or none, for all
 	startedAfter time.Time
 	direction    int // 1 is oldest first, and -1 newest
 	after        *position
@@ -51,8 +51,7 @@ func parseListQuery(values url.Values, most int) (*listQuery, error) {
 	if q.metadata, err = parseMetadataFilter(values.Get("metadata")); err != nil {
 		return nil, malformed("metadata", "percent-encoded pairs such as user=ann&app=chat")
 	}
-	states := strings.Join(values["state"], ",")
-	q.running = states == "" || slices.Contains(strings.Split(states, ","), "running")
+	q.states = strings.FieldsFunc(strings.Join(values["state"], ","), func(r rune) bool { return r == ',' })
 	if text := values.Get("startedAfter"); text != "" {
 		if q.startedAfter, err = time.Parse(time.RFC3339, text); err != nil {
 			return nil, malformed("startedAfter", "a time such as 2026-01-05T10:00:00Z")
@@ -102,7 +101,12 @@ func (q *listQuery) matches(info cellar.Info, listed description) bool {
 			return false
 		}
 	}
-	return q.running && !info.Created.Before(q.startedAfter) && (q.after == nil || positionOf(info).compare(*q.after) == q.direction)
+	return (len(q.states) == 0 || slices.Contains(q.states, listed.State)) && !info.Created.Before(q.startedAfter) && q.reaches(positionOf(info))
+}
+
+// reaches reports whether a position comes after the last page.
+func (q *listQuery) reaches(p position) bool {
+	return q.after == nil || p.compare(*q.after) == q.direction
 }
 
 func listAll(c *call) error  { return c.list(math.MaxInt) }

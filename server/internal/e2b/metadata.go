@@ -69,15 +69,25 @@ func (c *call) writeMetadata(name string, metadata map[string]string) error {
 		return nil
 	}
 	_, err := c.runOnFiles(setMetadata, path.Dir(name), []string{path.Base(name)}, metadata)
-	if err == nil {
-		c.session.hasMetadata.Store(true)
+	if known := c.session.hasMetadata.Load(); err != nil || known != nil && *known {
+		return err
 	}
-	return err
+	return c.changeNotes(func(n *notes) error {
+		n.HasMetadata = true
+		return nil
+	})
 }
 
 // addMetadata fills in the entries of files below folder. It costs nothing until an upload has had metadata.
 func (c *call) addMetadata(folder string, entries []entry) error {
-	if !c.session.hasMetadata.Load() {
+	if c.session.hasMetadata.Load() == nil {
+		notes, err := c.readNotes()
+		if err != nil {
+			return err
+		}
+		c.session.hasMetadata.CompareAndSwap(nil, &notes.HasMetadata)
+	}
+	if !*c.session.hasMetadata.Load() {
 		return nil
 	}
 	files := map[string]*entry{}

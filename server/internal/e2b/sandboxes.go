@@ -45,10 +45,14 @@ type createRequest struct {
 	EnvVars             map[string]string `json:"envVars"`
 	AllowInternetAccess *bool             `json:"allow_internet_access"`
 	Network             json.RawMessage   `json:"network"`
+	lifecycleRequest
 }
 
-// createOptions also names two that need nothing done: every sandbox is secure, and none pauses.
-var createOptions = []string{"templateID", "timeout", "cpuCount", "memoryMB", "metadata", "envVars", "allow_internet_access", "network", "secure", "autoPauseMemory"}
+// createOptions also names one that needs nothing done: every sandbox is secure.
+var createOptions = []string{
+	"templateID", "timeout", "cpuCount", "memoryMB", "metadata", "envVars", "allow_internet_access", "network", "secure",
+	"autoPause", "autoPauseMemory", "autoResume",
+}
 
 // description is what the SDKs call a sandbox, a sandbox's detail and a listed sandbox.
 type description struct {
@@ -65,9 +69,11 @@ type description struct {
 	MemoryMB    int64             `json:"memoryMB"`
 	DiskSizeMB  int64             `json:"diskSizeMB"`
 	Metadata    map[string]string `json:"metadata"`
-	// The Python SDK requires these, which are about paused sandboxes.
-	PausedRetentionSeconds *int       `json:"pausedRetentionSeconds"`
+	Lifecycle   lifecycle         `json:"lifecycle"`
+	PauseMode   string            `json:"pauseMode,omitempty"`
+	// ExpiresAt is when a paused sandbox is deleted. The Python SDK requires both of these, if only as null.
 	ExpiresAt              *time.Time `json:"expiresAt"`
+	PausedRetentionSeconds *int       `json:"pausedRetentionSeconds"`
 
 	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
 	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
@@ -78,20 +84,28 @@ func describe(info cellar.Info) description {
 	maps.Copy(metadata, info.Metadata)
 	maps.DeleteFunc(metadata, func(name, _ string) bool { return strings.HasPrefix(name, ownMetadata) })
 	template := cmp.Or(info.Environment, defaultTemplate)
-	return description{
-		SandboxID: info.ID, TemplateID: template, Alias: template, ClientID: "cellar", EnvdVersion: envdVersion, Domain: domain, State: "running",
-		StartedAt: info.Created.UTC(), EndAt: info.Expires.UTC(), Metadata: metadata,
+	described := description{
+		SandboxID: info.ID, TemplateID: template, Alias: template, ClientID: "cellar", EnvdVersion: envdVersion, Domain: domain, State: stateRunning,
+		StartedAt: info.Created.UTC(), EndAt: info.Expires.UTC(), Metadata: metadata, Lifecycle: lifecycleOf(info),
 		CPUCount: cpuCount(info.Limits), MemoryMB: info.Limits.Memory / mebibyte, DiskSizeMB: info.Limits.Disk / mebibyte,
 	}
+	if isPaused(info) {
+		described.State, described.PauseMode, described.ExpiresAt = statePaused, "full", new(described.EndAt)
+	} else if info.Paused {
+		described.EndAt = info.Deadline.UTC()
+	}
+	return described
 }
 
 func cpuCount(limits cellar.Limits) int { return int(math.Ceil(limits.CPUs)) }
 
-func (c *call) replyWithTokens(status int) error {
+func (c *call) describeWithTokens() description {
 	answer := describe(c.sandbox.Info())
 	answer.EnvdAccessToken, answer.TrafficAccessToken = c.issueTokens()
-	return c.reply(status, answer)
+	return answer
 }
+
+func (c *call) replyWithTokens(status int) error { return c.reply(status, c.describeWithTokens()) }
 
 func createSandbox(c *call) error {
 	var request createRequest
@@ -110,20 +124,23 @@ func createSandbox(c *call) error {
 	if err != nil {
 		return err
 	}
+	own := map[string]string{lifecycleLabel: request.label()}
 	key := c.Request.Header.Get("Idempotency-Key")
 	if key != "" {
-		key = "e2b:" + key
-		spec.Metadata = withDigest(spec)
+		key, own[optionsLabel] = "e2b:"+key, digest(spec, request.label())
 	}
+	maps.Copy(own, spec.Metadata)
+	spec.Metadata = own
 	sandbox, created, err := c.Tenant.Manager.Open(c.Ctx, key, spec)
-	if err != nil {
+	if errors.Is(err, cellar.ErrNoSnapshot) {
+		return c.noTemplate(request.TemplateID)
+	} else if err != nil {
 		return err
 	}
 	if !created && sandbox.Info().Metadata[optionsLabel] != spec.Metadata[optionsLabel] {
 		return api.Invalid.Errorf("this idempotency key has made a sandbox with other options: use a new key, or kill sandbox %s", sandbox.ID())
 	}
 	c.sandbox, c.session = sandbox, c.adapter.sessionOf(c.Tenant, sandbox)
-	c.session.atHome.Store(true)
 	if created {
 		if err := c.endAfter(timeout); err != nil {
 			return errors.Join(err, sandbox.Close())
@@ -132,22 +149,33 @@ func createSandbox(c *call) error {
 	return c.replyWithTokens(http.StatusCreated)
 }
 
-// withDigest returns the spec's metadata with optionsLabel, by which any replica
-// can tell a repeated request from one that asks for something else, such as no network.
-func withDigest(spec cellar.Spec) map[string]string {
-	options, _ := json.Marshal([]any{spec.Environment, spec.Limits.CPUs, spec.Limits.Memory, spec.Env, spec.Metadata, spec.Network})
-	metadata := map[string]string{optionsLabel: fmt.Sprintf("%.8x", sha256.Sum256(options))}
-	maps.Copy(metadata, spec.Metadata)
-	return metadata
+// digest lets any replica tell a repeated request from one that asks for something else, such as no network.
+func digest(spec cellar.Spec, lifecycle string) string {
+	options := []any{spec.Environment, spec.Limits.CPUs, spec.Limits.Memory, spec.Env, spec.Metadata, spec.Network}
+	if spec.Snapshot != "" || spec.AutoPause { // otherwise it must be what earlier releases stored
+		options = append(options, spec.Snapshot, lifecycle)
+	}
+	encoded, _ := json.Marshal(options)
+	return fmt.Sprintf("%.8x", sha256.Sum256(encoded))
+}
+
+func (c *call) noTemplate(template string) error {
+	names := slices.Concat(defaultTemplates[1:], c.Tenant.Environments)
+	return api.NoRoute.Errorf("there is no template %.64q, and Cellar builds none: use one of %s, or a snapshot, or have the operator name an environment so",
+		template, strings.Join(names, ", "))
 }
 
 // spec turns a request into a spec, if it is within the operator's limits.
 func (c *call) spec(request *createRequest) (spec cellar.Spec, err error) {
 	environment, known := c.environmentOf(request.TemplateID)
+	snapshot := ""
 	if !known {
-		names := slices.Concat(defaultTemplates[1:], c.Tenant.Environments)
-		return spec, api.NoRoute.Errorf("there is no template %.64q, and Cellar builds none: use one of %s, or have the operator name an environment so",
-			request.TemplateID, strings.Join(names, ", "))
+		if snapshot = snapshotName(request.TemplateID); snapshot == "" || !c.Tenant.Manager.Capabilities().Has(cellar.FeatureSnapshots) {
+			return spec, c.noTemplate(request.TemplateID)
+		}
+	}
+	if err := request.check(); err != nil {
+		return spec, err
 	}
 	for name := range request.Metadata {
 		if strings.HasPrefix(name, ownMetadata) {
@@ -161,7 +189,7 @@ func (c *call) spec(request *createRequest) (spec cellar.Spec, err error) {
 	case "memory_bytes":
 		return spec, overLimit("the memory", math.Floor(most/mebibyte), " MiB", "--memory")
 	}
-	spec = cellar.Spec{Environment: environment, Limits: limits, Env: request.EnvVars, Metadata: request.Metadata}
+	spec = cellar.Spec{Environment: environment, Limits: limits, Env: request.EnvVars, Metadata: request.Metadata, Snapshot: snapshot, AutoPause: request.AutoPause}
 	spec.Network, err = narrowNetwork(request, c.Tenant.Manager.Spec().Network)
 	return spec, err
 }
@@ -200,22 +228,20 @@ func (c *call) timeout(seconds *int32) (time.Duration, error) {
 // endAfter makes the sandbox end after timeout, busy or idle. Where several
 // servers share sandboxes, there is no deadline and only idle time counts.
 func (c *call) endAfter(timeout time.Duration) error {
-	if err := c.sandbox.SetDeadline(time.Now().Add(timeout)); err == nil {
-		c.session.hasDeadline.Store(true)
-	} else if !errors.Is(err, cellar.ErrUnsupported) {
+	if err := c.sandbox.SetDeadline(time.Now().Add(timeout)); err != nil && !errors.Is(err, cellar.ErrUnsupported) {
 		return err
 	}
 	return c.sandbox.Renew(c.Ctx, timeout)
 }
 
-// lastAtLeast gives no deadline to a sandbox that has none, as that lives while it is used.
+// lastAtLeast resumes a paused sandbox. One that Cellar's own API made without a deadline gets none, as it lives while it is used.
 func (c *call) lastAtLeast(timeout time.Duration) error {
 	c.session.timing.Lock()
 	defer c.session.timing.Unlock()
 	switch info := c.sandbox.Info(); {
-	case time.Until(info.Expires) >= timeout:
+	case !isPaused(info) && time.Until(describe(info).EndAt) >= timeout:
 		return nil
-	case c.session.hasDeadline.Load():
+	case !info.Deadline.IsZero() || madeHere(info):
 		return c.endAfter(timeout)
 	default:
 		return c.sandbox.Renew(c.Ctx, max(timeout, info.Limits.TTL))
@@ -226,9 +252,14 @@ type timeoutRequest struct {
 	Timeout *int32 `json:"timeout"`
 }
 
-// connectSandbox can lengthen a sandbox's life, and never shortens it.
+// connectSandbox resumes a sandbox. It can lengthen the life of a running one, and never shortens it.
 func connectSandbox(c *call) error {
-	var request timeoutRequest
+	var request struct {
+		timeoutRequest
+		memoryRequest
+		CPUCount int   `json:"cpuCount"`
+		MemoryMB int64 `json:"memoryMB"`
+	}
 	if err := c.decode(web.SmallBody, &request); err != nil {
 		return err
 	}
@@ -236,10 +267,19 @@ func connectSandbox(c *call) error {
 	if err != nil {
 		return err
 	}
+	status := http.StatusOK
+	if was := describe(c.sandbox.Info()); was.State == statePaused {
+		if err := request.check(); err != nil {
+			return err
+		} else if cmp.Or(request.CPUCount, was.CPUCount) != was.CPUCount || cmp.Or(request.MemoryMB, was.MemoryMB) != was.MemoryMB {
+			return notOffered("resuming with another size", "take a snapshot, and create a sandbox of that size from it")
+		}
+		status = http.StatusCreated
+	}
 	if err := c.lastAtLeast(timeout); err != nil {
 		return err
 	}
-	return c.replyWithTokens(http.StatusOK)
+	return c.replyWithTokens(status)
 }
 
 func setTimeout(c *call) error {
@@ -250,7 +290,11 @@ func setTimeout(c *call) error {
 	if request.Timeout == nil {
 		return api.Invalid.Errorf("the request has no timeout: give the seconds that the sandbox is to live from now")
 	}
-	if *request.Timeout == 0 {
+	if isPaused(c.sandbox.Info()) {
+		return errPaused
+	} else if *request.Timeout == 0 && c.sandbox.Spec().AutoPause {
+		return c.pause()
+	} else if *request.Timeout == 0 {
 		return killSandbox(c)
 	}
 	timeout, err := c.timeout(request.Timeout)

@@ -15,17 +15,15 @@ import (
 type session struct {
 	id     string
 	tenant *tenancy.Tenant
-	// hasMetadata says that a file has been uploaded with metadata.
-	hasMetadata atomic.Bool
-	// hasDeadline says that E2B's timeout ends the sandbox, busy or idle.
-	hasDeadline atomic.Bool
-	// atHome says that E2B's SDK made the sandbox or has run a cell in its default context.
+	// hasMetadata has what the notes said of that, once they have been read.
+	hasMetadata atomic.Pointer[bool]
+	// atHome says that E2B's SDK has run a cell in the default context.
 	atHome atomic.Bool
+	noting sync.Mutex // held while the notes are changed
 	timing sync.Mutex // held while the deadline is compared and moved
 
 	mu           sync.Mutex
 	accessTokens []string // one for each of the tenant's keys that has been used
-	contexts     []codeContext
 	processes    map[*cellar.Process]*process
 	samples      []sample
 }
@@ -35,7 +33,7 @@ func (a *Adapter) sessionOf(tenant *tenancy.Tenant, sandbox *cellar.Sandbox) *se
 	defer a.mu.Unlock()
 	s := a.sessions[sandbox]
 	if s == nil {
-		s = &session{id: sandbox.ID(), tenant: tenant, contexts: []codeContext{defaultContext}, processes: map[*cellar.Process]*process{}}
+		s = &session{id: sandbox.ID(), tenant: tenant, processes: map[*cellar.Process]*process{}}
 		a.sessions[sandbox] = s
 		go func() {
 			<-sandbox.Done()
@@ -49,14 +47,14 @@ func (a *Adapter) sessionOf(tenant *tenancy.Tenant, sandbox *cellar.Sandbox) *se
 
 // Home returns the folder in which a sandbox's client works, as file calls
 // and as a kernel name it. They are empty unless that client is E2B's SDK.
-func (a *Adapter) Home(sandbox *cellar.Sandbox) (folder, kernelDir string) {
+func (a *Adapter) Home(manager *cellar.Manager, sandbox *cellar.Sandbox) (folder, kernelDir string) {
 	a.mu.Lock()
 	s := a.sessions[sandbox]
 	a.mu.Unlock()
-	if s == nil || !s.atHome.Load() {
+	if !madeHere(sandbox.Info()) && (s == nil || !s.atHome.Load()) {
 		return "", ""
 	}
-	return home, kernelFolder(s.tenant.Manager, home)
+	return home, kernelFolder(manager, home)
 }
 
 func (s *session) noteAccessToken(token string) {

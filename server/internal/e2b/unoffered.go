@@ -14,10 +14,9 @@ func notOffered(what, instead string) error {
 
 var (
 	errTerminals = notOffered("terminals", "run a command, with stdin if it needs input")
-	errPausing   = notOffered("pausing or resuming", "give the sandbox a longer timeout, or download its files")
+	errRetention = notOffered("a retention time for one sandbox", "the operator sets one for all with --retention")
 	errVolumes   = notOffered("volumes", "the operator can show folders to sandboxes with --mount")
 	errTemplates = notOffered("template builds or a registry of templates", "the operator names environments in --config, and each is a template")
-	errSnapshots = notOffered("snapshots", "download the sandbox's files, and write them to a new one")
 	errWatching  = notOffered("watching directories", "list the directory from time to time")
 	errSecrets   = notOffered("secrets", "pass them as environment variables")
 )
@@ -29,14 +28,12 @@ func unofferedRoutes() (routes []route) {
 		}
 	}
 	unknown := notOffered("this call", "docs/e2b.md lists those that it does")
-	add(withKey, errPausing, "/sandboxes/{id}/pause", "/sandboxes/{id}/resume", "/sandboxes/{id}/paused-retention")
-	add(withKey, errSnapshots, "/sandboxes/{id}/snapshots", "/snapshots")
-	add(withKey, notOffered("forking a sandbox", "create another, and run the same code in it"), "/sandboxes/{id}/fork")
+	add(withKey, errRetention, "/sandboxes/{id}/paused-retention")
 	add(withKey, notOffered("changing a live sandbox's network", "create one with the network that it needs"), "/sandboxes/{id}/network")
 	add(withKey, errTemplates, "/templates", "/templates/", "/v2/templates", "/v2/templates/", "/v3/templates", "/default-templates")
 	add(withKey, errVolumes, "/volumes", "/volumes/")
 	add(withKey, errSecrets, "/secrets", "/secrets/")
-	add(withKey, unknown, "/sandboxes", "/sandboxes/", "/v2/", "/unstable/")
+	add(withKey, unknown, "/sandboxes", "/sandboxes/", "/snapshots", "/v2/", "/unstable/")
 	add(inSandbox, errTerminals, "/process.Process/Update")
 	add(inSandbox, errWatching, "/filesystem.Filesystem/WatchDir", "/filesystem.Filesystem/CreateWatcher",
 		"/filesystem.Filesystem/GetWatcherEvents", "/filesystem.Filesystem/RemoveWatcher")
@@ -46,7 +43,7 @@ func unofferedRoutes() (routes []route) {
 
 // unofferedOptions has the errors for options whose names would not explain them.
 var unofferedOptions = map[string]error{
-	"autoPause": errPausing, "autoResume": errPausing, "pausedRetentionSeconds": errPausing, "volumeMounts": errVolumes,
+	"pausedRetentionSeconds": errRetention, "volumeMounts": errVolumes,
 	"mcp":             notOffered("an MCP gateway in the sandbox", "connect to MCP servers from your own program"),
 	"maskRequestHost": errPublicHosts, "httpsPorts": errPublicHosts, "exposeLocalhostPorts": errPublicHosts,
 }

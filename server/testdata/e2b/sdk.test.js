@@ -87,6 +87,19 @@ withSandbox('commands', async ({ commands }) => {
   assert.deepEqual([await sleeper.kill(), await commands.kill(sleeper.pid)], [true, false])
 })
 
+withSandbox('a pause, a snapshot and a fork keep the variables', async (sandbox) => {
+  await sandbox.runCode('total = 42')
+  assert.equal(await sandbox.pause(), true)
+  assert.equal((await sandbox.getInfo()).state, 'paused')
+  assert.equal(await sandbox.isRunning(), false)
+  await sandbox.connect()
+  const { snapshotId } = await sandbox.createSnapshot()
+  const copies = [await Sandbox.create(snapshotId), ...(await sandbox.fork())]
+  assert.equal(await Sandbox.deleteSnapshot(snapshotId), true)
+  for (const each of [sandbox, ...copies]) assert.equal((await each.runCode('total')).text, '42')
+  for (const copy of copies) await copy.kill()
+})
+
 withSandbox('what is not offered says so', async (sandbox) => {
   for (const [call, cause] of [
     [() => sandbox.runCode('1', { language: 'js' }), /does not offer the language "js"/],
@@ -94,8 +107,6 @@ withSandbox('what is not offered says so', async (sandbox) => {
     [() => sandbox.pty.create({ cols: 80, rows: 24, onData() {} }), /does not offer terminals/],
     [() => sandbox.files.watchDir('.', () => {}), /does not offer watching/],
     [() => sandbox.commands.run('id', { user: 'root' }), /does not offer the user "root"/],
-    [() => sandbox.pause(), /does not offer pausing/],
-    [() => sandbox.createSnapshot(), /does not offer snapshots/],
     [() => Sandbox.create('desktop'), /no template "desktop"/],
     [() => Sandbox.create({ timeoutMs: 86_400_000 }), /limit of 1800 s/],
   ]) {

@@ -31,10 +31,10 @@ def at_first_output(call, *arguments):
 
 
 @contextlib.contextmanager
-def serve(*flags):
-    """Runs a server as an operator would, and gives the SDK's options for it."""
-    key = new_key()
-    command = [os.environ["CELLAR_BIN"], "serve", "--listen", "127.0.0.1:0", "--backend", "native", *flags]
+def serve(*flags, again=None):
+    """Runs a server as an operator would, and gives the SDK's options for it. `again` is an earlier one's."""
+    key, address = (again["api_key"], again["api_url"].removeprefix("http://")) if again else (new_key(), "127.0.0.1:0")
+    command = [os.environ["CELLAR_BIN"], "serve", "--listen", address, "--backend", "native", *flags]
     env = {**os.environ, "CELLAR_TOKEN": key, "CELLAR_LOG_LEVEL": "warn", "CELLAR_SHUTDOWN_GRACE": "1s"}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
         try:

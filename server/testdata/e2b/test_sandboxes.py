@@ -91,7 +91,7 @@ def test_refusals_at_creation_name_the_cause(sdk):
     for options, cause in [
         ({"template": "desktop"}, 'no template "desktop"'),
         ({"timeout": 86400}, "limit of 1800 s.*--ttl"),
-        ({"lifecycle": {"on_timeout": "pause"}}, "does not offer pausing"),
+        ({"lifecycle": {"on_timeout": {"action": "pause", "mode": "filesystem"}}}, "does not offer saving files alone"),
         ({"volume_mounts": {"/data": "data"}}, "does not offer volumes"),
         ({"template": "base", "mcp": {"github": {}}}, "does not offer an MCP gateway"),
         ({"network": {"mask_request_host": "localhost"}}, "does not offer public host names"),
@@ -105,9 +105,9 @@ def test_refusals_at_creation_name_the_cause(sdk):
 def test_what_is_not_offered_says_so():
     with e2b.Sandbox.create() as sandbox:
         for call, what in [
-            (sandbox.pause, "pausing"),
-            (sandbox.fork, "forking"),
-            (sandbox.create_snapshot, "snapshots"),
+            (lambda: sandbox.pause(mode="filesystem"), "saving files alone"),
+            (lambda: sandbox.create_snapshot(mode="filesystem"), "saving files alone"),
+            (lambda: sandbox.set_paused_retention(3600), "a retention time"),
             (lambda: sandbox.update_network({"deny_out": [ALL_TRAFFIC]}), "changing"),
             (lambda: sandbox.pty.create(e2b.PtySize(24, 80)), "terminals"),
             (lambda: sandbox.files.watch_dir("."), "watching"),
