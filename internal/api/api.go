@@ -74,7 +74,7 @@ func SandboxOf(info cellar.Info) Sandbox {
 		state = Paused
 	}
 	return Sandbox{
-		ID: info.ID, Key: info.Key, State: state, Backend: info.Backend, Environment: info.Environment, Metadata: info.Metadata,
+		ID: info.ID, Key: info.Key, State: state, Backend: info.Backend, Environment: info.Environment, Metadata: shown(info.Metadata),
 		Created: info.Created.UTC(), Expires: info.Expires.UTC(), Limits: LimitsOf(info.Limits), Unenforced: info.Unenforced,
 	}
 }

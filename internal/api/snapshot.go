@@ -1,6 +1,7 @@
 package api
 
 import (
+	"maps"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -34,7 +35,17 @@ type Snapshot struct {
 // SnapshotOf returns the JSON form of snapshot.
 func SnapshotOf(snapshot cellar.Snapshot) Snapshot {
 	snapshot.Created, snapshot.Expires = snapshot.Created.UTC(), snapshot.Expires.UTC()
+	snapshot.Metadata = shown(snapshot.Metadata)
 	return Snapshot(snapshot)
+}
+
+// E2BLabel is a name in the metadata of every sandbox that E2B's protocol made. It is no note of the client's, so it is not shown.
+const E2BLabel = "cellar.e2b"
+
+func shown(metadata map[string]string) map[string]string {
+	metadata = maps.Clone(metadata)
+	delete(metadata, E2BLabel)
+	return metadata
 }
 
 // SnapshotList is a tenant's snapshots, oldest first.

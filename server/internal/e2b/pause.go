@@ -14,7 +14,7 @@ const (
 	stateRunning, statePaused = "running", "paused"
 
 	// lifecycleLabel marks a sandbox that E2B's protocol made, with what its timeout does.
-	lifecycleLabel                   = ownMetadata + "e2b"
+	lifecycleLabel                   = api.E2BLabel
 	kills, pauses, pausesUntilCalled = "kill", "pause", "auto-resume"
 )
 
