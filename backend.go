@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"net"
 	"slices"
 	"time"
 )
@@ -110,6 +111,11 @@ type Instance interface {
 	// Signal sends a signal other than SIGKILL to a background command's process
 	// group. It does nothing if that command has ended.
 	Signal(ctx context.Context, pid int, signal Signal) error
+	// Resize changes the size of a background command's terminal. It does nothing if that command has ended.
+	Resize(ctx context.Context, pid int, size TerminalSize) error
+	// Dial connects to a port on the sandbox's loopback, or returns ErrPortClosed.
+	// The context bounds only the connecting. The connection should have CloseWrite.
+	Dial(ctx context.Context, port int) (net.Conn, error)
 	// Inspect and Usage do not count as use.
 	Inspect(ctx context.Context) (Runtime, error)
 	Usage(ctx context.Context) (Usage, error)
@@ -167,6 +173,9 @@ type Execution struct {
 	Dir string
 	// Stdin is a command's input; nil is empty. A failed read is not its end.
 	Stdin io.Reader
+	// Terminal is from [WithTerminal], and Session from [WithSession].
+	Terminal *TerminalSize
+	Session  string
 	// Timeout is the time left on ctx, for services that want to be told. It is 0 if there is no limit.
 	Timeout time.Duration
 	// Output takes output as it comes, in any pieces, one call at a time and
@@ -214,6 +223,9 @@ const (
 	FeatureStdin          Feature = "stdin"           // input for shell commands
 	FeatureBackground     Feature = "background"      // Sandbox.Start
 	FeatureSignals        Feature = "signals"         // Process.Signal
+	FeatureTerminals      Feature = "terminals"       // WithTerminal
+	FeatureShellSessions  Feature = "shell_sessions"  // WithSession
+	FeaturePorts          Feature = "ports"           // Sandbox.Dial
 	FeatureKernelOptions  Feature = "kernel_options"  // WithKernelDir and WithJSONForms
 	FeatureSnapshots      Feature = "snapshots"       // and forks, rollbacks and pauses
 	FeatureFiles          Feature = "files"           // files in and out
@@ -237,6 +249,7 @@ const (
 func AllFeatures() []Feature {
 	return []Feature{
 		FeatureIsolation, FeatureState, FeatureKernels, FeatureStreaming,
+		FeatureTerminals, FeatureShellSessions, FeaturePorts,
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
 		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureSecrets, FeatureFunctions,
 		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureStrictMemory, FeatureDiskLimit,

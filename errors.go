@@ -30,6 +30,8 @@ var (
 	ErrTooLarge = errors.New("too large")
 	// ErrInputClosed means that a command takes no more input.
 	ErrInputClosed = errors.New("input closed")
+	// ErrPortClosed means that nothing listens on a port in the sandbox.
+	ErrPortClosed = errors.New("port closed")
 	// ErrDiskFull means that the sandbox has no room for a file, or the store none for a save.
 	ErrDiskFull = errors.New("sandbox disk full")
 	// ErrPaused means that a call that does not count as use met a paused sandbox.

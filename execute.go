@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"regexp"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -18,7 +19,7 @@ import (
 
 // Shell runs a command line with bash (or sh, if there is none) in the
 // workspace. Commands run side by side with cells and with each other, and keep
-// no directory or variables from one to the next.
+// no directory or variables from one to the next, unless [WithSession] is given.
 func (s *Sandbox) Shell(ctx context.Context, command string, options ...Option) (*Result, error) {
 	return s.execute(ctx, Execution{Code: command, Shell: true}, options)
 }
@@ -72,6 +73,8 @@ func validateCode(code string, limits Limits) error {
 	return nil
 }
 
+var sessionName = regexp.MustCompile(`^[\w-]{1,64}$`)
+
 func (s *Sandbox) validate(execution Execution) error {
 	var needs []Feature
 	switch {
@@ -87,6 +90,16 @@ func (s *Sandbox) validate(execution Execution) error {
 		return errorf(ErrInvalid, "a cell runs in its kernel's folder: change that with os.chdir")
 	case execution.Stdin != nil:
 		return errorf(ErrInvalid, "a cell has no standard input: write the data to a file instead")
+	}
+	if execution.Session != "" {
+		if needs = append(needs, FeatureShellSessions); !execution.Shell || !sessionName.MatchString(execution.Session) {
+			return errorf(ErrInvalid, `the session %.80q cannot be used: give a shell command one whose name has up to 64 letters, digits, "-" and "_"`, execution.Session)
+		}
+	}
+	if execution.Terminal != nil {
+		if err := cmp.Or(execution.Terminal.validate(), s.manager.capabilities.require(FeatureTerminals)); err != nil {
+			return err
+		}
 	}
 	if execution.Background() {
 		needs = append(needs, FeatureBackground)
@@ -112,8 +125,9 @@ func (s *Sandbox) prepare(execution Execution, options []Option) (Execution, *se
 	}
 	execution.Env, execution.Stdin, execution.Live = settings.env, settings.stdin, settings.output != nil
 	execution.KernelDir, execution.JSONForms = settings.kernelDir, settings.jsonForms
+	execution.Terminal, execution.Session = settings.terminal, settings.session
 	if settings.input != nil && !execution.Background() {
-		return execution, nil, errorf(ErrInvalid, "only a background command can keep its input open: use Start, or WithStdin")
+		return execution, nil, errorf(ErrInvalid, "only a background command can keep its input open or have a terminal: use Start, or WithStdin")
 	} else if settings.input != nil {
 		execution.Stdin = io.MultiReader(cmp.Or[io.Reader](settings.stdin, strings.NewReader("")), settings.input)
 	}

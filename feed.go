@@ -22,6 +22,8 @@ var errFellBehind = errorf(ErrFull, "the command's output came faster than it wa
 type feed struct {
 	listen func(Output) // from WithOutput, or nil
 	limit  int
+	// replays says that all output goes into the backlog, and stays there for every follower.
+	replays bool
 	// opened is closed by open, once a follower has come or had shortWait to do so.
 	opened chan struct{}
 	open   func()
@@ -69,7 +71,7 @@ func (f *feed) publish(piece Output) {
 	for {
 		f.mu.Lock()
 		followers := slices.Clone(f.followers)
-		if len(followers) == 0 && !delivered {
+		if f.replays || len(followers) == 0 && !delivered {
 			f.keep(piece)
 			delivered = true
 		}
@@ -123,8 +125,10 @@ func (f *feed) remove(gone *follower) {
 func (f *feed) follow(ctx context.Context, ended <-chan struct{}, listen func(Output)) error {
 	me := &follower{pieces: make(chan Output), left: make(chan struct{}), dropped: make(chan struct{})}
 	f.mu.Lock()
-	backlog := f.backlog
-	f.followers, f.backlog, f.held = append(f.followers, me), nil, 0
+	backlog := slices.Clone(f.backlog)
+	if f.followers = append(f.followers, me); !f.replays {
+		f.backlog, f.held = nil, 0
+	}
 	f.mu.Unlock()
 	f.open()
 	defer close(me.left)

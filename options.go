@@ -17,6 +17,8 @@ type settings struct {
 	fileContents bool
 	checkpoint   bool
 	input        *inputPipe
+	terminal     *TerminalSize
+	session      string
 	kernelDir    string
 	jsonForms    bool
 	room         resultRoom
@@ -55,6 +57,13 @@ func WithEnv(env map[string]string) Option {
 // is relative to that, or absolute. If there is no such folder, the call returns [io/fs.ErrNotExist].
 func WithDir(dir string) Option {
 	return func(s *settings) { s.dir = dir }
+}
+
+// WithSession runs a shell command in the named session, which its first command makes. A session keeps
+// the folder, variables, functions and aliases from one command to the next, and is in snapshots. A name has
+// up to 64 letters, digits, "-" and "_"; "" is no session. A background command starts from its session and leaves it as it is.
+func WithSession(name string) Option {
+	return func(s *settings) { s.session = name }
 }
 
 // WithStdin gives a shell command its input. Cells have none. If reading fails,

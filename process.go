@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -42,6 +43,8 @@ type Process struct {
 	feed    *feed
 	input   *inputPipe
 	done    chan struct{}
+
+	terminal atomic.Pointer[TerminalSize] // nil without one
 
 	pid    int // guarded by sandbox.mu, and constant once it is not 0
 	result *Result
@@ -84,6 +87,8 @@ func (s *Sandbox) Start(ctx context.Context, command string, options ...Option) 
 	}
 	life, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	p.stop, p.feed = stop, newFeed(settings.output, s.request.Spec.Limits.Output)
+	p.terminal.Store(settings.terminal)
+	p.feed.replays = settings.terminal != nil
 	settings.output, settings.stopping, execution.Live = p.feed.publish, p.feed.stopWaiting, true
 	take, release := s.manager.account.holdInBackground()
 	settings.room.reserve, settings.room.onCut = take, p.feed.lower
@@ -249,6 +254,7 @@ func (p *Process) Write(ctx context.Context, data []byte) error {
 }
 
 // CloseInput ends the command's input, after what has been written.
+// A terminal's program does not notice: type Ctrl-D for that.
 func (p *Process) CloseInput() { p.input.close() }
 
 // Wait returns the command's result once it has ended, as often as it is

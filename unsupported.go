@@ -3,6 +3,7 @@ package cellar
 import (
 	"context"
 	"io"
+	"net"
 	"time"
 )
 
@@ -31,6 +32,16 @@ func (UnsupportedInstance) Control(_ context.Context, _ string, action KernelAct
 // Signal returns ErrUnsupported.
 func (UnsupportedInstance) Signal(context.Context, int, Signal) error {
 	return unsupported("send signals")
+}
+
+// Resize returns ErrUnsupported.
+func (UnsupportedInstance) Resize(context.Context, int, TerminalSize) error {
+	return unsupported("resize terminals")
+}
+
+// Dial returns ErrUnsupported.
+func (UnsupportedInstance) Dial(context.Context, int) (net.Conn, error) {
+	return nil, unsupported("connect to ports")
 }
 
 // Inspect returns an empty description.

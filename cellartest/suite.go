@@ -34,6 +34,7 @@ func TestBackend(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
 	s.testLifecycle(t)
 	s.testExecution(t)
 	s.testCommands(t)
+	s.testWorkbench(t)
 	s.testFiles(t)
 	s.testHostFolders(t)
 	s.testNetwork(t)

@@ -59,6 +59,19 @@ func (s *suite) testRefusals(t *testing.T) {
 		_, err := s.open(t, cellar.Spec{}).Start(t.Context(), "true")
 		return err
 	})
+	ask(cellar.FeatureTerminals, features{cellar.FeatureState, cellar.FeatureShell}, func(t *testing.T) error {
+		_, err := s.open(t, cellar.Spec{}).Start(t.Context(), "true", cellar.WithTerminal(cellar.TerminalSize{Cols: 80, Rows: 24}))
+		return err
+	})
+	ask(cellar.FeatureShellSessions, features{cellar.FeatureState, cellar.FeatureShell}, func(t *testing.T) error {
+		return failure(s.open(t, cellar.Spec{}).Shell(t.Context(), "true", cellar.WithSession("main")))
+	})
+	if !s.has(cellar.FeaturePorts) { // otherwise it takes a server, which its own cases have
+		ask(cellar.FeaturePorts, features{cellar.FeatureState}, func(t *testing.T) error {
+			_, err := s.open(t, cellar.Spec{}).Dial(t.Context(), 8000)
+			return err
+		})
+	}
 
 	s.test(t, "features/are named and known", nil, func(t *testing.T) {
 		capabilities := s.manager.Capabilities()

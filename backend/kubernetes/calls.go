@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/client"
@@ -97,6 +98,18 @@ func (s *sandbox) WriteFile(ctx context.Context, path string, content io.Reader)
 
 func (s *sandbox) Signal(ctx context.Context, pid int, signal cellar.Signal) error {
 	return s.do(ctx, func(p *pod) error { return p.Signal(ctx, pid, signal) })
+}
+
+func (s *sandbox) Resize(ctx context.Context, pid int, size cellar.TerminalSize) error {
+	return s.do(ctx, func(p *pod) error { return p.Resize(ctx, pid, size) })
+}
+
+func (s *sandbox) Dial(ctx context.Context, port int) (conn net.Conn, err error) {
+	err = s.do(ctx, func(p *pod) error {
+		conn, err = p.Dial(ctx, port)
+		return err
+	})
+	return conn, err
 }
 
 // fileReader reads a sandbox's files, as use or as a peek.

@@ -32,6 +32,7 @@ func (i *instance) runInBackground(ctx context.Context, execution cellar.Executi
 	var command api.Command
 	if err := i.client.call(requestCtx, http.MethodPost, i.path+"/commands", api.StartRequest{
 		Command: &execution.Code, Dir: execution.Dir, Env: execution.Env, TimeoutSeconds: execution.Timeout.Seconds(), KeepStdin: execution.Stdin != nil,
+		Terminal: execution.Terminal, Session: execution.Session,
 	}, &command); err != nil {
 		return i.withoutResult(ctx, err)
 	}

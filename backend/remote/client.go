@@ -102,15 +102,20 @@ func (c *client) send(ctx context.Context, method, path string, body any, accept
 	if err != nil || response.StatusCode < http.StatusMultipleChoices {
 		return response, err
 	}
+	return nil, c.refusal(response)
+}
+
+// refusal returns the error in an answer that is no success.
+func (c *client) refusal(response *http.Response) error {
 	defer finish(response)
 	var problem api.Problem
 	if json.NewDecoder(io.LimitReader(response.Body, maxProblem)).Decode(&problem) != nil || problem.Code == "" {
 		if response.StatusCode == http.StatusRequestEntityTooLarge {
-			return nil, fmt.Errorf("a proxy before %s refused the request as too large: raise its limit; on Cloud Run, deploy with --use-http2", c.base)
+			return fmt.Errorf("a proxy before %s refused the request as too large: raise its limit; on Cloud Run, deploy with --use-http2", c.base)
 		}
-		return nil, fmt.Errorf("%s answered %d, and not as a Cellar server does: check the URL, and any proxy before it", c.base, response.StatusCode)
+		return fmt.Errorf("%s answered %d, and not as a Cellar server does: check the URL, and any proxy before it", c.base, response.StatusCode)
 	}
-	return nil, &problem
+	return &problem
 }
 
 func neverSent(err error) bool {

@@ -79,7 +79,7 @@ func (i *instance) request(execution cellar.Execution, id string) (path string, 
 		options.TimeoutSeconds = execution.Timeout.Seconds()
 	}
 	if execution.Shell {
-		return i.path + "/shell", api.ShellRequest{Command: &execution.Code, Dir: execution.Dir, StreamStdin: execution.Stdin != nil, CallOptions: options}
+		return i.path + "/shell", api.ShellRequest{Command: &execution.Code, Dir: execution.Dir, Session: execution.Session, StreamStdin: execution.Stdin != nil, CallOptions: options}
 	}
 	return i.path + "/run", api.RunRequest{
 		Code: &execution.Code, Kernel: execution.Kernel, KernelDir: execution.KernelDir, JSONForms: execution.JSONForms, CallOptions: options,

@@ -10,6 +10,9 @@ type StartRequest struct {
 	TimeoutSeconds float64           `json:"timeout_seconds,omitempty" jsonschema:"When to kill it: by default, only when the sandbox ends."`
 	Stdin          string            `json:"stdin,omitempty" jsonschema:"The command's input."`
 	KeepStdin      bool              `json:"keep_stdin,omitempty" jsonschema:"Leave the input open for more."`
+	Session        string            `json:"session,omitempty" jsonschema:"A shell session whose folder and variables it starts with."`
+
+	Terminal *cellar.TerminalSize `json:"terminal,omitempty" jsonschema:"Run it in a terminal of this size. An empty command is an interactive shell."`
 }
 
 // WaitRequest asks for a background command's result.
@@ -29,6 +32,8 @@ type Command struct {
 	PID     int    `json:"pid"`
 	Command string `json:"command"`
 	Running bool   `json:"running"`
+
+	Terminal *cellar.TerminalSize `json:"terminal,omitempty"`
 }
 
 // CommandList holds the background commands that are running, oldest first.

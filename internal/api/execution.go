@@ -40,6 +40,7 @@ type ShellRequest struct {
 	Command     *string `json:"command" jsonschema:"A command line for bash."`
 	Dir         string  `json:"dir,omitempty" jsonschema:"The folder to start in: the workspace by default."`
 	Stdin       string  `json:"stdin,omitempty" jsonschema:"The command's input."`
+	Session     string  `json:"session,omitempty" jsonschema:"A name under which the folder, variables and functions are kept for the next command."`
 	StreamStdin bool    `json:"stream_stdin,omitempty" jsonschema:"The input is sent to the execution after the stream's stdin event."`
 	CallOptions
 	FileOptions

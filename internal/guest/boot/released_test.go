@@ -85,6 +85,15 @@ func TestAGuestOfProtocol1IsStillServed(t *testing.T) {
 		t.Errorf("a cell with options gave %v, %v", value, err)
 	}
 
+	_, ports := instance.Dial(ctx, 8000)
+	_, terminals := instance.Execute(ctx, cellar.Execution{Shell: true, Terminal: &cellar.TerminalSize{Cols: 1, Rows: 1}})
+	_, sessions := instance.Execute(ctx, cellar.Execution{Shell: true, Session: "main"})
+	for feature, err := range map[string]error{"ports": ports, "terminals": terminals, "shell_sessions": sessions} {
+		if !errors.Is(err, cellar.ErrUnsupported) || !strings.Contains(err.Error(), feature) {
+			t.Errorf("%s is not refused by name: %v", feature, err)
+		}
+	}
+
 	pid := 0
 	result, err := instance.Execute(ctx, cellar.Execution{
 		Shell: true, Code: "trap 'exit 7' TERM; cat; while :; do sleep 0.01; done", Stdin: strings.NewReader("ready"),

@@ -16,6 +16,15 @@ const killed = 128 + 9
 
 // Execute implements [cellar.Instance].
 func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
+	if execution.Terminal != nil {
+		if err := i.offers(cellar.FeatureTerminals); err != nil {
+			return nil, err
+		}
+	} else if execution.Session != "" {
+		if err := i.offers(cellar.FeatureShellSessions); err != nil {
+			return nil, err
+		}
+	}
 	endCalls := func() {}
 	if i.functions != nil && !execution.Shell {
 		endCalls = i.functions.during(ctx, execution.Kernel)

@@ -6,12 +6,13 @@ import (
 	"net"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/cellar/cellar/internal/guest/wire"
 )
 
-// tunnel is a connection that a program in the sandbox made to one of the host's services.
+// tunnel is a connection that a program in the sandbox made to one of the host's services, or the host to one of its ports.
 type tunnel struct {
 	call                        *call
 	readDeadline, writeDeadline deadline
@@ -36,6 +37,8 @@ func (t *tunnel) Read(p []byte) (int, error) {
 			t.readErr = net.ErrClosed
 		case f.Kind == wire.Data:
 			t.unread = f.Payload
+		case f.Kind == wire.Done && wire.DecodeReply(f.Payload, nil) != nil:
+			t.readErr = syscall.ECONNRESET
 		default:
 			t.readErr = io.EOF
 		}

@@ -48,6 +48,8 @@ func (r *Refusal) Unwrap() error {
 		return fs.ErrPermission
 	case "ENOSPC", "EDQUOT", "EFBIG":
 		return cellar.ErrDiskFull
+	case "ECONNREFUSED":
+		return cellar.ErrPortClosed
 	case "EAGAIN", "EMFILE", "ENOMEM":
 		return cellar.ErrFull
 	case "ELOOP", "EINVAL", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ENXIO", "E2BIG", "EBUSY":

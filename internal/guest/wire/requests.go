@@ -91,6 +91,20 @@ type Shell struct {
 	Dir        string            `json:"dir,omitempty"`
 	Stdin      bool              `json:"stdin,omitempty"`
 	Background bool              `json:"background,omitempty"`
+	// These came with protocol 2.
+	Terminal *cellar.TerminalSize `json:"terminal,omitempty"`
+	Session  string               `json:"session,omitempty"`
+}
+
+// Resize changes the size of a background command's terminal.
+type Resize struct {
+	PID int `json:"pid"`
+	cellar.TerminalSize
+}
+
+// Dial makes the call a tunnel to a port. An empty [Data] says that it is connected. It came with protocol 2.
+type Dial struct {
+	Port int `json:"port"`
 }
 
 // Signal signals a background command and its process group. It came with protocol 2.
@@ -132,6 +146,8 @@ func (Inspect) op() string   { return "inspect" }
 func (c Control) op() string { return string(c.Action) }
 func (Shell) op() string     { return "shell" }
 func (Signal) op() string    { return "signal" }
+func (Resize) op() string    { return "resize" }
+func (Dial) op() string      { return "dial" }
 func (f File) op() string    { return string(f.Action) }
 
 // cellOptions is the second line of a [Cell], which is empty if there are none.
@@ -144,7 +160,7 @@ type cellOptions struct {
 // Execute returns the frame that begins a cell or a command in a guest of the given protocol.
 func Execute(protocol int, e cellar.Execution) Frame {
 	if e.Shell {
-		return Ask(Shell{Env: e.Env, Dir: e.Dir, Stdin: e.Stdin != nil, Background: e.Background()}, e.Code)
+		return Ask(Shell{Env: e.Env, Dir: e.Dir, Stdin: e.Stdin != nil, Background: e.Background(), Terminal: e.Terminal, Session: e.Session}, e.Code)
 	}
 	// A cell is the hot path, so the supervisor passes it on without parsing JSON.
 	var options []byte

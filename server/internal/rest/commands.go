@@ -31,7 +31,10 @@ func startCommand(x *exchange, limit int64) error {
 	if request.KeepStdin {
 		options = append(options, cellar.WithOpenInput())
 	}
-	command, err := sandbox.Start(x.Ctx, *request.Command, options...)
+	if request.Terminal != nil {
+		options = append(options, cellar.WithTerminal(*request.Terminal))
+	}
+	command, err := sandbox.Start(x.Ctx, *request.Command, append(options, cellar.WithSession(request.Session))...)
 	if err != nil {
 		return err
 	}
@@ -40,6 +43,9 @@ func startCommand(x *exchange, limit int64) error {
 
 func describeCommand(command *cellar.Process) api.Command {
 	described := api.Command{PID: command.PID(), Command: command.Line()}
+	if size, ok := command.Terminal(); ok {
+		described.Terminal = &size
+	}
 	select {
 	case <-command.Done():
 	default:
@@ -123,6 +129,14 @@ func signalCommand(x *exchange, _ *cellar.Sandbox, request api.SignalRequest) (n
 		return nothing{}, err
 	}
 	return nothing{}, command.Signal(x.Ctx, request.Signal)
+}
+
+func resizeTerminal(x *exchange, size cellar.TerminalSize) (nothing, error) {
+	command, err := x.command()
+	if err != nil {
+		return nothing{}, err
+	}
+	return nothing{}, command.Resize(x.Ctx, size)
 }
 
 func writeCommandInput(x *exchange) error {

@@ -20,6 +20,7 @@ var pathParameters = map[string]string{
 	"name":      "The artifact's name.",
 	"execution": "The execution_id that the call was given.",
 	"pid":       "The background command's pid.",
+	"port":      "A TCP port in the sandbox. Binary messages carry its bytes, and a text message ends one direction.",
 	"call":      "The id in the call event.",
 }
 
@@ -92,7 +93,7 @@ func (c *components) operation(route *route) anyJSON {
 func parametersOf(route *route) (parameters []anyJSON) {
 	for _, match := range regexp.MustCompile(`\{(\w+)`).FindAllStringSubmatch(route.path, -1) {
 		kind := "string"
-		if match[1] == "pid" {
+		if match[1] == "pid" || match[1] == "port" {
 			kind = "integer"
 		}
 		parameters = append(parameters, anyJSON{

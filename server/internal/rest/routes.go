@@ -30,6 +30,8 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 	})
 	wait := codeRoute("POST "+command+"/wait", "waitForCommand", "Wait for a background command, or follow its output", web.SmallBody, waitForCommand)
 	wait.Endless = true
+	dial := newRoute[nothing, rawBytes]("GET "+sandbox+"/ports/{port}", "dialPort", "Open a WebSocket to a TCP port", dialPort)
+	dial.Endless, dial.status = true, http.StatusSwitchingProtocols
 
 	var routes []*route
 	document := sync.OnceValues(func() (anyJSON, error) { return openAPI(routes) })
@@ -72,7 +74,10 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		newRoute[rawBytes, nothing]("POST "+command+"/stdin", "writeCommandStdin", "Add to a background command's input", writeCommandInput),
 		jsonRoute("DELETE "+command+"/stdin", "closeCommandStdin", "End a background command's input", closeCommandInput),
 		sandboxRoute("POST "+command+"/signal", "signalCommand", "Send a signal to a background command's process group", signalCommand).duringShutdown(),
+		jsonRoute("POST "+command+"/resize", "resizeTerminal", "Change the size of a background command's terminal", resizeTerminal),
 		jsonRoute("DELETE "+command, "killCommand", "Kill a background command and its process group", killCommand).duringShutdown(),
+
+		dial,
 
 		sandboxRoute("GET "+sandbox+"/kernels", "listKernels", "List the kernels", listKernels),
 		sandboxRoute("POST "+sandbox+"/interrupt", "interrupt", "Stop the default kernel's cell", onKernel((*cellar.Kernel).Interrupt)).duringShutdown(),

@@ -58,7 +58,7 @@ func runCommand(x *exchange, request *api.ShellRequest) error {
 		return api.Invalid.Errorf("stream_stdin needs an execution_id and Accept: %s, and no stdin", api.EventStream)
 	}
 	job := &job{CallOptions: request.CallOptions, FileOptions: request.FileOptions, sandbox: sandbox, shell: true, streamStdin: request.StreamStdin}
-	job.options = append(job.options, cellar.WithDir(request.Dir))
+	job.options = append(job.options, cellar.WithDir(request.Dir), cellar.WithSession(request.Session))
 	if request.Stdin != "" {
 		job.options = append(job.options, cellar.WithStdin(strings.NewReader(request.Stdin)))
 	}

@@ -167,6 +167,15 @@ class Supervisor:
 
             Command.send_signal(request["pid"], request["signal"])
             call.finish()
+        elif operation == "resize":
+            from .shell import Command
+
+            Command.resize(request)
+            call.finish()
+        elif operation == "dial":
+            from .tunnels import Dial
+
+            Dial(self.context, call, request["port"])
         elif operation == "rehearse":
             self._kernel(DEFAULT_KERNEL).submit(Cell(call, body, rehearsal=True))
         elif operation in ("write_image", "load_image"):

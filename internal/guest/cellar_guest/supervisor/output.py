@@ -17,12 +17,12 @@ _PIPE_BYTES = 1 << 20
 
 
 class Outputs:
-    """The reading ends of a kernel's or a command's stdout and stderr."""
+    """The reading ends of a kernel's or a command's stdout and stderr, or of the terminal that stands for both."""
 
-    def __init__(self, loop: Loop) -> None:
-        stdout = _Pipe(loop, wire.STDOUT)
+    def __init__(self, loop: Loop, terminal: tuple[int, int] | None = None) -> None:
+        stdout = _Pipe(loop, wire.STDOUT, terminal)
         try:
-            self._pipes = (stdout, _Pipe(loop, wire.STDERR))
+            self._pipes = (stdout,) if terminal else (stdout, _Pipe(loop, wire.STDERR))
         except OSError:
             os.close(stdout.writer)  # the other end then closes by itself
             raise
@@ -66,8 +66,10 @@ class Outputs:
 
 
 class _Pipe:
-    def __init__(self, loop: Loop, kind: int) -> None:
-        self.fd, self.writer = os.pipe()
+    def __init__(self, loop: Loop, kind: int, terminal: tuple[int, int] | None = None) -> None:
+        self.fd, self.writer = terminal or os.pipe()
+        # A read of less has emptied it. A terminal gives a line or two at a time.
+        self._full_read = 1 if terminal else wire.CHUNK
         self._loop = loop
         self._kind = kind
         self.call: Call | None = None
@@ -78,7 +80,7 @@ class _Pipe:
         loop.on_readable(self.fd, self._on_readable)
 
     def drain(self) -> None:
-        while self._read() == wire.CHUNK and len(self.held) < _PIPE_BYTES:
+        while self._read() >= self._full_read and len(self.held) < _PIPE_BYTES:
             pass
         self._pass_on()
 
@@ -105,6 +107,8 @@ class _Pipe:
             data = os.read(self.fd, wire.CHUNK)
         except BlockingIOError:
             return 0
+        except OSError:  # which is how a terminal ends
+            data = b""
         if not data:
             self._close()
         self.held += data
@@ -115,7 +119,7 @@ class _Pipe:
         if self.call is None and (excess := len(self.held) - _IDLE_BYTES) > 0:
             del self.held[:excess]
             self.cut += excess
-        if size >= _GATHER_BYTES:
+        if size >= min(_GATHER_BYTES, self._full_read):
             self.resume()
         elif size:
             self._watch(False)

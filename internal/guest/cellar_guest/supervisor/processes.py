@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # Fields of /proc/PID/stat, counted from the one after the name.
 _STATE, _PARENT, _GROUP, _FLAGS, _TIMES, _THREADS, _STARTED, _SIGNALS = 0, 1, 2, 6, slice(11, 15), 17, 19, 28
+_TERMINAL = 4
 _EXITING, _FORKED_WITHOUT_EXEC = 4, 0x40
 _STOP_SECONDS = 2.0
 _MOST_COMMANDS = 100
@@ -122,6 +123,8 @@ def stop(processes: dict[int, list[bytes]], skipped: set[int]) -> list[int]:
     while running := [pid for pid, fields in processes.items() if fields[_STATE] not in b"Tt"]:
         # Parents first, and last to go on, so that no shell sees its job stop.
         for pid in [pid for pid in running if pid not in stopped]:
+            if _is_job(processes[pid]) and processes.get(int(processes[pid][_PARENT]), [b"T"])[_STATE] not in b"TtD":
+                continue  # its shell has yet to stop
             with suppress(OSError):
                 os.kill(pid, signal.SIGSTOP)
                 stopped.append(pid)
@@ -135,6 +138,10 @@ def stop(processes: dict[int, list[bytes]], skipped: set[int]) -> list[int]:
         ):
             break  # one that waits for its stopped child's exec stops only after that
     return stopped
+
+
+def _is_job(fields: list[bytes]) -> bool:
+    return len(fields) > _TERMINAL and fields[_TERMINAL] != b"0"
 
 
 def resume(stopped: list[int]) -> None:

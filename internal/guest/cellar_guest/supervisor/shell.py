@@ -14,8 +14,14 @@ from .paths import split_root
 from .spawn import spawn
 from .streams import Sink
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .sessions import Session
+    from .terminals import Terminal
+
 # Linux takes no single argument over 128 KiB.
 _LONGEST_ARGUMENT = 100_000
+_TERMINAL_ENV = {"TERM": "xterm-256color"}
 
 
 class Command:
@@ -28,6 +34,8 @@ class Command:
         self._reply: wire.Json = {}
         self._script = ""
         self._stdin = -1
+        self._terminal: Terminal | None = None
+        self._session: Session | None = None
         self._kills = context.watchdog.kills
         self._background = bool(request.get("background"))
         context.enter_workspace()
@@ -37,21 +45,19 @@ class Command:
             except OSError as error:
                 raise OSError(error.errno, f"cannot enter {folder} ({error.strerror}): name another folder") from None
         context.changes.await_tick()
-        with ExitStack() as theirs:
-            self._outputs = Outputs(context.loop)
-            theirs.callback(self._outputs.close_writers)
-            stdin = 0
-            if request.get("stdin"):
-                stdin, self._stdin = os.pipe()
-                theirs.callback(os.close, stdin)
-                os.set_blocking(self._stdin, False)
-                self._sink = Sink(context.loop, self._stdin, call, self._close_stdin, lambda _: self._close_stdin())
-            try:
-                env = {**os.environ, **(request.get("env") or {})}
-                self._pid = spawn(self._arguments(line), env, [stdin, *self._outputs.writers])
-            except Exception:
-                self._release()
-                raise
+        env = request.get("env") or {}
+        if request.get("terminal"):
+            env, line = {**_TERMINAL_ENV, **env}, line or b"exec %s -i" % find_shell().encode()
+        if name := request.get("session"):
+            from . import sessions
+
+            self._session = sessions.Session(context, name)
+            line = self._session.wrap(line, env, own_folder=bool(folder), keep=not self._background)
+        try:
+            self._pid = self._spawn(self._arguments(line), {**os.environ, **env}, request)
+        except Exception:
+            self._release()
+            raise
         self._outputs.attach(call)
         call.on_credit, call.on_cancel = self._outputs.resume, self._interrupt
         context.on_exit[self._pid] = self._on_exit
@@ -61,6 +67,36 @@ class Command:
             context.watchdog.busy -= 1  # the watch goes on for as long as it finds a process
             self.running[self._pid] = self
             call.emit(wire.DATA, b"%d" % self._pid)
+
+    def _spawn(self, arguments: list[str], env: dict[str, str], request: wire.Json) -> int:
+        loop = self._context.loop
+        with ExitStack() as theirs:
+            if size := request.get("terminal"):
+                from . import terminals
+
+                self._terminal = terminals.Terminal(loop, size)
+                self._outputs = self._terminal.outputs
+                theirs.callback(self._outputs.close_writers)
+                self._take_input(os.dup(self._terminal.master))
+                return self._terminal.spawn(arguments, env)
+            self._outputs = Outputs(loop)
+            theirs.callback(self._outputs.close_writers)
+            stdin = 0
+            if request.get("stdin"):
+                stdin, ours = os.pipe()
+                theirs.callback(os.close, stdin)
+                self._take_input(ours)
+            return spawn(arguments, env, [stdin, *self._outputs.writers])
+
+    def _take_input(self, fd: int) -> None:
+        self._stdin = fd
+        os.set_blocking(fd, False)
+        self._sink = Sink(self._context.loop, fd, self._call, self._close_stdin, lambda _: self._close_stdin())
+
+    @classmethod
+    def resize(cls, request: wire.Json) -> None:
+        if (command := cls.running.get(request["pid"])) and command._terminal:
+            command._terminal.resize(request)
 
     @classmethod
     def send_signal(cls, pid: int, name: str) -> None:
@@ -93,6 +129,10 @@ class Command:
 
     def _release(self) -> None:
         self._close_stdin()
+        if self._terminal:
+            self._terminal.close(kill_jobs="interrupted" in self._reply)
+        if self._session:
+            self._session.keep()
         if self._script:
             with suppress(OSError):
                 os.unlink(self._script)

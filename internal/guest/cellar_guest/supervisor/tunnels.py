@@ -1,5 +1,6 @@
-"""Carries connections made inside the sandbox to a service on the host, without reading them."""
+"""Carries connections from the sandbox to the host's services, and from the host to its ports, unread."""
 
+import errno
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,9 @@ from .streams import Sink, Source
 
 # For each service. Further clients wait in the listener's backlog.
 _MAX_TUNNELS = 64
+_MAX_DIALS = 256
+# A server for "localhost" may have taken either.
+_LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
 
 def listen(context: Context, settings: wire.Json, new_call: Callable[[], Call | None]) -> None:
@@ -57,12 +61,68 @@ class _Tunnels:
         _Tunnel(self._loop, client, call, lambda: self._recount(-1))
 
 
+class Dial:
+    """Connects a call to a port."""
+
+    count = 0
+
+    def __init__(self, context: Context, call: Call, port: int) -> None:
+        if port == context.settings.get("proxy_port"):  # which would lend the sandbox's network to a preview's visitors
+            raise OSError(errno.EINVAL, f"port {port} is the sandbox's way out: use another")
+        if Dial.count >= _MAX_DIALS:
+            raise OSError(errno.EAGAIN, f"the sandbox already has {_MAX_DIALS} connections from outside: close some")
+        Dial.count += 1
+        self._loop, self._call, self._port = context.loop, call, port
+        self._untried = list(_LOOPBACKS)
+        self._refusal = OSError(errno.ECONNREFUSED, f"nothing listens on port {port} in the sandbox: start its server")
+        call.on_cancel = self._give_up
+        self._try_next()
+
+    def _try_next(self) -> None:
+        while self._untried:
+            family, address = self._untried.pop(0)
+            try:
+                self._socket = socket.socket(family)
+            except OSError:
+                continue
+            self._socket.setblocking(False)
+            if self._socket.connect_ex((address, self._port)) in (0, errno.EINPROGRESS):
+                self._loop.on_writable(self._socket.fileno(), self._on_answer)
+                return
+            self._socket.close()
+        self._call.fail(self._refusal)
+        self._uncount()
+
+    def _on_answer(self) -> None:
+        self._loop.on_writable(self._socket.fileno(), None)
+        with suppress(OSError):
+            # A socket that is given the very port that it asks for connects to itself.
+            if self._socket.getpeername() != self._socket.getsockname():
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._call.emit(wire.DATA)
+                _Tunnel(self._loop, self._socket, self._call, self._uncount)
+                return
+        self._socket.close()
+        self._try_next()
+
+    def _give_up(self) -> None:
+        self._loop.on_writable(self._socket.fileno(), None)
+        self._socket.close()
+        self._untried.clear()
+        self._try_next()
+
+    @staticmethod
+    def _uncount() -> None:
+        Dial.count -= 1
+
+
 class _Tunnel:
     def __init__(self, loop: Loop, client: socket.socket, call: Call, on_close: Callable[[], None]) -> None:
         self._client, self._call, self._on_close = client, call, on_close
         self._open_halves = 2
         self._source = Source(loop, client.fileno(), call, self._client_ended, self._close)
-        self._sink = Sink(loop, client.fileno(), call, self._host_ended, self._close)
+        # A peer that stops reading may have sent its answer first.
+        self._sink = Sink(loop, client.fileno(), call, self._host_ended, lambda _: self._half_closed())
         call.on_cancel = self._host_closed
 
     def _client_ended(self) -> None:
@@ -86,9 +146,12 @@ class _Tunnel:
         if not self._open_halves:
             self._close()
 
-    def _close(self, _: OSError | None = None) -> None:
+    def _close(self, error: OSError | None = None) -> None:
         self._source.stop()
         self._sink.stop()
         self._client.close()
-        self._call.finish()
+        if error:
+            self._call.fail(error)
+        else:
+            self._call.finish()
         self._on_close()
