@@ -9,8 +9,10 @@ def main() -> None:
     # Only now, as some of our modules note the path when they are imported.
     from ..light import signal
     from ..native import linux, template
-    from . import steps
+    from ..supervisor.changes import Changes
+    from . import stamps, steps
 
+    Changes.quick_stamp = stamps.stamp
     linux.prctl(steps.PR_SET_PDEATHSIG, signal.SIGKILL)
     __import__("cellar_guest.broker.main")
     template.main(steps.Steps)

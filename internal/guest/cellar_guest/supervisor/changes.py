@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from ..light import suppress
+from ..light import Callable, suppress
 from ..wire import Json
 
 UPLOAD_PREFIX = ".cellar-upload-"
@@ -27,6 +27,9 @@ def _is_tooling(path: str) -> bool:
 
 
 class Changes:
+    # Takes a folder's descriptor and a name. It is set where Python's own stat would be slow.
+    quick_stamp: "Callable[[int, str], Stamp] | None" = None
+
     def __init__(self, workspace: str, mounts: list[str]) -> None:
         self._workspace = workspace
         self._mounts = {path[len(workspace) + 1 :] for path in mounts if path.startswith(workspace + "/")}
@@ -94,7 +97,7 @@ class Changes:
             fd = os.open(name, _FOLDER, dir_fd=parent)
         except OSError:
             return False
-        entry = None
+        entry, quick_stamp = None, Changes.quick_stamp
         try:
             with os.scandir(fd) as entries:
                 for entry in entries:
@@ -102,6 +105,9 @@ class Changes:
                         break
                     if entry.is_file(follow_symlinks=False):
                         try:
+                            if quick_stamp:
+                                found[prefix + entry.name] = quick_stamp(fd, entry.name)
+                                continue
                             info = entry.stat(follow_symlinks=False)
                         except OSError:
                             continue
