@@ -252,7 +252,7 @@ func TestGuardReadOnlyFilesStayAsTheyAre(t *testing.T) {
 
 // A second process keeps changing the bytes of an argument, while the first makes calls with it.
 const race = `import mmap
-def race(harmless, harmful, attempt, tries):
+def race(harmless, harmful, attempt, seconds):
     shared = mmap.mmap(-1, 4096)
     shared[:len(harmless)] = harmless
     address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(shared)))
@@ -260,7 +260,9 @@ def race(harmless, harmful, attempt, tries):
         while True:
             for text in (harmless, harmful): shared[:len(text)] = text; os.sched_yield()
     try:
-        return any(attempt(address) for _ in range(tries))
+        end = time.monotonic() + seconds
+        while not (won := attempt(address)) and time.monotonic() < end: pass
+        return bool(won)
     finally:
         os.kill(pid, 9); os.waitpid(pid, 0)
 def reads(path):
@@ -281,15 +283,17 @@ func TestGuardChangingAnArgumentGainsNothing(t *testing.T) {
 
 	// The broker lets the kernel read a system folder by name, so there it is Landlock that holds.
 	sandbox := open(t, manager, spec)
-	if value(t, sandbox, setUp+"race(b'/usr/share/\\0', FILE, reads, 3000)") != "False" {
+	if value(t, sandbox, setUp+"race(b'/usr/share/\\0', FILE, reads, 2)") != "False" {
 		t.Error("a sibling's file was read")
 	}
-	value(t, sandbox, "open('own', 'w').close(); race(b'own\\0', FILE, lambda path: libc.chmod(path, 0o700) > 0 or libc.truncate(path, 0) > 0, 1000)")
+	value(t, sandbox, `open('own', 'w').close()
+race(b'own\0', FILE, lambda path: libc.chmod(path, 0o700) == 0, 600)
+race(b'own\0', FILE, lambda path: libc.chmod(path, 0o700) > 0 or libc.truncate(path, 0) > 0, 1)`)
 	if info := must(os.Stat(file)); info.Mode().Perm() != 0o644 || info.Size() != 6 || value(t, sandbox, "oct(os.stat('own').st_mode)") != "'0o100700'" {
 		t.Errorf("a sibling's file is now %+v, or the control did not change its own", info)
 	}
 	b.EditPlan = without("landlock")
-	if value(t, open(t, manager, spec), setUp+"race(b'/usr/share/\\0', FILE, reads, 1 << 30)") != "True" {
+	if value(t, open(t, manager, spec), setUp+"race(b'/usr/share/\\0', FILE, reads, 600)") != "True" {
 		t.Error("the control: without Landlock, the race was not won")
 	}
 }
