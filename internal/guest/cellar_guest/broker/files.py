@@ -150,7 +150,9 @@ class Files:
 
         def wait(call: Call) -> int:
             with pipe:
-                return _hand_over(call, checked(libc.open(pipe.link, how)), flags)
+                fd = checked(libc.open(pipe.link, how))
+            self._waits.stop_interrupts()
+            return _hand_over(call, fd, flags)
 
         try:
             return self._waits.start(call, wait)

@@ -46,6 +46,10 @@ class Waits:
                 raise
         return ANSWERED
 
+    def stop_interrupts(self) -> None:
+        """Comes before work hands a descriptor over. If that were interrupted, its caller would get 0 instead."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, [_WAKE])
+
     def _watch(self) -> None:
         while True:
             sleep(_CHECK_SECONDS)
