@@ -318,6 +318,21 @@ func TestGuardCodeCannotTouchItsBrokerOrSupervisor(t *testing.T) {
 	value(t, sandbox, "'it still answers'")
 }
 
+// All of a template's supervisors hold one memory file, and their forks have it for a moment.
+func TestGuardAMemoryFileOpensForWritingOnlyToItsWriter(t *testing.T) {
+	_, manager := bare(t)
+	const setUp = `OWN, FOR_READING = call('memfd_create', b'', 0), os.open(f"/proc/self/fd/{call('memfd_create', b'', 0)}", os.O_RDONLY)
+CHILD = subprocess.Popen(['sleep', '600'], pass_fds=[OWN]).pid
+os.open(f'/proc/self/fd/{OWN}', os.O_RDWR)`
+	accesses := map[string]string{
+		"another process's": "os.open(f'/proc/{CHILD}/fd/{OWN}', os.O_RDWR)",
+		"one for reading":   "os.open(f'/proc/self/fd/{FOR_READING}', os.O_RDWR)",
+		"truncating it":     "os.truncate(f'/proc/self/fd/{FOR_READING}', 0)",
+	}
+	try(t, open(t, manager, cellar.Spec{}), setUp, false, accesses)
+	try(t, unguarded(t), setUp, true, accesses)
+}
+
 func TestGuardALiveKernelIsConfined(t *testing.T) {
 	t.Setenv("HOST_SECRET", "only-on-the-host")
 	// As a shell's redirection would leave it: without close-on-exec.

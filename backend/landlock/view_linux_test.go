@@ -34,6 +34,24 @@ func TestTheBrokerBehavesAsLinuxDoes(t *testing.T) {
 	}
 }
 
+func TestFilesWithoutANameComeBack(t *testing.T) {
+	_, manager := bare(t)
+	sandbox := open(t, manager, cellar.Spec{})
+	value(t, sandbox, prelude+`import tempfile
+os.chdir('/tmp')
+files = [open(call('memfd_create', b'', 0), 'r+b', 0), tempfile.TemporaryFile(buffering=0)]`)
+	must(0, sandbox.Checkpoint(t.Context()))
+	run(t, sandbox, "os.abort()")
+	const use = "[file.write(b'!') for file in files], os.getcwd()"
+	if got := value(t, sandbox, use); got != "([1, 1], '/tmp')" {
+		t.Errorf("after a crash: %s", got)
+	}
+	must(0, sandbox.Rollback(t.Context(), must(sandbox.Snapshot(t.Context(), "")).ID))
+	if got := value(t, sandbox, use); got != "([1, 1], '/tmp')" {
+		t.Errorf("after a rollback: %s", got)
+	}
+}
+
 func TestSiblingsEachHaveTheSamePlacesAndPorts(t *testing.T) {
 	manager := manage(t, start(t, Config{Environment: cellar.Environment{Preload: []string{}}}))
 	const claim = `import socket, sys

@@ -45,6 +45,12 @@ class Family:
         except (FileNotFoundError, IndexError):
             fail(errno.EBADF)
 
+    def can_write(self, tid: int, fd: int, ours: int) -> bool:
+        """Says if a descriptor is for writing to the same file as ours. Code may replace it, so we read it once."""
+        facts, wanted = self.read(b"%d/fdinfo/%d" % (tid, fd)), self.read(b"self/fdinfo/%d" % ours)
+        is_same = all(_field(facts, name, 10) == _field(wanted, name, 10) for name in (b"mnt_id", b"ino"))
+        return is_same and _field(facts, b"flags", 8) & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR)
+
     def has(self, pid: int, below: int = 0) -> bool:
         """Takes the id of a process or a thread."""
         for _ in range(3):  # an ancestor may end on the way, and its children then have another parent

@@ -75,7 +75,7 @@ class Files:
             view.is_plain(path) or (flags & os.O_PATH and path == b"/")
         ):
             return CONTINUE
-        if flags & os.O_PATH:  # such a descriptor cannot be handed over, so one for reading stands in
+        if stands_in := flags & os.O_PATH:  # such a descriptor cannot be handed over, so one for reading stands in
             flags = flags & (os.O_CLOEXEC | os.O_DIRECTORY | os.O_NOFOLLOW) | os.O_NONBLOCK
         path = view.absolute(call.tid, folder, path)
         if path == b"/dev/tty":
@@ -91,6 +91,8 @@ class Files:
                 with found:
                     if exclusive:
                         fail(errno.EEXIST)
+                    if stands_in and not found.path and found.mount.writable and os.path.isfile(found.link):
+                        flags |= os.O_RDWR  # or this memory file could never be opened for writing again
                     return self._open_found(call, found, flags, mode)
             parent, name = view.parent(call.tid, path)
             with parent:

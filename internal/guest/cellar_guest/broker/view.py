@@ -52,6 +52,8 @@ class Mount:
 
 # Holds pipes and memory files, which have no path.
 _NOWHERE = Mount(b"", b"", WRITABLE, -1)
+# A memory file that its caller cannot write already may be the one that all of a template's supervisors share.
+_NOT_ITS_OWN = Mount(b"", b"", READ_ONLY, -1)
 
 
 class Found:
@@ -166,19 +168,23 @@ class View:
     def held(self, tid: int, fd: int) -> Found:
         """Returns the file behind one of a caller's descriptors."""
         try:
-            return self._behind(self._family.proc, _entry(tid, signed(fd)))
+            return self._behind(self._family.proc, _entry(tid, signed(fd)), tid)
         except FileNotFoundError:
             fail(errno.EBADF)
 
-    def _behind(self, folder: int, link: bytes) -> Found:
+    def _behind(self, folder: int, link: bytes, holder: int) -> Found:
+        """Follows a descriptor's link. The holder is its process, or 0 if the caller may not act for that."""
         fd = os.open(link, os.O_PATH, dir_fd=folder)
         try:
             real = self.real_path(fd)
             # Once a host folder has been moved, what has taken its name is not the sandbox's.
             if (place := self.place_of(real)) and (place[0].kind != WRITABLE or self._is_in_place(place[0])):
                 return Found(fd, place[1], place[0])
-            if real.startswith((b"pipe:", b"socket:")) or (real.startswith(b"/memfd:") and not os.fstat(fd).st_nlink):
+            if real.startswith((b"pipe:", b"socket:")):
                 return Found(fd, b"", _NOWHERE)
+            if real.startswith(b"/memfd:") and not os.fstat(fd).st_nlink:
+                is_own = holder and self._family.can_write(holder, int(link.rpartition(b"/")[2]), fd)
+                return Found(fd, b"", _NOWHERE if is_own else _NOT_ITS_OWN)
             fail(errno.EACCES)
         except OSError:
             os.close(fd)
@@ -246,9 +252,11 @@ class View:
         """Follows a link in /proc to a file that no path leads to, such as a pipe."""
         if not folder.endswith(b"/fd"):
             return None
+        owner = int(folder.split(b"/")[2])
+        is_own = tid == self._family.supervisor or owner == self._family.status(tid, b"Tgid")
         with self._open(tid, folder, False) as descriptors:
-            found = self._behind(descriptors.fd, name)
-        if found.mount is _NOWHERE or (found.mount.writable and not os.fstat(found.fd).st_nlink):
+            found = self._behind(descriptors.fd, name, owner if is_own else 0)
+        if not found.path or (found.mount.writable and not os.fstat(found.fd).st_nlink):
             return found
         os.close(found.fd)
         return None
