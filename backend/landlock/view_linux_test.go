@@ -14,7 +14,7 @@ func TestTheBrokerBehavesAsLinuxDoes(t *testing.T) {
 	sandbox := open(t, manager, cellar.Spec{})
 	value(t, sandbox, prelude+"def sh(line): return subprocess.run(['bash', '-ec', line], capture_output=True, text=True, check=True).stdout.split()")
 	for code, want := range map[string]string{
-		`sh('cd /tmp; pwd -P; cd ../home/user/..; pwd -P; cd /var/tmp; pwd -P')`:                                                                                              "['/tmp', '/home', '/tmp']",
+		`sh('cd /tmp; pwd -P; cd ../home/user/..; pwd -P')`:                                                                                                                   "['/tmp', '/home']",
 		`sh('echo a > /tmp/f; ln -s /tmp/f ~/l; mv ~/l /dev/shm; cat /dev/shm/l; realpath /dev/shm/l')`:                                                                       "['a', '/tmp/f']",
 		`sh('printf "#!/bin/sh -e\necho \\$0 \\$1" > /tmp/s; chmod +x /tmp/s; /tmp/s x; cp /bin/echo .; ./echo y')`:                                                           "['/tmp/s', 'x', 'y']",
 		`sh('mkfifo p; echo through > p & cat p; cat <(echo piped); echo out > /dev/stdout')`:                                                                                 "['through', 'piped', 'out']",

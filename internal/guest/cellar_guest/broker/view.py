@@ -126,7 +126,7 @@ class View:
 
     def rename_mappings(self, text: bytes) -> bytes:
         """Puts the sandbox's paths in a list of a process's mappings."""
-        moved = (mount for mount in self.mounts.values() if mount.real != mount.inside and mount.kind != DEVICE)
+        moved = (mount for mount in self._by_real.values() if mount.real != mount.inside and mount.kind != DEVICE)
         for mount in sorted(moved, key=lambda mount: -len(mount.real)):
             if b" " + mount.real in text:
                 for end in (b"/", b"\n"):
