@@ -216,6 +216,8 @@ func TestAKillForTheServersLackIsNotBlamedOnTheLimit(t *testing.T) {
 	wantParts(t, result.Hint, "The server was full")
 	wantEqual(t, "whether the limit is named", strings.Contains(result.Hint, "400 MiB"), false)
 	wantEqual(t, "the stops", c.count("stopped"), 1)
+	result = c.ann.answer(cellar.Result{Status: cellar.StatusError, ServerFull: true, Stderr: "No space left on device"})
+	wantEqual(t, "whether the disk limit is named", strings.Contains(result.Hint, "1 GiB"), false)
 }
 
 func TestEachStepLeavesAUsageRecord(t *testing.T) {

@@ -98,7 +98,7 @@ func (c *resultFacts) causeHint(result *Result) string {
 		return ""
 	case containsAny(evidence, noName...) || containsAny(evidence, "Temporary failure in name resolution", "Name or service not known", "Network is unreachable", "gaierror"):
 		return c.offlineHint()
-	case c.hostDiskFull:
+	case result.ServerFull: // no limit of the sandbox's is to blame
 	case containsAny(evidence, "No space left on device", "File too large"):
 		return "The sandbox's disk is full" + c.limit(FeatureDiskLimit, bytesize.Format(limits.Disk)) + ": remove files, or write less."
 	case strings.Contains(evidence, "Read-only file system"):
