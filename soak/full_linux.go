@@ -119,13 +119,13 @@ func (r *report) holds(label string, holds bool) {
 }
 
 func checkStrict(ctx context.Context, s *soak, c *client) error {
-	strict, err := c.create(ctx, object{"strict_memory": true, "limits": object{"memory_bytes": 64 * mib}})
+	strict, err := c.create(ctx, object{"strict_memory": true, "limits": object{"memory_bytes": 144 * mib}})
 	if err != nil {
 		return err
 	}
 	s.none("of commands just over a strict limit, not out of memory", share(ctx, 1, 0, s.scaled(9, 1), func(int) error {
 		var got result
-		if err := strict.call(ctx, "POST", "/shell", object{"command": `python -c "b'm' * (75 << 20)"`}, &got); err != nil || got.Status != "out_of_memory" {
+		if err := strict.call(ctx, "POST", "/shell", object{"command": `python -c "b'm' * (168 << 20)"`}, &got); err != nil || got.Status != "out_of_memory" {
 			return fmt.Errorf("got %+v, %w", got, err)
 		}
 		return nil
