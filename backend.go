@@ -162,10 +162,10 @@ type Instance interface {
 
 // Execution is a cell or a command for an [Instance] to run.
 type Execution struct {
-	// Code is Python, or a command line if Shell is set.
+	// Code is a cell, or a command line if Shell is set.
 	Code  string
 	Shell bool
-	// Kernel names the kernel, which is started on first use.
+	// Kernel names the kernel, which is started on first use. With FeatureLanguages, it may be LANGUAGE:NAME.
 	Kernel string
 	// Env holds variables for this execution alone.
 	Env map[string]string
@@ -217,6 +217,7 @@ const (
 	FeatureIsolation      Feature = "isolation"       // code cannot reach the host's files, variables or network
 	FeatureState          Feature = "state"           // variables last between cells
 	FeatureKernels        Feature = "kernels"         // several kernels in one sandbox
+	FeatureLanguages      Feature = "languages"       // WithLanguage
 	FeatureStreaming      Feature = "streaming"       // output arrives while code runs
 	FeatureInterrupt      Feature = "interrupt"       // a timeout keeps the output and the variables
 	FeatureShell          Feature = "shell"           // shell commands
@@ -248,7 +249,7 @@ const (
 // AllFeatures lists every feature that a back end could declare.
 func AllFeatures() []Feature {
 	return []Feature{
-		FeatureIsolation, FeatureState, FeatureKernels, FeatureStreaming,
+		FeatureIsolation, FeatureState, FeatureKernels, FeatureLanguages, FeatureStreaming,
 		FeatureTerminals, FeatureShellSessions, FeaturePorts,
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
 		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureSecrets, FeatureFunctions,

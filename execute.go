@@ -123,6 +123,9 @@ func (s *Sandbox) prepare(execution Execution, options []Option) (Execution, *se
 	for _, option := range options {
 		option(settings)
 	}
+	if err := execution.inLanguage(settings.language); err != nil {
+		return execution, nil, err
+	}
 	execution.Env, execution.Stdin, execution.Live = settings.env, settings.stdin, settings.output != nil
 	execution.KernelDir, execution.JSONForms = settings.kernelDir, settings.jsonForms
 	execution.Terminal, execution.Session = settings.terminal, settings.session

@@ -105,7 +105,7 @@ func (c *resultFacts) statusHint(result *Result) string {
 		return fmt.Sprintf("The %s ran out of memory%s. Work in chunks, use smaller types, or del what is no longer needed.",
 			subject, c.limit(FeatureMemoryLimit, bytesize.Format(c.spec.Limits.Memory)))
 	case result.Status == StatusCrashed && c.ended == nil:
-		return "The Python process " + describeExit(result.ExitCode) + ". Avoid the call that ended it."
+		return "The " + c.runtime() + " process " + describeExit(result.ExitCode) + ". Avoid the call that ended it."
 	}
 	return ""
 }
@@ -159,7 +159,7 @@ func (c *resultFacts) stateHint(result *Result) string {
 	}
 	hint := ""
 	if recovery.BeforeCell {
-		hint = "The Python process had died before this cell started. "
+		hint = "The " + c.runtime() + " process had died before this cell started. "
 	}
 	if result.State == StateLost {
 		if recovery.Reason != "" {

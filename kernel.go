@@ -15,7 +15,7 @@ const (
 	controlTimeout = time.Minute // for a call that runs no user code
 )
 
-// Kernel is a Python interpreter whose variables last between cells. The kernels
+// Kernel is an interpreter whose variables last between cells. The kernels
 // of one sandbox share its files and limits, and run side by side.
 type Kernel struct {
 	sandbox *Sandbox
@@ -24,7 +24,8 @@ type Kernel struct {
 
 // Kernel returns the kernel with this name, which starts with its first cell.
 // A name is up to 64 letters, digits, dots, dashes and underscores; "" stands
-// for [DefaultKernel]. A sandbox has at most 32 kernels.
+// for [DefaultKernel]. It runs Python unless a language and a colon come first,
+// as in "bash:default". A sandbox has at most 32 kernels.
 func (s *Sandbox) Kernel(name string) *Kernel {
 	if name == "" {
 		name = DefaultKernel
@@ -115,8 +116,12 @@ func (k *Kernel) validate() error {
 	if k.name == DefaultKernel {
 		return nil
 	}
-	if len(k.name) > 64 || strings.Trim(k.name, allowed) != "" || strings.Trim(k.name, ".") == "" {
+	language, name := splitKernel(k.name)
+	if len(name) > 64 || strings.Trim(name, allowed) != "" || strings.Trim(name, ".") == "" {
 		return errorf(ErrInvalid, "kernel name %.70q is malformed: use up to 64 letters, digits, dots, dashes and underscores", k.name)
+	}
+	if language != Python {
+		return k.sandbox.manager.capabilities.require(FeatureLanguages)
 	}
 	return k.sandbox.manager.capabilities.require(FeatureKernels)
 }

@@ -16,6 +16,7 @@ type settings struct {
 	stdin        io.Reader
 	fileContents bool
 	checkpoint   bool
+	language     Language
 	input        *inputPipe
 	terminal     *TerminalSize
 	session      string

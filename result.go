@@ -73,7 +73,7 @@ type Result struct {
 	ServerFull bool `json:"server_full,omitempty"`
 }
 
-// Exception is a Python exception that ended a cell.
+// Exception is an exception that ended a cell.
 type Exception struct {
 	Name      string `json:"name"`
 	Message   string `json:"message"`

@@ -49,14 +49,14 @@ func open(ctx context.Context, manager *cellar.Manager, spec cellar.Spec, firstC
 func benchWarm(ctx context.Context, b *bench) error {
 	const makeFiles = "\nimport os\nfor d in range(100):\n    os.mkdir(f'd{d}')\n    for f in range(100): open(f'd{d}/f{f}.txt', 'w').close()"
 	return b.withManager(ctx, -1, func(manager *cellar.Manager) error {
-		ours := func(label, firstCell string, count int) *contender {
+		ours := func(label, firstCell string, count int, options ...cellar.Option) *contender {
 			return &contender{label: label, round: func() (samples, error) {
 				sandbox, err := open(ctx, manager, cellar.Spec{}, firstCell)
 				if err != nil {
 					return nil, err
 				}
 				defer func() { _ = sandbox.Close(); time.Sleep(settleTime) }()
-				return measureWarm(count, func() error { return run(ctx, sandbox, trivialCell) })
+				return measureWarm(count, func() error { return run(ctx, sandbox, trivialCell, options...) })
 			}}
 		}
 		ipykernel := b.peerContender(ctx, "ipykernel: warm trivial cell", "ipykernel_warm", 200, trivialCell)
@@ -64,6 +64,12 @@ func benchWarm(ctx context.Context, b *bench) error {
 		warm := ours("Cellar: warm trivial cell", dataCell, 1000)
 		manyFiles := ours("Cellar: the same with 10,000 files in the workspace", dataCell+makeFiles, 40)
 		all := []*contender{ipykernel, warm, manyFiles}
+		javaScript := ours("Cellar: warm trivial JavaScript cell", "", 1000, cellar.WithLanguage(cellar.JavaScript))
+		if _, err := javaScript.round(); err != nil {
+			fmt.Println("JavaScript does not run here:", err)
+		} else {
+			all = append(all, javaScript)
+		}
 		if _, err := kern.round(); err != nil {
 			fmt.Println("kern does not run here:", err)
 		} else {
@@ -75,6 +81,9 @@ func benchWarm(ctx context.Context, b *bench) error {
 		b.atLeast("ipykernel ÷ Cellar", ipykernel.taken.median()/warm.taken.median(), 30)
 		if kern.taken != nil {
 			b.atMost("Cellar ÷ kern", warm.taken.median()/kern.taken.median(), 1)
+		}
+		if javaScript.taken != nil {
+			b.atMost("JavaScript ÷ Python", javaScript.taken.median()/warm.taken.median(), 2)
 		}
 		b.atMost("with 10,000 files ÷ ipykernel", manyFiles.taken.median()/ipykernel.taken.median(), 10)
 		return nil

@@ -49,6 +49,9 @@ func (s *suite) testRefusals(t *testing.T) {
 	ask(cellar.FeatureKernels, features{cellar.FeatureState}, func(t *testing.T) error {
 		return failure(s.open(t, cellar.Spec{}).Kernel("other").Run(t.Context(), "pass"))
 	})
+	ask(cellar.FeatureLanguages, features{cellar.FeatureState}, func(t *testing.T) error {
+		return s.open(t, cellar.Spec{}).Kernel("bash:default").Close(t.Context())
+	})
 	ask(cellar.FeatureShell, features{cellar.FeatureState}, func(t *testing.T) error {
 		return failure(s.open(t, cellar.Spec{}).Shell(t.Context(), "true"))
 	})

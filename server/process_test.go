@@ -71,6 +71,17 @@ func TestAKernelStartsInAFolderAndGivesJSON(t *testing.T) {
 	})
 }
 
+func TestACellNamesItsLanguage(t *testing.T) {
+	onPythonAndRemote(t, func(_ *testing.T, r *rig) {
+		sandbox := r.sandbox("")
+		r.do("POST "+sandbox+"/run", `{"code":"x=7","language":"bash"}`).is(200)
+		r.do("POST "+sandbox+"/run", `{"code":"echo [$x]","kernel":"bash:default"}`).is(200, "[7]")
+		r.do("POST "+sandbox+"/kernels/bash:default/restart", "").is(204)
+		r.do("POST "+sandbox+"/run", `{"code":"echo [$x]","language":"bash"}`).is(200, "[]")
+		r.do("POST "+sandbox+"/run", `{"code":"1","language":"cobol"}`).fails(400, api.Invalid, "typescript")
+	})
+}
+
 func TestWatchingThroughAnotherServerRenewsNoTTL(t *testing.T) {
 	first := newRig(t)
 	second := throughRemote(t, first)

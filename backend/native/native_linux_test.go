@@ -24,6 +24,12 @@ func TestConformance(t *testing.T) {
 	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend { return start(t, Config{}) })
 }
 
+func TestLanguages(t *testing.T) {
+	testenv.Runtimes(t)
+	cellartest.TestLanguages(t, func(t *testing.T) cellar.Backend { return start(t, Config{}) },
+		cellar.JavaScript, cellar.TypeScript, cellar.Bash, cellar.R)
+}
+
 func TestFeatures(t *testing.T) {
 	b, _ := bare(t)
 	wanted := testenv.GuestFeatures + "snapshots isolation packages mounts workspaces network secrets recovery memory_recovery memory_limit disk_limit process_limit"

@@ -29,13 +29,14 @@ type runFlags struct {
 	out       string
 	key       string
 	snapshot  string
+	language  string
 }
 
 func newRunCommand(shared *sharedFlags) *cobra.Command {
 	run := &runFlags{code: map[int][]string{}}
 	cmd := &cobra.Command{
 		Use:   "run [FILE | - | -c CODE]...",
-		Short: "Run Python cells in one sandbox, or open a prompt",
+		Short: "Run cells in one sandbox, or open a prompt",
 		Long: "Run each FILE, standard input (-) and -c CODE as a cell, in order, in one sandbox.\n" +
 			"With no cell, open a prompt at a terminal, and otherwise run standard input.\n\n" +
 			"Exits 0 when every cell is ok, 1 when one is not, and 2 when nothing could be run.",
@@ -47,6 +48,7 @@ func newRunCommand(shared *sharedFlags) *cobra.Command {
 		run.code[flags.NArg()] = append(run.code[flags.NArg()], code)
 		return nil
 	}}, "code", "c", "a cell to run")
+	flags.StringVar(&run.language, "language", "python", "`NAME` of the cells' language: python, javascript, typescript, bash or r")
 	flags.BoolVar(&run.json, "json", false, "print each result as one line of JSON")
 	flags.BoolVar(&run.keepGoing, "keep-going", false, "run the remaining cells after one fails")
 	flags.StringArrayVar(&run.files, "file", nil, "`PATH` of a file to copy into the workspace")
@@ -68,6 +70,10 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	case r.key == "" && r.snapshot == "": // nothing could find it again
 		shared.stateDir = ""
 	}
+	language, err := cellar.ParseLanguage(r.language)
+	if err != nil {
+		return err
+	}
 	attachments, err := checkAttachments(r.files, shared.spec.Limits)
 	if err != nil {
 		return err
@@ -80,14 +86,18 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 			return err
 		}
 	}
-	headers, err := readHeaders(cells)
+	var pythonCells []cell
+	if language == cellar.Python {
+		pythonCells = cells
+	}
+	headers, err := readHeaders(pythonCells)
 	if err != nil {
 		return err
 	}
 	config := shared.briefBackendConfig(cmd.ErrOrStderr())
 	config.Packages = append(config.Packages, headers.packages...)
 	if shared.preload == nil {
-		config.CachedImports = likelyImports(cells)
+		config.CachedImports = likelyImports(pythonCells)
 	}
 	if err := headers.checkHost(cmd.Context(), config); err != nil {
 		return err
@@ -106,7 +116,7 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 
 	session := &session{
 		cmd: cmd, manager: manager, key: cmp.Or(r.key, rand.Text()), lasting: shared.workspaceDir != "",
-		kept: r.key != "" && shared.keepsSandboxes(), snapshot: r.snapshot,
+		kept: r.key != "" && shared.keepsSandboxes(), snapshot: r.snapshot, language: language,
 		attachments: attachments, json: r.json, saver: saver,
 		// More than one cell, or a prompt, needs state, and is refused by name where there is none.
 		stateless: len(cells) == 1 && !manager.Capabilities().Has(cellar.FeatureState),

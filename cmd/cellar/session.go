@@ -18,6 +18,7 @@ type session struct {
 	lasting     bool
 	kept        bool // the sandbox outlasts the command
 	snapshot    string
+	language    cellar.Language
 	attachments []attachment
 	json        bool
 	saver       *saver
@@ -73,7 +74,7 @@ func (s *session) run(ctx context.Context, code string, checkpoint bool) (ok boo
 		unwritable = err
 		stop()
 	}
-	var options []cellar.Option
+	options := []cellar.Option{cellar.WithLanguage(s.language)}
 	if !s.json {
 		options = append(options, cellar.WithOutput(printer.output))
 	}

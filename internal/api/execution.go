@@ -26,7 +26,8 @@ type FileOptions struct {
 
 // RunRequest is a cell.
 type RunRequest struct {
-	Code       *string `json:"code" jsonschema:"Python."`
+	Code       *string `json:"code" jsonschema:"The cell, in its language."`
+	Language   string  `json:"language,omitempty" jsonschema:"python (the default), javascript, typescript, bash or r. Each has its own kernels, whose full names are LANGUAGE:NAME but for Python's."`
 	Kernel     string  `json:"kernel,omitempty" jsonschema:"The kernel, which starts with its first cell."`
 	Checkpoint bool    `json:"checkpoint,omitempty" jsonschema:"Checkpoint after the cell."`
 	KernelDir  string  `json:"kernel_dir,omitempty" jsonschema:"A folder that the kernel enters before the first of its cells that names one."`

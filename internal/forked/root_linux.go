@@ -34,6 +34,7 @@ var systemPaths = strings.Fields(`
 	/usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include /usr/share
 	/usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include /usr/local/share
 	/etc/ld.so.cache /etc/alternatives /etc/fonts /etc/matplotlibrc /etc/mime.types /etc/os-release /etc/protocols /etc/services
+	/etc/R/Renviron /etc/R/ldpaths /etc/R/Makeconf
 	/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/ca-certificates/extracted /etc/crypto-policies
 	/etc/pki/ca-trust/extracted /etc/pki/tls/cert.pem /etc/pki/tls/certs/ca-bundle.crt /etc/pki/tls/openssl.cnf`)
 

@@ -12,6 +12,13 @@ from support import CHART, PATIENCE, PNG, PROJECT, output_of
 FOREVER = "import time\nprint('started', flush=True)\ntime.sleep(600)"
 
 
+def test_a_cell_names_its_language(sandbox):
+    sandbox.run_code("x=7", language="bash")
+    assert sandbox.run_code("echo $x", language="bash").stdout == "7\n"
+    sandbox.kernel("bash:default").restart()
+    assert sandbox.run_code("echo $x", language="bash").stdout == "\n"
+
+
 def test_a_cell_gives_its_output_and_keeps_its_variables(sandbox):
     first = sandbox.run_code("import sys\nx = 6\nprint('out')\nprint('err', file=sys.stderr)")
     assert (first.ok, first.stdout, first.stderr, first.text, first.error) == (

@@ -24,6 +24,10 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 		if err := i.offers(cellar.FeatureShellSessions); err != nil {
 			return nil, err
 		}
+	} else if strings.Contains(execution.Kernel, ":") { // an older guest would run the cell as Python
+		if err := i.offers(cellar.FeatureLanguages); err != nil {
+			return nil, err
+		}
 	}
 	endCalls := func() {}
 	if i.functions != nil && !execution.Shell {

@@ -124,7 +124,7 @@ func (t *Transcript) conclude(ctx context.Context, r wire.Report) (*cellar.Resul
 	kernel := t.kernel
 	if r.Errno == "ECANCELED" && ctx.Err() != nil {
 		return nil, ctx.Err()
-	} else if slices.Contains([]string{"ENOENT", "ENOTDIR", "EACCES", "ELOOP", "ENAMETOOLONG"}, r.Errno) { // a bad path
+	} else if slices.Contains([]string{"ENOENT", "ENOTDIR", "EACCES", "ELOOP", "ENAMETOOLONG", "ENOEXEC"}, r.Errno) { // a bad path, or no runtime
 		return nil, fmt.Errorf("the sandbox could not start the code: %w", &r.Refusal)
 	} else if r.Errno != "" {
 		return nil, fmt.Errorf("the sandbox could not start the code: %w; end some of its processes, or reset it", &r.Refusal)

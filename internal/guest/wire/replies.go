@@ -52,6 +52,8 @@ func (r *Refusal) Unwrap() error {
 		return cellar.ErrPortClosed
 	case "EAGAIN", "EMFILE", "ENOMEM":
 		return cellar.ErrFull
+	case "ENOEXEC":
+		return cellar.ErrUnsupported
 	case "ELOOP", "EINVAL", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ENXIO", "E2BIG", "EBUSY":
 		return cellar.ErrInvalid
 	}

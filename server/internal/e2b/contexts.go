@@ -12,26 +12,28 @@ import (
 	"github.com/cellar/cellar/server/internal/web"
 )
 
-const (
-	python = "python"
-	// maxContexts is a sandbox's limit on kernels.
-	maxContexts = 32
-)
+// maxContexts is a sandbox's limit on kernels.
+const maxContexts = 32
 
 // codeContext is a kernel, whose name is the id.
 type codeContext struct {
-	ID       string `json:"id"`
-	Language string `json:"language"`
-	Cwd      string `json:"cwd"`
+	ID       string          `json:"id"`
+	Language cellar.Language `json:"language"`
+	Cwd      string          `json:"cwd"`
 }
 
-var defaultContext = codeContext{cellar.DefaultKernel, python, home}
+var defaultContext = defaultContextOf(cellar.Python)
 
-func checkLanguage(language string) error {
-	if language = strings.TrimSpace(language); language != "" && !strings.EqualFold(language, python) {
-		return notOffered(fmt.Sprintf("the language %.40q", language), "cells are Python; run other programs as commands")
+func defaultContextOf(language cellar.Language) codeContext {
+	return codeContext{language.Kernel(""), language, home}
+}
+
+func parseLanguage(name string) (cellar.Language, error) {
+	language, err := cellar.ParseLanguage(name)
+	if err != nil {
+		return "", notOffered(fmt.Sprintf("the language %.40q", name), "use python, javascript, typescript, bash or r, and run other programs as commands")
 	}
-	return nil
+	return language, nil
 }
 
 func createContext(c *call) error {
@@ -39,13 +41,14 @@ func createContext(c *call) error {
 	if err := c.decode(web.SmallBody, &request); err != nil {
 		return err
 	}
-	if err := checkLanguage(request.Language); err != nil {
+	language, err := parseLanguage(string(request.Language))
+	if err != nil {
 		return err
 	}
 	if len(request.Cwd) > maxPathSize || strings.ContainsRune(request.Cwd, 0) {
 		return api.Invalid.Errorf("cwd is malformed: give at most %d bytes, with no NUL", maxPathSize)
 	}
-	made := codeContext{strings.ToLower(rand.Text()), python, absolute(request.Cwd)}
+	made := codeContext{language.Kernel(strings.ToLower(rand.Text())), language, absolute(request.Cwd)}
 	if err := c.changeNotes(func(n *notes) error {
 		if n.Contexts = append(n.Contexts, made); len(n.Contexts) >= maxContexts { // the default one counts too
 			return api.Full.Errorf("the sandbox already has %d contexts: remove one, or reuse it", maxContexts)
@@ -71,15 +74,15 @@ func (c *call) allContexts() ([]codeContext, error) {
 	contexts := append([]codeContext{defaultContext}, notes.Contexts...)
 	for _, kernel := range runtime.Kernels {
 		if !slices.ContainsFunc(contexts, hasID(kernel)) {
-			contexts = append(contexts, codeContext{kernel, python, home})
+			contexts = append(contexts, codeContext{kernel, c.sandbox.Kernel(kernel).Language(), home})
 		}
 	}
 	return contexts, err
 }
 
 func (c *call) findContext(id string) (found codeContext, err error) {
-	if id == defaultContext.ID {
-		return defaultContext, nil
+	if usual := defaultContextOf(c.sandbox.Kernel(id).Language()); id == usual.ID {
+		return usual, nil
 	}
 	notes, err := c.readNotes()
 	if err != nil {
@@ -105,7 +108,7 @@ func listContexts(c *call) error {
 	return c.reply(http.StatusOK, contexts)
 }
 
-// removeContext only empties the default context, which is always there.
+// removeContext only empties a default context, which is always there.
 func removeContext(c *call) error {
 	found, err := c.findContext(c.Request.PathValue("context"))
 	if err != nil {

@@ -26,10 +26,11 @@ func execute(c *call) error {
 	if request.ContextID != "" && request.Language != "" {
 		return api.Invalid.Errorf("the request has both a context and a language: give one of them")
 	}
-	if err := checkLanguage(request.Language); err != nil {
+	language, err := parseLanguage(request.Language)
+	if err != nil {
 		return err
 	}
-	target, err := c.findContext(cmp.Or(request.ContextID, defaultContext.ID))
+	target, err := c.findContext(cmp.Or(request.ContextID, language.Kernel("")))
 	if err != nil {
 		return err
 	}

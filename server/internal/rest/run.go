@@ -40,7 +40,7 @@ func runCell(x *exchange, request *api.RunRequest) error {
 	if request.JSONForms {
 		job.options = append(job.options, cellar.WithJSONForms())
 	}
-	job.options = append(job.options, cellar.WithKernelDir(request.KernelDir))
+	job.options = append(job.options, cellar.WithKernelDir(request.KernelDir), cellar.WithLanguage(cellar.Language(request.Language)))
 	job.run = func(ctx context.Context, options ...cellar.Option) (*cellar.Result, error) {
 		return sandbox.Kernel(request.Kernel).Run(ctx, *request.Code, options...)
 	}

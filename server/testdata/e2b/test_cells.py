@@ -104,9 +104,21 @@ def test_a_kill_under_a_cell_is_no_success(sandbox):
         sandbox.run_code("print('begun'); import time; time.sleep(600)", on_stdout=at_first_output(sandbox.kill))
 
 
+def test_other_languages_have_contexts_of_their_own(sandbox):
+    sandbox.run_code("const word = await Promise.resolve('first')", language="js")
+    assert sandbox.run_code("word", language="javascript").text == "first"
+    assert sandbox.run_code("echo $A $PWD", language="bash", envs={"A": "1"}).logs.stdout == ["1 /home/user\n"]
+    other = sandbox.create_code_context(language="js", cwd="/tmp")
+    assert sandbox.run_code("typeof word + process.cwd()", context=other).text == "undefined/tmp"
+    assert sandbox.run_code("word", context=other).error.name == "ReferenceError"
+    sandbox.restart_code_context(other)
+    sandbox.remove_code_context(other)
+    assert sorted(each.language for each in sandbox.list_code_contexts()) == ["bash", "javascript", "python"]
+
+
 def test_refusals_name_the_cause(sandbox):
-    with pytest.raises(e2b.SandboxException, match='does not offer the language "js"'):
-        sandbox.run_code("1", language="js")
-    with pytest.raises(e2b.SandboxException, match='does not offer the language "r"'):
-        sandbox.create_code_context(language="r")
+    with pytest.raises(e2b.SandboxException, match='does not offer the language "java"'):
+        sandbox.run_code("1", language="java")
+    with pytest.raises(e2b.SandboxException, match='does not offer the language "go"'):
+        sandbox.create_code_context(language="go")
     assert "limit of 4" in sandbox.run_code("#" * (5 << 20)).error.value

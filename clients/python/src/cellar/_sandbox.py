@@ -132,12 +132,15 @@ class AsyncSandbox:
         server, info = self._live
         return await execute(server, self._path + route, body, options, self._functions, info.limits.get(limit, 0))
 
-    async def run_code(self, code: str, *, checkpoint: bool = False, **options: Unpack[RunOptions]) -> Result:
+    async def run_code(
+        self, code: str, *, language: str = "", checkpoint: bool = False, **options: Unpack[RunOptions]
+    ) -> Result:
         """Runs a cell in the default kernel. An exception in the code is a result, and is not raised.
 
+        `language` is python (the default), javascript, typescript, bash or r. Each has its own kernel.
         With `checkpoint`, a crash in the next cell goes back to this one, however soon it follows.
         """
-        return await self.kernel().run_code(code, checkpoint=checkpoint, **options)
+        return await self.kernel().run_code(code, language=language, checkpoint=checkpoint, **options)
 
     async def exec(self, command: str, *, cwd: StrPath = "", stdin: str = "", **options: Unpack[RunOptions]) -> Result:
         """Runs a shell command, in the workspace unless `cwd` names another folder."""
@@ -337,9 +340,13 @@ class AsyncKernel:
         self._sandbox = sandbox
         self._route = "/kernels/" + segment(name)
 
-    async def run_code(self, code: str, *, checkpoint: bool = False, **options: Unpack[RunOptions]) -> Result:
+    async def run_code(
+        self, code: str, *, language: str = "", checkpoint: bool = False, **options: Unpack[RunOptions]
+    ) -> Result:
         """Runs a cell, after those that this kernel was given before it."""
         body = {"code": code, "kernel": self.name, "checkpoint": checkpoint}
+        if language:  # an older server does not know the field
+            body["language"] = language
         return await self._sandbox._execute("/run", body, options, "timeout_seconds")
 
     async def interrupt(self) -> None:

@@ -135,7 +135,12 @@ class Supervisor:
         if name not in self._kernels:
             if len(self._kernels) >= _MAX_KERNELS:
                 raise OSError(errno.EAGAIN, f"the sandbox already has {_MAX_KERNELS} kernels")
-            self._kernels[name] = Kernel(self.context, name)
+            if ":" in name:
+                from .drivers import DrivenKernel
+
+                self._kernels[name] = DrivenKernel(self.context, name)
+            else:
+                self._kernels[name] = Kernel(self.context, name)
         return self._kernels[name]
 
     def serve(self, host: Host, call: Call, kind: int, payload: bytes) -> None:

@@ -83,6 +83,7 @@ class Restore:
         for name, saved in manifest["kernels"].items():
             kernel = self._new_kernel(name)
             kernel.continue_history(saved)
+            self._missing += [f"{each}, in the kernel {name}" for each in saved.get("unsaved", ())]
             if "image" in saved or "pickles" in saved:
                 self._waking.add(name)
                 try:

@@ -175,7 +175,7 @@ class Save:
             with suppress(Unable):
                 image = taken.saved["image"] = frozen.write(writer)
         if taken.pickles < 0:
-            return []
+            return list(taken.saved.get("unsaved", ()))
         collector = Collector(writer, image, frozen.read if frozen else None)
         with socket.socket(fileno=taken.pickles) as connection:
             connection.setblocking(True)
