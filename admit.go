@@ -63,14 +63,14 @@ func (m *Manager) request(key string, spec Spec) (Request, error) {
 	spec.Network = spec.Network.over(m.capabilities.Network)
 	asked := spec.Limits
 	spec.Limits = asked.or(m.capabilities.Limits).or(DefaultLimits())
-	return Request{ID: newID(), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked, Logger: m.config.Logger, own: own}, nil
+	return Request{ID: newID(), Key: key, Tenant: m.tenant, Spec: spec, Asked: asked, Logger: m.config.Logger, Keeping: m.keeping(own), own: own}, nil
 }
 
 // newRequest is request for a sandbox that is about to be made, perhaps from a snapshot.
-func (m *Manager) newRequest(key string, spec Spec) (_ Request, err error) {
+func (m *Manager) newRequest(ctx context.Context, key string, spec Spec) (_ Request, err error) {
 	if spec.Snapshot = cmp.Or(spec.Snapshot, m.config.Spec.Snapshot); spec.Snapshot != "" {
 		if err = m.checkSnapshot(spec.Snapshot); err == nil {
-			spec, err = m.keeper.inherit(m, spec)
+			spec, err = m.keeper.inherit(ctx, m, spec)
 		}
 		if err != nil {
 			return Request{}, err

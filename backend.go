@@ -67,6 +67,8 @@ type Request struct {
 	OneCell bool
 	// Logger is the manager's. See [Request.Log].
 	Logger *slog.Logger
+	// Keeping is for a [Snapshotter].
+	Keeping Keeping
 
 	own Spec // the caller's, without the defaults
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"time"
 )
 
 // Saved is an [Instance]'s account of a sandbox that it has saved. With its
@@ -48,4 +49,15 @@ type Snapshotter interface {
 	Paused(instance Instance) bool
 	Snapshots(ctx context.Context, tenant string) ([]Snapshot, error)
 	DeleteSnapshot(ctx context.Context, tenant, snapshot string) error
+}
+
+// Keeping is what a [Snapshotter] needs of the manager's settings.
+type Keeping struct {
+	// Retention and Quota are [Config.Retention] and [Config.StateQuota].
+	Retention time.Duration
+	Quota     int64
+	// Network is the caller's own, without the manager's default.
+	Network Network
+	// ReviseNetwork takes such a network that was stored, and returns what its sandbox may reach today.
+	ReviseNetwork func(stored Network) (Network, error)
 }

@@ -37,7 +37,7 @@ type Job struct {
 // carries the contents of the files that the cell made or changed.
 func (m *Manager) RunOnce(ctx context.Context, job Job, options ...Option) (*Result, error) {
 	job.Spec.NoRecovery = true
-	request, err := m.newRequest("", job.Spec)
+	request, err := m.newRequest(ctx, "", job.Spec)
 	if err == nil {
 		err = validateCode(job.Code, request.Spec.Limits)
 	}

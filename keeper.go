@@ -21,13 +21,15 @@ type keeper interface {
 	keepsDeadlines() bool
 
 	// inherit fills in a spec from the snapshot that it names.
-	inherit(m *Manager, spec Spec) (Spec, error)
+	inherit(ctx context.Context, m *Manager, spec Spec) (Spec, error)
 	snapshot(ctx context.Context, s *Sandbox, name string) (Snapshot, error)
 	fork(ctx context.Context, s *Sandbox, count int) ([]*Sandbox, error)
 	rollBack(ctx context.Context, s *Sandbox, snapshot string) error
 	pause(ctx context.Context, s *Sandbox) error
 	// pausedElsewhere reports a pause that the sandbox's own phase does not show.
 	pausedElsewhere(instance Instance) bool
+	// refresh finds out whether another process has ended such a pause.
+	refresh(ctx context.Context, s *Sandbox)
 	snapshots(ctx context.Context, m *Manager) ([]Snapshot, error)
 	deleteSnapshot(ctx context.Context, m *Manager, snapshot string) error
 	// forgetKey drops the memory of a key whose sandbox is gone.

@@ -71,9 +71,29 @@ func (cluster) keepAlive(ctx context.Context, s *Sandbox) {
 	}()
 }
 
-func (cluster) keepsDeadlines() bool                        { return false }
-func (cluster) inherit(_ *Manager, spec Spec) (Spec, error) { return spec, nil }
-func (cluster) forgetKey(*Manager, string) error            { return nil }
+func (cluster) keepsDeadlines() bool             { return false }
+func (cluster) forgetKey(*Manager, string) error { return nil }
+
+// inherit leaves the spec to a back end whose own server fills it in.
+func (c cluster) inherit(ctx context.Context, m *Manager, spec Spec) (Spec, error) {
+	describer, ok := c.Finder.(interface {
+		SnapshotSpec(ctx context.Context, tenant, snapshot string) (Spec, error)
+	})
+	if !ok {
+		return spec, nil
+	}
+	stored, err := describer.SnapshotSpec(ctx, m.tenant, spec.Snapshot)
+	if err != nil {
+		return Spec{}, err
+	}
+	return m.inheriting(spec, stored.Snapshot, storedSpec{Spec: stored})
+}
+
+func (cluster) refresh(ctx context.Context, s *Sandbox) {
+	if s.Info().Paused {
+		_, _ = s.Usage(ctx)
+	}
+}
 
 func (c cluster) snapshotter() (Snapshotter, error) {
 	if snapshotter, ok := c.Finder.(Snapshotter); ok {
@@ -100,6 +120,18 @@ func (c cluster) snapshot(ctx context.Context, s *Sandbox, name string) (snapsho
 }
 
 func (c cluster) fork(ctx context.Context, s *Sandbox, count int) (forks []*Sandbox, err error) {
+	// Sandboxes that are found are held to no cap, so the forks take their places first.
+	m, places := s.manager, 0
+	defer func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.count(-places)
+	}()
+	for ; places < count; places++ {
+		if err := m.reserve(); err != nil {
+			return nil, err
+		}
+	}
 	var ids []string
 	err = c.ask(ctx, s, func(ctx context.Context, snapshotter Snapshotter, instance Instance) error {
 		ids, err = snapshotter.Fork(ctx, instance, count)
@@ -108,7 +140,7 @@ func (c cluster) fork(ctx context.Context, s *Sandbox, count int) (forks []*Sand
 	query := s.request
 	for _, id := range ids {
 		query.ID, query.Key = id, ""
-		fork, failure := c.find(ctx, s.manager, query)
+		fork, failure := c.find(context.WithoutCancel(ctx), m, query) // if only to close it
 		if err = cmp.Or(err, failure); failure == nil {
 			forks = append(forks, fork)
 		}

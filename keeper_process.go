@@ -160,5 +160,6 @@ func (thisProcess) forgetKey(m *Manager, key string) error {
 
 func (thisProcess) interruptOthers(context.Context, Instance, string) error { return nil }
 func (thisProcess) keepAlive(context.Context, *Sandbox)                     {}
+func (thisProcess) refresh(context.Context, *Sandbox)                       {}
 func (thisProcess) keepsDeadlines() bool                                    { return true }
 func (thisProcess) pausedElsewhere(Instance) bool                           { return false }

@@ -243,7 +243,7 @@ func (m *Manager) findOrCreate(ctx context.Context, key string, spec Spec) (sand
 		}
 	}
 	if request.Spec.Snapshot != "" {
-		if request, err = m.newRequest(key, spec); err != nil {
+		if request, err = m.newRequest(ctx, key, spec); err != nil {
 			return nil, false, err
 		}
 	}
@@ -260,6 +260,7 @@ func (m *Manager) Get(ctx context.Context, id string) (*Sandbox, error) {
 	sandbox, cause := m.byID[id], m.ended.causeOf(m.tenant, id)
 	m.mu.Unlock()
 	if sandbox != nil {
+		m.keeper.refresh(ctx, sandbox)
 		if err := sandbox.check(); err != nil {
 			return nil, err
 		}

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar/internal/snapshots"
-	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // partWriter holds a save to a size, and keeps the store's own error, which a back end may only pass on as text.
@@ -30,7 +29,7 @@ func (w *partWriter) Add(content io.Reader) (name string, err error) {
 		w.failure = err
 	}
 	if w.size += w.writer.Parts[name]; w.size > w.limit {
-		w.failure = errorf(ErrTooLarge, "the sandbox gave over %s to save, which its limits cannot account for: remove files or variables", bytesize.Format(w.limit))
+		w.failure = errorf(ErrTooLarge, "%s", snapshots.TooLarge(w.limit))
 	}
 	return name, cmp.Or(w.failure, err)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar/internal/disk/folder"
+	"github.com/cellar/cellar/internal/snapshots"
 )
 
 // resumption is one attempt to resume. All the calls that wait for it share its error.
@@ -102,7 +103,7 @@ func (s *Sandbox) thaw(ctx context.Context, state *storedState) bool {
 		s.dropInstance()
 		return false
 	}
-	s.takeUp(state, slices.Concat(state.Missing, bounded(missing)))
+	s.takeUp(state, slices.Concat(state.Missing, snapshots.Bounded(missing)))
 	return true
 }
 
@@ -137,7 +138,7 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 	if workspace != "" {
 		s.manager.noteWorkspace(workspace, s.meter.begin(workspace, s.request.Spec.Limits.Disk))
 	}
-	missing = slices.DeleteFunc(bounded(missing), func(name string) bool { return slices.Contains(state.Missing, name) })
+	missing = slices.DeleteFunc(snapshots.Bounded(missing), func(name string) bool { return slices.Contains(state.Missing, name) })
 	if len(missing) > 0 && !state.FromSnapshot {
 		s.keepOriginal(*state)
 	}
@@ -172,7 +173,7 @@ func (s *Sandbox) takeUp(state *storedState, missing []string) {
 		s.kernels[name].started, s.kernels[name].cell = true, cell
 	}
 	s.behind, s.lastUsed, s.changes = behind, time.Now(), 0
-	s.news = state.News.with(state, missing, behind)
+	s.news = state.News.With(state.Cells, missing, behind)
 	switch {
 	case state.Manifest != "":
 		s.changes = 1

@@ -50,6 +50,27 @@ func (m *Manager) revived(stored storedSpec) (Spec, error) {
 	return revised, nil
 }
 
+func (m *Manager) keeping(own Spec) Keeping {
+	return Keeping{m.config.Retention, m.config.StateQuota, own.Network, func(stored Network) (Network, error) {
+		spec, err := m.revived(storedSpec{Spec: Spec{Network: stored}})
+		return spec.Network.over(m.Spec().Network), err
+	}}
+}
+
+// inheriting returns the spec of a sandbox that is made from a snapshot.
+func (m *Manager) inheriting(spec Spec, snapshot string, stored storedSpec) (Spec, error) {
+	source, err := m.revived(stored)
+	if err != nil {
+		return Spec{}, err
+	}
+	spec.Snapshot = snapshot
+	// What a sandbox may reach is never inherited: whoever makes it decides that anew.
+	return spec.over(Spec{
+		Environment: source.Environment, Limits: source.Limits, Env: source.Env,
+		Functions: without(source.Functions, spec.Functions), late: source.late,
+	}), nil
+}
+
 // without returns the functions whose names are not among the others.
 func without(functions, others []Function) []Function {
 	return slices.DeleteFunc(slices.Clone(functions), func(function Function) bool {

@@ -8,11 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/internal/snapshots"
 )
-
-// A save names at most this many things that it lacks, each in this many bytes.
-const maxMissing, maxMissingSize = 100, 300
 
 // task is work on a sandbox's saved state. There is one at a time.
 type task struct {
@@ -102,7 +99,7 @@ func (s *Sandbox) capture(ctx context.Context, captured func()) (*storedState, e
 		return state, storeError(state.write(folder))
 	}
 	limits := &s.request.Spec.Limits
-	parts := &partWriter{writer: folder.NewWriter(), captured: captured, limit: 2*(limits.Memory+limits.Disk) + 1<<30}
+	parts := &partWriter{writer: folder.NewWriter(), captured: captured, limit: snapshots.SizeLimit(limits.Memory, limits.Disk)}
 	saved, err := instance.Save(ctx, parts)
 	if err == nil {
 		state.Manifest, err = parts.Add(bytes.NewReader(saved.Manifest))
@@ -114,7 +111,7 @@ func (s *Sandbox) capture(ctx context.Context, captured func()) (*storedState, e
 	if len(saved.Commands) > 0 {
 		lines = saved.Commands
 	}
-	state.Missing, state.Commands, state.parts = bounded(saved.Missing), bounded(lines), parts.writer.Parts
+	state.Missing, state.Commands, state.parts = snapshots.Bounded(saved.Missing), snapshots.Bounded(lines), parts.writer.Parts
 	state.Runtime, _ = instance.Inspect(ctx) // without it, a paused sandbox only lists less
 	if err := state.write(folder); err != nil {
 		return nil, storeError(err)
@@ -134,16 +131,4 @@ func (s *Sandbox) commandLines() (lines []string) {
 		lines = append(lines, process.line)
 	}
 	return lines
-}
-
-// bounded cuts down a list of names that came from a guest.
-func bounded(names []string) (kept []string) {
-	for _, name := range names[:min(len(names), maxMissing)] {
-		name, _ = clip.Middle(name, maxMissingSize)
-		kept = append(kept, name)
-	}
-	if len(names) > maxMissing {
-		kept[maxMissing-1] = "and more"
-	}
-	return kept
 }

@@ -66,21 +66,12 @@ func (k thisProcess) fork(ctx context.Context, s *Sandbox, count int) ([]*Sandbo
 	return slices.DeleteFunc(forks, func(fork *Sandbox) bool { return fork == nil }), err
 }
 
-func (thisProcess) inherit(m *Manager, spec Spec) (Spec, error) {
+func (thisProcess) inherit(_ context.Context, m *Manager, spec Spec) (Spec, error) {
 	_, state, err := m.findSnapshot(spec.Snapshot)
 	if err != nil {
 		return Spec{}, err
 	}
-	source, err := m.revived(state.Spec)
-	if err != nil {
-		return Spec{}, err
-	}
-	spec.Snapshot = state.ID
-	// What a sandbox may reach is never inherited: whoever makes it decides that anew.
-	return spec.over(Spec{
-		Environment: source.Environment, Limits: source.Limits, Env: source.Env, StrictMemory: source.StrictMemory,
-		Functions: without(source.Functions, spec.Functions), late: source.late,
-	}), nil
+	return m.inheriting(spec, state.ID, state.Spec)
 }
 
 func (thisProcess) snapshots(_ context.Context, m *Manager) (all []Snapshot, _ error) {
@@ -135,7 +126,7 @@ func (m *Manager) findSnapshot(snapshot string) (*snapshots.Folder, *storedState
 }
 
 func errNoSnapshot(snapshot string) error {
-	return errorf(ErrNoSnapshot, "there is no snapshot %.64q: it was deleted, has expired, or was never made", snapshot)
+	return errorf(ErrNoSnapshot, "%s", snapshots.NoSnapshot(snapshot))
 }
 
 // adopt makes a snapshot the sandbox's saved state or, for "", leaves it none. The caller has the folder to itself.

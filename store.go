@@ -86,7 +86,7 @@ func storeError(err error) error {
 	case errors.Is(err, snapshots.ErrDamaged):
 		return errorf(ErrDamaged, "%v", err)
 	case errors.Is(err, snapshots.ErrQuota):
-		return errorf(ErrDiskFull, "%v: delete snapshots, close paused sandboxes, or raise Config.StateQuota", err)
+		return errorf(ErrDiskFull, "%v: %s", err, snapshots.QuotaFix)
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return errorf(ErrDiskFull, "the host's disk has no room for the saved state: make room there, and try again")
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -65,7 +64,7 @@ func (s *Sandbox) describe() *storedState {
 	defer s.mu.Unlock()
 	state := &storedState{
 		ID: s.request.ID, Key: s.request.Key, Created: s.created, Spec: storedSpec{Spec: s.latest().own},
-		TTL: s.ttl, Deadline: s.deadline, News: s.news.clone(), expires: s.withinLife(time.Now().Add(s.manager.config.Retention)),
+		TTL: s.ttl, Deadline: s.deadline, News: s.news.Clone(), expires: s.withinLife(time.Now().Add(s.manager.config.Retention)),
 	}
 	state.Spec.Snapshot = ""
 	for _, function := range s.request.own.Functions {
@@ -146,13 +145,7 @@ func (state *storedState) saved(folder *snapshots.Folder) (Saved, error) {
 }
 
 // missing names what is lost when only the state is left.
-func (c *contents) missing() []string {
-	missing := slices.Clone(c.Missing)
-	for _, line := range c.Commands {
-		missing = append(missing, fmt.Sprintf("the running command %.200q", line))
-	}
-	return missing
-}
+func (c *contents) missing() []string { return snapshots.Lost(c.Missing, c.Commands) }
 
 func (state *storedState) snapshot() Snapshot {
 	return Snapshot{

@@ -46,6 +46,15 @@ func TestBackend(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
 	s.testSnapshots(t)
 }
 
+// TestSnapshots is the part of [TestBackend] for [cellar.FeatureSnapshots], for a back end that has it only with some settings.
+func TestSnapshots(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
+	s := newSuite(t, newBackend)
+	if !s.has(cellar.FeatureSnapshots) {
+		t.Fatal("the back end does not offer snapshots")
+	}
+	s.testSnapshots(t)
+}
+
 // TestLibraries is [TestBackend] for what takes packages. modules names those
 // that the back end's sandboxes have, out of numpy, pandas, matplotlib, pyarrow,
 // openpyxl, polars, duckdb and pip.

@@ -3,8 +3,10 @@ package kubernetes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"sync"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/client"
@@ -12,7 +14,7 @@ import (
 
 var errBroken = errors.New("the connection to the sandbox's pod broke during the call, which may have taken effect: try again")
 
-// call makes a call on a live connection. It is never made twice.
+// call makes a call on a live connection, and leaves a paused sandbox paused. It is never made twice.
 func (s *sandbox) call(ctx context.Context, call func(*pod) error) error {
 	p, err := s.connection(ctx)
 	if err != nil {
@@ -26,40 +28,75 @@ func (s *sandbox) explain(ctx context.Context, p *pod, err error) error {
 	if err == nil || p.Err() == nil {
 		return err
 	}
-	if _, err := s.connection(ctx); err != nil {
+	if _, err := s.connection(ctx); err != nil && !errors.Is(err, errPaused) {
 		return err
 	}
 	return errBroken
 }
 
-// do is like call, and counts as use of the sandbox.
+// do makes a call that counts as use, and changes nothing that a save holds. A pause does not wait for it, so it may be made again.
 func (s *sandbox) do(ctx context.Context, call func(*pod) error) error {
 	defer s.use()()
-	return s.call(ctx, call)
+	for again := s.kept; ; again = false {
+		p, err := s.awake(ctx)
+		if err != nil {
+			return err
+		}
+		err = s.explain(ctx, p, call(p))
+		if moved := s.paused.Load() || s.current.Load().name != p.name; !again || !moved || !errors.Is(err, errBroken) {
+			return err
+		}
+	}
 }
 
-func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (result *cellar.Result, err error) {
+// change makes a call that counts as use, and that a save waits for.
+func (s *sandbox) change(ctx context.Context, call func(*pod) error) error {
+	defer s.use()()
+	p, leave, err := s.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return s.explain(ctx, p, call(p))
+}
+
+func (s *sandbox) Execute(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
 	if !execution.Background() { // a background command is not use
 		defer s.use()()
 	}
-	err = s.call(ctx, func(p *pod) error {
-		if result, err = p.Execute(ctx, execution); err == nil && result.State == cellar.StateLost && p.Err() != nil {
-			s.explainBreak(ctx, p, execution, result)
+	p, leave, err := s.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	leave = sync.OnceFunc(leave)
+	defer leave()
+	if started := execution.Started; started != nil { // and no save waits for its end
+		execution.Started = func(pid int) {
+			leave()
+			started(pid)
 		}
-		return err
-	})
-	return result, err
+	}
+	result, err := p.Execute(ctx, execution)
+	if err == nil && result.State == cellar.StateLost && p.Err() != nil {
+		s.explainBreak(ctx, p, execution, result)
+	} else if err == nil && !execution.Background() {
+		s.fetchNews(ctx, execution.Kernel)
+	}
+	return result, s.explain(ctx, p, err)
 }
 
 // explainBreak completes the result of code whose connection ended under it.
 func (s *sandbox) explainBreak(ctx context.Context, broken *pod, execution cellar.Execution, result *cellar.Result) {
-	next, _ := s.connection(ctx)
+	next, err := s.connection(ctx)
+	moved := errors.Is(err, errPaused) || next != nil && next.name != broken.name
 	why, ended := errors.AsType[*ending](s.Err())
 	switch {
 	case ended && why.OutOfMemory:
 		result.Status = cellar.StatusOutOfMemory
 	case s.Err() != nil || errors.Is(context.Cause(ctx), cellar.ErrClosed): // the manager explains an end, and its own reset
-	case next != nil && next.name != broken.name:
+	case moved && s.kept:
+		s.explainMove(ctx, execution, result)
+	case moved:
 		*result = *client.CutOffByReset()
 	default:
 		if ctx.Err() != nil {
@@ -72,8 +109,34 @@ func (s *sandbox) explainBreak(ctx context.Context, broken *pod, execution cella
 	}
 }
 
+// explainMove completes the result of code whose pod has gone, in a sandbox that lives on.
+func (s *sandbox) explainMove(ctx context.Context, execution cellar.Execution, result *cellar.Result) {
+	r, err := s.backend.cluster.getRecord(context.WithoutCancel(ctx), s.lease, s.id)
+	if err == nil && !r.paused() && !r.Kept.HasState {
+		*result = *client.CutOffByReset()
+		return
+	}
+	result.Status, result.State = cellar.StatusCancelled, cellar.StateRestored
+	result.Hint = "It was stopped because the sandbox went back to saved state: variables and files are those of that save."
+	if err == nil && r.Kept.Loss != nil {
+		if result.Status = cellar.StatusCrashed; r.Kept.Loss.OutOfMemory {
+			result.Status = cellar.StatusOutOfMemory
+		}
+		result.Hint = fmt.Sprintf("It was stopped because %v. The sandbox's next use goes on from its last save.", r.Kept.Loss)
+	} else if err == nil && r.paused() {
+		result.Hint = "It was stopped because the sandbox was paused, and a paused sandbox has no pod."
+	}
+	if execution.Shell {
+		result.State = ""
+	}
+}
+
 func (s *sandbox) Control(ctx context.Context, kernel string, action cellar.KernelAction) error {
-	return s.do(ctx, func(p *pod) error { return p.Control(ctx, kernel, action) })
+	call := func(p *pod) error { return p.Control(ctx, kernel, action) }
+	if action == cellar.KernelInterrupt || action == cellar.KernelCheckpoint {
+		return s.do(ctx, call)
+	}
+	return s.change(ctx, call)
 }
 
 func (s *sandbox) Inspect(ctx context.Context) (runtime cellar.Runtime, err error) {
@@ -81,6 +144,13 @@ func (s *sandbox) Inspect(ctx context.Context) (runtime cellar.Runtime, err erro
 		runtime, err = p.Inspect(ctx)
 		return err
 	})
+	if errors.Is(err, errPaused) {
+		_, latest, err := s.readLatest(ctx)
+		if err != nil {
+			return runtime, storeError(err)
+		}
+		return latest.Runtime, nil
+	}
 	return runtime, err
 }
 
@@ -89,11 +159,14 @@ func (s *sandbox) Usage(ctx context.Context) (usage cellar.Usage, err error) {
 		usage, err = p.Usage(ctx)
 		return err
 	})
+	if errors.Is(err, errPaused) {
+		return usage, nil
+	}
 	return usage, err
 }
 
 func (s *sandbox) WriteFile(ctx context.Context, path string, content io.Reader) error {
-	return s.do(ctx, func(p *pod) error { return p.WriteFile(ctx, path, content) })
+	return s.change(ctx, func(p *pod) error { return p.WriteFile(ctx, path, content) })
 }
 
 func (s *sandbox) Signal(ctx context.Context, pid int, signal cellar.Signal) error {
@@ -143,7 +216,8 @@ func (r fileReader) ReadFile(ctx context.Context, path string) (reader io.ReadCl
 	err = r.read(ctx, func(p *pod, files cellar.FileReader) error {
 		file, err := files.ReadFile(ctx, path)
 		if err == nil {
-			reader = download{file, func(err error) error { return r.explain(ctx, p, err) }}
+			r.downloads.Add(1)
+			reader = download{file, func(err error) error { return r.explain(ctx, p, err) }, sync.OnceFunc(func() { r.downloads.Add(-1) })}
 		}
 		return err
 	})
@@ -153,6 +227,12 @@ func (r fileReader) ReadFile(ctx context.Context, path string) (reader io.ReadCl
 type download struct {
 	io.ReadCloser
 	explain func(error) error
+	done    func()
+}
+
+func (d download) Close() error {
+	d.done()
+	return d.ReadCloser.Close()
 }
 
 func (d download) Read(p []byte) (int, error) {
@@ -180,13 +260,13 @@ func (r fileReader) StatFile(ctx context.Context, path string) (info cellar.File
 }
 
 func (s *sandbox) MakeDir(ctx context.Context, path string) error {
-	return s.do(ctx, func(p *pod) error { return p.MakeDir(ctx, path) })
+	return s.change(ctx, func(p *pod) error { return p.MakeDir(ctx, path) })
 }
 
 func (s *sandbox) MoveFile(ctx context.Context, from, to string) error {
-	return s.do(ctx, func(p *pod) error { return p.MoveFile(ctx, from, to) })
+	return s.change(ctx, func(p *pod) error { return p.MoveFile(ctx, from, to) })
 }
 
 func (s *sandbox) RemoveFile(ctx context.Context, path string) error {
-	return s.do(ctx, func(p *pod) error { return p.RemoveFile(ctx, path) })
+	return s.change(ctx, func(p *pod) error { return p.RemoveFile(ctx, path) })
 }

@@ -27,7 +27,7 @@ func breaking(t *testing.T, beforeBreak func()) *sandbox {
 	instance, err := client.Connect(t.Context(), near)
 	must(t, err)
 	down := standIn(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
-	s := (&backend{cluster: down}).newSandbox(&record{ID: "abc"}, nil, &pod{Instance: instance})
+	s := (&backend{cluster: down}).newSandbox(&record{ID: "abc"}, cellar.Request{}, &pod{Instance: instance})
 	t.Cleanup(s.Detach)
 	return s
 }

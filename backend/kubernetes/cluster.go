@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/snapshots/bucket"
 	"github.com/cellar/cellar/internal/warnings"
 )
 
@@ -40,6 +41,10 @@ type cluster struct {
 	parameters runtime.ParameterCodec
 	pods       collection[corev1.Pod, corev1.PodList]
 	leases     collection[coordinationv1.Lease, coordinationv1.LeaseList]
+
+	bucket *bucket.Store // nil without one
+	// lookAfter, if set, is told of each sandbox that may need saving before the next sweep.
+	lookAfter func(lease, id string)
 }
 
 func connect(config Config) (*cluster, error) {

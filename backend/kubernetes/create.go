@@ -24,9 +24,17 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 	if _, err := r.lease(); err != nil {
 		return nil, err
 	}
-	made, err := b.obtain(ctx, request.Spec)
+	from, err := &state{}, error(nil)
+	if snapshot := request.Spec.Snapshot; snapshot != "" {
+		if from, err = b.findSnapshot(ctx, r.Tenant, snapshot); err != nil {
+			return nil, err
+		}
+	}
+	spec := request.Spec
+	from.Variables, spec.Limits.TTL = spec.Env, r.podTTL()
+	made, err := b.obtain(ctx, spec)
 	if errors.Is(err, cellar.ErrFull) && r.Key != "" { // the last place may have gone to a rival for this key
-		if winner, _, lost := b.join(ctx, r.leaseName(), "", request.Spec); lost == nil {
+		if winner, _, lost := b.join(ctx, r.leaseName(), "", request); lost == nil {
 			return winner, nil
 		}
 	}
@@ -34,15 +42,28 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 		return nil, err
 	}
 	b.cluster.log.LeftOut(made.LeftOut())
+	first, err := b.restore(ctx, made, r, from, false)
+	if err != nil {
+		b.cluster.log.Removal(made.Close(ctx))
+		return nil, snapshotError(err, spec.Snapshot)
+	} else if r.Kept != nil {
+		r.Kept.use(first)
+	}
 	r.pod, r.created, r.used = made.name, time.Now(), time.Now()
-	if winner, err := b.publish(ctx, r, request.Spec); winner != nil || err != nil {
+	if winner, err := b.publish(ctx, r, request); winner != nil || err != nil {
 		b.cluster.log.Removal(made.Close(ctx)) // its TTL ends it in any case
+		if r.Kept != nil {
+			b.cluster.discard(ctx, r.Tenant, r.Kept.Save)
+		}
 		if err != nil {
 			return nil, err
 		}
 		return winner, nil
 	}
-	s := b.newSandbox(r, request.Spec.Functions, made)
+	s := b.newSandbox(r, request, made)
+	if r.Kept == nil && first.News != nil { // it runs one cell
+		s.news.Store(cellar.DefaultKernel, first.News)
+	}
 	if err := b.assign(ctx, made, r); err != nil {
 		return nil, errors.Join(err, s.Close(context.WithoutCancel(ctx)))
 	}
@@ -51,7 +72,7 @@ func (b *backend) Create(ctx context.Context, request cellar.Request) (cellar.In
 }
 
 // publish stores a new record, unless its key has a live sandbox, which it returns.
-func (b *backend) publish(ctx context.Context, r *record, spec cellar.Spec) (*sandbox, error) {
+func (b *backend) publish(ctx context.Context, r *record, own cellar.Request) (*sandbox, error) {
 	for range maxConflicts {
 		// A request that was given up on could still store a record whose pod is gone.
 		if err := b.cluster.storeRecord(context.WithoutCancel(ctx), r); !apierrors.IsAlreadyExists(err) {
@@ -60,7 +81,7 @@ func (b *backend) publish(ctx context.Context, r *record, spec cellar.Spec) (*sa
 		if _, err := b.cluster.getRecord(context.WithoutCancel(ctx), r.leaseName(), r.ID); err == nil {
 			return nil, nil // client-go repeated a request that timed out after it was stored
 		}
-		winner, holder, err := b.join(ctx, r.leaseName(), "", spec)
+		winner, holder, err := b.join(ctx, r.leaseName(), "", own)
 		if holder != nil && holder.Ending != nil {
 			err = b.cluster.removeRecord(ctx, holder.stored)
 		}

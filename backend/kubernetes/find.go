@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -29,7 +30,7 @@ func (b *backend) Find(ctx context.Context, query cellar.Request) (cellar.Instan
 			return nil, cellar.Info{}, cmp.Or(err, cellar.ErrNotFound)
 		}
 	}
-	found, r, err := b.join(ctx, name, query.ID, query.Spec)
+	found, r, err := b.join(ctx, name, query.ID, query)
 	if err != nil {
 		return nil, cellar.Info{}, err
 	}
@@ -37,16 +38,17 @@ func (b *backend) Find(ctx context.Context, query cellar.Request) (cellar.Instan
 	return found, r.info(), nil
 }
 
-func (b *backend) join(ctx context.Context, lease, id string, own cellar.Spec) (*sandbox, *record, error) {
-	reached, r, err := b.reach(ctx, lease, id, own.Functions)
-	if err != nil {
+// join leaves a paused sandbox paused.
+func (b *backend) join(ctx context.Context, lease, id string, own cellar.Request) (*sandbox, *record, error) {
+	reached, r, err := b.reach(ctx, lease, id, own.Spec.Functions)
+	if err != nil && !errors.Is(err, errPaused) {
 		return nil, r, err
 	}
-	return b.newSandbox(r, own.Functions, reached), r, nil
+	return b.newSandbox(r, own, reached), r, nil
 }
 
-// reach connects to the pod that a lease names. If the sandbox has ended, the
-// error says why and the record is returned with it. Other errors may be temporary.
+// reach connects to the pod that a lease names. If the sandbox has ended or is paused,
+// the error says why and the record is returned with it. Other errors may be temporary.
 func (b *backend) reach(ctx context.Context, lease, id string, functions []cellar.Function) (*pod, *record, error) {
 	limited, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
@@ -54,6 +56,8 @@ func (b *backend) reach(ctx context.Context, lease, id string, functions []cella
 		r, err := b.cluster.checkRecord(ctx, lease, id)
 		if err != nil {
 			return nil, r, err
+		} else if r.paused() {
+			return nil, r, errPaused
 		}
 		spec := r.spec(functions)
 		options, err := b.guestOptions(ctx, spec)
@@ -77,7 +81,7 @@ func (b *backend) reach(ctx context.Context, lease, id string, functions []cella
 	}
 }
 
-// checkRecord reads a record, and marks its sandbox as ended if the pod has.
+// checkRecord reads a record, and marks its sandbox as ended if the pod has, or as paused if it can go on from a save.
 func (c *cluster) checkRecord(ctx context.Context, lease, id string) (*record, error) {
 	for conflicts := 0; ; conflicts++ {
 		r, err := c.getRecord(ctx, lease, id)
@@ -87,26 +91,52 @@ func (c *cluster) checkRecord(ctx context.Context, lease, id string) (*record, e
 		if r.Ending != nil {
 			return r, r.Ending
 		}
-		state, err := c.getPod(ctx, r.pod)
-		if err != nil {
-			return nil, err
+		why := r.outlived()
+		if why == nil && !r.paused() {
+			state, err := c.getPod(ctx, r.pod)
+			if err != nil {
+				return nil, err
+			}
+			why = endingOf(state, r.Limits)
 		}
-		why := cmp.Or(r.outlived(), endingOf(state, r.Limits))
 		if why == nil {
 			return r, nil
 		}
-		// The record is stale if the pod went because the sandbox was closed or reset.
-		if err := c.markEnded(ctx, r, why); err == nil {
+		// The record is stale if the pod went because the sandbox was closed, reset or paused.
+		if r.survivesItsPod() {
+			if err = c.markPodLost(ctx, r, why); err == nil {
+				continue
+			}
+		} else if err = c.markEnded(ctx, r, why); err == nil {
 			return r, why
-		} else if !isStale(err) || conflicts == maxConflicts {
+		}
+		if !isStale(err) || conflicts >= maxConflicts {
 			return nil, err
 		}
 	}
 }
 
+func (r *record) survivesItsPod() bool {
+	return r.Kept != nil && r.outlived() == nil && (r.Kept.HasState || !r.Kept.Behind)
+}
+
+// markPodLost leaves a sandbox paused at its last save.
+func (c *cluster) markPodLost(ctx context.Context, r *record, why *ending) error {
+	k, lost := r.Kept, r.pod
+	k.Loss, k.Behind = why, k.Behind || k.HasState && !why.Expired // its threads and commands may have gone on since
+	r.setPaused()
+	if err := c.storeRecord(ctx, r); err != nil {
+		return err
+	}
+	c.log.Removal(c.removePod(ctx, lost)) // the sweep tries again
+	return nil
+}
+
 func (r *record) outlived() *ending {
 	if r.Limits.MaxLife > 0 && time.Since(r.created) >= r.Limits.MaxLife {
 		return outlived(r.Limits)
+	} else if r.paused() && time.Now().After(r.Kept.Expires) {
+		return &ending{Expired: true, Message: "the sandbox expired, having been paused for as long as saved state is kept"}
 	}
 	return nil
 }
@@ -123,6 +153,11 @@ func (b *backend) List(ctx context.Context, tenant string) ([]cellar.Info, error
 	var infos []cellar.Info
 	for _, r := range records {
 		if running[r.pod] {
+			infos = append(infos, r.info())
+		} else if r.survivesItsPod() {
+			if !r.paused() { // as it will be once anyone looks
+				r.setPaused()
+			}
 			infos = append(infos, r.info())
 		}
 	}

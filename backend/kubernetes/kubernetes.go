@@ -1,6 +1,6 @@
-// Package kubernetes runs each sandbox in a pod. The cluster is the only store,
-// so any number of processes can serve the same sandboxes, and a sandbox
-// outlives them all until its TTL.
+// Package kubernetes runs each sandbox in a pod. A process keeps nothing to
+// itself, so any number can serve the same sandboxes, and a sandbox outlives
+// them all until its TTL. With a bucket it is then paused, and has no pod.
 //
 // Pods are cut off from the network by the NetworkPolicy in deploy/kubernetes,
 // and only if the cluster's CNI plugin enforces it. The back end probes that, and
@@ -15,6 +15,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/snapshots/bucket"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -47,10 +49,25 @@ type Config struct {
 	// StartTimeout bounds scheduling a pod, pulling its image and preloading: 5 min, at most 15.
 	StartTimeout time.Duration
 
+	// Bucket, if it has a URL, keeps snapshots and paused sandboxes. The TTL then
+	// pauses a sandbox, and one whose pod is lost goes back to its last save.
+	Bucket Bucket
+
 	// Spares is how many pods this process keeps ready: 2 by default, none if negative.
 	Spares int
 	// Progress is told about slow steps, such as waiting for a node.
 	Progress io.Writer
+}
+
+// Bucket is a place in an S3-compatible object store. It holds all that was in the sandboxes' memory.
+type Bucket struct {
+	// URL has the bucket's name as the start of its path: https://s3.eu-west-1.amazonaws.com/BUCKET/PREFIX.
+	URL string
+	// Region is by default AWS_REGION, or else what the store says.
+	Region string
+	// AccessKey and SecretKey are by default from AWS_ACCESS_KEY_ID and
+	// AWS_SECRET_ACCESS_KEY, or from the IAM role of the pod's service account.
+	AccessKey, SecretKey string
 }
 
 const (
@@ -71,6 +88,9 @@ type backend struct {
 	life       context.Context
 	end        context.CancelFunc
 	background sync.WaitGroup
+
+	mu          sync.Mutex
+	lookedAfter map[string]bool // by id
 }
 
 // New connects to the cluster, and fails if it may not use the namespace.
@@ -99,7 +119,13 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 	if _, err := cluster.leases.list(ctx, metav1.ListOptions{LabelSelector: ours, Limit: 1}); err != nil {
 		return nil, err
 	}
-	b := &backend{config: config, environments: environments, cluster: cluster}
+	if config.Bucket.URL != "" {
+		if cluster.bucket, err = bucket.Open(ctx, bucket.Config(config.Bucket)); err != nil {
+			return nil, err
+		}
+	}
+	b := &backend{config: config, environments: environments, cluster: cluster, lookedAfter: map[string]bool{}}
+	cluster.lookAfter = b.lookAfter
 	b.life, b.end = context.WithCancel(context.Background())
 	b.pool = spares.New(poolSize, &cluster.log, b.startSpare)
 	b.background.Go(b.keepSweeping)
@@ -150,11 +176,24 @@ func (b *backend) Capabilities() cellar.Capabilities {
 			cellar.FeatureProcessLimit:   "not every runtime honours the rlimit; set podPidsLimit on the kubelets",
 		},
 	}
+	capabilities.Notes[cellar.FeatureSnapshots] = "name an S3-compatible bucket to keep them in, with kubernetes.Config.Bucket"
+	if b.config.Bucket.URL != "" {
+		capabilities.Features = append(capabilities.Features, cellar.FeatureSnapshots)
+		capabilities.Notes[cellar.FeatureSnapshots] = client.SnapshotNote(b.imageObstacle())
+	}
 	if b.config.RuntimeClass == "" {
 		capabilities.Features = append(capabilities.Features, cellar.FeatureProcessLimit)
 		capabilities.Notes[cellar.FeatureProcessLimit] = "by an rlimit on the pod's own user id"
 	}
 	return capabilities
+}
+
+// imageObstacle is a guess, as the nodes may be of any kind: it takes them to be like this machine. A resume names what it lacks in any case.
+func (b *backend) imageObstacle() string {
+	if class := strings.ToLower(b.config.RuntimeClass); strings.Contains(class, "gvisor") || strings.Contains(class, "runsc") {
+		return "gVisor cannot capture a process"
+	}
+	return client.HostObstacle()
 }
 
 // Warm also waits for the network probe. It does not fail for want of room: the sandboxes that fill the cluster must still be served.
@@ -185,7 +224,9 @@ func (b *backend) progress(format string, args ...any) {
 }
 
 func (b *backend) Close() error {
+	b.mu.Lock()
 	b.end()
+	b.mu.Unlock()
 	b.pool.Close()
 	b.background.Wait()
 	return nil

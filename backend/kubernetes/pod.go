@@ -185,5 +185,8 @@ func (p *pod) Close(ctx context.Context) error {
 
 // removePod frees the pod's name and quota at once.
 func (c *cluster) removePod(ctx context.Context, name string) error {
+	if name == "" { // the sandbox is paused
+		return nil
+	}
 	return c.pods.remove(ctx, name, metav1.NewDeleteOptions(0))
 }

@@ -21,7 +21,8 @@ const (
 	recordAnnotation = "cellar/record"
 	// recordVersion rises when a release could no longer serve its successor's sandboxes, by a
 	// change to the record or to the guest's protocol. A lease's name, labels and holder never change.
-	recordVersion = 1
+	// Only a sandbox with a bucket needs version 2, so the others keep 1.
+	recordVersion = 2
 	// maxRecordSize leaves room under Kubernetes' 256 KiB for an object's annotations.
 	maxRecordSize = 240 << 10
 	maxConflicts  = 20
@@ -42,13 +43,14 @@ type record struct {
 	Limits      limits            `json:"limits"`
 	Network     cellar.Network    `json:"network"`
 	Functions   []declaration     `json:"functions,omitempty"`
-	// Variables names those of the spec. Their values may be secrets, and are in the pod's memory alone.
+	// Variables names those of the spec. Their values may be secrets, and are only in the pod and the bucket.
 	Variables  []string `json:"variables,omitempty"`
 	NoRecovery bool     `json:"no_recovery,omitempty"`
 	Fresh      bool     `json:"fresh_interpreter,omitempty"`
 	Strict     bool     `json:"strict_memory,omitempty"`
 	// Ending is kept for a while, so that the sandbox's next user is told.
 	Ending *ending `json:"ending,omitempty"`
+	Kept   *kept   `json:"kept,omitempty"`
 
 	pod           string
 	created, used time.Time
@@ -80,12 +82,15 @@ type declaration struct {
 func (b *backend) newRecord(request cellar.Request) *record {
 	spec := request.Spec
 	r := &record{
-		Version: recordVersion, ID: request.ID, Key: request.Key, Tenant: request.Tenant, Environment: spec.Environment,
+		Version: 1, ID: request.ID, Key: request.Key, Tenant: request.Tenant, Environment: spec.Environment,
 		Python: b.environments[spec.Environment].Python, Metadata: spec.Metadata, Limits: limits(spec.Limits), Network: spec.Network,
 		Variables: slices.Sorted(maps.Keys(spec.Env)), NoRecovery: spec.NoRecovery, Fresh: spec.FreshInterpreter, Strict: spec.StrictMemory,
 	}
 	for _, function := range spec.Functions {
 		r.Functions = append(r.Functions, declaration{function.Name, function.Description, function.Schema})
+	}
+	if keeping := request.Keeping; b.cluster.bucket != nil && !request.OneCell {
+		r.Version, r.Kept = recordVersion, &kept{Retention: keeping.Retention, Quota: keeping.Quota, Asked: limits(request.Asked), Network: keeping.Network}
 	}
 	return r
 }
@@ -109,10 +114,13 @@ func (r *record) spec(functions []cellar.Function) cellar.Spec {
 
 func (r *record) info() cellar.Info {
 	expires := r.used.Add(r.Limits.TTL)
+	if r.paused() {
+		expires = r.Kept.Expires
+	}
 	if end := r.created.Add(r.Limits.MaxLife); r.Limits.MaxLife > 0 && end.Before(expires) {
 		expires = end
 	}
-	return cellar.Info{ID: r.ID, Key: r.Key, Environment: r.Environment, Metadata: r.Metadata, Created: r.created, Expires: expires, Limits: cellar.Limits(r.Limits)}
+	return cellar.Info{ID: r.ID, Key: r.Key, Environment: r.Environment, Metadata: r.Metadata, Created: r.created, Expires: expires, Paused: r.paused(), Limits: cellar.Limits(r.Limits)}
 }
 
 func digest(parts ...string) string {
@@ -134,7 +142,7 @@ func (r *record) lease() (*coordinationv1.Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(encoded) > maxRecordSize {
+	if len(encoded) > maxRecordSize && r.stored.ResourceVersion == "" { // later it gains only a few KiB
 		return nil, fmt.Errorf("%w: the sandbox's metadata and function declarations take %d bytes: keep them within %d", cellar.ErrInvalid, len(encoded), maxRecordSize)
 	}
 	meta := *r.stored.DeepCopy()
@@ -210,8 +218,8 @@ func (c *cluster) storeRecord(ctx context.Context, r *record) error {
 	return c.leases.update(ctx, lease.Name, lease)
 }
 
-// updateRecord changes the record of a sandbox that has not ended, and returns it.
-func (c *cluster) updateRecord(ctx context.Context, name, id string, change func(*record)) (*record, error) {
+// updateRecord changes the record of a sandbox that has not ended, unless change fails, and returns it.
+func (c *cluster) updateRecord(ctx context.Context, name, id string, change func(*record) error) (*record, error) {
 	for conflicts := 0; ; conflicts++ {
 		r, err := c.getRecord(ctx, name, id)
 		if err != nil {
@@ -220,7 +228,9 @@ func (c *cluster) updateRecord(ctx context.Context, name, id string, change func
 		if r.Ending != nil {
 			return nil, r.Ending
 		}
-		change(r)
+		if err := change(r); err != nil {
+			return r, err
+		}
 		if err := c.storeRecord(ctx, r); !isStale(err) || conflicts == maxConflicts {
 			return r, err
 		}
@@ -229,13 +239,16 @@ func (c *cluster) updateRecord(ctx context.Context, name, id string, change func
 
 func isStale(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
 
-// markEnded records why a sandbox ended, and then deletes its pod.
+// markEnded records why a sandbox ended, and then deletes its pod and its saved state.
 func (c *cluster) markEnded(ctx context.Context, r *record, why *ending) error {
 	r.Ending = why
 	if err := c.storeRecord(ctx, r); err != nil {
 		return err
 	}
 	c.log.Removal(c.removePod(ctx, r.pod)) // the sweep tries again
+	if r.Kept != nil {
+		c.discard(ctx, r.Tenant, r.saves())
+	}
 	return nil
 }
 

@@ -39,7 +39,7 @@ func TestALeaseOfVersion1IsRead(t *testing.T) {
 		},
 		Network:   cellar.Network{Allow: []string{"example.com"}, AllowPrivate: []string{"db:5432"}, PackageIndex: true, Only: true},
 		Functions: []declaration{{"price", "In euros.", json.RawMessage(`{"type":"object"}`)}},
-		Variables: []string{"TOKEN"}, NoRecovery: true, Fresh: true, Ending: &ending{true, true, "it ended"},
+		Variables: []string{"TOKEN"}, NoRecovery: true, Fresh: true, Ending: &ending{Expired: true, OutOfMemory: true, Message: "it ended"},
 		pod: "cellar-pod", created: lease.Spec.AcquireTime.Time, used: lease.Spec.RenewTime.Time, stored: lease.ObjectMeta,
 	}
 	if !reflect.DeepEqual(r, want) {
@@ -66,7 +66,7 @@ func standIn(t *testing.T, handler http.HandlerFunc) *cluster {
 // In a rolling upgrade, the old replicas meet the new ones' sandboxes.
 func TestALaterReleasesSandboxIsLeftAlone(t *testing.T) {
 	lease := sampleLease(t)
-	lease.Annotations[recordAnnotation] = `{"version": 2, "limits": "of another form"}`
+	lease.Annotations[recordAnnotation] = `{"version": 3, "limits": "of another form"}`
 	encoded, err := json.Marshal(lease)
 	must(t, err)
 	removed := make(chan string, 10)

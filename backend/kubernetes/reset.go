@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/cellar/cellar"
 )
@@ -17,50 +16,35 @@ import (
 // maxVariablesJSON holds a spec's 64 KiB of variables at JSON's worst spelling.
 const maxVariablesJSON = 1 << 20
 
-// Reset moves the sandbox to a new pod, where other processes follow it. The
-// old pod goes last, so a reset that fails loses nothing.
+// Reset moves the sandbox to a new pod, which has only its variables.
 func (s *sandbox) Reset(ctx context.Context) error {
 	defer s.use()()
-	cluster := s.backend.cluster
-	r, err := cluster.checkRecord(ctx, s.lease, s.id)
+	r, err := s.backend.cluster.checkRecord(ctx, s.lease, s.id)
 	if err != nil {
 		return s.learn(err)
 	}
-	spec := r.spec(s.functions)
-	if spec.Env, err = s.variables(ctx, r.Variables); err != nil {
-		return err
+	empty := &state{}
+	p, err := s.connection(ctx) // so that the old pod can be told to end at once
+	switch {
+	case len(r.Variables) == 0:
+		err = nil
+	case s.kept:
+		var latest *state
+		if _, latest, err = s.readLatest(ctx); err == nil {
+			empty.Variables = latest.Variables
+		}
+	case err == nil:
+		empty.Variables, err = readVariables(ctx, p, s.id, r.Variables)
 	}
-	made, err := s.backend.obtain(ctx, spec)
-	if err != nil {
-		return err
+	if err == nil {
+		err = s.move(ctx, r, empty, false, always)
 	}
-	if err := s.lockPod(ctx); err != nil {
-		return errors.Join(err, made.Close(ctx))
-	}
-	defer func() { <-s.podLock }()
-
-	ctx = context.WithoutCancel(ctx) // from here, stopping would leave it half done
-	var replaced string
-	r, err = cluster.updateRecord(ctx, s.lease, s.id, func(r *record) {
-		replaced, r.pod, r.used = r.pod, made.name, time.Now()
-		r.Python = s.backend.environments[r.Environment].Python
-	})
-	if err != nil {
-		cluster.log.Removal(made.Close(ctx))
-		return s.learn(err)
-	}
-	old := s.current.Load()
-	s.adopt(made)
-	cluster.log.Removal(old.Close(ctx)) // the sweep tries again
-	if old.name != replaced {
-		cluster.log.Removal(cluster.removePod(ctx, replaced))
-	}
-	return s.backend.assign(ctx, made, r)
+	return cmp.Or(s.Err(), storeError(err))
 }
 
-// variables reads the spec's variables back from the pod, through a new kernel. Code
+// readVariables reads the spec's variables back from the pod, through a new kernel. Code
 // in the pod can still change the answer, so that is checked like any other input.
-func (s *sandbox) variables(ctx context.Context, names []string) (map[string]string, error) {
+func readVariables(ctx context.Context, p *pod, id string, names []string) (map[string]string, error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
@@ -69,7 +53,7 @@ func (s *sandbox) variables(ctx context.Context, names []string) (map[string]str
 	quoted, _ := json.Marshal(names) // strings always encode
 	var printed strings.Builder
 	execution := cellar.Execution{
-		Kernel: "reset:" + s.id,
+		Kernel: "reset:" + id,
 		Code:   fmt.Sprintf("import json, os\nprint(json.dumps({name: os.environ[name] for name in %s}))", quoted),
 		Output: func(output cellar.Output) {
 			if output.Kind == cellar.OutputStdout && printed.Len() < maxVariablesJSON {
@@ -77,11 +61,11 @@ func (s *sandbox) variables(ctx context.Context, names []string) (map[string]str
 			}
 		},
 	}
-	_, err := s.Execute(ctx, execution)
-	_ = s.Control(ctx, execution.Kernel, cellar.KernelClose)
+	_, err := p.Execute(ctx, execution)
+	_ = p.Control(ctx, execution.Kernel, cellar.KernelClose)
 	variables, ok := parseVariables(printed.String(), names)
 	if err != nil || !ok {
-		return nil, cmp.Or(s.Err(), errors.New("cannot reset the sandbox, as its environment variables cannot be read back: close it and make another"))
+		return nil, errors.New("cannot reset or save the sandbox, as its environment variables cannot be read back: close it and make another")
 	}
 	return variables, nil
 }

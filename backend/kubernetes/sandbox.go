@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/cellar/cellar"
 )
 
@@ -19,29 +21,51 @@ const (
 )
 
 // sandbox outlasts its connections: a stream through the API server can break
-// while the pod lives on, and a reset by any process replaces the pod.
+// while the pod lives on, and a reset, a pause or a rollback by any process replaces the pod.
 type sandbox struct {
 	cellar.UnsupportedInstance
 	backend   *backend
 	id, lease string
 	functions []cellar.Function
+	keeping   cellar.Keeping
+	kept      bool // in a bucket
 
 	// life ends, with the reason as its cause, when the sandbox does or this process lets go of it.
 	life    context.Context
 	end     context.CancelCauseFunc
-	current atomic.Pointer[pod]
-	podLock chan struct{} // held to replace current
+	current atomic.Pointer[pod] // nil if it was found paused
+	podLock chan struct{}       // held to replace current
 
 	mu      sync.Mutex
 	ttl     time.Duration
 	calls   int
 	unsaved time.Time // the last use, until it is in the lease
+
+	// The rest is for a sandbox that is kept.
+	self                              string       // names this value among the lease's users
+	paused, partGone                  atomic.Bool  // when it last looked, and last saved
+	changing, downloads, inBackground atomic.Int32 // calls and saves in progress
+	untold                            atomic.Pointer[map[string]int]
+	news                              sync.Map // by kernel, for the result that it has just given
+	resuming                          singleflight.Group
+
+	turnLock chan struct{} // held for what follows
+	turn     turn
+	tending  bool
+	saveDue  time.Time
+	saveRest time.Duration
 }
 
-func (b *backend) newSandbox(r *record, functions []cellar.Function, first *pod) *sandbox {
-	s := &sandbox{backend: b, id: r.ID, lease: r.leaseName(), functions: functions, podLock: make(chan struct{}, 1), ttl: r.Limits.TTL}
+// newSandbox takes no pod for a paused one.
+func (b *backend) newSandbox(r *record, own cellar.Request, first *pod) *sandbox {
+	s := &sandbox{
+		backend: b, id: r.ID, lease: r.leaseName(), functions: own.Spec.Functions, keeping: own.Keeping, kept: r.Kept != nil,
+		podLock: make(chan struct{}, 1), turnLock: make(chan struct{}, 1), ttl: r.Limits.TTL, self: newID(),
+	}
 	s.life, s.end = context.WithCancelCause(context.Background())
-	s.adopt(first)
+	if s.paused.Store(first == nil); first != nil {
+		s.adopt(first)
+	}
 	go s.keepReporting()
 	return s
 }
@@ -49,6 +73,7 @@ func (b *backend) newSandbox(r *record, functions []cellar.Function, first *pod)
 // adopt makes p the sandbox's connection, until either of them ends.
 func (s *sandbox) adopt(p *pod) {
 	s.current.Store(p)
+	s.paused.Store(false)
 	since := time.Now()
 	go func() {
 		select {
@@ -61,9 +86,9 @@ func (s *sandbox) adopt(p *pod) {
 	}()
 }
 
-func (s *sandbox) lockPod(ctx context.Context) error {
+func (s *sandbox) lock(ctx context.Context, lock chan struct{}) error {
 	select {
-	case s.podLock <- struct{}{}:
+	case lock <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -72,20 +97,23 @@ func (s *sandbox) lockPod(ctx context.Context) error {
 	}
 }
 
-// connection returns a live one, or why there is none.
+// connection returns a live one, or why there is none. It does not resume a paused sandbox.
 func (s *sandbox) connection(ctx context.Context) (*pod, error) {
-	if p := s.current.Load(); p.Err() == nil || s.Err() != nil {
+	if p := s.current.Load(); p != nil && p.Err() == nil || s.Err() != nil {
 		return p, s.Err()
 	}
-	if err := s.lockPod(ctx); err != nil {
+	if err := s.lock(ctx, s.podLock); err != nil {
 		return nil, err
 	}
 	defer func() { <-s.podLock }()
-	if p := s.current.Load(); p.Err() == nil || s.Err() != nil {
+	if p := s.current.Load(); p != nil && p.Err() == nil || s.Err() != nil {
 		return p, s.Err()
 	}
 	p, _, err := s.backend.reach(ctx, s.lease, s.id, s.functions)
 	if err != nil {
+		if errors.Is(err, errPaused) {
+			s.paused.Store(true)
+		}
 		return nil, s.learn(err)
 	}
 	s.adopt(p)
@@ -147,13 +175,14 @@ func (s *sandbox) keepReporting() {
 
 // report records a use, and a new TTL unless that is 0.
 func (s *sandbox) report(ctx context.Context, used time.Time, ttl time.Duration) error {
-	r, err := s.backend.cluster.updateRecord(ctx, s.lease, s.id, func(r *record) {
+	r, err := s.update(ctx, func(r *record) error {
 		if used.After(r.used) {
 			r.used = used
 		}
 		if ttl != 0 {
 			r.Limits.TTL = ttl
 		}
+		return nil
 	})
 	if err != nil {
 		return s.learn(err)
@@ -171,14 +200,23 @@ func (s *sandbox) Renew(ctx context.Context, ttl time.Duration) error {
 	if err := s.report(ctx, time.Now(), ttl); err != nil {
 		return err
 	}
-	return s.do(ctx, func(p *pod) error { return p.KeepTTL(ctx, ttl) })
+	return s.do(ctx, func(p *pod) error { return p.KeepTTL(ctx, podTTL(ttl, s.kept)) })
 }
 
-func (s *sandbox) Detach() { s.end(cellar.ErrClosed) }
+// Detach is also what the manager does at the TTL.
+func (s *sandbox) Detach() {
+	if s.kept && s.Err() == nil {
+		s.part()
+		defer s.backend.lookAfter(s.lease, s.id)
+	}
+	s.letGo()
+}
+
+func (s *sandbox) letGo() { s.end(cellar.ErrClosed) }
 
 // Close keeps the record of a sandbox that has ended by itself, for other processes to read.
 func (s *sandbox) Close(ctx context.Context) error {
-	defer s.Detach()
+	defer s.letGo()
 	cluster := s.backend.cluster
 	r, err := cluster.getRecord(ctx, s.lease, s.id)
 	switch {
@@ -196,8 +234,13 @@ func (s *sandbox) Close(ctx context.Context) error {
 	if err := cluster.removeRecord(ctx, r.stored); err != nil {
 		return err
 	}
-	if p := s.current.Load(); p.name == r.pod {
-		return p.Close(ctx)
+	if p := s.current.Load(); p != nil && p.name == r.pod {
+		err = p.Close(ctx)
+	} else {
+		err = cluster.removePod(ctx, r.pod)
 	}
-	return cluster.removePod(ctx, r.pod)
+	if s.letGo(); s.kept && cluster.bucket != nil {
+		err = errors.Join(err, cluster.bucket.Tenant(r.Tenant).Remove(ctx, r.saves()))
+	}
+	return err
 }

@@ -21,6 +21,7 @@ type ending struct {
 	Expired     bool   `json:"expired,omitempty"`
 	OutOfMemory bool   `json:"out_of_memory,omitempty"`
 	Message     string `json:"message"`
+	Damaged     bool   `json:"damaged,omitempty"`
 }
 
 func (e *ending) Error() string { return e.Message }
@@ -28,6 +29,8 @@ func (e *ending) Error() string { return e.Message }
 func (e *ending) Unwrap() error {
 	if e.Expired {
 		return cellar.ErrExpired
+	} else if e.Damaged {
+		return errors.Join(cellar.ErrLost, cellar.ErrDamaged)
 	}
 	return cellar.ErrLost
 }

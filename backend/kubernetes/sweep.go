@@ -3,10 +3,13 @@ package kubernetes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/cellar/cellar/internal/snapshots"
 )
 
 const (
@@ -18,8 +21,12 @@ const (
 )
 
 func (b *backend) keepSweeping() {
-	for {
-		if err := b.cluster.sweep(b.life, time.Now()); err != nil && b.life.Err() == nil {
+	for bucketSwept := time.Now().Add(sweepInterval - snapshots.SweepInterval); ; { // a brief command leaves that to others
+		err := b.cluster.sweep(b.life, time.Now())
+		if b.cluster.bucket != nil && time.Since(bucketSwept) >= snapshots.SweepInterval {
+			bucketSwept, err = time.Now(), errors.Join(err, b.cluster.sweepBucket(b.life, time.Now()))
+		}
+		if err != nil && b.life.Err() == nil {
 			b.cluster.log.Warn("cannot clear away ended sandboxes", "error", err)
 		}
 		select {
@@ -53,9 +60,15 @@ func (c *cluster) sweep(ctx context.Context, now time.Time) error {
 	}
 	for _, r := range records {
 		held[r.pod] = true
-		if !running[r.pod] {
+		switch {
+		case r.paused() && r.outlived() == nil:
+		case !running[r.pod] || r.outlived() != nil:
 			_, _ = c.checkRecord(ctx, r.leaseName(), r.ID)
-		} else if now.Sub(r.used)-overdueMargin > r.Limits.TTL { // its code has kept the supervisor from ending it
+		case r.Kept != nil:
+			if c.lookAfter != nil && (now.Sub(r.used)+sweepInterval > r.Limits.TTL || isUnsaved(r)) {
+				c.lookAfter(r.leaseName(), r.ID)
+			}
+		case now.Sub(r.used)-overdueMargin > r.Limits.TTL: // its code has kept the supervisor from ending it
 			_ = c.markEnded(ctx, r, idleFor(r.Limits))
 		}
 	}

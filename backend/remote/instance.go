@@ -125,6 +125,9 @@ func (i *instance) Inspect(ctx context.Context) (cellar.Runtime, error) {
 }
 
 func (i *instance) Usage(ctx context.Context) (cellar.Usage, error) {
+	if i.paused.Load() { // another client may have resumed it
+		i.checkAlive()
+	}
 	var usage api.Usage
 	err := i.call(ctx, http.MethodGet, "/usage", nil, &usage)
 	return cellar.Usage{Memory: usage.MemoryBytes, Disk: usage.DiskBytes, CPUTime: api.Duration(usage.CPUSeconds)}, err

@@ -28,6 +28,7 @@ var settingFlags = []string{
 	"databricks.Config.Function", "--databricks-function",
 	"databricks.Config.Host", "--databricks-host",
 	"databricks.Config.Warehouse", "--databricks-warehouse",
+	"kubernetes.Config.Bucket", "--kube-bucket",
 	"kubernetes.Config.Kubeconfig", "--kubeconfig",
 	"kubernetes.Config.Namespace", "--kube-namespace",
 	"kubernetes.Config.Reserve", "--kube-reserve",

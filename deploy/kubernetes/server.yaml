@@ -56,6 +56,9 @@ spec:
             - name: CELLAR_TOKEN
               valueFrom:
                 secretKeyRef: {name: cellar, key: token}
+          envFrom:
+            # For snapshots and pauses: CELLAR_KUBE_BUCKET, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+            - secretRef: {name: cellar-bucket, optional: true}
           ports:
             - {name: http, containerPort: 8700}
           readinessProbe:
@@ -73,7 +76,7 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: tmp
-          emptyDir: {sizeLimit: 256Mi}
+          emptyDir: {sizeLimit: 1536Mi} # 16 parts of saved state, and the rest
 ---
 apiVersion: v1
 kind: Service

@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// maxParts bounds the parts of one save.
-const maxParts = 100_000
+// MaxParts bounds the parts of one save.
+const MaxParts = 100_000
 
 // Record says what a folder holds.
 type Record struct {
@@ -34,6 +34,21 @@ func (r Record) Size() (size int64) {
 	return size
 }
 
+// Encode returns the record as it is stored: a checksum and JSON.
+func (r Record) Encode() ([]byte, error) {
+	text, err := json.Marshal(r)
+	return fmt.Appendf(nil, "%x\n%s", sha256.Sum256(text), text), err
+}
+
+// DecodeRecord undoes Encode.
+func DecodeRecord(content []byte) (record Record, _ error) {
+	sum, text, _ := bytes.Cut(content, []byte("\n"))
+	if string(sum) != fmt.Sprintf("%x", sha256.Sum256(text)) || json.Unmarshal(text, &record) != nil {
+		return Record{}, fmt.Errorf("%w: its record fails its checksum", ErrDamaged)
+	}
+	return record, nil
+}
+
 // Folder holds one saved state. Only one goroutine at a time may change it.
 type Folder struct {
 	tenant Tenant
@@ -47,11 +62,11 @@ func (f *Folder) file(names ...string) string {
 
 // Create makes the folder, and holds it.
 func (f *Folder) Create() error {
-	if err := f.tenant.parts().charge(entryCost); err != nil {
+	if err := f.tenant.parts().charge(EntryCost); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(f.file("parts"), 0o700); err != nil {
-		_ = f.tenant.parts().charge(-entryCost)
+		_ = f.tenant.parts().charge(-EntryCost)
 		return err
 	}
 	return f.Hold()
@@ -86,21 +101,17 @@ func (f *Folder) Release() {
 }
 
 // Read returns the folder's record.
-func (f *Folder) Read() (record Record, err error) {
+func (f *Folder) Read() (Record, error) {
 	content, err := os.ReadFile(f.file("record"))
 	if err != nil {
 		return Record{}, err
 	}
-	sum, text, _ := bytes.Cut(content, []byte("\n"))
-	if string(sum) != fmt.Sprintf("%x", sha256.Sum256(text)) || json.Unmarshal(text, &record) != nil {
-		return Record{}, fmt.Errorf("%w: its record fails its checksum", ErrDamaged)
-	}
-	return record, nil
+	return DecodeRecord(content)
 }
 
 // Write makes the record the folder's, at one stroke, and then deletes the parts that it does not name.
 func (f *Folder) Write(record Record) error {
-	text, err := json.Marshal(record)
+	content, err := record.Encode()
 	if err != nil {
 		return err
 	}
@@ -110,7 +121,7 @@ func (f *Folder) Write(record Record) error {
 		err = syncFolder(f.file("parts"))
 	}
 	if err == nil {
-		err = replace(f.file("record"), fmt.Appendf(nil, "%x\n%s", sha256.Sum256(text), text), sync)
+		err = replace(f.file("record"), content, sync)
 	}
 	if err == nil && sync {
 		err = errors.Join(syncFolder(f.path), syncFolder(filepath.Dir(f.path)))
@@ -147,7 +158,7 @@ func (f *Folder) Remove() error {
 	}
 	f.dropAllBut(nil)
 	f.Release()
-	_ = f.tenant.parts().charge(-entryCost)
+	_ = f.tenant.parts().charge(-EntryCost)
 	return os.RemoveAll(f.path)
 }
 
@@ -181,7 +192,7 @@ func (f *Folder) link(from *Folder, name string) error {
 
 // Open returns one of the folder's parts, whose checksum holds.
 func (f *Folder) Open(name string) (*os.File, error) {
-	if !isPartName(name) {
+	if !IsPartName(name) {
 		return nil, fmt.Errorf("%w: %.70q names no part", ErrDamaged, name)
 	}
 	return f.tenant.parts().open(f.file("parts", name))
@@ -199,8 +210,8 @@ func (f *Folder) NewWriter() *Writer { return &Writer{f, map[string]int64{}} }
 
 // Add stores a part.
 func (w *Writer) Add(content io.Reader) (string, error) {
-	if len(w.Parts) >= maxParts {
-		return "", fmt.Errorf("the save has over %d parts", maxParts)
+	if len(w.Parts) >= MaxParts {
+		return "", fmt.Errorf("the save has over %d parts", MaxParts)
 	}
 	f := w.folder
 	name, size, err := f.tenant.parts().add(f.file("parts"), content, f.tenant.store.durable())

@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	maxPartSize = 64 << 20
-	// entryCost is what a part or a folder counts for besides its bytes, so that empty ones are not free.
-	entryCost = 16 << 10
+	// MaxPartSize is in bytes.
+	MaxPartSize = 64 << 20
+	// EntryCost is what a part or a folder counts for besides its bytes, so that empty ones are not free.
+	EntryCost = 16 << 10
 )
 
 // parts is a tenant's folder with each part once, by which a new save finds what it has in common with others.
@@ -56,14 +57,14 @@ func (t Tenant) Used() int64 {
 
 // measure counts anew, and deletes the parts that nothing links to. The caller holds mu.
 func (p *parts) measure(t Tenant) {
-	p.used = int64(len(t.List(Sandboxes))+len(t.List(Snapshots))) * entryCost
+	p.used = int64(len(t.List(Sandboxes))+len(t.List(Snapshots))) * EntryCost
 	verified := map[string]fs.FileInfo{}
 	for _, name := range names(p.path) {
 		path := filepath.Join(p.path, name)
 		if links(path) == 1 {
 			_ = os.Remove(path)
 		} else if info, err := os.Lstat(path); err == nil {
-			p.used += info.Size() + entryCost
+			p.used += info.Size() + EntryCost
 			verified[name] = p.verified[name]
 		}
 	}
@@ -89,10 +90,10 @@ func (p *parts) add(dir string, content io.Reader, sync bool) (name string, size
 	}
 	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
 	hash := sha256.New()
-	if size, err = io.CopyBuffer(io.MultiWriter(file, hash), io.LimitReader(content, maxPartSize+1), make([]byte, 256<<10)); err != nil {
+	if size, err = io.CopyBuffer(io.MultiWriter(file, hash), io.LimitReader(content, MaxPartSize+1), make([]byte, 256<<10)); err != nil {
 		return "", 0, err
-	} else if size > maxPartSize {
-		return "", 0, fmt.Errorf("a part is over the limit of %d bytes", maxPartSize)
+	} else if size > MaxPartSize {
+		return "", 0, fmt.Errorf("a part is over the limit of %d bytes", MaxPartSize)
 	}
 	name = hex.EncodeToString(hash.Sum(nil))
 	own, shared := filepath.Join(dir, name), filepath.Join(p.path, name)
@@ -101,7 +102,7 @@ func (p *parts) add(dir string, content io.Reader, sync bool) (name string, size
 	}
 
 	// The part is new, or the stored one is damaged or has all the links that it can have.
-	if err := p.charge(size + entryCost); err != nil {
+	if err := p.charge(size + EntryCost); err != nil {
 		return "", 0, err
 	}
 	if err = file.Chmod(0o400); err == nil && sync {
@@ -111,13 +112,13 @@ func (p *parts) add(dir string, content io.Reader, sync bool) (name string, size
 		err = os.Rename(file.Name(), own)
 	}
 	if err != nil {
-		_ = p.charge(-size - entryCost)
+		_ = p.charge(-size - EntryCost)
 		return "", 0, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if os.Remove(shared) == nil {
-		p.used -= size + entryCost
+		p.used -= size + EntryCost
 	}
 	p.verified[name], _ = os.Lstat(own)
 	return name, size, ignoreExisting(os.Link(own, shared))
@@ -131,7 +132,7 @@ func (p *parts) release(path string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if info, err := os.Lstat(shared); err == nil && links(shared) == 1 && os.Remove(shared) == nil {
-		p.used -= info.Size() + entryCost
+		p.used -= info.Size() + EntryCost
 		delete(p.verified, name)
 	}
 }
@@ -172,7 +173,7 @@ func (p *parts) verify(file *os.File, name string) error {
 		return nil
 	}
 	hash := sha256.New()
-	if _, err := io.CopyBuffer(hash, io.NewSectionReader(file, 0, maxPartSize+1), make([]byte, 256<<10)); err != nil {
+	if _, err := io.CopyBuffer(hash, io.NewSectionReader(file, 0, MaxPartSize+1), make([]byte, 256<<10)); err != nil {
 		return err
 	} else if hex.EncodeToString(hash.Sum(nil)) != name {
 		return fmt.Errorf("%w: part %.12s fails its checksum", ErrDamaged, name)
@@ -183,6 +184,7 @@ func (p *parts) verify(file *os.File, name string) error {
 	return nil
 }
 
-func isPartName(name string) bool {
+// IsPartName reports whether a name is a SHA-256 in hex.
+func IsPartName(name string) bool {
 	return len(name) == 2*sha256.Size && strings.Trim(name, "0123456789abcdef") == ""
 }

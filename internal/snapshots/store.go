@@ -136,9 +136,10 @@ type Tenant struct {
 }
 
 // Tenant returns the share of the tenant with this name.
-func (s *Store) Tenant(name string) Tenant { return Tenant{s, filepath.Join(s.path, digest(name))} }
+func (s *Store) Tenant(name string) Tenant { return Tenant{s, filepath.Join(s.path, Digest(name))} }
 
-func digest(text string) string {
+// Digest makes a name in a path of any text.
+func Digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:16])
 }
@@ -160,7 +161,7 @@ func (t Tenant) Folder(kind Kind, id string) *Folder {
 // List returns the ids of a kind.
 func (t Tenant) List(kind Kind) []string { return names(filepath.Join(t.path, string(kind))) }
 
-func (t Tenant) keyPath(key string) string { return filepath.Join(t.path, "keys", digest(key)) }
+func (t Tenant) keyPath(key string) string { return filepath.Join(t.path, "keys", Digest(key)) }
 
 // SandboxOf returns the id that the key was last given, or "". It outlasts a sandbox that expired, so that its user can be told.
 func (t Tenant) SandboxOf(key string) string {
