@@ -37,13 +37,13 @@ func (s *sandbox) explain(ctx context.Context, p *pod, err error) error {
 // do makes a call that counts as use, and changes nothing that a save holds. A pause does not wait for it, so it may be made again.
 func (s *sandbox) do(ctx context.Context, call func(*pod) error) error {
 	defer s.use()()
-	for again := s.kept; ; again = false {
+	for tries := 1; ; tries++ {
 		p, err := s.awake(ctx)
 		if err != nil {
 			return err
 		}
 		err = s.explain(ctx, p, call(p))
-		if moved := s.paused.Load() || s.current.Load().name != p.name; !again || !moved || !errors.Is(err, errBroken) {
+		if moved := s.paused.Load() || s.current.Load().name != p.name; !s.kept || !moved || !errors.Is(err, errBroken) || tries == maxConflicts {
 			return err
 		}
 	}

@@ -54,7 +54,9 @@ func (s *sandbox) resume() error {
 	} else if !r.paused() {
 		return nil
 	}
-	unchanged := func(now *record) bool { return now.paused() && now.Kept.Save == r.Kept.Save }
+	unchanged := func(now *record) bool {
+		return now.paused() && now.Kept.Save == r.Kept.Save && now.Kept.Behind == r.Kept.Behind
+	}
 	if err == nil {
 		if err = s.move(ctx, r, from, r.Kept.Behind, unchanged); err == nil {
 			return nil
