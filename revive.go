@@ -51,7 +51,9 @@ func (m *Manager) revived(stored storedSpec) (Spec, error) {
 }
 
 func (m *Manager) keeping(own Spec) Keeping {
+	shared, tenant := m.shared, m.tenant
 	return Keeping{m.config.Retention, m.config.StateQuota, own.Network, func(stored Network) (Network, error) {
+		m := &Manager{shared: shared, tenant: tenant} // a back end that keeps the request must not keep the tenant's manager alive
 		spec, err := m.revived(storedSpec{Spec: Spec{Network: stored}})
 		return spec.Network.over(m.Spec().Network), err
 	}}
