@@ -191,6 +191,8 @@ type Execution struct {
 	// KernelDir and JSONForms are from [WithKernelDir] and [WithJSONForms].
 	KernelDir string
 	JSONForms bool
+	// Trial is set for a test case, which has Shell set too.
+	Trial *Trial
 	// Reserve, if set, reports whether size more bytes of displays may be held.
 	// A back end that asks it before reading one counts those refused as dropped.
 	Reserve func(size int64) bool
@@ -231,6 +233,7 @@ const (
 	FeaturePorts          Feature = "ports"           // Sandbox.Dial
 	FeatureKernelOptions  Feature = "kernel_options"  // WithKernelDir and WithJSONForms
 	FeatureSnapshots      Feature = "snapshots"       // and forks, rollbacks and pauses
+	FeatureTrials         Feature = "trials"          // Manager.Judge
 	FeatureFiles          Feature = "files"           // files in and out
 	FeatureEnv            Feature = "env"             // Spec.Env and WithEnv
 	FeaturePackages       Feature = "packages"        // Environment.Packages
@@ -254,7 +257,7 @@ func AllFeatures() []Feature {
 		FeatureIsolation, FeatureState, FeatureKernels, FeatureLanguages, FeatureStreaming,
 		FeatureTerminals, FeatureShellSessions, FeaturePorts,
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
-		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureNetwork, FeatureSecrets, FeatureFunctions,
+		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureTrials, FeatureNetwork, FeatureSecrets, FeatureFunctions,
 		FeatureRecovery, FeatureMemoryRecovery, FeatureMemoryLimit, FeatureStrictMemory, FeatureDiskLimit,
 		FeatureProcessLimit, FeatureCPULimit, FeatureSignals, FeatureKernelOptions, FeatureSnapshots,
 	}

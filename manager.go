@@ -77,6 +77,7 @@ type Manager struct {
 	*shared
 	tenant  string
 	account account
+	judges  *judges
 
 	// These are guarded by shared.mu.
 	live    int // counts sandboxes that are being made, too
@@ -139,7 +140,7 @@ func (m *Manager) Tenant(name string, quota int) *Manager {
 	tenant := m.tenants[name].Value()
 	if tenant == nil {
 		tenant = &Manager{
-			shared: m.shared, tenant: name, account: newAccount(),
+			shared: m.shared, tenant: name, account: newAccount(), judges: newJudges(),
 			byID: map[string]*Sandbox{}, byKey: map[string]*Sandbox{}, pending: map[string]chan struct{}{},
 		}
 		m.tenants[name] = weak.Make(tenant)

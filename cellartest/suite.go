@@ -39,6 +39,7 @@ func TestBackend(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
 	s.testHostFolders(t)
 	s.testNetwork(t)
 	s.testSecrets(t)
+	s.testGrading(t)
 	s.testFunctions(t)
 	if !s.outlives { // such a back end keeps what it saves itself
 		s.testSaves(t)

@@ -19,6 +19,7 @@ import (
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/server/internal/console"
 	"github.com/cellar/cellar/server/internal/e2b"
+	"github.com/cellar/cellar/server/internal/fusion"
 	"github.com/cellar/cellar/server/internal/mcp"
 	"github.com/cellar/cellar/server/internal/oauth"
 	"github.com/cellar/cellar/server/internal/rest"
@@ -132,6 +133,7 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	s.mcp = mcp.New(site)
 	s.register("HTTP", rest.Routes(manager.Spec().Limits, s.metrics.handler))
 	s.register("MCP", s.mcp.Routes())
+	s.register("SandboxFusion", fusion.Routes(rest.LargestBody(manager.Spec().Limits)))
 	s.register("E2B", sdks.Routes())
 	s.register("Console", console.Routes(history, sdks.Home))
 	s.handle("", "/", &web.Route{Handle: noRoute})

@@ -80,6 +80,8 @@ func New(ctx context.Context, config Config) (cellar.Backend, error) {
 		capabilities.Features = slices.DeleteFunc(capabilities.Features, func(other cellar.Feature) bool { return other == feature })
 		capabilities.Notes[feature] = "only the server's operator can set that, with the flags of `cellar serve`"
 	}
+	capabilities.Features = slices.DeleteFunc(capabilities.Features, func(feature cellar.Feature) bool { return feature == cellar.FeatureTrials })
+	capabilities.Notes[cellar.FeatureTrials] = "post the program to the server's /v1/judge"
 	b := &backend{client: client, capabilities: capabilities}
 	b.capabilities.Doubts = b.doubts
 	return b, nil

@@ -36,11 +36,16 @@ def shun_other_folders() -> None:
         sys.path_importer_cache.update(dict.fromkeys(_OTHER))
 
 
+def allow_other_folders() -> None:
+    for folder in _OTHER:
+        if sys.path_importer_cache.get(folder) is None:
+            sys.path_importer_cache.pop(folder, None)
+
+
 def reserve() -> None:
     """Gives a kernel its whole path, and keeps a descriptor for the imports in case the cell takes all the others."""
     if not loaded:
-        for folder in _OTHER:
-            sys.path_importer_cache.pop(folder, None)
+        allow_other_folders()
         _reserved.append(copy_high(0))
 
 

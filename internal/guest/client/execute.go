@@ -68,6 +68,9 @@ func (i *Instance) Execute(ctx context.Context, execution cellar.Execution) (*ce
 		i.conn.fail(errors.New("it sent a malformed result"))
 		return &cellar.Result{Status: cellar.StatusCrashed, State: cellar.StateLost}, nil // the code has run
 	}
+	if execution.Trial != nil {
+		execution.Trial.Untouched = report.Untouched
+	}
 	result, err := transcript.conclude(ctx, report)
 	if err == nil {
 		result.RefusedHosts = i.takeRefusals()

@@ -26,7 +26,7 @@ func Features() []cellar.Feature {
 		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureLanguages, cellar.FeatureStreaming, cellar.FeatureInterrupt, cellar.FeatureShell,
 		cellar.FeatureStdin, cellar.FeatureBackground, cellar.FeatureFiles, cellar.FeatureEnv, cellar.FeatureFunctions,
 		cellar.FeatureSignals, cellar.FeatureKernelOptions,
-		cellar.FeatureTerminals, cellar.FeatureShellSessions, cellar.FeaturePorts,
+		cellar.FeatureTerminals, cellar.FeatureShellSessions, cellar.FeaturePorts, cellar.FeatureTrials,
 	}
 }
 

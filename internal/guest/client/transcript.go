@@ -148,6 +148,8 @@ func (t *Transcript) conclude(ctx context.Context, r wire.Report) (*cellar.Resul
 		if r.Interrupted { // by the supervisor, which is no news
 			result.Error = nil
 		}
+	case r.OverTime:
+		result.Status = cellar.StatusTimeout
 	case r.Interrupted:
 		result.Status = cellar.StatusCancelled
 	case kernel.OutOfMemory || failed && r.OutOfMemory:

@@ -79,12 +79,15 @@ func DecodeReply(payload []byte, reply any) error {
 // Report is the supervisor's account of a cell or a command.
 type Report struct {
 	Refusal
-	Cell           int              `json:"cell"`
-	ExitCode       *int             `json:"exit_code"` // a command's
-	Died           *int             `json:"died"`      // the kernel's exit code
-	Interrupted    bool             `json:"interrupted"`
-	OutOfMemory    bool             `json:"out_of_memory"`    // a process was killed for it
-	EndedForMemory bool             `json:"ended_for_memory"` // and that settles the status
+	Cell           int  `json:"cell"`
+	ExitCode       *int `json:"exit_code"` // a command's
+	Died           *int `json:"died"`      // the kernel's exit code
+	Interrupted    bool `json:"interrupted"`
+	OutOfMemory    bool `json:"out_of_memory"`    // a process was killed for it
+	EndedForMemory bool `json:"ended_for_memory"` // and that settles the status
+	// These are a trial's.
+	OverTime       bool             `json:"over_time"`
+	Untouched      bool             `json:"untouched"`
 	CPUMicros      int64            `json:"cpu"`
 	PeakMemory     int64            `json:"peak"`
 	State          cellar.State     `json:"state"`

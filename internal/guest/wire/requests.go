@@ -57,6 +57,17 @@ type Function struct {
 	Parameters  []pysig.Parameter `json:"parameters"`
 }
 
+// Trial runs its body as a test case. See [cellar.Trial].
+type Trial struct {
+	Env    map[string]string `json:"env,omitempty"`
+	Stdin  bool              `json:"stdin,omitempty"`
+	Python bool              `json:"python,omitempty"`
+	CPU    float64           `json:"cpu"` // in seconds
+	Wall   float64           `json:"wall"`
+	Memory int64             `json:"memory"`
+	Last   bool              `json:"last,omitempty"`
+}
+
 // Rehearse runs its body as a cell that leaves no trace.
 type Rehearse struct{}
 
@@ -139,6 +150,7 @@ const (
 )
 
 func (Configure) op() string { return "configure" }
+func (Trial) op() string     { return "trial" }
 func (Trust) op() string     { return "trust" }
 func (Rehearse) op() string  { return "rehearse" }
 func (Renew) op() string     { return "renew" }
@@ -159,7 +171,9 @@ type cellOptions struct {
 
 // Execute returns the frame that begins a cell or a command in a guest of the given protocol.
 func Execute(protocol int, e cellar.Execution) Frame {
-	if e.Shell {
+	if t := e.Trial; t != nil {
+		return Ask(Trial{e.Env, e.Stdin != nil, t.Python, t.CPUTime.Seconds(), t.WallTime.Seconds(), t.Memory, t.Last}, e.Code)
+	} else if e.Shell {
 		return Ask(Shell{Env: e.Env, Dir: e.Dir, Stdin: e.Stdin != nil, Background: e.Background(), Terminal: e.Terminal, Session: e.Session}, e.Code)
 	}
 	// A cell is the hot path, so the supervisor passes it on without parsing JSON.

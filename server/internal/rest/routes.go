@@ -62,7 +62,10 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 
 		codeRoute("POST "+sandbox+"/run", "run", "Run a cell", web.CodeBody(limits), runCell),
 		codeRoute("POST "+sandbox+"/shell", "shell", "Run a shell command", web.CodeBody(limits), runCommand),
-		codeRoute("POST /v1/run", "runOnce", "Run a cell in a throw-away sandbox", web.CodeBody(limits)+filesBody(limits), runOnce),
+		codeRoute("POST /v1/run", "runOnce", "Run a cell in a throw-away sandbox", LargestBody(limits), runOnce),
+		newRoute[api.JudgeRequest, cellar.Judgement]("POST /v1/judge", "judge", "Grade a program against test cases", func(x *exchange) error {
+			return judge(x, LargestBody(limits))
+		}),
 		jsonRoute("POST /v1/executions/{execution}/cancel", "cancelExecution", "Stop a call, which still gets its result", cancelExecution).duringShutdown(),
 		newRoute[rawBytes, nothing]("PUT /v1/executions/{execution}/stdin", "sendStdin", "Send a command's input", sendStdin).duringShutdown(),
 		jsonRoute("POST /v1/calls/{call}", "answerCall", "Answer a host function", answerCall).duringShutdown(),
@@ -127,8 +130,10 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 	return routes
 }
 
-// filesBody has room for files in base64.
-func filesBody(limits cellar.Limits) int64 { return int64(limits.FileContents) / 3 * 4 }
+// LargestBody has room for code, and for files in base64.
+func LargestBody(limits cellar.Limits) int64 {
+	return web.CodeBody(limits) + int64(limits.FileContents)/3*4
+}
 
 func getHealth(*exchange, nothing) (api.Health, error) { return api.Health{Status: "ok"}, nil }
 

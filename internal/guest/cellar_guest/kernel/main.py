@@ -315,11 +315,16 @@ def _set_env(values: dict[str, str | None]) -> dict[str, str | None]:
     return previous
 
 
-def serve(fd: int, handed_over: int | None = None) -> NoReturn:
-    channel.open(fd)
+def become_ordinary() -> None:
+    """Makes a fork of the supervisor an ordinary process, and the first to go when memory runs out."""
     if sys.platform == "linux":
         _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
         set_oom_score(1000)
+
+
+def serve(fd: int, handed_over: int | None = None) -> NoReturn:
+    channel.open(fd)
+    become_ordinary()
     c_stdout = ctypes.c_void_p.in_dll(_libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
     _libc.setvbuf(c_stdout, None, _IONBF, 0)
     sys.argv = [""]

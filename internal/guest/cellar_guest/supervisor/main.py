@@ -181,6 +181,11 @@ class Supervisor:
             from .tunnels import Dial
 
             Dial(self.context, call, request["port"])
+        elif operation == "trial":
+            from .trials import Trial
+
+            self._end_kernels()
+            Trial(self.context, call, request, body)
         elif operation == "rehearse":
             self._kernel(DEFAULT_KERNEL).submit(Cell(call, body, rehearsal=True))
         elif operation in ("write_image", "load_image"):
@@ -216,6 +221,15 @@ class Supervisor:
             from . import files
 
             files.OPERATIONS[operation](self.context, call, request)
+
+    def _end_kernels(self) -> None:
+        """Waits for them too, so that their CPU time is not taken for a trial's."""
+        pids = list(self.context.on_exit) if self._kernels else []
+        while self._kernels:
+            self._kernels.popitem()[1].close()
+        for pid in pids:
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
 
     def _serve_saving(self, call: Call, request: wire.Json) -> None:
         from . import restores, saves

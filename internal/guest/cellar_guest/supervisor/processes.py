@@ -44,6 +44,18 @@ def group_cpu_seconds(leader: int) -> tuple[float, bool]:
     return ticks / os.sysconf("SC_CLK_TCK"), bool(group)
 
 
+def activity(processes: dict[int, list[bytes]]) -> tuple[float, bool]:
+    """Returns the CPU time of what descendants found, and whether any of their threads is ready to run."""
+    ticks, states = 0, [fields[_STATE] for fields in processes.values()]
+    for pid, fields in processes.items():
+        ticks += sum(map(int, fields[_TIMES]))
+        with suppress(OSError, IndexError):
+            for thread in os.listdir(f"/proc/{pid}/task") if int(fields[_THREADS]) > 1 else ():
+                with suppress(OSError), open(f"/proc/{pid}/task/{thread}/stat", "rb", buffering=0) as file:
+                    states.append(file.read().rpartition(b")")[2].split()[_STATE])
+    return ticks / os.sysconf("SC_CLK_TCK"), b"R" in states
+
+
 def is_fork(pid: int) -> bool:
     """Tells whether a process still runs the program that it was forked from."""
     with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:

@@ -7,7 +7,7 @@ import warnings
 
 from .. import layer
 from ..kernel import main as kernel
-from ..light import signal, suppress
+from ..light import Callable, signal, suppress
 from ..recovery.descriptors import open_descriptors
 
 
@@ -27,8 +27,21 @@ def spawn(command: list[str], env: dict[str, str], fds: list[int]) -> int:
 
 def start_kernel(channel: int, stdout: int, stderr: int, fresh: bool, kept: set[int]) -> int:
     """Forks a kernel, which keeps only its channel, its streams and the descriptors in `kept`."""
+
+    def serve() -> int:
+        if fresh:
+            os.set_inheritable(channel, True)
+            command = layer.command(sys.prefix, "kernel.main", str(channel))
+            os.execv(command[0], command)
+        kernel.serve(channel)
+
+    return fork({1: stdout, 2: stderr}, kept | {channel}, serve)
+
+
+def fork(streams: dict[int, int], kept: set[int], run: Callable[[], int]) -> int:
+    """Calls `run` in a child that has these standard streams, and SIGINT blocked. It returns the exit code."""
     # Listed now, since a library's fork handler may open others that it will go on using.
-    ours = set(open_descriptors()) - kept - {0, 1, 2, channel}
+    ours = set(open_descriptors()) - kept - {0, 1, 2}
     # The hard limit keeps a few places for us, so that a full sandbox can still get a kernel.
     processes = resource.getrlimit(resource.RLIMIT_NPROC)
     with suppress(ValueError, OSError):
@@ -52,14 +65,10 @@ def start_kernel(channel: int, stdout: int, stderr: int, fresh: bool, kept: set[
         os.setsid()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        os.dup2(stdout, 1)
-        os.dup2(stderr, 2)
+        for target, fd in streams.items():
+            os.dup2(fd, target)
         for fd in ours:
             os.close(fd)
-        if fresh:
-            os.set_inheritable(channel, True)
-            command = layer.command(sys.prefix, "kernel.main", str(channel))
-            os.execv(command[0], command)
-        kernel.serve(channel)
+        os._exit(run())
     finally:
         os._exit(1)
