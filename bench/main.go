@@ -26,7 +26,7 @@ type section struct {
 
 var sections = []section{
 	{"create", benchCreate}, {"warm", benchWarm}, {"memory", benchMemory},
-	{"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"command", benchCommand},
+	{"grading", benchGrading}, {"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"command", benchCommand},
 	{"landlock", benchLandlock},
 	{"images", benchImages},
 }

@@ -63,6 +63,8 @@ type Tenant struct {
 	Quota int
 	// Share is its part of the manager's [cellar.Budget].
 	Share cellar.Share
+	// Secrets are given to its sandboxes, besides those of the manager's default spec.
+	Secrets []cellar.Secret
 	// Artifacts keeps the files of its calls that ask for that. Nil refuses those
 	// calls. Tenants that are given the same store see only their own in it, but
 	// share its room: give each its own [agent.MemoryStore].

@@ -99,7 +99,7 @@ func TestJudgeInEachLanguage(t *testing.T) {
 
 // The set and its harness are OpenAI's HumanEval, from its package. The harness runs here only on its own solutions and these small changes to them.
 const humanEval = `
-import json, sys
+import json
 from human_eval.data import read_problems
 from human_eval.execution import check_correctness
 for number, problem in enumerate(read_problems().values()):
@@ -108,16 +108,15 @@ for number, problem in enumerate(read_problems().values()):
         code = f"{problem['prompt']}{completion}\n{problem['test']}\ncheck({problem['entry_point']})"
         print(json.dumps({"code": code, "metadata": verdict}), flush=True)
     write(solution, "accepted")
-    if number % int(sys.argv[1]) == 0:
-        changed = solution.replace("return ", "return not ", 1) if number % 3 else solution.replace("0", "1", 1).replace("==", ">=", 1)
-        write(changed, "accepted" if check_correctness(problem, changed, 5)["passed"] else "failed")
+    changed = solution.replace("return ", "return not ", 1) if number % 3 else solution.replace("0", "1", 1).replace("==", ">=", 1)
+    write(changed, "accepted" if check_correctness(problem, changed, 5)["passed"] else "failed")
 `
 
 func TestJudgeAgreesWithHumanEvalsHarness(t *testing.T) {
 	testenv.NeedNamespaces(t)
 	env, err := pyenv.Resolve(t.Context(), pyenv.Request{Python: testenv.Python(t), Packages: []string{"human-eval==1.0.3"}})
 	noError(t, err)
-	writer := exec.Command(env.Executable, "-c", "import multiprocessing; multiprocessing.set_start_method('fork')"+humanEval, "1")
+	writer := exec.Command(env.Executable, "-c", "import multiprocessing; multiprocessing.set_start_method('fork')"+humanEval)
 	writer.Env, writer.Stderr = append(os.Environ(), "PYTHONPATH="+env.SiteDirs[0]), os.Stderr
 	programs, err := writer.Output()
 	noError(t, err)

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -33,13 +34,46 @@ type serverFile struct {
 }
 
 type tenantEntry struct {
-	Token      string   `toml:"token"`
-	TokenEnv   string   `toml:"token_env"`
-	TokenFile  string   `toml:"token_file"`
-	Identities []string `toml:"identities"`
-	Quota      int      `toml:"quota"`
-	Memory     size     `toml:"memory"`
-	Disk       size     `toml:"disk"`
+	Token      string                 `toml:"token"`
+	TokenEnv   string                 `toml:"token_env"`
+	TokenFile  string                 `toml:"token_file"`
+	Identities []string               `toml:"identities"`
+	Quota      int                    `toml:"quota"`
+	Memory     size                   `toml:"memory"`
+	Disk       size                   `toml:"disk"`
+	Secrets    map[string]secretEntry `toml:"secrets"`
+}
+
+type secretEntry struct {
+	Hosts     []string `toml:"hosts"`
+	ValueEnv  string   `toml:"value_env"`
+	ValueFile string   `toml:"value_file"`
+	Header    string   `toml:"header"`
+}
+
+func (t tenantEntry) secrets(folder string) (secrets []cellar.Secret, err error) {
+	for _, name := range slices.Sorted(maps.Keys(t.Secrets)) {
+		entry := t.Secrets[name]
+		value := os.Getenv(cmp.Or(entry.ValueEnv, name))
+		if entry.ValueFile != "" {
+			if value, err = readSettings(beside(folder, entry.ValueFile)); err != nil {
+				return nil, fmt.Errorf("cannot read the value_file of its secret %s: %w", name, err)
+			}
+		}
+		if value = strings.TrimSpace(value); value == "" {
+			return nil, fmt.Errorf("its secret %s has no value: give it a value_env that is set, or a value_file", name)
+		}
+		secrets = append(secrets, cellar.Secret{Name: name, Value: value, Hosts: entry.Hosts, Header: entry.Header})
+	}
+	return secrets, nil
+}
+
+// beside returns a path from the file, which is relative to its folder.
+func beside(folder, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(folder, path)
 }
 
 // size is written as a flag's is, such as "2GiB".
@@ -70,7 +104,7 @@ func readServerFile(path string) (*serverFile, error) {
 		return nil, fmt.Errorf("%s is malformed: %w", path, err)
 	}
 	if unknown := metadata.Undecoded(); len(unknown) > 0 {
-		return nil, fmt.Errorf("%s has the unknown setting %q: [tenants.NAME] takes token, token_env, token_file, identities, quota, memory and disk, "+
+		return nil, fmt.Errorf("%s has the unknown setting %q: [tenants.NAME] takes token, token_env, token_file, identities, quota, memory, disk and secrets, "+
 			"[oauth] takes issuer, resource, audience, claim and scopes, "+
 			"and [environments.NAME] takes image, dockerfile, python, packages, preload and env", path, unknown[0].String())
 	}
@@ -125,8 +159,12 @@ func (f *serverFile) listed(token string) (tenants []server.Tenant, _ error) {
 			return nil, fmt.Errorf("tenant %q has no token: give it token, token_env or token_file", name)
 		}
 		entry := entries[name]
+		secrets, err := entry.secrets(f.folder)
+		if err != nil {
+			return nil, fmt.Errorf("tenant %q: %w", name, err)
+		}
 		tenants = append(tenants, server.Tenant{
-			Name: name, Tokens: tokens, Identities: entry.Identities, Quota: entry.Quota, Share: cellar.Share{Memory: int64(entry.Memory), Disk: int64(entry.Disk)},
+			Secrets: secrets, Name: name, Tokens: tokens, Identities: entry.Identities, Quota: entry.Quota, Share: cellar.Share{Memory: int64(entry.Memory), Disk: int64(entry.Disk)},
 		})
 	}
 	return tenants, nil
@@ -144,10 +182,7 @@ func (t tenantEntry) tokens(folder string) (tokens []string, err error) {
 		tokens = append(tokens, token)
 	}
 	if path := t.TokenFile; path != "" {
-		if !filepath.IsAbs(path) {
-			path = filepath.Join(folder, path)
-		}
-		text, err := readSettings(path)
+		text, err := readSettings(beside(folder, path))
 		if err != nil {
 			return nil, fmt.Errorf("cannot read its token_file: %w", err)
 		}

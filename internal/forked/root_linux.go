@@ -32,11 +32,20 @@ var ScratchPaths = []string{WorkspacePath, HomePath, "/dev/shm", LayerPath, "/tm
 var systemPaths = strings.Fields(`
 	/bin /sbin /lib /lib32 /lib64
 	/usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include /usr/share
-	/usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include /usr/local/share
+	/usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include /usr/local/share /usr/local/go
+	/etc/java-*/security/java.security /etc/java-*/security/*.policy /etc/java-*/logging.properties
 	/etc/ld.so.cache /etc/alternatives /etc/fonts /etc/matplotlibrc /etc/mime.types /etc/os-release /etc/protocols /etc/services
 	/etc/R/Renviron /etc/R/ldpaths /etc/R/Makeconf
 	/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/ca-certificates/extracted /etc/crypto-policies
 	/etc/pki/ca-trust/extracted /etc/pki/tls/cert.pem /etc/pki/tls/certs/ca-bundle.crt /etc/pki/tls/openssl.cnf`)
+
+func expand(patterns []string) (paths []string) {
+	for _, pattern := range patterns {
+		matches, _ := filepath.Glob(pattern) // they are well formed
+		paths = append(paths, matches...)
+	}
+	return paths
+}
 
 // stores are package stores, such as Nix's. They are shown whole, as an interpreter's libraries are spread across them.
 var stores = []string{"/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew"}
@@ -88,7 +97,7 @@ func InScratch(path string) bool {
 // NewRoot takes a function that returns where a sandbox sees one of the host's paths.
 func NewRoot(environment *boot.Environment, guestFolder string, inside func(string) string) (*Root, error) {
 	r := &Root{environment: environment, inside: inside}
-	for _, path := range systemPaths {
+	for _, path := range expand(systemPaths) {
 		r.add(path, filepath.Dir(path) == "/" || filepath.Dir(path) == "/usr")
 	}
 	for _, store := range stores {

@@ -11,6 +11,9 @@ func judge(x *exchange, limit int64) error {
 	if err := x.decode(&request, limit); err != nil {
 		return err
 	}
+	if request.Code == "" && request.Cases == nil {
+		return missing("code", "print(1)")
+	}
 	submission := request.Library()
 	var err error
 	if submission.Spec, err = x.spec(&request.Sandbox); err != nil {

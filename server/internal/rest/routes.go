@@ -48,6 +48,7 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		sandboxRoute("GET "+sandbox+"/runtime", "getRuntime", "Describe what is in a sandbox now", getRuntime),
 		sandboxRoute("GET "+sandbox+"/usage", "getUsage", "Measure a sandbox's memory, disk and CPU time", getUsage),
 		sandboxRoute("POST "+sandbox+"/renew", "renewSandbox", "Restart the idle TTL", renewSandbox),
+		sandboxRoute("PUT "+sandbox+"/network", "setNetwork", "Replace what a sandbox may reach, within the operator's network", setNetwork),
 		sandboxRoute("PUT "+sandbox+"/secrets", "setSecrets", "Replace a sandbox's own secrets", setSecrets),
 		sandboxRoute("POST "+sandbox+"/reset", "resetSandbox", "Drop variables, processes and files, but not a lasting workspace or mounts", resetSandbox),
 		sandboxRoute("DELETE "+sandbox, "deleteSandbox", "Destroy a sandbox", deleteSandbox).duringShutdown(),

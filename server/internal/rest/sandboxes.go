@@ -32,7 +32,7 @@ func (x *exchange) spec(options *api.SandboxOptions) (cellar.Spec, error) {
 	}
 	if asked := options.Network; asked != nil {
 		var err error
-		if spec.Network, err = x.Tenant.Narrow(cellar.Network{Allow: asked.Allow, AllowPrivate: asked.AllowPrivate, PackageIndex: asked.PackageIndex}); err != nil {
+		if spec.Network, err = x.network(*asked); err != nil {
 			return spec, err
 		}
 	}

@@ -20,6 +20,7 @@ type Entry struct {
 	Tokens, Identities []string
 	Quota              int
 	Share              cellar.Share
+	Secrets            []cellar.Secret
 	Artifacts          agent.ArtifactStore
 	Operator           bool
 }
@@ -51,6 +52,10 @@ func (d *Directory) Replace(entries []Entry) error {
 	for _, entry := range entries {
 		if err := next.add(entry); err != nil {
 			return err
+		} else if err := (cellar.Spec{Secrets: entry.Secrets, Env: d.Manager.Spec().Env}).Validate(); err != nil {
+			return fmt.Errorf("tenant %q: %w", entry.Name, err)
+		} else if len(entry.Secrets) > 0 && !d.Manager.Capabilities().Has(cellar.FeatureSecrets) {
+			return fmt.Errorf("tenant %q has secrets, which this back end does not offer: remove them, or use another", entry.Name)
 		}
 	}
 	d.mu.Lock()
@@ -59,6 +64,7 @@ func (d *Directory) Replace(entries []Entry) error {
 		tenant := d.tenant(entry)
 		tenant.Toolbox.quota.Store(int64(entry.Quota))
 		d.Manager.Tenant(entry.Name, cmp.Or(entry.Quota, -1)).SetShare(entry.Share)
+		_ = tenant.Manager.SetSecrets(entry.Secrets) // they have been checked
 		next.tenants[entry.Name] = tenant
 	}
 	d.current.Store(next)
