@@ -93,6 +93,18 @@ threading.Thread(target=spin, daemon=True).start()
             self.check(kernel, "asked.put(1), answered.get(), ticks_on(), pool.map(abs, [-1])", (None, turn, True, [1]))
             self.assertEqual(self.crash(kernel, "asked.put(100); answered.get()"), [])
 
+    def test_an_event_loop_in_a_thread_goes_on(self):
+        kernel = self.started("""
+import asyncio, threading
+loop = asyncio.new_event_loop()
+threading.Thread(target=loop.run_forever, daemon=True).start()
+def ask(): return asyncio.run_coroutine_threadsafe(asyncio.sleep(0.001, "slept"), loop).result()
+ask();
+""")
+        self.assertEqual(self.crash(kernel), [])
+        self.check(kernel, "ask()", "slept")
+        self.check(self.restore(self.save(kernel)), "ask()", "slept")
+
     def test_a_thread_that_keeps_killing_the_kernel_is_ended(self):
         kernel = self.started("""
 import os, threading, time

@@ -1,8 +1,10 @@
 """What a kernel does when the supervisor has brought it back with its threads, from a standby or an image."""
 
 import ctypes
+import os
 import sys
 import threading
+import time
 
 from ..wire import Json
 from . import clock, databases, descriptors, handles, own_code, randomness, timers
@@ -14,6 +16,8 @@ def mend(news: Json, unnamed: set[int]) -> list[str]:
     `news` is made in the package imaging, maybe by a later Cellar. Its FORMAT says when the meaning changes.
     """
     is_copy, missing = news.get("is_copy", False), news["missing"]
+    if sys.version_info < (3, 12) and "_asyncio" in sys.modules:
+        _keep_running_loops()
     if is_copy:
         own_code.use()
         clock.make_up_for(news["clock_step"])
@@ -39,6 +43,29 @@ def mend(news: Json, unnamed: set[int]) -> list[str]:
     if not is_copy:
         missing += descriptors.unrestored_memory()
     return descriptors.together(missing)
+
+
+def _keep_running_loops() -> None:
+    """Before Python 3.12, asyncio notes the pid beside each thread's loop, and disowns the loop under another."""
+
+    def call(name: str, *arguments: int) -> int:
+        function = ctypes.PYFUNCTYPE(ctypes.c_size_t, *[ctypes.c_size_t] * len(arguments))((name, ctypes.pythonapi))
+        return int(function(*arguments))
+
+    interval = sys.getswitchinterval()
+    # No other thread may take a turn, since one that ended would free the state that we hold.
+    sys.setswitchinterval(0.2)
+    time.sleep(0)  # after which those that wait go by the new interval
+    try:
+        state = call("PyInterpreterState_ThreadHead", call("PyInterpreterState_Get"))
+        while state:
+            own = ctypes.cast(call("_PyThreadState_GetDict", state), ctypes.py_object).value
+            if (holder := own.get("__asyncio_running_event_loop__")) is not None:
+                after_loop = id(holder) + object.__basicsize__ + ctypes.sizeof(ctypes.c_void_p)
+                ctypes.c_int.from_address(after_loop).value = os.getpid()
+            state = call("PyThreadState_Next", state)
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def _end_threads() -> list[str]:
