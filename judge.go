@@ -132,7 +132,7 @@ func newJudges() *judges {
 // for room under the caps. An error means that the submission is malformed, that its
 // language is not installed, or that ctx or the manager has ended.
 func (m *Manager) Judge(ctx context.Context, submission Submission) (*Judgement, error) {
-	g, err := m.newGrading(submission)
+	g, err := m.newGrading(ctx, submission)
 	if err != nil {
 		return nil, err
 	}
@@ -190,9 +190,9 @@ type grading struct {
 	room     atomic.Int64 // for output and files in the results
 }
 
-func (m *Manager) newGrading(s Submission) (*grading, error) {
+func (m *Manager) newGrading(ctx context.Context, s Submission) (*grading, error) {
 	s.Spec.NoRecovery = true
-	request, err := m.newRequest("", s.Spec)
+	request, err := m.newRequest(ctx, "", s.Spec)
 	if err != nil {
 		return nil, err
 	}

@@ -55,7 +55,7 @@ func (b *bench) discard() {
 // open makes a sandbox with the submission's files.
 func (b *bench) open(ctx context.Context) error {
 	for wait, began := time.Millisecond, time.Now(); b.sandbox == nil; wait = min(2*wait, time.Second) {
-		request, err := b.manager.newRequest("", b.Spec)
+		request, err := b.manager.newRequest(ctx, "", b.Spec)
 		if request.OneCell = true; err == nil {
 			b.sandbox, err = b.manager.create(ctx, request)
 		}

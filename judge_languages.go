@@ -28,13 +28,13 @@ var toolchains = map[string]toolchain{
 }
 
 var (
-	languageAliases = map[string]string{"": "python", "c++": "cpp", "node": "javascript", "nodejs": "javascript", "js": "javascript", "python3": "python"}
-	publicClass     = regexp.MustCompile(`(?m)^public\s+(?:final\s+)?class\s+(\w{1,200})`)
+	toolchainAliases = map[string]string{"": "python", "c++": "cpp", "node": "javascript", "nodejs": "javascript", "js": "javascript", "python3": "python"}
+	publicClass      = regexp.MustCompile(`(?m)^public\s+(?:final\s+)?class\s+(\w{1,200})`)
 )
 
 func toolchainOf(language, code string) (toolchain, error) {
 	language = strings.ToLower(language)
-	t, known := toolchains[cmp.Or(languageAliases[language], language)]
+	t, known := toolchains[cmp.Or(toolchainAliases[language], language)]
 	if !known {
 		return t, errorf(ErrInvalid, "programs in %.40q cannot be graded: use one of %s", language, strings.Join(slices.Sorted(maps.Keys(toolchains)), ", "))
 	} else if !strings.HasPrefix(t.file, "CLASS") {

@@ -45,9 +45,9 @@ def run(source: bytes) -> int:
     vars(module).update(__builtins__=builtins, __file__=_NAME)
     code = _execute(source, vars(module))
     _shut_down(vars(module))
-    for stream in (sys.stdout, sys.stderr, *streams[1:]):
+    for output in (sys.stdout, sys.stderr, *streams[1:]):
         with suppress(Exception):
-            stream.flush()
+            output.flush()
     return code
 
 
