@@ -32,6 +32,8 @@ var (
 	ErrInputClosed = errors.New("input closed")
 	// ErrPortClosed means that nothing listens on a port in the sandbox.
 	ErrPortClosed = errors.New("port closed")
+	// ErrNoPreview means that a sandbox has no preview with the given id that holds.
+	ErrNoPreview = errors.New("no such preview")
 	// ErrDiskFull means that the sandbox has no room for a file, or the store none for a save.
 	ErrDiskFull = errors.New("sandbox disk full")
 	// ErrPaused means that a call that does not count as use met a paused sandbox.

@@ -105,12 +105,14 @@ type Usage struct {
 }
 
 func newSandbox(manager *Manager, request Request, instance Instance, created time.Time) *Sandbox {
-	return &Sandbox{
+	s := &Sandbox{
 		manager: manager, request: request, instance: instance, created: created,
 		ttl: request.Spec.Limits.TTL, lastUsed: time.Now(), removed: make(chan struct{}),
 		kernels: map[string]*kernelQueue{}, running: map[*running]struct{}{},
 		saved: savedFolder{durable: manager.config.StateDir != "" && !request.OneCell},
 	}
+	s.previews = &ownPreviews{saved: &s.saved, starting: make(chan struct{}, 1)}
+	return s
 }
 
 // ID returns the id by which [Manager.Get] finds the sandbox.

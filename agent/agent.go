@@ -43,6 +43,9 @@ type Config struct {
 	// run code. They need ProtocolTools, and Policy does not see them. The model reads
 	// up to 16 KiB of what one returns: a string as it is, and any other value as JSON.
 	Tools []cellar.Function
+	// Link, if set, gives the model start_server, and returns the address at which the user
+	// opens a preview. It needs ProtocolTools and a back end with ports. Policy sees the command.
+	Link func(*cellar.Sandbox, cellar.Preview) (string, error)
 	// Policy, if set, sees all code before it runs.
 	Policy Policy
 	// Artifacts takes the images and files: a new [MemoryStore] by default.

@@ -27,6 +27,9 @@ var toolName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}$`) // what ever
 
 func newOwnTools(config *Config) (tools []ownTool, err error) {
 	taken := []string{ToolRunPython, ToolRunShell, ToolPythonExec}
+	if config.Link != nil {
+		taken = append(taken, ToolStartServer)
+	}
 	for _, function := range config.Tools {
 		if len(function.Schema) == 0 {
 			function.Schema = json.RawMessage(`{"type":"object","properties":{}}`)

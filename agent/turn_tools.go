@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cellar/cellar"
 )
 
 const maxCallsInReply = 32
@@ -15,6 +17,9 @@ const toolsInstruction = "You can run code with your tools. Work out facts and f
 func (r *run) toolsTurn(ctx context.Context) error {
 	request := r.request(toolsInstruction)
 	request.Tools = r.facts().Tools()
+	if r.Link != nil && !r.Stateless && r.Manager.Capabilities().Has(cellar.FeaturePorts) {
+		request.Tools = append(request.Tools, ServerTool())
+	}
 	for _, tool := range r.ownTools {
 		request.Tools = append(request.Tools, Tool{Name: tool.Name, Description: tool.Description, Schema: tool.Schema})
 	}
@@ -54,6 +59,9 @@ func (r *run) callTool(ctx context.Context, call ToolCall, tools []Tool) (outcom
 	}
 	if at := slices.IndexFunc(r.ownTools, func(tool ownTool) bool { return tool.Name == call.Name }); at >= 0 {
 		return r.callOwnTool(ctx, r.ownTools[at], call)
+	}
+	if call.Name == ToolStartServer {
+		return r.startServer(ctx, call)
 	}
 	code, err := call.Code()
 	if err != nil {

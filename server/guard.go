@@ -19,13 +19,17 @@ import (
 
 // ServeHTTP checks where a request comes from, and routes it.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	header := w.Header()
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Cache-Control", "no-store")
 	if r.ContentLength != 0 {
 		// net/http reads on through a body that is refused, and would wait for it forever.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.site.PieceTimeout))
 	}
+	if route := s.guestRoute(r); route != nil {
+		s.serve(w, r, "", route)
+		return
+	}
+	header := w.Header()
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
 	if err := s.checkRequest(r); err != nil {
 		refusal := &web.Route{Public: true, Finishing: true, Handle: func(*web.Exchange) error { return err }}
 		if e2b.Sent(r) { // its SDKs cannot read a problem document

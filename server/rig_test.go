@@ -24,6 +24,7 @@ import (
 
 // rig is a server on a loopback port, as the tenant with its token sees it.
 type rig struct {
+	root    *cellar.Manager
 	t       testing.TB
 	fake    *cellartest.Fake
 	server  *Server
@@ -62,7 +63,7 @@ func newRig(t testing.TB, changes ...func(*setup)) *rig {
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(ctx, listener) }()
-	r := &rig{t: t, fake: fake, server: server, address: listener.Addr().String(), token: "ann-token", client: &http.Client{Transport: &http.Transport{}}}
+	r := &rig{t: t, root: manager, fake: fake, server: server, address: listener.Addr().String(), token: "ann-token", client: &http.Client{Transport: &http.Transport{}}}
 	r.stop = sync.OnceValue(func() error {
 		cancel()
 		return <-served

@@ -22,6 +22,7 @@ import (
 	"github.com/cellar/cellar/server/internal/fusion"
 	"github.com/cellar/cellar/server/internal/mcp"
 	"github.com/cellar/cellar/server/internal/oauth"
+	"github.com/cellar/cellar/server/internal/preview"
 	"github.com/cellar/cellar/server/internal/rest"
 	"github.com/cellar/cellar/server/internal/tenancy"
 	"github.com/cellar/cellar/server/internal/web"
@@ -35,6 +36,9 @@ type Config struct {
 	// Hosts holds the names by which clients reach the server, besides
 	// localhost and IP addresses. "*" allows any.
 	Hosts []string
+	// PreviewDomain is a name whose subdomains all lead to this server, for links to sandboxes'
+	// ports: "previews.example.net", or with a scheme and any port. Without it, they open only on this machine.
+	PreviewDomain string
 	// OAuth, if set, lets MCP hosts sign in through an issuer.
 	OAuth *OAuth
 	// History lets the console show cells and commands. The manager must have
@@ -88,12 +92,13 @@ const (
 // Server is an [http.Handler] for the whole API. The limits in the manager's
 // default spec are the most that a request may ask for.
 type Server struct {
-	config  Config
-	site    *web.Site
-	mcp     *mcp.Handler
-	oauth   *oauth.Guard // nil without an issuer
-	mux     *http.ServeMux
-	metrics *metrics
+	config   Config
+	site     *web.Site
+	mcp      *mcp.Handler
+	oauth    *oauth.Guard // nil without an issuer
+	mux      *http.ServeMux
+	metrics  *metrics
+	previews preview.Domain
 
 	working   atomic.Int64 // requests that a shutdown waits for
 	draining  atomic.Bool
@@ -125,6 +130,9 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 		return nil, err
 	}
 	if s.metrics, err = newMetrics(config.Registry, manager, &site.Directory); err != nil {
+		return nil, err
+	}
+	if err := s.setUpPreviews(); err != nil {
 		return nil, err
 	}
 	var history *console.History

@@ -44,10 +44,11 @@ type record struct {
 	Network     cellar.Network    `json:"network"`
 	Functions   []declaration     `json:"functions,omitempty"`
 	// Variables names those of the spec. Their values may be secrets, and are only in the pod and the bucket.
-	Variables  []string `json:"variables,omitempty"`
-	NoRecovery bool     `json:"no_recovery,omitempty"`
-	Fresh      bool     `json:"fresh_interpreter,omitempty"`
-	Strict     bool     `json:"strict_memory,omitempty"`
+	Variables  []string         `json:"variables,omitempty"`
+	NoRecovery bool             `json:"no_recovery,omitempty"`
+	Fresh      bool             `json:"fresh_interpreter,omitempty"`
+	Strict     bool             `json:"strict_memory,omitempty"`
+	Previews   []cellar.Preview `json:"previews,omitempty"`
 	// Ending is kept for a while, so that the sandbox's next user is told.
 	Ending *ending `json:"ending,omitempty"`
 	Kept   *kept   `json:"kept,omitempty"`

@@ -30,6 +30,7 @@ type runFlags struct {
 	key       string
 	snapshot  string
 	language  string
+	forwards  forwards
 }
 
 func newRunCommand(shared *sharedFlags) *cobra.Command {
@@ -55,20 +56,14 @@ func newRunCommand(shared *sharedFlags) *cobra.Command {
 	flags.StringVar(&run.out, "out", "", "`DIR` in which to save new and changed files, and charts")
 	flags.StringVar(&run.key, "key", "", "`NAME` of a sandbox to keep under --state-dir, or of a lasting workspace under --workspace-dir")
 	flags.StringVar(&run.snapshot, "snapshot", "", "`NAME` or id of a snapshot that a new sandbox starts from")
+	run.forwards.addFlag(cmd)
 	_ = cmd.MarkFlagDirname("out")
 	return cmd
 }
 
 func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlags) error {
-	switch keeps := shared.keepsSandboxes(); {
-	case r.key != "" && shared.workspaceDir == "" && !keeps:
-		return errors.New("--key needs a place: give --state-dir to keep the sandbox, or both --workspace-dir and --key to keep its files, or unset CELLAR_KEY")
-	case r.key == "" && shared.workspaceDir != "":
-		return errors.New("a lasting workspace needs both --workspace-dir and --key: give the other one too, or unset CELLAR_KEY and CELLAR_WORKSPACE_DIR")
-	case r.snapshot != "" && !keeps:
-		return errors.New("--snapshot needs the place where that is kept: give --state-dir")
-	case r.key == "" && r.snapshot == "": // nothing could find it again
-		shared.stateDir = ""
+	if err := checkKey(r.key, r.snapshot, shared); err != nil {
+		return err
 	}
 	language, err := cellar.ParseLanguage(r.language)
 	if err != nil {
@@ -128,10 +123,33 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	if err := headers.checkSandbox(cmd.Context(), session.sandbox); err != nil {
 		return err
 	}
+	forwarding, stopForwarding := context.WithCancel(cmd.Context())
+	defer stopForwarding()
+	if err := r.forwards.open(forwarding, cmd, manager, session.key); err != nil {
+		return err
+	}
 	if prompting {
 		return session.prompt(cmd.Context(), stdin)
 	}
-	return r.runCells(cmd.Context(), session, cells)
+	if err := r.runCells(cmd.Context(), session, cells); err != nil || len(r.forwards) == 0 {
+		return err
+	}
+	_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "cellar: forwarding until Ctrl-C")
+	return keepUntilDone(forwarding, session.sandbox)
+}
+
+func checkKey(key, snapshot string, shared *sharedFlags) error {
+	switch keeps := shared.keepsSandboxes(); {
+	case key != "" && shared.workspaceDir == "" && !keeps:
+		return errors.New("--key needs a place: give --state-dir to keep the sandbox, or both --workspace-dir and --key to keep its files, or unset CELLAR_KEY")
+	case key == "" && shared.workspaceDir != "":
+		return errors.New("a lasting workspace needs both --workspace-dir and --key: give the other one too, or unset CELLAR_KEY and CELLAR_WORKSPACE_DIR")
+	case snapshot != "" && !keeps:
+		return errors.New("--snapshot needs the place where that is kept: give --state-dir")
+	case key == "" && snapshot == "": // nothing could find it again
+		shared.stateDir = ""
+	}
+	return nil
 }
 
 // readCells reads every cell, in the command line's order.

@@ -153,7 +153,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	}
 	defer closeManager(cmd, manager)
 	api, err := server.New(manager, server.Config{
-		Tenants: withStores, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts, OAuth: file.OAuth,
+		Tenants: withStores, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts, PreviewDomain: f.previewDomain, OAuth: file.OAuth,
 		History: history, Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,
 	})
 	if err != nil {

@@ -51,6 +51,7 @@ const (
 	DiskFull         Code = "disk_full"
 	IsPaused         Code = "paused"
 	SnapshotNotFound Code = "snapshot_not_found"
+	PreviewNotFound  Code = "preview_not_found"
 	PortClosed       Code = "port_closed"
 	Damaged          Code = "damaged"
 )
@@ -70,6 +71,7 @@ var kinds = []kind{
 	{SnapshotNotFound, http.StatusNotFound, cellar.ErrNoSnapshot},
 	{Damaged, http.StatusUnprocessableEntity, cellar.ErrDamaged},
 	{IsPaused, http.StatusConflict, cellar.ErrPaused},
+	{PreviewNotFound, http.StatusNotFound, cellar.ErrNoPreview},
 	{PortClosed, http.StatusBadGateway, cellar.ErrPortClosed},
 	{Full, http.StatusTooManyRequests, cellar.ErrFull},
 	{TooLarge, http.StatusRequestEntityTooLarge, cellar.ErrTooLarge},

@@ -249,3 +249,20 @@ func (f *Folder) Behind() bool {
 	_, err := os.Lstat(f.file("behind"))
 	return err == nil
 }
+
+// SetPreviews stores a sandbox's previews. They are apart from its record, so that a revocation waits for no save.
+func (f *Folder) SetPreviews(text []byte) error {
+	if err := replace(f.file("previews"), text, true); err != nil {
+		return err
+	}
+	return syncFolder(f.path)
+}
+
+// Previews returns what SetPreviews was last given, or nil.
+func (f *Folder) Previews() ([]byte, error) {
+	text, err := os.ReadFile(f.file("previews"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return text, err
+}

@@ -126,6 +126,8 @@ func (h *Handler) serve(x *web.Exchange) error {
 	// A session's calls all run under the context of its first request, whose trace is not theirs.
 	request := x.Request.WithContext(trace.ContextWithSpanContext(x.Ctx, trace.SpanContext{}))
 	request.Body = io.NopCloser(bytes.NewReader(body))
+	base, _ := x.Site.PreviewBase(request) // start_server says why there is none
+	request.Header.Set(baseHeader, base)
 	handler.ServeHTTP(x.Writer, request)
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/internal/text/clip"
+	"github.com/cellar/cellar/server/internal/preview"
 	"github.com/cellar/cellar/server/internal/tenancy"
 	"github.com/cellar/cellar/server/internal/web"
 )
@@ -37,6 +38,7 @@ type tools struct {
 	mu            sync.Mutex
 	sessions      map[string]*session      // by id
 	conversations map[string]*conversation // by handle
+	localBase     preview.Base             // over stdio, once a link has been asked for
 	images        []keptImages             // oldest first
 }
 
@@ -86,6 +88,10 @@ func (t *tools) server() *mcp.Server {
 	}, t.showImagesTool)
 	if facts.Capabilities.Has(cellar.FeatureState) && facts.Capabilities.Has(cellar.FeatureFiles) {
 		t.addFileTools(server)
+	}
+	if facts.Capabilities.Has(cellar.FeaturePorts) {
+		tool := agent.ServerTool()
+		addTool(t, server, &mcp.Tool{Name: tool.Name, Description: tool.Description, Annotations: &mcp.ToolAnnotations{OpenWorldHint: &openWorld}}, t.startServerTool)
 	}
 	server.AddReceivingMiddleware(t.trackSessions, t.completeList)
 	return server

@@ -20,6 +20,7 @@ var pathParameters = map[string]string{
 	"name":      "The artifact's name.",
 	"execution": "The execution_id that the call was given.",
 	"pid":       "The background command's pid.",
+	"preview":   "The preview's id.",
 	"port":      "A TCP port in the sandbox. Binary messages carry its bytes, and a text message ends one direction.",
 	"call":      "The id in the call event.",
 }

@@ -82,6 +82,9 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		jsonRoute("DELETE "+command, "killCommand", "Kill a background command and its process group", killCommand).duringShutdown(),
 
 		dial,
+		sandboxRoute("POST "+sandbox+"/previews", "createPreview", "Make a link to a port, for browsers", createPreview).made(),
+		sandboxRoute("GET "+sandbox+"/previews", "listPreviews", "List the links to a sandbox's ports", listPreviews),
+		sandboxRoute("DELETE "+sandbox+"/previews/{preview}", "revokePreview", "End a link, and the connections through it", revokePreview).duringShutdown(),
 
 		sandboxRoute("GET "+sandbox+"/kernels", "listKernels", "List the kernels", listKernels),
 		sandboxRoute("POST "+sandbox+"/interrupt", "interrupt", "Stop the default kernel's cell", onKernel((*cellar.Kernel).Interrupt)).duringShutdown(),

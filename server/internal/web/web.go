@@ -6,6 +6,7 @@ package web
 import (
 	"context"
 	"log/slog"
+	"net/http"
 	"time"
 
 	"github.com/cellar/cellar/internal/api"
@@ -62,6 +63,8 @@ type Site struct {
 	Bounds
 	Directory tenancy.Directory
 	Logger    *slog.Logger
+	// PreviewBase returns the address below which the sender of a request can open links to sandboxes.
+	PreviewBase func(*http.Request) (string, error)
 	// Stopping ends when a shutdown interrupts the calls that are still running.
 	Stopping context.Context
 }

@@ -1,0 +1,37 @@
+package preview
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/server/internal/web"
+)
+
+// ServeLocally serves one tenant's previews, and nothing else, on a free port of this machine until ctx ends.
+func ServeLocally(ctx context.Context, tenant string, manager *cellar.Manager) (Base, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	site := &web.Site{Bounds: web.DefaultBounds, Logger: slog.Default(), Stopping: ctx}
+	server := &http.Server{
+		ReadHeaderTimeout: site.HeaderTimeout, IdleTimeout: site.PieceTimeout, ErrorLog: silent,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			route := Route(Domain{}.Label(r.Host), func(yield func(string, *cellar.Manager) bool) { yield(tenant, manager) })
+			x := site.Begin(w, r, route)
+			defer x.End()
+			if err := route.Handle(x); err != nil {
+				x.Fail(err)
+			}
+		}),
+	}
+	go func() { _ = server.Serve(listener) }()
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	return Base(fmt.Sprintf("http://%s:%s", localDomain, port)), nil
+}

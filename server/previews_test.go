@@ -1,0 +1,153 @@
+//go:build unix
+
+package server
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/oauth2"
+
+	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/backend/local"
+	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/internal/testing/testenv"
+)
+
+// app shows what it was sent, and echoes after an upgrade.
+const app = `import http.server, sys
+class App(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers['Upgrade']:
+            self.wfile.write(b'HTTP/1.1 101 Go on\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n')
+            while data := self.rfile.read1():
+                self.wfile.write(data)
+            return
+        body = self.rfile.read(int(self.headers['Content-Length'] or 0))
+        self.send_response(200)
+        self.send_header('Set-Cookie', 'a=1; Domain=example.net; Path=/')
+        self.end_headers()
+        self.wfile.write(f"{self.path} {self.headers['Host']} {self.headers['Origin']} {body}".encode())
+    do_POST = do_GET
+http.server.ThreadingHTTPServer(('127.0.0.1', int(sys.argv[1])), App).serve_forever()
+`
+
+func withGuests(t *testing.T, stateDir string) func(*setup) {
+	return func(s *setup) {
+		backend, err := local.New(t.Context(), local.Config{Environment: cellar.Environment{Python: testenv.Python(t)}})
+		must(t, err)
+		s.backend, s.manager.StateDir = backend, stateDir
+	}
+}
+
+// withApp makes a sandbox that has the app, and finds a port for that, since the local back end shares this machine's.
+func (r *rig) withApp() (sandbox string, port int) {
+	sandbox = r.sandbox("{}")
+	r.do("PUT "+sandbox+"/files/app.py", app).is(204)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(r.t, err)
+	must(r.t, listener.Close())
+	return sandbox, listener.Addr().(*net.TCPAddr).Port //nolint:forcetypeassert // it is TCP
+}
+
+func (r *rig) preview(sandbox string, port int, more string) (id, host string) {
+	body := fmt.Sprintf(`{"port": %d, "command": "python3 app.py %[1]d"%s}`, port, more)
+	made := parse[api.Preview](r.t, r.do("POST "+sandbox+"/previews", body).is(201).body)
+	link, err := url.Parse(made.URL)
+	must(r.t, err)
+	return made.ID, link.Host
+}
+
+func TestAPreviewOpensUntilItIsRevoked(t *testing.T) {
+	r := newRig(t, withGuests(t, ""), func(s *setup) { s.config.Hosts = []string{"*"} })
+	sandbox, port := r.withApp()
+	id, host := r.preview(sandbox, port, "")
+	visitor := r.as("")
+	page := visitor.do("POST /a//b?c=%zz", "sent", "Host", host).is(200, "/a//b?c=%zz "+host+" None b'sent'")
+	if cookie := page.header.Get("Set-Cookie"); cookie != "a=1; Path=/" || !strings.Contains(host, ".localhost:") {
+		t.Errorf("got the cookie %q from %s", cookie, host)
+	}
+	r.do("GET /v1/info", "", "Host", host).is(200, "/v1/info "+host) // the app, not the API
+	r.do("GET /v1/info", "", "Origin", "http://"+host).fails(403, api.Forbidden)
+	r.do("GET "+sandbox+"/previews", "").is(200, host)
+	r.as("bob-token").do("DELETE "+sandbox+"/previews/"+id, "").fails(404, api.NotFound)
+	r.do("POST "+sandbox+"/previews", `{"port": 1}`, "Host", "cellar.example.com").fails(501, api.Unsupported, "--preview-domain")
+
+	r.do("POST "+sandbox+"/pause", "").is(204)
+	visitor.do("GET /", "", "Host", strings.Replace(host, id, strings.Repeat("a", len(id)), 1)).is(404, "expired")
+	r.do("GET "+sandbox, "").is(200, `"paused"`)
+	upgraded := visitor.open("GET /", nil, "Host", host, "Connection", "Upgrade", "Upgrade", "websocket")
+	defer func() { _ = upgraded.Body.Close() }()
+	socket, ok := upgraded.Body.(io.ReadWriter)
+	if !ok {
+		t.Fatal(upgraded.Status)
+	}
+	_, err := io.WriteString(socket, "hi")
+	must(t, err)
+	_, err = io.ReadFull(socket, make([]byte, 2))
+	must(t, err)
+
+	r.do("DELETE "+sandbox+"/previews/"+id, "").is(204)
+	visitor.do("GET /", "", "Host", host).is(404)
+	_, _ = io.Copy(io.Discard, socket) // which returns once the server hangs up
+	r.do("DELETE "+sandbox+"/previews/"+id, "").fails(404, api.PreviewNotFound)
+
+	_, host = r.preview(sandbox, port, `, "ttl_seconds": 0.2`)
+	eventually(t, "the link to expire", func() bool { return visitor.do("GET /", "", "Host", host).status == http.StatusNotFound })
+	r.do("POST "+sandbox+"/previews", `{"port": 0}`).fails(400, api.Invalid, "65535")
+}
+
+func TestAPreviewOutlastsItsServerUnderAWildcardName(t *testing.T) {
+	folder, wildcard := t.TempDir(), func(s *setup) { s.config.PreviewDomain = "https://*.example.net" }
+	r := newRig(t, withGuests(t, folder), wildcard)
+	sandbox, port := r.withApp()
+	_, host := r.preview(sandbox, port, "")
+	id, revoked := r.preview(sandbox, port, "")
+	r.do("DELETE "+sandbox+"/previews/"+id, "").is(204)
+	must(t, r.stop())
+	must(t, r.root.Close())
+
+	visitor := newRig(t, withGuests(t, folder), wildcard).as("")
+	visitor.do("GET /", "", "Host", revoked).is(404)
+	visitor.do("GET /", "", "Host", host, "Origin", "https://"+host).is(200, fmt.Sprintf("/ localhost:%d http://localhost:%[1]d", port))
+	visitor.do("GET /", "", "Host", host, "Origin", "https://other.example").is(200, "https://other.example")
+}
+
+func TestAModelStartsAServerAndGetsItsLink(t *testing.T) {
+	r := newRig(t, withGuests(t, ""))
+	_, port := r.withApp()
+	client := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, nil)
+	toServer, fromClient := io.Pipe()
+	toClient, fromServer := io.Pipe()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	go func() { _ = ServeMCP(ctx, r.manager(), toServer, fromServer) }()
+	for _, transport := range []mcp.Transport{
+		&mcp.IOTransport{Reader: toClient, Writer: fromClient},
+		&mcp.StreamableClientTransport{Endpoint: "http://" + r.address + "/mcp", HTTPClient: oauth2.NewClient(ctx, oauth2.StaticTokenSource(&oauth2.Token{AccessToken: r.token}))},
+	} {
+		session, err := client.Connect(ctx, transport, nil)
+		must(t, err)
+		result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: "start_server", Arguments: map[string]any{
+			"command": fmt.Sprint("python3 -m http.server -b 127.0.0.1 ", port), "port": port,
+		}})
+		must(t, err)
+		text := result.Content[0].(*mcp.TextContent).Text //nolint:forcetypeassert // a panic fails the test too
+		link, err := url.Parse(text[strings.LastIndex(text, " ")+1:])
+		if result.IsError || err != nil {
+			t.Fatal(text)
+		}
+		visitor := r.as("")
+		visitor.address = "127.0.0.1:" + link.Port()
+		visitor.do("GET /", "", "Host", link.Host).is(200, "Directory listing")
+		_ = session.Close()
+		_, port = r.withApp()
+	}
+}
