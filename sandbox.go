@@ -20,6 +20,7 @@ type Sandbox struct {
 	removed       chan struct{} // closed when the back end is done with it
 	meter         workspaceMeter
 	saved         savedFolder
+	previews      *ownPreviews
 	answered      memoryAnswer
 	memoryAtPause atomic.Int64
 	// changed is the request after SetNetwork or SetSecrets. Read those through latest.

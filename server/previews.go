@@ -3,7 +3,6 @@ package server
 import (
 	"net/http"
 
-	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/server/internal/preview"
 	"github.com/cellar/cellar/server/internal/web"
 )
@@ -20,14 +19,8 @@ func (s *Server) setUpPreviews() (err error) {
 // guestRoute returns the route for a host name that stands for a sandbox's port, or nil. The API never answers under such a name.
 func (s *Server) guestRoute(r *http.Request) *web.Route {
 	label := s.previews.Label(r.Host)
-	if !preview.IsLink(label) {
-		return nil
+	if preview.IsLink(label) {
+		return preview.Route(label, s.site.Directory.All())
 	}
-	return preview.Route(label, func(yield func(string, *cellar.Manager) bool) {
-		for _, tenant := range s.site.Directory.All() {
-			if !yield(tenant.Name, tenant.Manager) {
-				return
-			}
-		}
-	})
+	return s.sdks.HostRoute(label)
 }

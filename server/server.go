@@ -98,6 +98,7 @@ type Server struct {
 	oauth    *oauth.Guard // nil without an issuer
 	mux      *http.ServeMux
 	metrics  *metrics
+	sdks     *e2b.Adapter
 	previews preview.Domain
 
 	working   atomic.Int64 // requests that a shutdown waits for
@@ -139,13 +140,13 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	if config.History != nil {
 		history = &config.History.kept
 	}
-	sdks := e2b.New()
+	s.sdks = e2b.New()
 	s.mcp = mcp.New(site)
 	s.register("HTTP", rest.Routes(manager.Spec().Limits, s.metrics.handler))
 	s.register("MCP", s.mcp.Routes())
 	s.register("SandboxFusion", fusion.Routes(rest.LargestBody(manager.Spec().Limits)))
-	s.register("E2B", sdks.Routes())
-	s.register("Console", console.Routes(history, sdks.Home))
+	s.register("E2B", s.sdks.Routes())
+	s.register("Console", console.Routes(history, s.sdks.Home))
 	s.handle("", "/", &web.Route{Handle: noRoute})
 	return s, nil
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -115,6 +116,11 @@ func (a *askFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 	}
 	if len(policies) > 0 {
 		config.Policy = agent.Policies(policies...)
+	}
+	if len(args) == 0 { // a link would end with the command
+		config.Link = func(sandbox *cellar.Sandbox, preview cellar.Preview) (string, error) {
+			return forward(cmd.Context(), 0, func() (net.Conn, error) { return sandbox.DialPreview(cmd.Context(), preview) })
+		}
 	}
 	if chat.agent, err = agent.New(config); err != nil {
 		return err

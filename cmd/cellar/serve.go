@@ -40,6 +40,7 @@ type serveFlags struct {
 	listen        string
 	config        string
 	hosts         []string
+	previewDomain string
 	certificate   certificate
 	budget        cellar.Budget
 	logKeys       bool
@@ -69,6 +70,7 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8700", "`ADDR` to listen on; port 0 takes a free one")
 	flags.StringVar(&f.config, "config", "", "TOML `FILE` that names tenants, environments and an OAuth issuer")
 	flags.StringArrayVar(&f.hosts, "server-name", nil, "`NAME` by which clients reach this server, besides localhost and addresses")
+	flags.StringVar(&f.previewDomain, "preview-domain", "", "`NAME` or URL whose subdomains all lead here, for links to sandboxes' ports (default: localhost)")
 	flags.StringVar(&f.certificate.chain, "tls-cert", "", "PEM `FILE` with the certificate chain, for HTTPS")
 	flags.StringVar(&f.certificate.key, "tls-key", "", "PEM `FILE` with the certificate's key")
 	flags.StringVar(&f.artifacts, "artifact-dir", "", "`DIR` in which artifacts last (default: each tenant's latest 256 MiB, in memory)")

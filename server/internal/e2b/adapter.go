@@ -67,6 +67,7 @@ func (a *Adapter) Routes() (all []*web.Route) {
 
 		{pattern: "POST /process.Process/Start", handle: inSandbox(startProcess)},
 		{pattern: "POST /process.Process/Connect", handle: inSandbox(connectProcess)},
+		{pattern: "POST /process.Process/Update", handle: unary(resizeTerminal)},
 		{pattern: "POST /process.Process/List", handle: unary(listProcesses)},
 		{pattern: "POST /process.Process/SendSignal", handle: unary(sendSignal), finishing: true},
 		{pattern: "POST /process.Process/SendInput", handle: unary(sendInput), finishing: true},

@@ -24,7 +24,7 @@ func narrowNetwork(request *createRequest, allowed cellar.Network) (cellar.Netwo
 			return cellar.Network{}, err
 		}
 	}
-	if err := refuseOthers(options, "allowOut", "denyOut", "allowPublicTraffic"); err != nil {
+	if err := refuseOthers(options, "allowOut", "denyOut", "allowPublicTraffic", "maskRequestHost"); err != nil {
 		return cellar.Network{}, err
 	}
 	deniesAll := slices.Contains(rules.DenyOut, allTraffic) || request.AllowInternetAccess != nil && !*request.AllowInternetAccess

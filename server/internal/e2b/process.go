@@ -15,6 +15,9 @@ import (
 	"github.com/cellar/cellar/server/internal/web"
 )
 
+// terminalShell is how the SDKs open a terminal.
+var terminalShell = []string{"/bin/bash", "-i", "-l"}
+
 // loginShell is how the SDKs run a command line, unless they are told otherwise.
 var loginShell = []string{"/bin/bash", "-l", "-c"}
 
@@ -31,6 +34,8 @@ func (p processConfig) line() string {
 	words := append([]string{p.Cmd}, p.Args...)
 	if last := len(words) - 1; slices.Equal(words[:last], loginShell) {
 		return words[last]
+	} else if slices.Equal(words, terminalShell) {
+		return "exec /bin/bash -i"
 	}
 	for i, word := range words {
 		words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
@@ -76,6 +81,19 @@ type processRequest struct {
 	Process selector `json:"process"`
 	Signal  string   `json:"signal"`
 	Input   input    `json:"input"`
+	PTY     terminal `json:"pty"`
+}
+
+type terminal struct {
+	Size cellar.TerminalSize `json:"size"`
+}
+
+func resizeTerminal(c *call, request processRequest) (nothing, error) {
+	command, err := c.runningCommand(request.Process)
+	if err == nil {
+		err = command.Resize(c.Ctx, request.PTY.Size)
+	}
+	return nothing{}, err
 }
 
 func (c *call) runningCommand(wanted selector) (*cellar.Process, error) {
@@ -90,7 +108,7 @@ func (c *call) runningCommand(wanted selector) (*cellar.Process, error) {
 func startProcess(c *call) error {
 	var request struct {
 		Process processConfig `json:"process"`
-		PTY     *nothing      `json:"pty"`
+		PTY     *terminal     `json:"pty"`
 		Tag     string        `json:"tag"`
 		Stdin   *bool         `json:"stdin"`
 	}
@@ -98,20 +116,19 @@ func startProcess(c *call) error {
 		return err
 	}
 	config := request.Process
-	switch {
-	case request.PTY != nil:
-		return errTerminals
-	case config.Cmd == "" || max(len(request.Tag), len(config.Cwd)) > maxPathSize:
+	if config.Cmd == "" || max(len(request.Tag), len(config.Cwd)) > maxPathSize {
 		return api.Invalid.Errorf("the process is malformed: name a program, and keep its tag and cwd within %d bytes", maxPathSize)
 	}
 	timeout, err := c.commandTimeout()
 	if err != nil {
 		return err
 	}
-	p := &process{Config: config, Tag: request.Tag, noInput: request.Stdin != nil && !*request.Stdin}
+	p := &process{Config: config, Tag: request.Tag, noInput: request.PTY == nil && request.Stdin != nil && !*request.Stdin}
 	cwd := absolute(config.Cwd)
 	options := []cellar.Option{cellar.WithDir(cwd), cellar.WithEnv(config.Envs), cellar.WithTimeout(timeout)}
-	if !p.noInput {
+	if request.PTY != nil {
+		options = append(options, cellar.WithTerminal(request.PTY.Size))
+	} else if !p.noInput {
 		options = append(options, cellar.WithOpenInput())
 	}
 	command, err := c.sandbox.Start(c.Ctx, config.line(), options...)
@@ -158,7 +175,11 @@ func (c *call) follow(command *cellar.Process) error {
 	s := c.OpenStream(streamType, processEvent("keepalive", nothing{}))
 	defer s.Stop()
 	_ = s.Send(web.Bytes(processEvent("start", event{"pid": command.PID()})))
+	_, isTerminal := command.Terminal()
 	result, err := command.Follow(s.Ctx, func(output cellar.Output) {
+		if isTerminal {
+			output.Kind = "pty"
+		}
 		_ = s.Send(web.Bytes(processEvent("data", event{string(output.Kind): []byte(output.Text)})))
 	})
 	if err != nil || result.Status != cellar.StatusOK {

@@ -21,7 +21,7 @@ import (
 const (
 	// envdVersion opens all of the SDKs' gates, so that what is refused gets our reason.
 	envdVersion = "0.6.4"
-	// domain ends every name that the SDKs build for a sandbox. It cannot
+	// domain ends the names that the SDKs build for a sandbox where the server has none for ports. It cannot
 	// resolve, so nothing leaves for E2B's cloud, and the error says why.
 	domain = "cellar-offers-no-public-hosts.invalid"
 
@@ -101,6 +101,7 @@ func cpuCount(limits cellar.Limits) int { return int(math.Ceil(limits.CPUs)) }
 
 func (c *call) describeWithTokens() description {
 	answer := describe(c.sandbox.Info())
+	answer.Domain = c.hostDomain()
 	answer.EnvdAccessToken, answer.TrafficAccessToken = c.issueTokens()
 	return answer
 }
@@ -125,6 +126,9 @@ func createSandbox(c *call) error {
 		return err
 	}
 	own := map[string]string{lifecycleLabel: request.label()}
+	if own[ingressLabel], err = ingressOf(&request); err != nil {
+		return err
+	}
 	key := c.Request.Header.Get("Idempotency-Key")
 	if key != "" {
 		key, own[optionsLabel] = "e2b:"+key, digest(spec, request.label())
@@ -137,7 +141,7 @@ func createSandbox(c *call) error {
 	} else if err != nil {
 		return err
 	}
-	if !created && sandbox.Info().Metadata[optionsLabel] != spec.Metadata[optionsLabel] {
+	if has := sandbox.Info().Metadata; !created && (has[optionsLabel] != own[optionsLabel] || cmp.Or(has[ingressLabel], own[ingressLabel]) != own[ingressLabel]) {
 		return api.Invalid.Errorf("this idempotency key has made a sandbox with other options: use a new key, or kill sandbox %s", sandbox.ID())
 	}
 	c.sandbox, c.session = sandbox, c.adapter.sessionOf(c.Tenant, sandbox)

@@ -28,14 +28,18 @@ func (c *call) commandWithInput(wanted selector) (*cellar.Process, error) {
 }
 
 func sendInput(c *call, request processRequest) (nothing, error) {
-	if request.Input.PTY != nil {
-		return nothing{}, errTerminals
-	}
 	command, err := c.commandWithInput(request.Process)
-	if err == nil {
-		err = command.Write(c.Ctx, request.Input.Stdin)
+	if err != nil {
+		return nothing{}, err
 	}
-	if errors.Is(err, cellar.ErrInputClosed) {
+	data, wrong := request.Input.Stdin, request.Input.PTY
+	if _, isTerminal := command.Terminal(); isTerminal {
+		data, wrong = wrong, data
+	}
+	if wrong != nil {
+		return nothing{}, api.Invalid.Errorf("the input is of the wrong kind: send pty to a terminal, and stdin to any other command")
+	}
+	if err = command.Write(c.Ctx, data); errors.Is(err, cellar.ErrInputClosed) {
 		err = api.Invalid.Errorf("the command's stdin is closed: start another command")
 	}
 	return nothing{}, err
@@ -43,10 +47,13 @@ func sendInput(c *call, request processRequest) (nothing, error) {
 
 func closeStdin(c *call, request processRequest) (nothing, error) {
 	command, err := c.commandWithInput(request.Process)
-	if err == nil {
-		command.CloseInput()
+	if err != nil {
+		return nothing{}, err
+	} else if _, isTerminal := command.Terminal(); isTerminal {
+		return nothing{}, api.Invalid.Errorf("a terminal's input cannot be closed: send it the byte 4, which is Ctrl-D")
 	}
-	return nothing{}, err
+	command.CloseInput()
+	return nothing{}, nil
 }
 
 // streamInput is sendInput for a stream of messages, of which the first names the command.

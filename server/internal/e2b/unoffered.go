@@ -13,7 +13,6 @@ func notOffered(what, instead string) error {
 }
 
 var (
-	errTerminals = notOffered("terminals", "run a command, with stdin if it needs input")
 	errRetention = notOffered("a retention time for one sandbox", "the operator sets one for all with --retention")
 	errVolumes   = notOffered("volumes", "the operator can show folders to sandboxes with --mount")
 	errTemplates = notOffered("template builds or a registry of templates", "the operator names environments in --config, and each is a template")
@@ -34,7 +33,6 @@ func unofferedRoutes() (routes []route) {
 	add(withKey, errVolumes, "/volumes", "/volumes/")
 	add(withKey, errSecrets, "/secrets", "/secrets/")
 	add(withKey, unknown, "/sandboxes", "/sandboxes/", "/snapshots", "/v2/", "/unstable/")
-	add(inSandbox, errTerminals, "/process.Process/Update")
 	add(inSandbox, errWatching, "/filesystem.Filesystem/WatchDir", "/filesystem.Filesystem/CreateWatcher",
 		"/filesystem.Filesystem/GetWatcherEvents", "/filesystem.Filesystem/RemoveWatcher")
 	add(inSandbox, unknown, "/process.Process/", "/filesystem.Filesystem/", "/files", "/files/", "/execute", "/contexts", "/contexts/")
@@ -44,11 +42,9 @@ func unofferedRoutes() (routes []route) {
 // unofferedOptions has the errors for options whose names would not explain them.
 var unofferedOptions = map[string]error{
 	"pausedRetentionSeconds": errRetention, "volumeMounts": errVolumes,
-	"mcp":             notOffered("an MCP gateway in the sandbox", "connect to MCP servers from your own program"),
-	"maskRequestHost": errPublicHosts, "httpsPorts": errPublicHosts, "exposeLocalhostPorts": errPublicHosts,
+	"mcp":        notOffered("an MCP gateway in the sandbox", "connect to MCP servers from your own program"),
+	"httpsPorts": notOffered("ports that speak HTTPS", "serve plain HTTP in the sandbox"),
 }
-
-var errPublicHosts = notOffered("public host names", "call the port from a cell or a command")
 
 // refuseOthers refuses any option that asks for something and is not among
 // those known, so that one from a later SDK is not passed over in silence.

@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/server/internal/tenancy"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
@@ -18,11 +19,12 @@ func ServeLocally(ctx context.Context, tenant string, manager *cellar.Manager) (
 		return "", err
 	}
 	site := &web.Site{Bounds: web.DefaultBounds, Logger: slog.Default(), Stopping: ctx}
+	tenants := []*tenancy.Tenant{{Name: tenant, Manager: manager}}
 	server := &http.Server{
 		ReadHeaderTimeout: site.HeaderTimeout, IdleTimeout: site.PieceTimeout, ErrorLog: silent,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			route := Route(Domain{}.Label(r.Host), func(yield func(string, *cellar.Manager) bool) { yield(tenant, manager) })
+			route := Route(Domain{}.Label(r.Host), tenants)
 			x := site.Begin(w, r, route)
 			defer x.End()
 			if err := route.Handle(x); err != nil {

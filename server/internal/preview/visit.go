@@ -9,6 +9,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/tenancy"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
@@ -18,18 +19,18 @@ const recheck = time.Second
 // errNoLink is the one answer for every link that does not open, so that it tells nothing about sandboxes.
 var errNoLink = api.PreviewNotFound.Errorf("this link has expired or was revoked, or its sandbox has ended: ask for a new one")
 
-// Route answers for the link with this label, among the sandboxes of the managers, which are given by tenant.
-func Route(label string, managers func(yield func(string, *cellar.Manager) bool)) *web.Route {
+// Route answers for the link with this label, among the sandboxes of the tenants.
+func Route(label string, tenants []*tenancy.Tenant) *web.Route {
 	return &web.Route{Pattern: "preview", Public: true, Endless: true, Refuse: refuse, Handle: func(x *web.Exchange) error {
 		if parts := linkLabel.FindStringSubmatch(label); parts != nil {
-			for tenant, manager := range managers {
-				if tenantHash(tenant) != parts[2] {
+			for _, tenant := range tenants {
+				if tenantHash(tenant.Name) != parts[2] {
 					continue
 				}
-				if sandbox, err := manager.Get(x.Ctx, parts[1]); !ended(err) && err != nil {
+				if sandbox, err := tenant.Manager.Get(x.Ctx, parts[1]); !ended(err) && err != nil {
 					return err
 				} else if err == nil {
-					return visit(x, sandbox, parts[3])
+					return visit(x, tenant, sandbox, parts[3])
 				}
 			}
 		}
@@ -42,11 +43,14 @@ func ended(err error) bool {
 		errors.Is(err, cellar.ErrClosed) || errors.Is(err, cellar.ErrLost)
 }
 
-func visit(x *web.Exchange, sandbox *cellar.Sandbox, id string) error {
+func visit(x *web.Exchange, tenant *tenancy.Tenant, sandbox *cellar.Sandbox, id string) error {
 	preview, err := sandbox.Preview(x.Ctx, id)
 	if ended(err) {
 		return errNoLink
 	} else if err != nil {
+		return err
+	}
+	if err := x.Enter(tenant); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithDeadline(x.Ctx, preview.Expires)

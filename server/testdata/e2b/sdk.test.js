@@ -104,7 +104,6 @@ withSandbox('what is not offered says so', async (sandbox) => {
   for (const [call, cause] of [
     [() => sandbox.runCode('1', { language: 'java' }), /does not offer the language "java"/],
     [() => sandbox.createCodeContext({ language: 'go' }), /does not offer the language "go"/],
-    [() => sandbox.pty.create({ cols: 80, rows: 24, onData() {} }), /does not offer terminals/],
     [() => sandbox.files.watchDir('.', () => {}), /does not offer watching/],
     [() => sandbox.commands.run('id', { user: 'root' }), /does not offer the user "root"/],
     [() => Sandbox.create('desktop'), /no template "desktop"/],

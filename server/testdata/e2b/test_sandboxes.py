@@ -94,7 +94,7 @@ def test_refusals_at_creation_name_the_cause(sdk):
         ({"lifecycle": {"on_timeout": {"action": "pause", "mode": "filesystem"}}}, "does not offer saving files alone"),
         ({"volume_mounts": {"/data": "data"}}, "does not offer volumes"),
         ({"template": "base", "mcp": {"github": {}}}, "does not offer an MCP gateway"),
-        ({"network": {"mask_request_host": "localhost"}}, "does not offer public host names"),
+        ({"network": {"mask_request_host": "a b"}}, "give a host name"),
     ]:
         with pytest.raises(e2b.SandboxException, match=cause):
             sdk.create(**options)
@@ -109,14 +109,12 @@ def test_what_is_not_offered_says_so():
             (lambda: sandbox.create_snapshot(mode="filesystem"), "saving files alone"),
             (lambda: sandbox.set_paused_retention(3600), "a retention time"),
             (lambda: sandbox.update_network({"deny_out": [ALL_TRAFFIC]}), "changing"),
-            (lambda: sandbox.pty.create(e2b.PtySize(24, 80)), "terminals"),
             (lambda: sandbox.files.watch_dir("."), "watching"),
             (lambda: e2b.Template.build(e2b.Template().from_template("base"), "mine"), "template builds"),
             (lambda: e2b.Volume.create("data"), "volumes"),
         ]:
             with pytest.raises(Exception, match=f"Cellar does not offer {what}"):
                 call()
-        assert sandbox.get_host(8000).endswith(".cellar-offers-no-public-hosts.invalid")
 
 
 class Hello(http.server.BaseHTTPRequestHandler):

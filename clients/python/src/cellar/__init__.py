@@ -8,6 +8,7 @@ from ._blocking import Command, Kernel, Sandbox
 from ._commands import AsyncCommand
 from ._errors import CapacityError, CellarError, InvalidRequestError, SandboxGoneError, UnreachableError
 from ._options import Limits, Options, RunOptions, ServerOptions
+from ._previews import Preview
 from ._results import Artifact, Display, ExecutionError, File, FileInfo, Recovery, Result, SandboxInfo
 from ._sandbox import AsyncKernel, AsyncSandbox
 
@@ -28,6 +29,7 @@ __all__ = [
     "Limits",
     "Options",
     "Recovery",
+    "Preview",
     "Result",
     "RunOptions",
     "Sandbox",

@@ -89,6 +89,10 @@ class AsyncCommand:
             piece = io.BytesIO(content[start : start + _PIECE_BYTES])
             await self._server.bytes("POST", self._path + "/stdin", upload=piece)
 
+    async def resize(self, cols: int, rows: int) -> None:
+        """Changes the size of its terminal."""
+        await self._server.json("POST", self._path + "/resize", {"cols": cols, "rows": rows})
+
     async def close_stdin(self) -> None:
         """Ends its input."""
         await self._server.json("DELETE", self._path + "/stdin")

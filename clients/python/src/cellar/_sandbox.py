@@ -22,6 +22,7 @@ from ._errors import CellarError, SandboxGoneError, from_problem
 from ._execution import execute
 from ._functions import HostFunctions
 from ._options import Options, RunOptions, ServerOptions, check_names, sandbox_body, seconds
+from ._previews import Preview, parse_preview
 from ._results import Artifact, FileInfo, Result, SandboxInfo, parse_artifacts, parse_file_info, parse_sandbox_info
 from ._server import Server, file_route, guest_path, segment
 from ._transport import ASYNC, Transport
@@ -142,10 +143,17 @@ class AsyncSandbox:
         """
         return await self.kernel().run_code(code, language=language, checkpoint=checkpoint, **options)
 
-    async def exec(self, command: str, *, cwd: StrPath = "", stdin: str = "", **options: Unpack[RunOptions]) -> Result:
-        """Runs a shell command, in the workspace unless `cwd` names another folder."""
-        check_names(options, RunOptions, "cwd", "stdin")
+    async def exec(
+        self, command: str, *, cwd: StrPath = "", stdin: str = "", session: str = "", **options: Unpack[RunOptions]
+    ) -> Result:
+        """Runs a shell command, in the workspace unless `cwd` names another folder.
+
+        Commands that name the same `session` keep their folder, variables and functions from one to the next.
+        """
+        check_names(options, RunOptions, "cwd", "stdin", "session")
         body = {"command": command, "dir": guest_path(cwd), "stdin": stdin}
+        if session:
+            body["session"] = session
         return await self._execute("/shell", body, options, "shell_timeout_seconds")
 
     async def start(
@@ -157,10 +165,13 @@ class AsyncSandbox:
         timeout: float | None = None,
         stdin: str = "",
         keep_stdin: bool = False,
+        session: str = "",
+        terminal: tuple[int, int] | None = None,
     ) -> AsyncCommand:
         """Starts a shell command in the background. It is killed after `timeout` seconds, if that is given.
 
         Running does not keep the sandbox from going idle; waiting for the command does.
+        With `terminal`, its columns and rows, it runs in one, and an empty command is an interactive shell.
         """
         body = {
             "command": command,
@@ -170,6 +181,10 @@ class AsyncSandbox:
             "stdin": stdin,
             "keep_stdin": keep_stdin,
         }
+        if session:
+            body["session"] = session
+        if terminal:
+            body["terminal"] = {"cols": terminal[0], "rows": terminal[1]}
         return self._command(await self._request("POST", "/commands", body))
 
     async def command(self, pid: int) -> AsyncCommand:
@@ -180,6 +195,19 @@ class AsyncSandbox:
         """Returns the background commands that are running, oldest first."""
         answer = await self._request("GET", "/commands")
         return [self._command(described) for described in answer["commands"]]
+
+    async def preview(self, port: int, *, command: str = "", ttl: float | None = None) -> Preview:
+        """Makes a link to a port, which lasts a day or `ttl` seconds. `command` is run whenever the port is closed."""
+        body = {"port": port, "command": command, "ttl_seconds": seconds("ttl", ttl) or 0}
+        return parse_preview(await self._server.json("POST", self._path + "/previews", body, running_time=60))
+
+    async def list_previews(self) -> list[Preview]:
+        """Returns the links that hold, oldest first."""
+        return [parse_preview(described) for described in (await self._request("GET", "/previews"))["previews"]]
+
+    async def revoke_preview(self, id: str) -> None:
+        """Ends a link, and the connections through it."""
+        await self._request("DELETE", f"/previews/{segment(id)}")
 
     def _command(self, described: Mapping[str, Any]) -> AsyncCommand:
         return AsyncCommand(self._server, self._path, described, lambda: self._resets)

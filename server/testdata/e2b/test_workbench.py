@@ -1,0 +1,64 @@
+import json
+import urllib.error
+import urllib.request
+
+import e2b
+import pytest
+
+
+def visit(host, **headers):
+    """Not every resolver knows the names below localhost, as browsers do."""
+    request = urllib.request.Request(f"http://127.0.0.1:{host.rpartition(':')[2]}/", headers={"Host": host, **headers})
+    try:
+        with urllib.request.urlopen(request) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as refusal:
+        with refusal:
+            return refusal.code, refusal.read().decode()
+
+
+def serve(sandbox):
+    code = """
+import http.server
+class Host(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b'HTTP/1.0 200 OK\\r\\n\\r\\n' + self.headers['Host'].encode())
+server = http.server.HTTPServer(('127.0.0.1', 0), Host)
+open('port', 'w').write(str(server.server_port))
+server.serve_forever()
+"""
+    sandbox.files.write("app.py", code)
+    sandbox.commands.run("python app.py", background=True)
+    return int(sandbox.commands.run("until [ -s port ]; do sleep 0.02; done; cat port").stdout)
+
+
+def test_get_host_reaches_a_port():
+    with e2b.Sandbox.create() as sandbox:
+        host = sandbox.get_host(serve(sandbox))
+        assert visit(host) == (200, host)
+        sandbox.commands.kill(sandbox.commands.list()[0].pid)
+        status, text = visit(host)
+        assert (status, json.loads(text)["sandboxId"]) == (502, sandbox.sandbox_id)
+    assert visit(host)[0] == 502
+
+
+def test_a_private_port_needs_the_token():
+    network = {"allow_public_traffic": False, "mask_request_host": "inside:${PORT}"}
+    with e2b.Sandbox.create(network=network) as sandbox:
+        port = serve(sandbox)
+        assert visit(sandbox.get_host(port))[0] == 403
+        token = {"e2b-traffic-access-token": sandbox.traffic_access_token}
+        assert visit(sandbox.get_host(port), **token) == (200, f"inside:{port}")
+
+
+def test_a_terminal_is_resized_and_rejoined():
+    with e2b.Sandbox.create() as sandbox:
+        first = sandbox.pty.create(e2b.PtySize(rows=24, cols=80), envs={"WORD": "kept"}, cwd="/")
+        first.disconnect()
+        sandbox.pty.resize(first.pid, e2b.PtySize(rows=10, cols=123))
+        second, shown = sandbox.pty.connect(first.pid), []
+        sandbox.pty.send_stdin(first.pid, b"echo $WORD $(stty size) $PWD; exit 3\n")
+        with pytest.raises(e2b.CommandExitException, match="code 3"):
+            second.wait(on_pty=shown.append)
+        assert b"kept 10 123 /" in b"".join(shown)
+        assert not sandbox.pty.kill(first.pid)
