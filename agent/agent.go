@@ -44,7 +44,8 @@ type Config struct {
 	// up to 16 KiB of what one returns: a string as it is, and any other value as JSON.
 	Tools []cellar.Function
 	// Link, if set, gives the model start_server, and returns the address at which the user
-	// opens a preview. It needs ProtocolTools and a back end with ports. Policy sees the command.
+	// opens a preview, as server.LocalLinks does.
+	// It needs ProtocolTools and a back end with ports. Policy sees the command.
 	Link func(*cellar.Sandbox, cellar.Preview) (string, error)
 	// Policy, if set, sees all code before it runs.
 	Policy Policy

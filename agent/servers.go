@@ -26,7 +26,7 @@ func ServerTool() Tool {
 }
 
 // StartServer carries out start_server, and returns the model's text. link gives the address of the preview that it makes.
-func StartServer(ctx context.Context, sandbox *cellar.Sandbox, command string, port int, link func(cellar.Preview) (string, error)) (string, error) {
+func StartServer(ctx context.Context, sandbox *cellar.Sandbox, command string, port int, link func(*cellar.Sandbox, cellar.Preview) (string, error)) (string, error) {
 	previews, err := sandbox.Previews(ctx)
 	if err != nil {
 		return "", err
@@ -58,7 +58,7 @@ func StartServer(ctx context.Context, sandbox *cellar.Sandbox, command string, p
 		}
 		kept = &made
 	}
-	address, err := link(*kept)
+	address, err := link(sandbox, *kept)
 	return "The server is running. Give the user this link: " + address, err
 }
 
@@ -80,7 +80,7 @@ func (r *run) startServer(ctx context.Context, call ToolCall) (outcome, error) {
 	var text string
 	sandbox, err := r.Manager.Sandbox(ctx, r.conversation.Key)
 	if err == nil {
-		text, err = StartServer(ctx, sandbox, in.Command, in.Port, func(preview cellar.Preview) (string, error) { return r.Link(sandbox, preview) })
+		text, err = StartServer(ctx, sandbox, in.Command, in.Port, r.Link)
 	}
 	if r.count(err == nil); err != nil {
 		return outcome{text: "Failed: " + clipped(err.Error(), maxToolText), failed: true}, ctx.Err()

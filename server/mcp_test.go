@@ -157,7 +157,7 @@ func TestMCPListsTools(t *testing.T) {
 				t.Errorf("run_python is %+v", tool)
 			}
 		}
-		if want := []string{"list_files", "read_file", "run_python", "run_shell", "show_images", "wait", "write_file"}; !slices.Equal(names, want) {
+		if want := []string{"list_files", "read_file", "run_python", "run_shell", "show_images", "start_server", "wait", "write_file"}; !slices.Equal(names, want) {
 			t.Errorf("got %v, want %v", names, want)
 		}
 	})

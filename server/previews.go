@@ -1,11 +1,19 @@
 package server
 
 import (
+	"context"
 	"net/http"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/server/internal/preview"
 	"github.com/cellar/cellar/server/internal/web"
 )
+
+// LocalLinks returns a function that gives the URL at which a browser on this machine opens a preview of one of
+// the manager's sandboxes, as agent.Config.Link needs. From its first call until ctx ends, it listens on a free port of loopback.
+func LocalLinks(ctx context.Context, manager *cellar.Manager) func(*cellar.Sandbox, cellar.Preview) (string, error) {
+	return preview.LocalLinks(ctx, manager)
+}
 
 func (s *Server) setUpPreviews() (err error) {
 	s.previews, err = preview.ParseDomain(s.config.PreviewDomain)
@@ -20,7 +28,7 @@ func (s *Server) setUpPreviews() (err error) {
 func (s *Server) guestRoute(r *http.Request) *web.Route {
 	label := s.previews.Label(r.Host)
 	if preview.IsLink(label) {
-		return preview.Route(label, s.site.Directory.All())
+		return preview.Route(label, s.site.Directory.Listed)
 	}
 	return s.sdks.HostRoute(label)
 }

@@ -33,6 +33,7 @@ class App(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers['Content-Length'] or 0))
         self.send_response(200)
         self.send_header('Set-Cookie', 'a=1; Domain=example.net; Path=/')
+        self.send_header('X-Accel-Redirect', '/internal')
         self.end_headers()
         self.wfile.write(f"{self.path} {self.headers['Host']} {self.headers['Origin']} {body}".encode())
     do_POST = do_GET
@@ -73,6 +74,9 @@ func TestAPreviewOpensUntilItIsRevoked(t *testing.T) {
 	page := visitor.do("POST /a//b?c=%zz", "sent", "Host", host).is(200, "/a//b?c=%zz "+host+" None b'sent'")
 	if cookie := page.header.Get("Set-Cookie"); cookie != "a=1; Path=/" || !strings.Contains(host, ".localhost:") {
 		t.Errorf("got the cookie %q from %s", cookie, host)
+	}
+	if order := page.header.Get("X-Accel-Redirect"); order != "" {
+		t.Errorf("a proxy in front is told to serve %s", order)
 	}
 	r.do("GET /v1/info", "", "Host", host).is(200, "/v1/info "+host) // the app, not the API
 	r.do("GET /v1/info", "", "Origin", "http://"+host).fails(403, api.Forbidden)
@@ -118,6 +122,9 @@ func TestAPreviewOutlastsItsServerUnderAWildcardName(t *testing.T) {
 	visitor.do("GET /", "", "Host", revoked).is(404)
 	visitor.do("GET /", "", "Host", host, "Origin", "https://"+host).is(200, fmt.Sprintf("/ localhost:%d http://localhost:%[1]d", port))
 	visitor.do("GET /", "", "Host", host, "Origin", "https://other.example").is(200, "https://other.example")
+
+	must(t, visitor.server.SetTenants([]Tenant{{Name: "another", Tokens: []string{"another-token"}}}))
+	visitor.do("GET /", "", "Host", host).is(404)
 }
 
 func TestAModelStartsAServerAndGetsItsLink(t *testing.T) {

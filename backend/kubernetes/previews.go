@@ -16,6 +16,9 @@ func (s *sandbox) Previews(ctx context.Context) ([]cellar.Preview, error) {
 }
 
 func (s *sandbox) ChangePreviews(ctx context.Context, change func([]cellar.Preview) []cellar.Preview) error {
-	_, err := s.backend.cluster.updateRecord(ctx, s.lease, s.id, func(r *record) { r.Previews = change(r.Previews) })
+	_, err := s.backend.cluster.updateRecord(ctx, s.lease, s.id, func(r *record) error {
+		r.Previews = change(r.Previews)
+		return nil
+	})
 	return err
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/agent"
+	"github.com/cellar/cellar/server"
 )
 
 func init() { register(newAskCommand) }
@@ -118,9 +118,7 @@ func (a *askFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 		config.Policy = agent.Policies(policies...)
 	}
 	if len(args) == 0 { // a link would end with the command
-		config.Link = func(sandbox *cellar.Sandbox, preview cellar.Preview) (string, error) {
-			return forward(cmd.Context(), 0, func() (net.Conn, error) { return sandbox.DialPreview(cmd.Context(), preview) })
-		}
+		config.Link = server.LocalLinks(cmd.Context(), config.Manager)
 	}
 	if chat.agent, err = agent.New(config); err != nil {
 		return err

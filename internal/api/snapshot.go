@@ -39,12 +39,13 @@ func SnapshotOf(snapshot cellar.Snapshot) Snapshot {
 	return Snapshot(snapshot)
 }
 
-// E2BLabel is a name in the metadata of every sandbox that E2B's protocol made. It is no note of the client's, so it is not shown.
-const E2BLabel = "cellar.e2b"
+// These are names in the metadata of every sandbox that E2B's protocol made. They are no notes of the client's, so they are not shown.
+const E2BLabel, E2BIngressLabel = "cellar.e2b", "cellar.e2b-ingress"
 
 func shown(metadata map[string]string) map[string]string {
 	metadata = maps.Clone(metadata)
 	delete(metadata, E2BLabel)
+	delete(metadata, E2BIngressLabel)
 	return metadata
 }
 

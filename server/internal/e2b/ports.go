@@ -13,7 +13,7 @@ import (
 )
 
 // ingressLabel holds a sandbox's ingress. One without it, as Cellar's own API makes them, has no open ports.
-const ingressLabel = ownMetadata + "e2b-ingress"
+const ingressLabel = api.E2BIngressLabel
 
 var (
 	hostLabel = regexp.MustCompile(`^([0-9]{1,5})-([a-z0-9]+)$`)
@@ -58,7 +58,10 @@ func (a *Adapter) HostRoute(label string) *web.Route {
 		_ = x.Reply(problem.Status, event{"sandboxId": parts[2], "port": port, "code": problem.Status, "message": problem.Detail})
 	}
 	return &web.Route{Pattern: "preview", Public: true, Endless: true, Refuse: refuse, Handle: func(x *web.Exchange) error {
-		for _, tenant := range x.Site.Directory.All() { // the name does not say whose it is
+		if number := strconv.Itoa(port); number == envdPort || number == interpreterPort { // these carry the sandbox's tokens
+			return notOffered("the SDKs' own calls under a sandbox's name", "set E2B_SANDBOX_URL to the same URL as E2B_API_URL")
+		}
+		for _, tenant := range x.Site.Directory.Listed() { // the name does not say whose it is
 			sandbox, err := tenant.Manager.Get(x.Ctx, parts[2])
 			var in ingress
 			if err != nil || json.Unmarshal([]byte(sandbox.Info().Metadata[ingressLabel]), &in) != nil {

@@ -27,11 +27,15 @@ func (t *tools) startServerTool(ctx context.Context, v *visit, in serverArgument
 	if err != nil {
 		return failure(err)
 	}
-	base, err := t.previewBase(v.request, sandbox)
-	if err != nil {
-		return failure(err)
+	link := t.localLink
+	if !t.stdio {
+		base := preview.Base(v.request.Extra.Header.Get(baseHeader))
+		if base == "" {
+			return failure(errors.New("this server cannot give links, as its operator has not started it with --preview-domain"))
+		}
+		link = func(sandbox *cellar.Sandbox, p cellar.Preview) (string, error) { return base.Link(sandbox, p), nil }
 	}
-	reply, err := agent.StartServer(ctx, sandbox, in.Command, in.Port, func(p cellar.Preview) (string, error) { return base.Link(sandbox, p), nil })
+	reply, err := agent.StartServer(ctx, sandbox, in.Command, in.Port, link)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("the command did not listen on that port in time, and was stopped: check which port it uses")
 	}
@@ -43,20 +47,4 @@ func (t *tools) startServerTool(ctx context.Context, v *visit, in serverArgument
 		result.Content = append(result.Content, text(notice)...)
 	}
 	return result
-}
-
-func (t *tools) previewBase(request *mcp.CallToolRequest, sandbox *cellar.Sandbox) (_ preview.Base, err error) {
-	if !t.stdio {
-		if base := request.Extra.Header.Get(baseHeader); base != "" {
-			return preview.Base(base), nil
-		}
-		return "", errors.New("this server cannot give links, as its operator has not started it with --preview-domain")
-	}
-	tenant := sandbox.Info().Tenant
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.localBase == "" {
-		t.localBase, err = preview.ServeLocally(t.stopping, tenant, t.manager)
-	}
-	return t.localBase, err
 }

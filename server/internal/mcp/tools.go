@@ -32,19 +32,20 @@ type tools struct {
 	toolbox  *tenancy.Toolbox
 	bounds   *web.Bounds
 	stdio    bool
+	// localLink serves previews where there is no HTTP server to do that.
+	localLink preview.Linker
 	// hold, if set, bounds what a run holds in memory until its result has been cut down to a reply.
 	hold func() (cellar.Option, func())
 
 	mu            sync.Mutex
 	sessions      map[string]*session      // by id
 	conversations map[string]*conversation // by handle
-	localBase     preview.Base             // over stdio, once a link has been asked for
 	images        []keptImages             // oldest first
 }
 
 func newTools(stopping context.Context, manager *cellar.Manager, toolbox *tenancy.Toolbox, bounds *web.Bounds) *tools {
 	return &tools{
-		stopping: stopping, manager: manager, toolbox: toolbox, bounds: bounds,
+		stopping: stopping, manager: manager, toolbox: toolbox, bounds: bounds, localLink: preview.LocalLinks(stopping, manager),
 		sessions: map[string]*session{}, conversations: map[string]*conversation{},
 	}
 }

@@ -94,6 +94,9 @@ func confine(header http.Header, local string) {
 		header["Set-Cookie"][i] = cookieDomain.ReplaceAllString(cookie, "")
 	}
 	header.Del("Clear-Site-Data")
+	for _, order := range []string{"X-Accel-Redirect", "X-Sendfile", "X-Lighttpd-Send-File"} {
+		header.Del(order) // a proxy in front would answer with one of its own files or routes
+	}
 	header.Set("Origin-Agent-Cluster", "?1") // which turns document.domain off
 	header.Set("Referrer-Policy", "same-origin")
 	if to, err := url.Parse(header.Get("Location")); err == nil && to.Host == local && !strings.HasPrefix(to.Path, "//") {

@@ -6,14 +6,33 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/server/internal/tenancy"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
-// ServeLocally serves one tenant's previews, and nothing else, on a free port of this machine until ctx ends.
-func ServeLocally(ctx context.Context, tenant string, manager *cellar.Manager) (Base, error) {
+// Linker gives a preview's URL.
+type Linker = func(*cellar.Sandbox, cellar.Preview) (string, error)
+
+// LocalLinks serves the manager's previews, and nothing else, on a free port of this machine: from the first link until ctx ends.
+func LocalLinks(ctx context.Context, manager *cellar.Manager) Linker {
+	var mu sync.Mutex
+	var base Base
+	return func(sandbox *cellar.Sandbox, preview cellar.Preview) (_ string, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if base == "" {
+			if base, err = serveLocally(ctx, sandbox.Info().Tenant, manager); err != nil {
+				return "", err
+			}
+		}
+		return base.Link(sandbox, preview), nil
+	}
+}
+
+func serveLocally(ctx context.Context, tenant string, manager *cellar.Manager) (Base, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
@@ -24,7 +43,7 @@ func ServeLocally(ctx context.Context, tenant string, manager *cellar.Manager) (
 		ReadHeaderTimeout: site.HeaderTimeout, IdleTimeout: site.PieceTimeout, ErrorLog: silent,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			route := Route(Domain{}.Label(r.Host), tenants)
+			route := Route(Domain{}.Label(r.Host), func() []*tenancy.Tenant { return tenants })
 			x := site.Begin(w, r, route)
 			defer x.End()
 			if err := route.Handle(x); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -19,18 +20,18 @@ const recheck = time.Second
 // errNoLink is the one answer for every link that does not open, so that it tells nothing about sandboxes.
 var errNoLink = api.PreviewNotFound.Errorf("this link has expired or was revoked, or its sandbox has ended: ask for a new one")
 
-// Route answers for the link with this label, among the sandboxes of the tenants.
-func Route(label string, tenants []*tenancy.Tenant) *web.Route {
+// Route answers for the link with this label, among the sandboxes of the tenants that are listed at the time.
+func Route(label string, listed func() []*tenancy.Tenant) *web.Route {
 	return &web.Route{Pattern: "preview", Public: true, Endless: true, Refuse: refuse, Handle: func(x *web.Exchange) error {
 		if parts := linkLabel.FindStringSubmatch(label); parts != nil {
-			for _, tenant := range tenants {
+			for _, tenant := range listed() {
 				if tenantHash(tenant.Name) != parts[2] {
 					continue
 				}
 				if sandbox, err := tenant.Manager.Get(x.Ctx, parts[1]); !ended(err) && err != nil {
 					return err
 				} else if err == nil {
-					return visit(x, tenant, sandbox, parts[3])
+					return visit(x, tenant, sandbox, parts[3], listed)
 				}
 			}
 		}
@@ -43,7 +44,7 @@ func ended(err error) bool {
 		errors.Is(err, cellar.ErrClosed) || errors.Is(err, cellar.ErrLost)
 }
 
-func visit(x *web.Exchange, tenant *tenancy.Tenant, sandbox *cellar.Sandbox, id string) error {
+func visit(x *web.Exchange, tenant *tenancy.Tenant, sandbox *cellar.Sandbox, id string, listed func() []*tenancy.Tenant) error {
 	preview, err := sandbox.Preview(x.Ctx, id)
 	if ended(err) {
 		return errNoLink
@@ -60,7 +61,7 @@ func visit(x *web.Exchange, tenant *tenancy.Tenant, sandbox *cellar.Sandbox, id 
 			select {
 			case <-ctx.Done():
 			case <-ticks:
-				if _, err := sandbox.Preview(ctx, id); ended(err) {
+				if _, err := sandbox.Preview(ctx, id); ended(err) || !slices.Contains(listed(), tenant) {
 					cancel()
 				}
 			}

@@ -154,3 +154,6 @@ func (d *Directory) All() []*Tenant {
 	defer d.mu.Unlock()
 	return slices.Collect(maps.Values(d.known))
 }
+
+// Listed returns the tenants that are listed now, in no order.
+func (d *Directory) Listed() []*Tenant { return slices.Collect(maps.Values(d.current.Load().tenants)) }

@@ -36,6 +36,7 @@ def test_get_host_reaches_a_port():
     with e2b.Sandbox.create() as sandbox:
         host = sandbox.get_host(serve(sandbox))
         assert visit(host) == (200, host)
+        assert "set E2B_SANDBOX_URL" in visit(sandbox.get_host(49983))[1]
         sandbox.commands.kill(sandbox.commands.list()[0].pid)
         status, text = visit(host)
         assert (status, json.loads(text)["sandboxId"]) == (502, sandbox.sandbox_id)
