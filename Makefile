@@ -9,6 +9,7 @@
 # make test-extras   the cases for Altair, Bokeh, numba, numexpr, joblib and psutil
 # make test-slim     the build that -tags slim makes, without the large SDKs
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
+# make test-vm       as root: the vm back end's conformance suite, under emulation
 # make test-cgroup2  the limits on cgroup v2, under QEMU
 # make test-old-kernel  the landlock back end's guards on Debian's own Linux, under QEMU
 # make test-stock    the wheel and the README's snippet in default containers and a restricted pod, under scripts/rig-docker
@@ -28,7 +29,7 @@ export CGO_ENABLED := 0
 test-go test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-podman test-cgroup2 test-old-kernel test-stock lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
+.PHONY: build test test-go test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-podman test-vm test-cgroup2 test-old-kernel test-stock lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -44,6 +45,10 @@ test-slim:
 
 test-podman:
 	$(GO_TEST) -run TestConformance/podman ./backend/docker
+
+# An emulated shell takes more processor time to start than that one case allows.
+test-vm:
+	CELLAR_TEST_IMAGES=$$(scripts/rig-image) go test -tags slow -timeout 1h -count=1 -skip 'Conformance/limits/a_result_has_its_own_CPU' ./backend/vm
 
 test-client: build
 	$(CLIENT) test CELLAR_BIN=$(CURDIR)/bin/cellar

@@ -13,9 +13,9 @@ import (
 	"sync"
 
 	"github.com/cellar/cellar"
-	"github.com/cellar/cellar/internal/egress"
 	"github.com/cellar/cellar/internal/guest/boot"
 	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/python/prefix"
 	"github.com/cellar/cellar/internal/spares"
 	"github.com/cellar/cellar/internal/warnings"
 )
@@ -49,8 +49,7 @@ type backend struct {
 	spares       *spares.Pool[spares.Shape, *sandbox]
 	log          warnings.Log
 
-	indexing sync.Mutex
-	index    *egress.Index
+	index prefix.HostIndex
 
 	mu      sync.Mutex
 	closed  bool

@@ -21,6 +21,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/python/prefix"
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
@@ -228,7 +229,8 @@ func TestPackagesWithoutPipOrPythonOnTheHost(t *testing.T) {
 	if must(t, err); len(result.Files) != 1 {
 		t.Fatalf("pip was not packed: %+v", result)
 	}
-	if url, err := b.defaultIndex(t.Context(), b.environments[""]); err != nil || !strings.HasPrefix(url, "https://") {
+	start := func() (cellar.Instance, error) { return b.startInstaller(t.Context(), b.environments[""], nil) }
+	if url, err := prefix.DefaultIndex(t.Context(), start); err != nil || !strings.HasPrefix(url, "https://") {
 		t.Errorf("the image's pip names the index %q: %v", url, err)
 	}
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/boot"
+	"github.com/cellar/cellar/internal/python/prefix"
 	"github.com/cellar/cellar/internal/spares"
 )
 
@@ -33,7 +34,7 @@ type plan struct {
 func (b *backend) sandboxPlan(environment prepared, shape spares.Shape) plan {
 	info := b.engine.info
 	cpus := min(shape.CPUs, float64(info.NCPU)) // the engine refuses more
-	bootstrap := boot.Bootstrap{Environment: environment.Environment, CPUs: cpus, Fresh: shape.Fresh, Prefixes: []string{packagesPath}}
+	bootstrap := boot.Bootstrap{Environment: environment.Environment, CPUs: cpus, Fresh: shape.Fresh, Prefixes: []string{prefix.Path}}
 	command := bootstrap.Command()
 	p := plan{
 		bootstrap: bootstrap,

@@ -19,6 +19,7 @@ import (
 
 	"github.com/cellar/cellar"
 	guestclient "github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/python/prefix"
 	"github.com/cellar/cellar/internal/spares"
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
@@ -107,7 +108,7 @@ func TestConfinement(t *testing.T) {
 		must(t, err)
 		defer func() { _ = s.Close(t.Context()) }()
 		must(t, s.Configure(t.Context(), defaultRequest().Spec, guestclient.Options{}))
-		output, err := s.run(t.Context(), probe, io.Discard)
+		output, err := prefix.Run(t.Context(), s, probe, io.Discard)
 		must(t, err)
 		return output
 	}

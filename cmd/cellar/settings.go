@@ -38,6 +38,8 @@ var settingFlags = []string{
 	"vertex.Config.Location", "--vertex-location",
 	"vertex.Config.Project", "--vertex-project",
 	"vertex.Config.Sandbox", "--vertex-sandbox",
+	"vm.Config.Accelerator", "--vm-accel",
+	"vm.Config.Kernel", "--vm-kernel",
 }
 
 // flagWriter applies withFlags to each write, which must hold whole messages.

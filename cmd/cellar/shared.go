@@ -82,7 +82,9 @@ func (s *sharedFlags) backendConfig(progress io.Writer) auto.Config {
 // ends, and so would not get back the cost of preloading or of spares.
 func (s *sharedFlags) briefBackendConfig(progress io.Writer) auto.Config {
 	config := s.backendConfig(progress)
-	config.Preload = append([]string{}, config.Preload...)
+	if s.backend != "vm" { // whose imports are saved for later runs
+		config.Preload = append([]string{}, config.Preload...)
+	}
 	config.Spares = -1
 	return config
 }

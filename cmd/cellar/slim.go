@@ -17,7 +17,7 @@ import (
 
 const (
 	dockerImageNote = ""
-	unknownFlagNote = ", or build without `-tags slim` for the --kube and --mcp flags"
+	unknownFlagNote = ", or build without `-tags slim` for the --kube, --mcp and --vm flags"
 )
 
 func offerTools(*cobra.Command, *sharedFlags) {}
@@ -27,10 +27,12 @@ func leftOut(part string) error {
 }
 
 func init() {
-	backendOpeners["kubernetes"] = func(context.Context, auto.Config) (cellar.Backend, error) {
-		return nil, leftOut("the kubernetes back end")
+	for _, name := range []string{"kubernetes", "vm"} {
+		backendOpeners[name] = func(context.Context, auto.Config) (cellar.Backend, error) {
+			return nil, leftOut("the " + name + " back end")
+		}
 	}
-	for _, name := range []string{"ask", "mcp", "serve"} {
+	for _, name := range []string{"ask", "mcp", "serve", "vm"} {
 		register(func(*sharedFlags) *cobra.Command {
 			return &cobra.Command{
 				Use: name, Short: "Left out of this build by -tags slim", DisableFlagParsing: true,

@@ -12,7 +12,7 @@ import (
 func TestSlimSaysHowToGetWhatItLeavesOut(t *testing.T) {
 	for _, args := range []string{
 		"serve --listen :0", "mcp", "ask Why? --model openai:m",
-		"run -c 1 --backend docker", "run -c 1 --backend kubernetes", "run -c 1 --backend kubernetes --kube-namespace n",
+		"run -c 1 --backend docker", "run -c 1 --backend vm", "vm get-kernel", "run -c 1 --backend kubernetes", "run -c 1 --backend kubernetes --kube-namespace n",
 	} {
 		complete(t, program(t, strings.Fields(args)...)).refuses("without `-tags slim`")
 	}
@@ -22,7 +22,7 @@ func TestSlimSaysHowToGetWhatItLeavesOut(t *testing.T) {
 func TestSlimHasNoLargeSDK(t *testing.T) {
 	packages, err := exec.Command("go", "list", "-tags=slim", "-deps", ".").Output()
 	noError(t, err)
-	if found := regexp.MustCompile(`.*(k8s\.io|moby|anthropics|openai-go|genai|grpc|protobuf|opentelemetry|prometheus|modelcontextprotocol).*`).Find(packages); found != nil {
+	if found := regexp.MustCompile(`.*(k8s\.io|moby|go-containerregistry|hcsshim|anthropics|openai-go|genai|grpc|protobuf|opentelemetry|prometheus|modelcontextprotocol).*`).Find(packages); found != nil {
 		t.Errorf("the slim build imports %s: give the file that needs it the constraint !slim", found)
 	}
 }

@@ -19,7 +19,8 @@ import (
 //go:embed cellar_guest/*.py cellar_guest/*/*.py cellar_guest/languages/*.cjs cellar_guest/languages/*.sh cellar_guest/languages/*.R
 var Source embed.FS
 
-var sourceHash = sync.OnceValue(func() string {
+// Version is a hash of [Source].
+var Version = sync.OnceValue(func() string {
 	hash := sha256.New()
 	_ = fs.WalkDir(Source, ".", func(path string, _ fs.DirEntry, _ error) error {
 		content, _ := Source.ReadFile(path) // a folder has none
@@ -35,7 +36,7 @@ func Install() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	folder := filepath.Join(cache, sourceHash())
+	folder := filepath.Join(cache, Version())
 	if _, err := os.Stat(folder); err == nil {
 		return folder, nil
 	}

@@ -17,6 +17,13 @@ func Template() []byte { return native(templatePolicy()) }
 // Sandbox when a host folder is writable, as the host's own mount would honour those bits.
 func NoSetID() []byte { return native(noSetIDPolicy()) }
 
+// Unconnected returns a filter for a program that is given all its connections, and has no business in other processes.
+func Unconnected() []byte {
+	p := policy{rules: map[string]*rule{}, unlisted: allow}
+	p.set(refuse, "socket connect bind io_uring_setup ptrace process_vm_readv process_vm_writev pidfd_getfd")
+	return native(p)
+}
+
 func native(p policy) []byte {
 	arch, ok := architectures[runtime.GOARCH]
 	if !ok {
