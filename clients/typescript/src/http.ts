@@ -1,4 +1,4 @@
-import createClient, { type Client } from "openapi-fetch";
+import createClient, { type Client, defaultPathSerializer } from "openapi-fetch";
 
 import { CellarError } from "./errors.js";
 import type { paths } from "./openapi.js";
@@ -16,7 +16,12 @@ export function createAPI(url: string | undefined, token: string | undefined): A
     throw new TypeError("the server's token is missing or malformed: pass token, or set CELLAR_TOKEN");
   }
   const headers = { Authorization: `Bearer ${token.trim()}` };
-  return createClient<paths>({ baseUrl: parsed.href, headers, redirect: "error", fetch: send });
+  return createClient<paths>({ baseUrl: parsed.href, headers, redirect: "error", fetch: send, pathSerializer });
+}
+
+/** Cloud Run keeps some paths that end in z for itself. */
+function pathSerializer(template: string, values: Record<string, unknown>): string {
+  return defaultPathSerializer(template, values).replace(/z$/, "%7A");
 }
 
 /** Nothing is retried, because code may have run. */

@@ -127,6 +127,17 @@ test("files go in and out under any name", async () => {
   }
 });
 
+test("no file's path ends in z, as Cloud Run keeps some such paths", async (t) => {
+  const sandbox = await cellar.sandbox();
+  const { mock } = t.mock.method(globalThis, "fetch");
+  await sandbox.writeFile("a.gz", "packed");
+  assert.equal(String(await sandbox.readFile("a.gz")), "packed");
+  assert.deepEqual(
+    mock.calls.map((call) => call.arguments[0].url.split("/").at(-1)),
+    ["a.g%7A", "a.g%7A"],
+  );
+});
+
 test("a sparse file is read only within the disk limit", async () => {
   const sandbox = await cellar.sandbox({ limits: { disk_bytes: 4 << 20 } });
   await sandbox.shell("truncate -s 4M fits; truncate -s 1T over");
