@@ -2,6 +2,7 @@ package landlock
 
 import (
 	"os"
+	"runtime"
 	"testing"
 
 	"github.com/cellar/cellar"
@@ -50,6 +51,30 @@ files = [open(call('memfd_create', b'', 0), 'r+b', 0), tempfile.TemporaryFile(bu
 	if got := value(t, sandbox, use); got != "([1, 1], '/tmp')" {
 		t.Errorf("after a rollback: %s", got)
 	}
+}
+
+// Without an image of the process there would be no thread after the crash, and no generator in the fork.
+func TestAKernelWithAnEventLoopIsCopiedWhole(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("processes cannot be captured here")
+	}
+	_, manager := bare(t)
+	sandbox := open(t, manager, cellar.Spec{})
+	value(t, sandbox, prelude+`import asyncio
+loop, event, counter = asyncio.new_event_loop(), os.eventfd(7), (n for n in range(9))
+thread = threading.Thread(target=loop.run_forever, daemon=True)
+thread.start()`)
+	const use = "asyncio.run_coroutine_threadsafe(asyncio.sleep(0, next(counter)), loop).result() if thread.is_alive() else None, os.eventfd_read(event)"
+	fork := must(sandbox.Fork(t.Context(), 1))[0]
+	must(0, sandbox.Checkpoint(t.Context()))
+	run(t, sandbox, "os.abort()")
+	for name, each := range map[string]*cellar.Sandbox{"after a crash": sandbox, "in a fork": fork} {
+		if result := run(t, each, use); result.Text != "(0, 7)" {
+			t.Errorf("%s: %s, %+v", name, result.Text, result.Error)
+		}
+	}
+	// All such descriptors on the machine have one inode.
+	try(t, sandbox, "", false, map[string]string{"chmod": "os.chmod(event, 0o600)", "set its times": "os.utime(event)"})
 }
 
 func TestSiblingsEachHaveTheSamePlacesAndPorts(t *testing.T) {

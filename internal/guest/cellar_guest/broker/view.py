@@ -182,6 +182,8 @@ class View:
                 return Found(fd, place[1], place[0])
             if real.startswith((b"pipe:", b"socket:")):
                 return Found(fd, b"", _NOWHERE)
+            if real.startswith(b"anon_inode:"):  # such as an epoll, whose inode the whole machine shares
+                return Found(fd, b"", _NOT_ITS_OWN)
             if real.startswith(b"/memfd:") and not os.fstat(fd).st_nlink:
                 is_own = holder and self._family.can_write(holder, int(link.rpartition(b"/")[2]), fd)
                 return Found(fd, b"", _NOWHERE if is_own else _NOT_ITS_OWN)
