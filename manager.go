@@ -329,6 +329,9 @@ func (m *Manager) Close() error {
 	return m.endAll(m.held())
 }
 
+// KeepsState reports whether the manager has a [Config.StateDir], in which its sandboxes outlast it.
+func (m *Manager) KeepsState() bool { return m.config.StateDir != "" }
+
 // held returns the tenant's sandboxes that this process holds.
 func (m *Manager) held() []*Sandbox {
 	m.mu.Lock()

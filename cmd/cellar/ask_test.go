@@ -17,6 +17,7 @@ import (
 	"github.com/cellar/cellar/agent"
 	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/internal/testing/standin"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func forgetProviders(t *testing.T) {
@@ -140,6 +141,17 @@ func TestAskChatsAndResumes(t *testing.T) {
 	}
 	hasParts(t, strings.Join(server.Requests()[3].Texts, "\n"), "Set x.", "One.", "Variables, files and installed packages are gone", "And now?")
 	invoke(t, &fake, "", "ask").exits(2, "no question")
+}
+
+func TestAConversationKeepsItsSandboxInTheStateFolder(t *testing.T) {
+	testenv.NeedNamespaces(t)
+	server := scriptModel(t, callsPython("numbers = iter(range(40, 50)); next(numbers)"), standin.Turn{Text: "Set."}, callsPython("next(numbers)"), standin.Turn{Text: "Done."})
+	args := []string{"ask", "--preload=", "--state-dir", t.TempDir(), "--conversation", filepath.Join(t.TempDir(), "c.json")}
+	complete(t, program(t, append(args, "Count.")...)).exits(0)
+	hasParts(t, complete(t, program(t, append(args, "Go on.")...)).exits(0).stdout, "41")
+	if told := strings.Join(server.Requests()[3].Texts, "\n"); strings.Contains(told, "are gone") {
+		t.Errorf("the model was told %s", told)
+	}
 }
 
 func TestAskWithBuiltinMakesNoSandbox(t *testing.T) {

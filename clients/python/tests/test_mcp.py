@@ -137,3 +137,19 @@ def test_http_needs_the_token(shared):
     assert asyncio.run(tools(shared["token"]))
     with pytest.raises(Exception, match=r"TaskGroup|401|[Uu]nauthorized"):
         asyncio.run(tools("wrong"))
+
+
+def test_with_a_state_folder_a_handle_outlasts_the_process(tmp_path):
+    arguments = ["mcp", "--preload", "json", "--state-dir", str(tmp_path)]
+    command = StdioServerParameters(command=os.environ["CELLAR_BIN"], args=arguments, env=dict(os.environ))
+
+    async def main():
+        async with Client(command, read_timeout_seconds=PATIENCE) as client:
+            handle = (await run(client, "numbers = iter(range(9)); next(numbers)")).structured_content["sandbox"]
+            # The client gives the process only two seconds to end, so wait for the save in the background.
+            await asyncio.to_thread(wait_for, lambda: [*tmp_path.rglob("record")] and not [*tmp_path.rglob("behind")])
+        async with Client(command, read_timeout_seconds=PATIENCE) as client:
+            assert "started empty" in (await run(client, "numbers")).structured_content["note"]
+            assert (await run(client, "next(numbers)", handle)).structured_content["text"] == "1"
+
+    asyncio.run(main())

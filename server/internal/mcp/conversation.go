@@ -233,13 +233,13 @@ func (t *tools) end(c *conversation) {
 	}
 }
 
-// close ends the conversations. One that a model reaches by its handle is left to the
-// manager, as its sandbox may outlast this process.
+// close ends the conversations. One that a model may come back to with its handle is left
+// to the manager, as its sandbox may outlast this process.
 func (t *tools) close() {
 	var closers sync.WaitGroup
 	t.mu.Lock()
 	for _, c := range slices.Collect(maps.Values(t.conversations)) {
-		if c.cancel(); t.stdio || c.session != nil && !c.named {
+		if c.cancel(); !t.manager.KeepsState() && (t.stdio || c.session != nil && !c.named) {
 			closers.Go(func() { t.end(c) })
 		}
 		c.timer.Stop()

@@ -105,8 +105,8 @@ func (t *tools) endSession(id string) {
 		return
 	}
 	c.session = nil
-	t.countUsers(c, 0) // which starts its clocks
-	ends := c.visits > 1 && !c.named
+	t.countUsers(c, 0)                                                 // which starts its clocks
+	ends := c.visits > 1 && !c.named && !t.stdio && c.ctx.Err() == nil // when the process ends, close decides
 	t.mu.Unlock()
 	if ends {
 		t.end(c)

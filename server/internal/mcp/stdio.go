@@ -20,7 +20,7 @@ import (
 )
 
 // Serve speaks MCP on a pair of streams, such as stdin and stdout, until in
-// or ctx ends. The session has one sandbox, which is closed by then.
+// or ctx ends. The session has one sandbox, which is closed by then unless the manager keeps state.
 func Serve(ctx context.Context, manager *cellar.Manager, in io.Reader, out io.Writer) error {
 	parent := ctx
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -155,12 +155,13 @@ func (t *tools) call(ctx context.Context, request *mcp.CallToolRequest, handle s
 	result := *act(ctx, v)
 	c := v.conversation
 	note := "[sandbox: " + c.handle + "]"
+	mayHaveAnother := v.fresh && (!t.stdio || t.manager.KeepsState())
 	t.mu.Lock()
 	if v.fresh && c.sandbox == nil && result.IsError && result.StructuredContent == nil {
 		t.mu.Unlock()
 		return &result // a handle to nothing would only lead the model away from its own
 	}
-	if v.fresh && !t.stdio && c.sandbox != nil {
+	if mayHaveAnother && c.sandbox != nil {
 		note += " No handle was given, so this sandbox started empty. Pass the handle as `sandbox` to keep its variables and files."
 	}
 	if len(c.waiting) > 0 {
@@ -173,7 +174,7 @@ func (t *tools) call(ctx context.Context, request *mcp.CallToolRequest, handle s
 	} else if has {
 		_, advice, _ := strings.Cut(note, "]")
 		fields.Sandbox, fields.Note = c.handle, strings.TrimSpace(fields.Note+advice)
-		if v.fresh && !t.stdio && fields.Error != nil && fields.Error.Name == "NameError" {
+		if mayHaveAnother && fields.Error != nil && fields.Error.Name == "NameError" {
 			fields.State = "" // "kept" would say that the variable never existed
 		}
 		result.StructuredContent = fields
