@@ -23,6 +23,8 @@ test("cells keep their variables, and failures are results", async () => {
   const sandbox = await cellar.sandbox({ env: { WHO: "ada" }, metadata: { a: "b" } });
   await sandbox.run("x = 6");
   assert.equal((await sandbox.run("x * 7")).text, "42");
+  const { cpu_ms, peak_memory_bytes } = await sandbox.run("len(b'x' * (64 << 20))");
+  assert.ok(cpu_ms > 0 && peak_memory_bytes > 0);
   assert.equal((await sandbox.run("1 / 0")).error.name, "ZeroDivisionError");
   assert.equal((await sandbox.run("x", { kernel: "other" })).error.name, "NameError");
   assert.equal((await sandbox.run(FOREVER, { timeout_seconds: 0.2 })).status, "timeout");

@@ -9,7 +9,7 @@ from ._commands import AsyncCommand
 from ._errors import CapacityError, CellarError, InvalidRequestError, SandboxGoneError, UnreachableError
 from ._options import Limits, Options, RunOptions, ServerOptions
 from ._previews import Preview
-from ._results import Artifact, Display, ExecutionError, File, FileInfo, Recovery, Result, SandboxInfo
+from ._results import Artifact, Display, ExecutionError, File, FileInfo, Recovery, Result, SandboxInfo, Snapshot
 from ._sandbox import AsyncKernel, AsyncSandbox
 
 __all__ = [
@@ -36,5 +36,6 @@ __all__ = [
     "SandboxGoneError",
     "SandboxInfo",
     "ServerOptions",
+    "Snapshot",
     "UnreachableError",
 ]

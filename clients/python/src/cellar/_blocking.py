@@ -10,7 +10,7 @@ from typing_extensions import Self, Unpack
 
 from ._commands import AsyncCommand
 from ._options import Options, ServerOptions
-from ._results import SandboxInfo
+from ._results import SandboxInfo, Snapshot
 from ._sandbox import AsyncKernel, AsyncSandbox
 from ._transport import BLOCKING, finish
 
@@ -70,6 +70,21 @@ class Sandbox:
         """Describes the live sandboxes, oldest first, or only the one with this key."""
         return finish(BlockingCore.list_all(key, **options))
 
+    @staticmethod
+    def list_snapshots(key: str | None = None, **options: Unpack[ServerOptions]) -> list[Snapshot]:
+        """Describes the snapshots, oldest first, or only those of this key's sandboxes."""
+        return finish(BlockingCore.list_snapshots(key, **options))
+
+    @staticmethod
+    def delete_snapshot(snapshot: str, **options: Unpack[ServerOptions]) -> None:
+        """Deletes the snapshot with this id, or the newest with this name. Sandboxes that were made from it stay."""
+        finish(BlockingCore.delete_snapshot(snapshot, **options))
+
+    @staticmethod
+    def erase(key: str, **options: Unpack[ServerOptions]) -> None:
+        """Deletes a key's sandbox, snapshots, lasting workspace and artifacts."""
+        finish(BlockingCore.erase(key, **options))
+
     def __enter__(self) -> Self:
         return self
 
@@ -90,6 +105,10 @@ class Sandbox:
     def list_commands(self) -> list[Command]:
         """Returns the background commands that are running, oldest first."""
         return [Command(core) for core in finish(self._core.list_commands())]
+
+    def fork(self, count: int = 1) -> list[Self]:
+        """Makes up to 1,000 copies, which have this sandbox's host functions and no key, and outlive it."""
+        return [self._around(core) for core in finish(self._core.fork(count))]
 
     start = _blocking_command(AsyncSandbox.start)
     command = _blocking_command(AsyncSandbox.command)
@@ -112,6 +131,9 @@ class Sandbox:
     make_dir = _blocking(AsyncSandbox.make_dir)
     move_file = _blocking(AsyncSandbox.move_file)
     remove_file = _blocking(AsyncSandbox.remove_file)
+    snapshot = _blocking(AsyncSandbox.snapshot)
+    rollback = _blocking(AsyncSandbox.rollback)
+    pause = _blocking(AsyncSandbox.pause)
     info = _blocking(AsyncSandbox.info)
     renew = _blocking(AsyncSandbox.renew)
     reset = _blocking(AsyncSandbox.reset)

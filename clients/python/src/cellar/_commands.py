@@ -34,13 +34,13 @@ class AsyncCommand:
 
     @property
     def _was_reset(self) -> bool:
-        """A reset kills it, and starts the pids again, so its own may now be another command's."""
+        """A reset or a rollback kills it, and starts the pids again, so its own may now be another command's."""
         return self._resets() != self._resets_before
 
     @property
     def _path(self) -> str:
         if self._was_reset:
-            error = CellarError("the command was killed when its sandbox was reset: start it again")
+            error = CellarError("the command was killed when its sandbox was reset or rolled back: start it again")
             error.code = "not_running"
             raise error
         return f"{self._sandbox_path}/commands/{self.pid}"

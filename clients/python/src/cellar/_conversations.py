@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 import logging
 import secrets
 from collections.abc import Callable
@@ -142,7 +143,8 @@ class Conversations:
         fate = "Nothing was run"
         try:
             sandbox = await self.open(kind, conversation)
-            prepare(sandbox)
+            if inspect.iscoroutine(preparing := prepare(sandbox)):
+                await preparing
             fate = "The code may have run"
             result = await run_for_model(sandbox, source, tool_name == "run_shell", options)
         except (UnreachableError, CapacityError, SandboxGoneError) as error:
@@ -174,11 +176,16 @@ class Conversations:
             if name in described
         ]
 
+    @property
+    def server(self) -> Any:
+        """The options that say which server it is."""
+        return {k: v for k, v in self._options.items() if k in ServerOptions.__optional_keys__}
+
     async def close(self, kind: type[AsyncSandbox]) -> None:
         """Kills the sandboxes that this object made."""
         if not self._used:
             return
-        server: Any = {k: v for k, v in self._options.items() if k in ServerOptions.__optional_keys__}
+        server = self.server
         try:
             for info in await kind.list_all(**server):
                 if info.metadata.get(_OWNER) == self._owner:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import ssl
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
@@ -21,6 +22,8 @@ class ServerOptions(TypedDict, total=False):
     """For a server whose certificate is not signed by a public authority."""
     packages: Sequence[str]
     """Requirements that a private server installs, such as "pandas"."""
+    state_dir: str | os.PathLike[str] | None
+    """A folder in which a private server's sandboxes and snapshots outlast their TTL and this process."""
     flags: Sequence[str]
     """More flags for a private server, such as ["--allow-net", "example.com"]."""
 
@@ -54,6 +57,10 @@ class CommonOptions(ServerOptions, total=False):
     """One of the environments that the server's operator has named."""
     functions: Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
     """Functions that sandboxed code can call. They run in this process."""
+    snapshot: str | None
+    """The id or the name of a snapshot for a new sandbox to start from."""
+    auto_pause: bool
+    """Pauses the sandbox at its TTL instead of ending it."""
     no_recovery: bool
     fresh_interpreter: bool
     strict_memory: bool
@@ -113,6 +120,18 @@ def seconds(name: str, value: float | None) -> float | None:
     return value
 
 
+def check_key(key: object) -> None:
+    # JSON would make half of a surrogate pair U+FFFD, and so two keys one.
+    if not (isinstance(key, str) and key and key.encode(errors="ignore").decode() == key):
+        raise ValueError(f"the key is {key!r}: give a string that names the conversation")
+
+
+def snapshot_name(snapshot: object) -> str:
+    if not (isinstance(snapshot, str) and snapshot):
+        raise ValueError(f"the snapshot is {snapshot!r:.80}: give its id or its name, as a string")
+    return snapshot
+
+
 def sandbox_body(options: Options) -> dict[str, Any]:
     """Returns the options as `POST /v1/sandboxes` takes them, without the key and the functions."""
     limits: dict[str, Any] = dict(options.get("limits") or {})
@@ -121,12 +140,14 @@ def sandbox_body(options: Options) -> dict[str, Any]:
         limits["ttl_seconds"] = ttl
     if timeout := seconds("timeout", options.get("timeout")):
         limits["timeout_seconds"] = timeout
-    network = options.get("network")
+    network, snapshot = options.get("network"), options.get("snapshot")
     return ({} if network is None else {"network": dict(network)}) | _filled(
         limits=limits,
         environment=options.get("environment"),
         env=dict(options.get("env") or {}),
         metadata=dict(options.get("metadata") or {}),
+        snapshot=None if snapshot is None else snapshot_name(snapshot),
+        auto_pause=options.get("auto_pause"),
         no_recovery=options.get("no_recovery"),
         fresh_interpreter=options.get("fresh_interpreter"),
         strict_memory=options.get("strict_memory"),

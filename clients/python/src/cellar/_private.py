@@ -17,10 +17,12 @@ from ._errors import UnreachableError
 
 _START_SECONDS = 900  # a first start may install packages
 _STOP_SECONDS = 30
+_SAVE_SECONDS = 900  # with a state folder, stopping saves every sandbox
 
 
 class PrivateServer:
     def __init__(self, command: Sequence[str]) -> None:
+        self._saves = bool(os.environ.get("CELLAR_STATE_DIR")) or any(arg.startswith("--state-dir") for arg in command)
         try:
             # A session of its own keeps Ctrl-C from it, which should stop a cell and no more.
             self._process = subprocess.Popen(
@@ -82,7 +84,7 @@ class PrivateServer:
     def stop(self) -> None:
         self.release()
         try:
-            self._process.wait(_STOP_SECONDS)
+            self._process.wait(_SAVE_SECONDS if self._saves else _STOP_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()

@@ -161,7 +161,7 @@ class FileInfo:
 
 @dataclass(frozen=True)
 class SandboxInfo:
-    """A live sandbox."""
+    """A sandbox that is running or paused."""
 
     id: str
     created: datetime
@@ -173,6 +173,27 @@ class SandboxInfo:
     limits: dict[str, float] = field(default_factory=dict)
     unenforced: list[str] = field(default_factory=list)
     """The default limits that this back end cannot enforce."""
+    state: Literal["running", "paused"] = "running"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A sandbox's variables, files and packages at one moment. It outlasts the sandbox."""
+
+    id: str
+    created: datetime
+    expires: datetime
+    """When it is deleted, unless it is used again."""
+    name: str = ""
+    sandbox: str = ""
+    """The id of the sandbox that it was taken of."""
+    key: str | None = None
+    environment: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+    size_bytes: int = 0
+    """With what it shares with other snapshots."""
+    missing: list[str] = field(default_factory=list)
+    """What it does not hold, such as a socket or a running command."""
 
 
 def images(result: Result) -> list[tuple[str, bytes]]:
@@ -219,6 +240,10 @@ def parse_sandbox_info(data: Mapping[str, Any]) -> SandboxInfo:
     created, expires = _time(data["created"]), _time(data["expires"])
     key = data.get("key") or None
     return SandboxInfo(**_known(SandboxInfo, data, created=created, expires=expires, key=key))
+
+
+def parse_snapshot(data: Mapping[str, Any]) -> Snapshot:
+    return Snapshot(**_known(Snapshot, data, created=_time(data["created"]), expires=_time(data["expires"])))
 
 
 def _known(kind: Any, data: Mapping[str, Any], **parsed: Any) -> dict[str, Any]:

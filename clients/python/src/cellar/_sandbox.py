@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import io
 import math
 import os
@@ -21,15 +22,26 @@ from ._commands import AsyncCommand
 from ._errors import CellarError, SandboxGoneError, from_problem
 from ._execution import execute
 from ._functions import HostFunctions
-from ._options import Options, RunOptions, ServerOptions, check_names, sandbox_body, seconds
+from ._options import Options, RunOptions, ServerOptions, check_key, check_names, sandbox_body, seconds, snapshot_name
 from ._previews import Preview, parse_preview
-from ._results import Artifact, FileInfo, Result, SandboxInfo, parse_artifacts, parse_file_info, parse_sandbox_info
+from ._results import (
+    Artifact,
+    FileInfo,
+    Result,
+    SandboxInfo,
+    Snapshot,
+    parse_artifacts,
+    parse_file_info,
+    parse_sandbox_info,
+    parse_snapshot,
+)
 from ._server import Server, file_route, guest_path, segment
 from ._transport import ASYNC, Transport
 
 StrPath = str | os.PathLike[str]
 
 _ARCHIVE_HEADERS = 1 << 30  # room for 100,000 entries with the longest names
+_SAVING_SECONDS = 900  # for which a server lets a save wait for running cells
 
 
 class AsyncSandbox:
@@ -43,9 +55,8 @@ class AsyncSandbox:
 
     def __init__(self, key: str | None = None, **options: Unpack[Options]) -> None:
         check_names(options, Options)
-        # JSON would make half of a surrogate pair U+FFFD, and so two keys one.
-        if key is not None and not (isinstance(key, str) and key and key.encode(errors="ignore").decode() == key):
-            raise ValueError(f"the key is {key!r}: give a string that names the conversation, or leave it out")
+        if key is not None:
+            check_key(key)
         self._options = options
         self._functions = HostFunctions(options.get("functions") or ())
         self._body = sandbox_body(options)
@@ -83,6 +94,39 @@ class AsyncSandbox:
             answer = await server.json("GET", "/v1/sandboxes", query={"key": key} if key else None)
             infos += map(parse_sandbox_info, answer.get("sandboxes") or ())
         return sorted((info for info in infos if key is None or info.key == key), key=lambda info: info.created)
+
+    @classmethod
+    async def list_snapshots(cls, key: str | None = None, **options: Unpack[ServerOptions]) -> list[Snapshot]:
+        """Describes the snapshots, oldest first, or only those of this key's sandboxes."""
+        check_names(options, ServerOptions)
+        found: list[Snapshot] = []
+        for server in await Server.find_all(cls._transport, options):
+            found += map(parse_snapshot, (await server.json("GET", "/v1/snapshots")).get("snapshots") or ())
+        unique = {each.id: each for each in found if key is None or each.key == key}  # servers can share a folder
+        return sorted(unique.values(), key=lambda each: each.created)
+
+    @classmethod
+    async def delete_snapshot(cls, snapshot: str, **options: Unpack[ServerOptions]) -> None:
+        """Deletes the snapshot with this id, or the newest with this name. Sandboxes that were made from it stay."""
+        check_names(options, ServerOptions)
+        path = "/v1/snapshots/" + segment(snapshot_name(snapshot))
+        *others, last = await Server.find_all(cls._transport, options)
+        for server in others:
+            try:
+                await server.json("DELETE", path)
+                return
+            except CellarError as error:
+                if error.code != "snapshot_not_found":
+                    raise
+        await last.json("DELETE", path)
+
+    @classmethod
+    async def erase(cls, key: str, **options: Unpack[ServerOptions]) -> None:
+        """Deletes a key's sandbox, snapshots, lasting workspace and artifacts."""
+        check_names(options, ServerOptions)
+        check_key(key)
+        for server in await Server.find_all(cls._transport, options):
+            await server.json("DELETE", "/v1/stored", query={"key": key})
 
     async def _make(self) -> Self:
         server = await Server.find(self._transport, self._options)
@@ -339,6 +383,27 @@ class AsyncSandbox:
     async def remove_file(self, path: StrPath) -> None:
         """Removes a file, or a folder with all that is in it."""
         await self._request("DELETE", file_route(path))
+
+    async def snapshot(self, name: str = "") -> Snapshot:
+        """Saves the variables, files and packages, once no cell or foreground command is running."""
+        return parse_snapshot(await self._saving("/snapshots", {"name": name}))
+
+    async def rollback(self, snapshot: str) -> None:
+        """Goes back to the snapshot with this id or name. Running cells and commands are cancelled."""
+        await self._saving("/rollback", {"snapshot": snapshot_name(snapshot)})
+        self._resets += 1
+
+    async def fork(self, count: int = 1) -> list[Self]:
+        """Makes up to 1,000 copies, which have this sandbox's host functions and no key, and outlive it."""
+        answer = await self._saving("/fork", {"count": count})
+        return [copy.copy(self)._adopt(self._server, described) for described in answer["sandboxes"]]
+
+    async def pause(self) -> None:
+        """Saves the sandbox and frees its memory. Its next use resumes it."""
+        await self._saving("/pause")
+
+    async def _saving(self, route: str, body: Mapping[str, Any] | None = None) -> Any:
+        return await self._server.json("POST", self._path + route, body, running_time=_SAVING_SECONDS)
 
     async def info(self) -> SandboxInfo:
         """Describes the sandbox, without counting as use."""

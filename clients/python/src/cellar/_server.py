@@ -37,6 +37,8 @@ class Server:
             _strings("packages", options.get("packages")),
             _strings("flags", options.get("flags")),
         )
+        if state_dir := options.get("state_dir"):
+            flags = (*flags, f"--state-dir={os.path.abspath(state_dir)}")
         url = _url(options)
         if url is None and options.get("token"):
             raise ValueError("a token is for a shared server: pass url= too, or set CELLAR_URL")
@@ -46,7 +48,7 @@ class Server:
             return cls(transport, Origin(private.url), private.token)
         if packages or flags:
             raise ValueError(
-                "packages and flags set up a private server, but url or CELLAR_URL names a shared one: "
+                "state_dir, packages and flags set up a private server, but url or CELLAR_URL names a shared one: "
                 "leave them out, and pick one of its environments with environment="
             )
         return cls(transport, Origin(_check_url(url), options.get("ssl_context")), _token(options))
@@ -54,7 +56,7 @@ class Server:
     @classmethod
     async def find_all(cls, transport: Transport, options: ServerOptions) -> list[Server]:
         """Returns the servers to look in: every private one, unless the options single one out."""
-        named = _url(options) is not None or options.get("token") or options.get("packages") or options.get("flags")
+        named = _url(options) is not None or any(map(options.get, ("token", "packages", "state_dir", "flags")))
         servers = [] if named else [cls(transport, Origin(each.url), each.token) for each in _private.running()]
         return servers or [await cls.find(transport, options)]
 

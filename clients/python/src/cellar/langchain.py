@@ -4,13 +4,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.messages import ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import Field, create_model
 from typing_extensions import Unpack
 
 from ._blocking import BlockingCore, Sandbox
-from ._conversations import Adapter, ConversationID, Conversations, Tool
+from ._conversations import Adapter, Conversation, ConversationID, Conversations, Outcome, Tool
 from ._options import AdapterOptions
 from ._outputs import block
 from ._sandbox import AsyncSandbox
@@ -18,7 +19,7 @@ from ._transport import finish
 
 __all__ = ["CellarTools"]
 
-_Output = tuple[str | ToolMessage, list[dict[str, Any]]]
+_Output = tuple[str | ToolOutputMixin, list[dict[str, Any]]]
 
 _call_id: ContextVar[str | None] = ContextVar("cellar_call_id", default=None)
 
@@ -55,27 +56,16 @@ class CellarTools(Adapter):
         """Returns a thread's sandbox, to move files or to kill it."""
         return self._conversations.sandbox(self._conversations.find(thread_id))
 
-    def _adapt(self, tool: Tool) -> BaseTool:
-        async def run(kind: type[AsyncSandbox], config: RunnableConfig, source: object) -> _Output:
-            thread_id = config.get("configurable", {}).get("thread_id")
-            if thread_id is None:
-                raise ValueError(
-                    f"{tool.name} keeps one sandbox per thread, and this run has no thread_id: "
-                    "pass config={'configurable': {'thread_id': ...}}"
-                )
-            outcome = await self._conversations.call(kind, self._conversations.find(thread_id), tool.name, source)
-            text, artifact = outcome.result.model_text, [block(file) for file in outcome.files]
-            if outcome.result.ok or (call_id := _call_id.get()) is None:
-                return text, artifact
-            return ToolMessage(text, artifact=artifact, tool_call_id=call_id, name=tool.name, status="error"), artifact
+    def _adapt(self, tool: Tool, **injected: Any) -> BaseTool:
+        def invoke(*positional: str, config: RunnableConfig, **named: Any) -> _Output:
+            source = positional[0] if positional else named.pop(tool.parameter)
+            return finish(self._call(BlockingCore, tool, config, source, named))
 
-        def invoke(*positional: str, config: RunnableConfig, **named: str) -> _Output:
-            return finish(run(BlockingCore, config, *positional, *named.values()))
+        async def ainvoke(*positional: str, config: RunnableConfig, **named: Any) -> _Output:
+            source = positional[0] if positional else named.pop(tool.parameter)
+            return await self._call(AsyncSandbox, tool, config, source, named)
 
-        async def ainvoke(*positional: str, config: RunnableConfig, **named: str) -> _Output:
-            return await run(AsyncSandbox, config, *positional, *named.values())
-
-        fields: dict[str, Any] = {tool.parameter: (str, Field(description=tool.parameter_description))}
+        fields: dict[str, Any] = {tool.parameter: (str, Field(description=tool.parameter_description)), **injected}
         return _CellarTool(
             name=tool.name,
             description=tool.description,
@@ -84,3 +74,29 @@ class CellarTools(Adapter):
             coroutine=ainvoke,
             response_format="content_and_artifact",
         )
+
+    async def _call(
+        self, kind: type[AsyncSandbox], tool: Tool, config: RunnableConfig, source: object, injected: dict[str, Any]
+    ) -> _Output:
+        outcome = await self._conversations.call(kind, self._thread(tool, config), tool.name, source)
+        message = _message(tool, outcome)
+        return outcome.result.model_text if _call_id.get() is None else message, message.artifact
+
+    def _thread(self, tool: Tool, config: RunnableConfig) -> Conversation:
+        thread_id = config.get("configurable", {}).get("thread_id")
+        if thread_id is None:
+            raise ValueError(
+                f"{tool.name} keeps one sandbox per thread, and this run has no thread_id: "
+                "pass config={'configurable': {'thread_id': ...}}"
+            )
+        return self._conversations.find(thread_id)
+
+
+def _message(tool: Tool, outcome: Outcome, note: str = "") -> ToolMessage:
+    return ToolMessage(
+        note + outcome.result.model_text,
+        artifact=[block(file) for file in outcome.files],
+        tool_call_id=_call_id.get() or "",
+        name=tool.name,
+        status="success" if outcome.result.ok else "error",
+    )
