@@ -136,6 +136,10 @@ type Instance interface {
 	MoveFile(ctx context.Context, from, to string) error
 	// RemoveFile removes a file, a link, or a folder with its contents.
 	RemoveFile(ctx context.Context, path string) error
+	// Watch, Changes and Unwatch are those of [Sandbox]. An id is up to 64 lower-case letters and digits.
+	Watch(ctx context.Context, path string, recursive bool) (id string, err error)
+	Changes(ctx context.Context, id string, wait time.Duration) ([]Change, error)
+	Unwatch(ctx context.Context, id string) error
 
 	// Save captures the kernels and the writable files at one moment. Until it
 	// first calls parts, only reads and background commands are in progress. If it fails, the instance is as it was.
@@ -235,6 +239,7 @@ const (
 	FeatureSnapshots      Feature = "snapshots"       // and forks, rollbacks and pauses
 	FeatureTrials         Feature = "trials"          // Manager.Judge
 	FeatureFiles          Feature = "files"           // files in and out
+	FeatureWatching       Feature = "watching"        // Sandbox.Watch
 	FeatureEnv            Feature = "env"             // Spec.Env and WithEnv
 	FeaturePackages       Feature = "packages"        // Environment.Packages
 	FeatureMounts         Feature = "mounts"          // Spec.Mounts
@@ -254,7 +259,7 @@ const (
 // AllFeatures lists every feature that a back end could declare.
 func AllFeatures() []Feature {
 	return []Feature{
-		FeatureIsolation, FeatureState, FeatureKernels, FeatureLanguages, FeatureStreaming,
+		FeatureIsolation, FeatureState, FeatureKernels, FeatureLanguages, FeatureWatching, FeatureStreaming,
 		FeatureTerminals, FeatureShellSessions, FeaturePorts,
 		FeatureInterrupt, FeatureShell, FeatureStdin, FeatureBackground, FeatureFiles, FeatureEnv,
 		FeaturePackages, FeatureMounts, FeatureWorkspaces, FeatureTrials, FeatureNetwork, FeatureSecrets, FeatureFunctions,

@@ -87,8 +87,8 @@ func WithKernelDir(dir string) Option {
 	return func(s *settings) { s.kernelDir = dir }
 }
 
-// WithJSONForms adds a form to each display of a list or a dict ("text/x-e2b-json")
-// and of a DataFrame ("text/x-e2b-data"): the value as JSON text.
+// WithJSONForms adds a form to each display of a list or a dict ("text/x-e2b-json"),
+// of a DataFrame ("text/x-e2b-data") and of a matplotlib figure ("text/x-e2b-chart"): the value as JSON text.
 func WithJSONForms() Option {
 	return func(s *settings) { s.jsonForms = true }
 }

@@ -83,6 +83,21 @@ func (UnsupportedInstance) RemoveFile(context.Context, string) error {
 	return unsupported("remove files")
 }
 
+// Watch returns ErrUnsupported.
+func (UnsupportedInstance) Watch(context.Context, string, bool) (string, error) {
+	return "", unsupported("watch folders")
+}
+
+// Changes returns ErrUnsupported.
+func (UnsupportedInstance) Changes(context.Context, string, time.Duration) ([]Change, error) {
+	return nil, unsupported("watch folders")
+}
+
+// Unwatch returns ErrUnsupported.
+func (UnsupportedInstance) Unwatch(context.Context, string) error {
+	return unsupported("watch folders")
+}
+
 // Save returns ErrUnsupported.
 func (UnsupportedInstance) Save(context.Context, PartWriter) (Saved, error) {
 	return Saved{}, unsupported("save a sandbox")

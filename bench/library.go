@@ -62,7 +62,7 @@ func benchWarm(ctx context.Context, b *bench) error {
 		ipykernel := b.peerContender(ctx, "ipykernel: warm trivial cell", "ipykernel_warm", 200, trivialCell)
 		kern := b.peerContender(ctx, "kern: warm trivial cell", "kern_warm", 1000, trivialCell)
 		warm := ours("Cellar: warm trivial cell", dataCell, 1000)
-		manyFiles := ours("Cellar: the same with 10,000 files in the workspace", dataCell+makeFiles, 40)
+		manyFiles := ours("Cellar: the same with 10,000 files in the workspace", dataCell+makeFiles, 1000)
 		all := []*contender{ipykernel, warm, manyFiles}
 		javaScript := ours("Cellar: warm trivial JavaScript cell", "", 1000, cellar.WithLanguage(cellar.JavaScript))
 		if _, err := javaScript.round(); err != nil {
@@ -85,7 +85,7 @@ func benchWarm(ctx context.Context, b *bench) error {
 		if javaScript.taken != nil {
 			b.atMost("JavaScript ÷ Python", javaScript.taken.median()/warm.taken.median(), 2)
 		}
-		b.atMost("with 10,000 files ÷ ipykernel", manyFiles.taken.median()/ipykernel.taken.median(), 10)
+		b.atMost("with 10,000 files ÷ without", manyFiles.taken.median()/warm.taken.median(), 2)
 		return nil
 	})
 }

@@ -36,6 +36,7 @@ func TestBackend(t *testing.T, newBackend func(*testing.T) cellar.Backend) {
 	s.testCommands(t)
 	s.testWorkbench(t)
 	s.testFiles(t)
+	s.testWatches(t)
 	s.testHostFolders(t)
 	s.testNetwork(t)
 	s.testSecrets(t)

@@ -52,6 +52,10 @@ func (s *suite) testRefusals(t *testing.T) {
 	ask(cellar.FeatureLanguages, features{cellar.FeatureState}, func(t *testing.T) error {
 		return s.open(t, cellar.Spec{}).Kernel("bash:default").Close(t.Context())
 	})
+	ask(cellar.FeatureWatching, features{cellar.FeatureState}, func(t *testing.T) error {
+		_, err := s.open(t, cellar.Spec{}).Watch(t.Context(), ".", false)
+		return err
+	})
 	ask(cellar.FeatureShell, features{cellar.FeatureState}, func(t *testing.T) error {
 		return failure(s.open(t, cellar.Spec{}).Shell(t.Context(), "true"))
 	})

@@ -31,7 +31,7 @@ type RunRequest struct {
 	Kernel     string  `json:"kernel,omitempty" jsonschema:"The kernel, which starts with its first cell."`
 	Checkpoint bool    `json:"checkpoint,omitempty" jsonschema:"Checkpoint after the cell."`
 	KernelDir  string  `json:"kernel_dir,omitempty" jsonschema:"A folder that the kernel enters before the first of its cells that names one."`
-	JSONForms  bool    `json:"json_forms,omitempty" jsonschema:"Add to each display of a list, a dict or a DataFrame its value as JSON text."`
+	JSONForms  bool    `json:"json_forms,omitempty" jsonschema:"Add to each display of a list, a dict, a DataFrame or a matplotlib figure its value as JSON text."`
 	CallOptions
 	FileOptions
 }

@@ -12,6 +12,12 @@ from support import CHART, PATIENCE, PNG, PROJECT, output_of
 FOREVER = "import time\nprint('started', flush=True)\ntime.sleep(600)"
 
 
+def test_a_chart_has_its_series_on_request(sandbox):
+    assert sandbox.run_code(CHART).displays[0].chart is None
+    (shown,) = sandbox.run_code(CHART, charts=True).displays
+    assert shown.png and shown.chart["elements"] == [{"label": "Line 0", "points": [[0, 1], [1, 2]]}]
+
+
 def test_a_cell_names_its_language(sandbox):
     sandbox.run_code("x=7", language="bash")
     assert sandbox.run_code("echo $x", language="bash").stdout == "7\n"

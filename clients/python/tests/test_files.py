@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from cellar import CellarError, InvalidRequestError, _folders
+from cellar import CellarError, Change, InvalidRequestError, _folders
 
 
 def test_upload_and_download(sandbox, tmp_path):
@@ -101,6 +101,17 @@ def test_awkward_names_and_contents(sandbox):
         assert sandbox.read_file("f") == stored
     with pytest.raises(TypeError, match="rb"):
         sandbox.write_file("f", io.StringIO("text"))
+
+
+def test_a_watch_gives_each_change_once(sandbox):
+    sandbox.make_dir("src/deep")
+    with sandbox.watch("src", recursive=True) as watch:
+        sandbox.make_dir("src/deep/er")
+        assert watch.changes(wait=600) == [Change("create", "deep/er")]
+        assert watch.changes() == []
+    with pytest.raises(FileNotFoundError, match="no such watch"):
+        watch.changes()
+    watch.close()
 
 
 def test_listing_and_removing(sandbox):

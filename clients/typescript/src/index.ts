@@ -6,4 +6,5 @@ export type { API } from "./http.js";
 export type { AdapterOptions, Conversation, OutputFile } from "./adapters.js";
 export type { PrivateOptions } from "./private.js";
 export type { Sandbox } from "./sandbox.js";
+export type { Watch } from "./watch.js";
 export type * from "./types.js";

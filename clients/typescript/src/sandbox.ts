@@ -13,6 +13,7 @@ import type {
   ShellOptions,
   Snapshot,
 } from "./types.js";
+import { Watch } from "./watch.js";
 
 /** An isolated Python with a workspace and a shell. It lasts until `kill`, its TTL or the end of `await using`. */
 export class Sandbox implements AsyncDisposable {
@@ -120,6 +121,12 @@ export class Sandbox implements AsyncDisposable {
   /** Removes a file, or a folder with all that is in it. */
   async removeFile(path: string): Promise<void> {
     await this.#api.DELETE("/v1/sandboxes/{id}/files/{path}", { params: this.#file(path) });
+  }
+
+  /** Begins to gather the changes in a folder, and with `recursive` in those below it. */
+  async watch(path = ".", options: Omit<Schemas["WatchRequest"], "path"> = {}): Promise<Watch> {
+    const request = { params: this.#params, body: { ...options, path } };
+    return new Watch(this.#api, this.id, (await body(this.#api.POST("/v1/sandboxes/{id}/watches", request))).id);
   }
 
   #file(path: string): { path: { id: string; path: string } } {

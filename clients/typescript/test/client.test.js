@@ -39,6 +39,17 @@ test("cells keep their variables, and failures are results", async () => {
   await assert.rejects(sandbox.run("1"), { name: "CellarError", code: "not_found" });
 });
 
+test("a watch gives what a cell of another language changes", async () => {
+  const sandbox = await cellar.sandbox();
+  const watch = await sandbox.watch(".", { recursive: true });
+  await sandbox.run("mkdir made", { language: "bash" });
+  assert.deepEqual(await watch.changes({ wait_seconds: 60 }), [{ type: "create", path: "made" }]);
+  await watch.close();
+  await assert.rejects(watch.changes(), /no such watch/);
+  await watch[Symbol.asyncDispose]();
+  await sandbox.kill();
+});
+
 test("a key finds its sandbox, and a missing key is refused", async () => {
   const { id } = await cellar.sandbox({ key: "a/b é" });
   assert.equal((await cellar.sandbox({ key: "a/b é" })).id, id);

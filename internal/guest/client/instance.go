@@ -23,7 +23,7 @@ var errClosed = fmt.Errorf("%w", cellar.ErrClosed)
 // Features lists what every sandbox with a guest can do.
 func Features() []cellar.Feature {
 	return []cellar.Feature{
-		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureLanguages, cellar.FeatureStreaming, cellar.FeatureInterrupt, cellar.FeatureShell,
+		cellar.FeatureState, cellar.FeatureKernels, cellar.FeatureLanguages, cellar.FeatureWatching, cellar.FeatureStreaming, cellar.FeatureInterrupt, cellar.FeatureShell,
 		cellar.FeatureStdin, cellar.FeatureBackground, cellar.FeatureFiles, cellar.FeatureEnv, cellar.FeatureFunctions,
 		cellar.FeatureSignals, cellar.FeatureKernelOptions,
 		cellar.FeatureTerminals, cellar.FeatureShellSessions, cellar.FeaturePorts, cellar.FeatureTrials,

@@ -55,7 +55,7 @@ func NeedNamespaces(t testing.TB) {
 }
 
 // GuestFeatures are those of every back end that has a stream to the guest.
-const GuestFeatures = "state kernels languages streaming interrupt shell stdin background files env functions signals kernel_options "
+const GuestFeatures = "state kernels languages watching streaming interrupt shell stdin background files env functions signals kernel_options "
 
 // WantFeatures fails unless each of the words in wanted is declared. The conformance
 // suite runs only the cases of declared features, so it would pass without one.

@@ -64,6 +64,10 @@ func (a *Adapter) Routes() (all []*web.Route) {
 		{pattern: "POST /filesystem.Filesystem/MakeDir", handle: unary(makeDir)},
 		{pattern: "POST /filesystem.Filesystem/Move", handle: unary(movePath)},
 		{pattern: "POST /filesystem.Filesystem/Remove", handle: unary(removePath)},
+		{pattern: "POST /filesystem.Filesystem/WatchDir", handle: inSandbox(watchDir)},
+		{pattern: "POST /filesystem.Filesystem/CreateWatcher", handle: unary(createWatcher)},
+		{pattern: "POST /filesystem.Filesystem/GetWatcherEvents", handle: unary(getWatcherEvents)},
+		{pattern: "POST /filesystem.Filesystem/RemoveWatcher", handle: unary(removeWatcher)},
 
 		{pattern: "POST /process.Process/Start", handle: inSandbox(startProcess)},
 		{pattern: "POST /process.Process/Connect", handle: inSandbox(connectProcess)},

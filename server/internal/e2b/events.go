@@ -27,7 +27,7 @@ var resultFields = map[string]string{
 }
 
 // encodedFields does the same for the forms of [cellar.WithJSONForms], which are JSON in a string.
-var encodedFields = map[string]string{"text/x-e2b-json": "json", "text/x-e2b-data": "data"}
+var encodedFields = map[string]string{"text/x-e2b-json": "json", "text/x-e2b-data": "data", "text/x-e2b-chart": "chart"}
 
 func eventOf(output cellar.Output) event {
 	if output.Kind == cellar.OutputStdout || output.Kind == cellar.OutputStderr {

@@ -16,7 +16,6 @@ var (
 	errRetention = notOffered("a retention time for one sandbox", "the operator sets one for all with --retention")
 	errVolumes   = notOffered("volumes", "the operator can show folders to sandboxes with --mount")
 	errTemplates = notOffered("template builds or a registry of templates", "the operator names environments in --config, and each is a template")
-	errWatching  = notOffered("watching directories", "list the directory from time to time")
 	errSecrets   = notOffered("secrets", "pass them as environment variables")
 )
 
@@ -33,8 +32,6 @@ func unofferedRoutes() (routes []route) {
 	add(withKey, errVolumes, "/volumes", "/volumes/")
 	add(withKey, errSecrets, "/secrets", "/secrets/")
 	add(withKey, unknown, "/sandboxes", "/sandboxes/", "/snapshots", "/v2/", "/unstable/")
-	add(inSandbox, errWatching, "/filesystem.Filesystem/WatchDir", "/filesystem.Filesystem/CreateWatcher",
-		"/filesystem.Filesystem/GetWatcherEvents", "/filesystem.Filesystem/RemoveWatcher")
 	add(inSandbox, unknown, "/process.Process/", "/filesystem.Filesystem/", "/files", "/files/", "/execute", "/contexts", "/contexts/")
 	return routes
 }

@@ -106,6 +106,9 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 			with(parameter{name: "path", kind: "string", description: "The workspace by default."}),
 		sandboxRoute("POST "+sandbox+"/mkdir", "makeDir", "Make a folder, and those above it", makeDir),
 		sandboxRoute("POST "+sandbox+"/move", "moveFile", "Move a file, a folder or a link", moveFile),
+		sandboxRoute("POST "+sandbox+"/watches", "startWatch", "Watch a folder", startWatch).made(),
+		sandboxRoute("POST "+sandbox+"/watches/{watch}/changes", "takeChanges", "Take a watch's changes", takeChanges),
+		sandboxRoute("DELETE "+sandbox+"/watches/{watch}", "endWatch", "End a watch", endWatch),
 
 		jsonRoute("GET /v1/workspaces/{key}", "getWorkspace", "Measure a key's lasting workspace", getWorkspace),
 		jsonRoute("DELETE /v1/workspaces/{key}", "deleteWorkspace", "Delete a key's lasting workspace, and close its sandbox", deleteWorkspace),

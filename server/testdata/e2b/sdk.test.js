@@ -87,6 +87,15 @@ withSandbox('commands', async ({ commands }) => {
   assert.deepEqual([await sleeper.kill(), await commands.kill(sleeper.pid)], [true, false])
 })
 
+withSandbox('a watch streams changes', async (sandbox) => {
+  let report
+  const seen = new Promise((resolve) => (report = resolve))
+  const watch = await sandbox.files.watchDir('/tmp', (event) => event.name === 'sub/a' && report(event.type), { recursive: true })
+  await sandbox.commands.run('mkdir /tmp/sub; touch /tmp/sub/a')
+  assert.equal(await seen, 'create')
+  await watch.stop()
+})
+
 withSandbox('a pause, a snapshot and a fork keep the variables', async (sandbox) => {
   await sandbox.runCode('total = 42')
   assert.equal(await sandbox.pause(), true)
@@ -104,7 +113,6 @@ withSandbox('what is not offered says so', async (sandbox) => {
   for (const [call, cause] of [
     [() => sandbox.runCode('1', { language: 'java' }), /does not offer the language "java"/],
     [() => sandbox.createCodeContext({ language: 'go' }), /does not offer the language "go"/],
-    [() => sandbox.files.watchDir('.', () => {}), /does not offer watching/],
     [() => sandbox.commands.run('id', { user: 'root' }), /does not offer the user "root"/],
     [() => Sandbox.create('desktop'), /no template "desktop"/],
     [() => Sandbox.create({ timeoutMs: 86_400_000 }), /limit of 1800 s/],

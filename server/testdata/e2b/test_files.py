@@ -96,3 +96,14 @@ def test_a_full_disk_is_reported_and_leaves_the_old_file():
             with pytest.raises(e2b.NotEnoughSpaceException):
                 sandbox.files.write("data", bytes(20 << 20), **options)
         assert sandbox.files.read("data") == "old"
+
+
+def test_a_watch_reports_uploads_as_e2b_does(sandbox):
+    sandbox.files.make_dir("watched")
+    watch = sandbox.files.watch_dir("watched", include_entry=True)
+    sandbox.files.write("watched/a", "1")
+    events = [(each.type.name, each.name, each.entry.path) for each in watch.get_new_events()]
+    assert events == [(kind, "a", "/home/user/watched/a") for kind in ("CREATE", "CHMOD", "WRITE")]
+    watch.stop()
+    with pytest.raises(e2b.NotFoundException):
+        sandbox.files.watch_dir("absent")

@@ -109,7 +109,6 @@ def test_what_is_not_offered_says_so():
             (lambda: sandbox.create_snapshot(mode="filesystem"), "saving files alone"),
             (lambda: sandbox.set_paused_retention(3600), "a retention time"),
             (lambda: sandbox.update_network({"deny_out": [ALL_TRAFFIC]}), "changing"),
-            (lambda: sandbox.files.watch_dir("."), "watching"),
             (lambda: e2b.Template.build(e2b.Template().from_template("base"), "mine"), "template builds"),
             (lambda: e2b.Volume.create("data"), "volumes"),
         ]:

@@ -11,8 +11,9 @@ from typing_extensions import Self, Unpack
 from ._commands import AsyncCommand
 from ._options import Options, ServerOptions
 from ._results import SandboxInfo, Snapshot
-from ._sandbox import AsyncKernel, AsyncSandbox
+from ._sandbox import AsyncKernel, AsyncSandbox, StrPath
 from ._transport import BLOCKING, finish
+from ._watches import AsyncWatch
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -106,6 +107,10 @@ class Sandbox:
         """Returns the background commands that are running, oldest first."""
         return [Command(core) for core in finish(self._core.list_commands())]
 
+    def watch(self, path: StrPath = ".", *, recursive: bool = False) -> Watch:
+        """Begins to gather the changes in a folder, and with `recursive` in those below it."""
+        return Watch(finish(self._core.watch(path, recursive=recursive)))
+
     def fork(self, count: int = 1) -> list[Self]:
         """Makes up to 1,000 copies, which have this sandbox's host functions and no key, and outlive it."""
         return [self._around(core) for core in finish(self._core.fork(count))]
@@ -152,6 +157,22 @@ class Kernel:
     checkpoint = _blocking(AsyncKernel.checkpoint)
     restart = _blocking(AsyncKernel.restart)
     close = _blocking(AsyncKernel.close)
+
+
+class Watch:
+    """Gathers a folder's changes until `close`, or the end of its `with` block."""
+
+    def __init__(self, core: AsyncWatch) -> None:
+        self._core = core
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        finish(self._core.close())
+
+    changes = _blocking(AsyncWatch.changes)
+    close = _blocking(AsyncWatch.close)
 
 
 class Command:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -45,6 +46,14 @@ class Display:
     @property
     def json(self) -> Any:
         return self.data.get("application/json")
+
+    @property
+    def chart(self) -> Any:
+        """With `charts=True`: a matplotlib figure's type, axes and series."""
+        try:
+            return json.loads(self._string("text/x-e2b-chart") or "null")
+        except (ValueError, RecursionError):
+            return None
 
     @property
     def png(self) -> bytes | None:

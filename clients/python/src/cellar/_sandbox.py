@@ -37,6 +37,7 @@ from ._results import (
 )
 from ._server import Server, file_route, guest_path, segment
 from ._transport import ASYNC, Transport
+from ._watches import AsyncWatch
 
 StrPath = str | os.PathLike[str]
 
@@ -178,14 +179,21 @@ class AsyncSandbox:
         return await execute(server, self._path + route, body, options, self._functions, info.limits.get(limit, 0))
 
     async def run_code(
-        self, code: str, *, language: str = "", checkpoint: bool = False, **options: Unpack[RunOptions]
+        self,
+        code: str,
+        *,
+        language: str = "",
+        checkpoint: bool = False,
+        charts: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Result:
         """Runs a cell in the default kernel. An exception in the code is a result, and is not raised.
 
         `language` is python (the default), javascript, typescript, bash or r. Each has its own kernel.
         With `checkpoint`, a crash in the next cell goes back to this one, however soon it follows.
+        With `charts`, the display of a matplotlib figure has its series in `chart`.
         """
-        return await self.kernel().run_code(code, language=language, checkpoint=checkpoint, **options)
+        return await self.kernel().run_code(code, language=language, checkpoint=checkpoint, charts=charts, **options)
 
     async def exec(
         self, command: str, *, cwd: StrPath = "", stdin: str = "", session: str = "", **options: Unpack[RunOptions]
@@ -384,6 +392,11 @@ class AsyncSandbox:
         """Removes a file, or a folder with all that is in it."""
         await self._request("DELETE", file_route(path))
 
+    async def watch(self, path: StrPath = ".", *, recursive: bool = False) -> AsyncWatch:
+        """Begins to gather the changes in a folder, and with `recursive` in those below it."""
+        answer = await self._request("POST", "/watches", {"path": guest_path(path), "recursive": recursive})
+        return AsyncWatch(self._server, f"{self._path}/watches/{segment(answer['id'])}")
+
     async def snapshot(self, name: str = "") -> Snapshot:
         """Saves the variables, files and packages, once no cell or foreground command is running."""
         return parse_snapshot(await self._saving("/snapshots", {"name": name}))
@@ -434,12 +447,20 @@ class AsyncKernel:
         self._route = "/kernels/" + segment(name)
 
     async def run_code(
-        self, code: str, *, language: str = "", checkpoint: bool = False, **options: Unpack[RunOptions]
+        self,
+        code: str,
+        *,
+        language: str = "",
+        checkpoint: bool = False,
+        charts: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Result:
         """Runs a cell, after those that this kernel was given before it."""
         body = {"code": code, "kernel": self.name, "checkpoint": checkpoint}
         if language:  # an older server does not know the field
             body["language"] = language
+        if charts:
+            body["json_forms"] = True
         return await self._sandbox._execute("/run", body, options, "timeout_seconds")
 
     async def interrupt(self) -> None:

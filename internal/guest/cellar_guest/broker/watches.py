@@ -18,6 +18,8 @@ class Watches:
         # All instances have one inode, so each watches an empty file by which it is known: its line in fdinfo.
         self._held: dict[bytes, tuple[int, int]] = {}
         self._added = 0
+        # The thread and descriptor of the last watch, and their instance.
+        self._last = (0, 0, -1)
 
     def inotify_init(self, call: Call) -> int:
         return self.inotify_init1(call, 0)
@@ -45,6 +47,7 @@ class Watches:
     def _sweep(self) -> None:
         """Lets go of the instances that code has closed, and counts the watches of the others."""
         texts: set[bytes] = set()
+        self._last = (0, 0, -1)
 
         def visit(pid: int, fd: int, target: bytes) -> None:
             if target == b"anon_inode:inotify":
@@ -62,9 +65,10 @@ class Watches:
             self._sweep()
             if self._added >= _MAX_WATCHES:
                 fail(errno.ENOSPC)
-        # Finding one among several takes longer with each watch.
-        text = self._describe(call.tid, signed(fd)) if len(self._held) > 1 else b"".join(self._held)
-        instance = next((instance for name, (instance, _) in self._held.items() if name in text), -1)
+        if self._last[:2] != (call.tid, fd):  # finding it takes longer with each watch
+            text = self._describe(call.tid, signed(fd)) if len(self._held) > 1 else b"".join(self._held)
+            self._last = call.tid, fd, next((each for name, (each, _) in self._held.items() if name in text), -1)
+        instance = self._last[2]
         path = self._view.absolute(call.tid, AT_FDCWD, call.string(address))
         with self._view.find(call.tid, path, not mask & _IN_DONT_FOLLOW) as found:
             if found.mount.kind == PROC or found.path.startswith(b"/dev/pts"):  # their events are the host's

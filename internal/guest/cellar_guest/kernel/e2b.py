@@ -4,10 +4,12 @@ import os
 import sys
 
 from ..light import Any
+from . import figures
 
 # server/internal/e2b reads these forms.
 _JSON = "text/x-e2b-json"
 _DATA = "text/x-e2b-data"
+_CHART = "text/x-e2b-chart"
 _OMITTED = "cellar/omitted"
 
 _MAX_VALUES = 500_000
@@ -39,6 +41,11 @@ def forms(value: object) -> dict[str, str]:
             return _within_limits(_JSON, _encode(value) if len(value) <= _MAX_VALUES else None)
         if pandas is not None and isinstance(value, pandas.DataFrame):
             return _within_limits(_DATA, _encode(_columns(value)) if value.size <= _MAX_VALUES else None)
+        if figures.is_figure(value):
+            from . import charts
+
+            if (chart := charts.describe(value)) and len(text := _encode(chart)) <= _MAX_BYTES:
+                return {_CHART: text}
     except Exception:
         return {}  # it has no such form, and still has its others
     return {}

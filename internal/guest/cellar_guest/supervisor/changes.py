@@ -1,18 +1,29 @@
 """Finds the files in the workspace that a cell made or changed."""
 
 import os
+import stat
 import sys
 import time
 
 from ..light import Callable, suppress
 from ..wire import Json
+from .loop import Loop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .inotify import Inotify
 
 UPLOAD_PREFIX = ".cellar-upload-"
+# Ends the temporary name of an upload that replaces a file.
+REPLACING = "-again"
+# A user has few inotify instances for all its sandboxes. So only a workspace of this
+# many entries takes one in place of a scan, and gives it back when it has been idle this long.
+_MANY_ENTRIES, _IDLE_SECONDS = 250, 600
 _MAX_REPORTED = 1000
 _MAX_SCANNED = 200_000
 _MAX_DEPTH = 64
 # JSON may spell one byte of a path with six, and a report has to fit a frame.
-_LONGEST_FOLDER = 2048
+LONGEST_FOLDER = 2048
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # The clock that Linux stamps files with. It moves only every few milliseconds.
 _CLOCK_REALTIME_COARSE = 5
@@ -30,11 +41,15 @@ class Changes:
     # Takes a folder's descriptor and a name. It is set where Python's own stat would be slow.
     quick_stamp: "Callable[[int, str], Stamp] | None" = None
 
-    def __init__(self, workspace: str, mounts: list[str]) -> None:
+    def __init__(self, workspace: str, mounts: list[str], loop: Loop | None = None) -> None:
+        self._loop = loop
         self._workspace = workspace
         self._mounts = {path[len(workspace) + 1 :] for path in mounts if path.startswith(workspace + "/")}
         self._known: dict[str, Stamp] = {}
         self._newest = 0
+        self._events: Inotify | None = None
+        # What the last scan saw: the workspace's inode, and how many folders and entries.
+        self._inode = self._folders = self._entries = 0
         # While the workspace holds nothing at all: its descriptor, which is quicker than its path, and its change time.
         self._empty, self._empty_at = -1, 0
 
@@ -65,31 +80,91 @@ class Changes:
                     return
             os.close(self._empty)
             self._empty = -1
-        try:
-            changed_at = os.stat(self._workspace).st_ctime_ns
-        except OSError:
-            changed_at = -1
         known = self._known
-        found: dict[str, Stamp] = {}
-        settled = sys.platform == "linux" and time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > changed_at
-        is_empty = self._scan(self._workspace, None, "", found)
-        if is_empty and settled:
-            with suppress(OSError):
-                self._empty, self._empty_at = os.open(self._workspace, _FOLDER), changed_at
-        if found == known:
-            return
-        self._known = found
+        found = self._follow_events(self._events) if self._events is not None else None
+        is_whole = found is None
+        if found is None:
+            found = self._scan_all()
         changed = sorted(
             path
             for path, stamp in found.items()
             if known.get(path) != stamp and path not in self._mounts and UPLOAD_PREFIX not in path
         )
+        if is_whole:
+            self._known = found
+        else:
+            known.update(found)
+        if self._events is not None and self._loop is not None:
+            self._loop.after(_IDLE_SECONDS, self._stop_events)
         if changed:
             self._newest = max(found[path][0] for path in changed)
             if len(changed) > _MAX_REPORTED:  # a new virtual environment must not push out the cell's own files
                 changed.sort(key=_is_tooling)
             reply["files"] = [{"path": path, "size": found[path][1]} for path in sorted(changed[:_MAX_REPORTED])]
             reply["dropped_files"] = max(0, len(changed) - _MAX_REPORTED)
+
+    def _follow_events(self, events: "Inotify") -> dict[str, Stamp] | None:
+        """Returns the files that events name, or None if only a scan can tell."""
+        from . import inotify
+
+        found: dict[str, Stamp] = {}
+        named: dict[str, int] = {}
+        for path, flags, _ in events.read():
+            named[path] = named.get(path, 0) | flags
+        try:
+            if "" in named or os.stat(self._workspace).st_ino != self._inode or len(self._known) >= _MAX_SCANNED:
+                return None
+            for path, flags in named.items():
+                folder, slash, name = path.rpartition("/")
+                if not flags & inotify.IS_FOLDER:
+                    try:
+                        info = os.lstat(f"{self._workspace}/{path}")
+                    except FileNotFoundError:
+                        info = None
+                    if info is None or not stat.S_ISREG(info.st_mode):
+                        self._known.pop(path, None)
+                    elif info.st_nlink > 1:  # its other names get no event
+                        return None
+                    else:
+                        found[path] = (info.st_ctime_ns, info.st_size, info.st_ino)
+                elif self._is_wanted(folder + slash, name):
+                    if flags & ~(inotify.IS_FOLDER | inotify.CREATE | inotify.MOVED_TO):
+                        return None
+                    self._scan(f"{self._workspace}/{path}", None, path + "/", found)
+        except OSError:
+            return None
+        return found
+
+    def _scan_all(self) -> dict[str, Stamp]:
+        try:
+            info = os.stat(self._workspace)
+            changed_at, self._inode = info.st_ctime_ns, info.st_ino
+        except OSError:
+            changed_at = -1
+        if self._events is not None:
+            self._events.remove("")
+        elif self._entries >= _MANY_ENTRIES and self._loop is not None:
+            from . import inotify
+
+            with suppress(OSError):
+                if self._folders < inotify.MAX_FOLDERS:  # closing is the only sign of a write through a memory map
+                    self._events = inotify.Inotify(self._workspace, also=inotify.CLOSE_WRITE)
+        found: dict[str, Stamp] = {}
+        settled = sys.platform == "linux" and time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > changed_at
+        self._folders = 0
+        is_empty = self._scan(self._workspace, None, "", found)
+        self._entries = self._folders + len(found)
+        if self._entries < _MANY_ENTRIES or len(found) >= _MAX_SCANNED:
+            self._stop_events()
+        if is_empty and settled:
+            with suppress(OSError):
+                self._empty, self._empty_at = os.open(self._workspace, _FOLDER), changed_at
+        return found
+
+    def _stop_events(self) -> None:
+        if self._events is not None:
+            self._events.close()
+            self._events = None
 
     def _scan(self, name: str, parent: int | None, prefix: str, found: dict[str, Stamp]) -> bool:
         """Adds a folder's files to those found, and says whether it has no entry of any kind."""
@@ -98,6 +173,12 @@ class Changes:
         except OSError:
             return False
         entry, quick_stamp = None, Changes.quick_stamp
+        self._folders += 1
+        try:
+            if self._events is not None:
+                self._events.add(prefix)  # before it is read, so that no change falls between
+        except OSError:
+            self._stop_events()
         try:
             with os.scandir(fd) as entries:
                 for entry in entries:
@@ -122,5 +203,5 @@ class Changes:
 
     def _is_wanted(self, prefix: str, folder: str) -> bool:
         path = prefix + folder
-        is_near = prefix.count("/") < _MAX_DEPTH and len(os.fsencode(path)) <= _LONGEST_FOLDER
+        is_near = prefix.count("/") < _MAX_DEPTH and len(os.fsencode(path)) <= LONGEST_FOLDER
         return is_near and folder != "__pycache__" and path not in self._mounts

@@ -32,7 +32,7 @@ class Context:
         self.mounts: list[str] = plan.get("mounts") or []
         self.lasting_workspace = bool(plan.get("lasting_workspace"))
         self.shared_memory = bool(plan.get("shared_memory"))
-        self.changes = Changes(self.workspace, self.mounts)
+        self.changes = Changes(self.workspace, self.mounts, self.loop)
         self.watchdog = Watchdog(self.loop, self.roots["/tmp"])
         self.pids = PidCounter()
         self.settings: Json = {}

@@ -7,7 +7,7 @@ import stat
 from contextlib import suppress
 
 from .. import wire
-from .changes import UPLOAD_PREFIX
+from .changes import REPLACING, UPLOAD_PREFIX
 from .context import Context
 from .link import Call
 from .moves import move
@@ -50,7 +50,7 @@ def write(context: Context, call: Call, request: wire.Json) -> None:
             old = os.lstat(name, dir_fd=parent).st_mode
             if stat.S_ISDIR(old):
                 raise OSError(errno.EISDIR, "it is a folder")
-            mode = old & 0o777
+            mode, temporary = old & 0o777, temporary + REPLACING
         folder = os.dup(parent)
         try:
             fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)

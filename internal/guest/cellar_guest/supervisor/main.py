@@ -202,6 +202,10 @@ class Supervisor:
             call.finish()
         elif operation in ("save", "restore", "freeze"):
             self._serve_saving(call, request)
+        elif operation == "watch":
+            from . import watches
+
+            watches.serve(self.context, call, request)
         elif operation == "trust":
             from . import trust
 
