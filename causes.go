@@ -67,6 +67,9 @@ func (c *resultFacts) causeHint(result *Result) string {
 	if c.backend.ClosesNetwork() && !c.spec.Network.PackageIndex && containsAny(evidence, "No matching distribution found", "Could not find a version that satisfies") {
 		return "pip cannot reach a package index from this sandbox. " + c.operatorAdds("PACKAGE")
 	}
+	if c.backend.ClosesNetwork() && c.backend.Has(FeatureNetwork) && !c.spec.Network.NPM && containsAny(evidence, "npm error code EAI_AGAIN", "npm ERR! code EAI_AGAIN", "npm error code ENOTFOUND", "npm ERR! code ENOTFOUND") {
+		return "npm cannot reach a registry from this sandbox. Use what is installed, or ask the operator to allow npm (--allow-npm)."
+	}
 	if c.backend.ClosesNetwork() && containsAny(evidence, "sudo: command not found", "sudo: not found", "conda: command not found", "/var/lib/dpkg/lock", "/var/lib/apt/lists") {
 		return "System packages cannot be installed in this sandbox: use the programs and Python packages that are here."
 	}
@@ -123,6 +126,9 @@ func (c *resultFacts) reach() string {
 	hosts := slices.Concat(network.Allow, network.AllowPrivate)
 	if network.PackageIndex {
 		hosts = append(hosts, "the package index (by pip)")
+	}
+	if network.NPM {
+		hosts = append(hosts, "the npm registry (by npm)")
 	}
 	if len(hosts) == 0 && !c.backend.Has(FeatureNetwork) {
 		return "This sandbox has no network."

@@ -12,15 +12,18 @@ const maxNarrowing = 256
 
 // Narrow returns a network for one sandbox that reaches only what both n and asked allow. An entry of either of
 // asked's lists is looked for in both of n's, and without a port stands for those that n allows.
-// Outside holds the entries that n has nothing for, and "package_index" if that is asked for in vain.
+// Outside holds the entries that n has nothing for, and "package_index" or "npm" if that is asked for in vain.
 func (n Network) Narrow(asked Network) (narrowed Network, outside []string, _ error) {
 	entries := slices.Concat(asked.Allow, asked.AllowPrivate)
 	if len(entries) > maxNarrowing {
 		return Network{}, nil, errorf(ErrInvalid, "%d hosts are too many: give at most %d", len(entries), maxNarrowing)
 	}
-	narrowed = Network{Only: true, PackageIndex: n.PackageIndex && asked.PackageIndex}
+	narrowed = Network{Only: true, PackageIndex: n.PackageIndex && asked.PackageIndex, NPM: n.NPM && asked.NPM}
 	if asked.PackageIndex && !n.PackageIndex {
 		outside = append(outside, "package_index")
+	}
+	if asked.NPM && !n.NPM {
+		outside = append(outside, "npm")
 	}
 	for _, entry := range entries {
 		public, err := egress.Narrow(n.Allow, entry)

@@ -60,6 +60,8 @@ type Network struct {
 	AllowPrivate []string `json:"allow_private,omitempty"`
 	// PackageIndex lets pip install from the index that the host is configured with.
 	PackageIndex bool `json:"package_index,omitempty"`
+	// NPM lets npm install from the registries that the host is configured with.
+	NPM bool `json:"npm,omitempty"`
 	// Only makes these settings replace the manager's default instead of adding
 	// to it. With nothing else set, the sandbox has no network.
 	Only bool `json:"only,omitempty"`
@@ -67,7 +69,7 @@ type Network struct {
 
 // Enabled reports whether anything at all may be reached.
 func (n Network) Enabled() bool {
-	return len(n.Allow) > 0 || len(n.AllowPrivate) > 0 || n.PackageIndex
+	return len(n.Allow) > 0 || len(n.AllowPrivate) > 0 || n.PackageIndex || n.NPM
 }
 
 func (n Network) over(base Network) Network {
@@ -76,7 +78,7 @@ func (n Network) over(base Network) Network {
 	}
 	return Network{
 		Allow: slices.Concat(base.Allow, n.Allow), AllowPrivate: slices.Concat(base.AllowPrivate, n.AllowPrivate),
-		PackageIndex: base.PackageIndex || n.PackageIndex, Only: base.Only || n.Only,
+		PackageIndex: base.PackageIndex || n.PackageIndex, NPM: base.NPM || n.NPM, Only: base.Only || n.Only,
 	}
 }
 

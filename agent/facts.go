@@ -123,7 +123,7 @@ func (f Facts) network() string {
 		return "The network reaches any public host by HTTP and HTTPS" + labelled(", and also ", list(network.AllowPrivate, 0)) + "."
 	case len(hosts) > 0:
 		return "The network reaches only these hosts, by HTTP and HTTPS: " + list(hosts, 0) + "."
-	case network.PackageIndex:
+	case network.PackageIndex, network.NPM:
 		return "There is no network access, except to the package index."
 	}
 	return "There is no network access."
@@ -140,13 +140,20 @@ func (f Facts) secrets() string {
 }
 
 func (f Facts) installing() string {
+	if f.Spec.Network.NPM {
+		return sentences(f.installingByPip(), "`npm install NAME` works, where npm is installed.")
+	}
+	return f.installingByPip()
+}
+
+func (f Facts) installingByPip() string {
 	network := f.Spec.Network
 	switch {
 	case !f.Capabilities.ClosesNetwork():
 		return ""
 	case network.PackageIndex, slices.Contains(network.Allow, "*"):
 		return "`%pip install NAME` adds a package, which can be imported at once."
-	case network.Enabled():
+	case len(network.Allow)+len(network.AllowPrivate) > 0:
 		return "pip works only if its index is one of those hosts."
 	}
 	return "pip cannot download packages, so use what is installed."

@@ -85,7 +85,7 @@ func benchWarm(ctx context.Context, b *bench) error {
 		if javaScript.taken != nil {
 			b.atMost("JavaScript ÷ Python", javaScript.taken.median()/warm.taken.median(), 2)
 		}
-		b.atMost("with 10,000 files ÷ without", manyFiles.taken.median()/warm.taken.median(), 2)
+		b.atMost("ms that 10,000 files add", 1000*(manyFiles.taken.median()-warm.taken.median()), 1)
 		return nil
 	})
 }

@@ -21,7 +21,7 @@ func TestFlagsAndTheirVariablesMeanTheSame(t *testing.T) {
 		"timeout": {"1.5"}, "memory": {"256MiB"}, "cpus": {"0.5"}, "disk": {"1GB"}, "processes": {"64"}, "ttl": {"5m"},
 		"env": {"PASSED_ON", "A=1,2", "B=x=y"}, "mount": {folder + ":/in:ro", folder + ":/out"},
 		"allow-net": {"a.example", "*.b.example:8443"}, "allow-private": {"mirror:80"},
-		"allow-pip": {"true"}, "no-recovery": {"1"}, "fresh-interpreter": {"true"},
+		"allow-pip": {"true"}, "allow-npm": {"true"}, "no-recovery": {"1"}, "fresh-interpreter": {"true"},
 	}
 	check := func(args ...string) {
 		t.Helper()
@@ -36,7 +36,7 @@ func TestFlagsAndTheirVariablesMeanTheSame(t *testing.T) {
 		if want := (cellar.Spec{
 			Limits:     cellar.Limits{Timeout: 1500 * time.Millisecond, Memory: 256 << 20, CPUs: 0.5, Disk: 1e9, Processes: 64, TTL: 5 * time.Minute},
 			Mounts:     []cellar.Mount{{Host: folder, Guest: "/in", ReadOnly: true}, {Host: folder, Guest: "/out"}},
-			Network:    cellar.Network{Allow: flags["allow-net"], AllowPrivate: flags["allow-private"], PackageIndex: true},
+			Network:    cellar.Network{Allow: flags["allow-net"], AllowPrivate: flags["allow-private"], PackageIndex: true, NPM: true},
 			NoRecovery: true, FreshInterpreter: true,
 		}); !reflect.DeepEqual(request.Spec, want) {
 			t.Errorf("the spec is %+v, want %+v", request.Spec, want)

@@ -18,6 +18,7 @@ var settingFlags = []string{
 	"Limits.Memory", "--memory",
 	"Limits.CPUs", "--cpus",
 	"Network.PackageIndex", "--allow-pip",
+	"Network.NPM", "--allow-npm",
 	"Config.StateDir", "--state-dir",
 	"Config.StateQuota", "--state-quota",
 	"Config.Retention", "--retention",

@@ -52,6 +52,7 @@ func addSharedFlags(root *cobra.Command) *sharedFlags {
 	flags.StringArrayVar(&network.Allow, "allow-net", nil, "`HOST[:PORT]`, *.example.com or * to reach by HTTP and HTTPS")
 	flags.StringArrayVar(&network.AllowPrivate, "allow-private", nil, "`HOST:PORT` to reach though its address is private or loopback")
 	flags.BoolVar(&network.PackageIndex, "allow-pip", false, "let pip install from this machine's package index")
+	flags.BoolVar(&network.NPM, "allow-npm", false, "let npm install from this machine's npm registry")
 	flags.Var(secretValue(&s.spec.Secrets), "secret", "`NAME@HOST[:PORT]`: send this process's variable NAME to that host in headers, unseen by the code")
 	flags.BoolVar(&s.spec.NoRecovery, "no-recovery", false, "do not restore variables after a crash")
 	flags.BoolVar(&s.spec.FreshInterpreter, "fresh-interpreter", false, "start each kernel anew instead of forking it")

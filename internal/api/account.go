@@ -64,4 +64,5 @@ type Network struct {
 	Allow        []string `json:"allow,omitempty" jsonschema:"HOST[:PORT], *.example.com or *."`
 	AllowPrivate []string `json:"allow_private,omitempty" jsonschema:"The same as allow."`
 	PackageIndex bool     `json:"package_index,omitempty" jsonschema:"Let pip install."`
+	NPM          bool     `json:"npm,omitempty" jsonschema:"Let npm install."`
 }

@@ -1,5 +1,5 @@
 // Package egress is the host's end of a sandbox's only way out: an HTTP proxy
-// that reaches allowed names, and a read-only view of the package index.
+// that reaches allowed names, and a read-only view of pip's and npm's packages.
 package egress
 
 import (
@@ -37,6 +37,8 @@ type Config struct {
 	AllowPrivate []string
 	// Index turns the package preset on.
 	Index *Index
+	// NPM turns npm's on. It holds registries by scope, and the default one at "".
+	NPM map[string]Registry
 	// Secrets go into the requests to their hosts, for which the proxy ends TLS.
 	Secrets []Secret
 	// Roots replaces the system's authorities, by which those hosts are verified.
@@ -56,7 +58,8 @@ type Proxy struct {
 	dialer    dialer
 	transport *http.Transport // for plain HTTP, and hosts that have secrets
 	secrets   []heldSecret
-	preset    *preset // nil when it is off
+	preset    *preset    // nil when it is off
+	npm       *npmPreset // likewise
 	refused   func(host, reason string)
 	slots     chan struct{}
 	silence   time.Duration
@@ -94,6 +97,11 @@ func New(config Config) (*Proxy, error) {
 			return nil, err
 		}
 	}
+	if config.NPM != nil {
+		if p.npm, err = newNPMPreset(config.NPM, p.dialer); err != nil {
+			return nil, err
+		}
+	}
 	p.open, p.close = context.WithCancel(context.Background())
 	return p, nil
 }
@@ -108,6 +116,9 @@ func (p *Proxy) Env(proxyURL string) map[string]string {
 	if p.preset != nil {
 		p.preset.addEnv(env)
 	}
+	if p.npm != nil {
+		p.npm.addEnv(env)
+	}
 	return env
 }
 
@@ -118,6 +129,11 @@ func (p *Proxy) Close() {
 	if p.preset != nil {
 		for _, index := range p.preset.indexes {
 			index.transport.CloseIdleConnections()
+		}
+	}
+	if p.npm != nil {
+		for _, registry := range p.npm.registries {
+			registry.transport.CloseIdleConnections()
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
@@ -26,10 +27,27 @@ type Index struct {
 
 // upstream is one configured index, and the client that fetches from it and from what it names.
 type upstream struct {
-	base        *url.URL // without the credentials
-	origin      endpoint
-	credentials *url.Userinfo
-	transport   *http.Transport
+	base          *url.URL // without the credentials
+	origin        endpoint
+	authorization string
+	unauthorized  refusal // for when that is not accepted
+	transport     *http.Transport
+}
+
+func newUpstream(base *url.URL, origin endpoint, trust trust, d dialer) *upstream {
+	d.private, d.index = append(slices.Clone(d.private), origin), &origin
+	u := &upstream{base: base, origin: origin, transport: d.transport()}
+	if base.User != nil {
+		password, _ := base.User.Password()
+		u.authorization, base.User = basicAuthorization(base.User.Username(), password), nil
+	}
+	u.transport.DisableCompression = false
+	u.transport.DialTLSContext = trust.secure(d)
+	return u
+}
+
+func basicAuthorization(user, password string) string {
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
 }
 
 func newUpstreams(config Index, d dialer) ([]*upstream, error) {
@@ -51,12 +69,8 @@ func newUpstreams(config Index, d dialer) ([]*upstream, error) {
 		if err != nil {
 			return nil, fmt.Errorf("package index %d cannot be served: %w; set pip's index-url to an http or https URL", i+1, err)
 		}
-		own := d
-		own.private, own.index = append(slices.Clone(d.private), origin), &origin
-		u := &upstream{base, origin, base.User, own.transport()}
-		base.User = nil
-		u.transport.DisableCompression = false
-		u.transport.DialTLSContext = trust.secure(own)
+		u := newUpstream(base, origin, trust, d)
+		u.unauthorized = refusal{presetHost, "the package index did not accept the host's credentials; the operator must correct them in pip's index-url"}
 		upstreams = append(upstreams, u)
 	}
 	return upstreams, nil
@@ -87,9 +101,8 @@ func (u *upstream) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
 	request.Header.Set("User-Agent", "cellar")
 	request.Header.Del("Referer") // some indexes have a token in their path
-	if u.credentials != nil && target == u.origin && request.URL.Scheme == u.base.Scheme {
-		password, _ := u.credentials.Password()
-		request.SetBasicAuth(u.credentials.Username(), password)
+	if u.authorization != "" && target == u.origin && request.URL.Scheme == u.base.Scheme {
+		request.Header.Set("Authorization", u.authorization)
 	}
 	return u.transport.RoundTrip(request)
 }
@@ -136,7 +149,7 @@ func loadRoots(bundle string) (*x509.CertPool, error) {
 		found = roots.AppendCertsFromPEM(pem) || found
 	}
 	if !found {
-		return nil, upstreamError("the CA bundle holds no readable certificate; the operator must correct pip's cert setting")
+		return nil, upstreamError("the CA bundle holds no readable certificate; the operator must correct pip's cert setting, or npm's cafile")
 	}
 	return roots, nil
 }

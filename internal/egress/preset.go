@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -28,8 +29,22 @@ const (
 type preset struct {
 	indexes []*upstream
 	links   sealer
-	pages   chan struct{} // bounds the memory that rewriting takes
+	pages   turns
 }
+
+// turns bounds the memory that reading pages takes.
+type turns chan struct{}
+
+func (t turns) take(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t turns) give() { <-t }
 
 func newPreset(config Index, d dialer) (*preset, error) {
 	indexes, err := newUpstreams(config, d)
@@ -37,7 +52,7 @@ func newPreset(config Index, d dialer) (*preset, error) {
 		return nil, err
 	}
 	links, err := newSealer()
-	return &preset{indexes, links, make(chan struct{}, maxPagesAtOnce)}, err
+	return &preset{indexes, links, make(turns, maxPagesAtOnce)}, err
 }
 
 func (p *preset) addEnv(env map[string]string) {
@@ -93,14 +108,12 @@ func (p *preset) servePage(w http.ResponseWriter, r *http.Request, n int, projec
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return relayFailure(w, response)
+		return index.relayFailure(w, response)
 	}
-	select {
-	case p.pages <- struct{}{}:
-		defer func() { <-p.pages }()
-	case <-r.Context().Done():
-		return r.Context().Err()
+	if err := p.pages.take(r.Context()); err != nil {
+		return err
 	}
+	defer p.pages.give()
 	page, contentType, err := rewritePage(response, func(file *url.URL) string { return p.links.seal(n, file) })
 	if err != nil {
 		return err
@@ -112,21 +125,29 @@ func (p *preset) servePage(w http.ResponseWriter, r *http.Request, n int, projec
 }
 
 func (u *upstream) serveFile(w http.ResponseWriter, r *http.Request, file *url.URL) error {
+	response, err := u.fetchFile(r, file)
+	if err != nil {
+		return err
+	}
+	return u.relayFile(w, r, response)
+}
+
+func (u *upstream) fetchFile(r *http.Request, file *url.URL) (*http.Response, error) {
 	header := http.Header{"Accept-Encoding": {"identity"}}
 	if span, ok := strings.CutPrefix(r.Header.Get("Range"), "bytes="); ok && len(span) < 40 && strings.Trim(span, "0123456789") == "-" {
 		header.Set("Range", "bytes="+span)
 	}
-	response, err := u.fetch(r.Context(), r.Method, file, header)
-	if err != nil {
-		return err
-	}
+	return u.fetch(r.Context(), r.Method, file, header)
+}
+
+func (u *upstream) relayFile(w http.ResponseWriter, r *http.Request, response *http.Response) error {
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
 		if r.Method == http.MethodHead { // URLs signed for GET refuse it, and uv then does without
 			w.WriteHeader(http.StatusMethodNotAllowed)
 			return nil
 		}
-		return relayFailure(w, response)
+		return u.relayFailure(w, response)
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	for _, name := range []string{"Content-Length", "Content-Range", "Content-Encoding", "Accept-Ranges"} {
@@ -142,10 +163,10 @@ func (u *upstream) serveFile(w http.ResponseWriter, r *http.Request, file *url.U
 }
 
 // relayFailure passes on the status alone: an error page may repeat the request, credentials and all.
-func relayFailure(w http.ResponseWriter, response *http.Response) error {
+func (u *upstream) relayFailure(w http.ResponseWriter, response *http.Response) error {
 	switch status := response.StatusCode; {
 	case status == http.StatusUnauthorized: // pip would prompt for a password
-		return refusal{presetHost, "the package index did not accept the host's credentials; the operator must correct them in pip's index-url"}
+		return u.unauthorized
 	case status >= 400 && status < 600:
 		http.Error(w, http.StatusText(status), status)
 		return nil

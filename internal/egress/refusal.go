@@ -34,7 +34,7 @@ func (p *Proxy) report(target endpoint, err error) (status int, message string) 
 	} else if _, ok := errors.AsType[*net.DNSError](err); ok {
 		cause = "the name could not be resolved"
 	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		cause = "its certificate is not trusted; the operator can name a CA bundle in SSL_CERT_FILE or, for a package index, in pip's cert setting"
+		cause = "its certificate is not trusted; the operator can name a CA bundle in SSL_CERT_FILE or, for a package index, in pip's cert setting or npm's cafile"
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
 		cause = "the connection was refused"
 	} else if network, ok := errors.AsType[net.Error](err); ok && network.Timeout() {

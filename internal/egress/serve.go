@@ -88,6 +88,8 @@ func (p *Proxy) route(session context.Context, w http.ResponseWriter, r *http.Re
 		err = malformed(r.URL.Host, err)
 	case p.preset != nil && target == endpoint{presetHost, 80}:
 		err = p.preset.serve(w, r)
+	case p.npm != nil && target == endpoint{npmHost, 80}:
+		err = p.npm.serve(w, r)
 	default:
 		if err = p.admit(target); err == nil {
 			err = p.forward(w, r, "http", target)

@@ -36,6 +36,14 @@ func (i *Instance) applyNetwork(spec cellar.Spec) (wire.Settings, error) {
 	} else if n.options.Isolated {
 		settings.Env["PIP_RETRIES"] = "0" // so that the failure and its hint come at once
 	}
+	if spec.Network.NPM {
+		var err error
+		if config.NPM, err = egress.HostRegistries(); err != nil {
+			return settings, err
+		}
+	} else if n.options.Isolated {
+		settings.Env["npm_config_fetch_retries"] = "0" // otherwise it fails only after 70 seconds
+	}
 	for _, secret := range spec.Secrets {
 		config.Secrets = append(config.Secrets, egress.Secret{Name: secret.Name, Value: secret.Value, Hosts: secret.Hosts, Header: secret.Header})
 		if secret.Header == "" {

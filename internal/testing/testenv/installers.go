@@ -42,3 +42,20 @@ func ForgetIndexes(t testing.TB) {
 	t.Setenv("UV_CACHE_DIR", t.TempDir())
 	t.Setenv("UV_HTTP_RETRIES", "0")
 }
+
+// ForgetNPM does the same for npm, whose settings are then in the file that NPM_CONFIG_USERCONFIG names.
+func ForgetNPM(t testing.TB) {
+	t.Helper()
+	if _, err := exec.LookPath("npm"); err != nil {
+		Unavailable(t, "this test needs npm on PATH: %v", err)
+	}
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(strings.ToLower(name), "npm_config_") || name == "NODE_EXTRA_CA_CERTS" {
+			t.Setenv(name, "") // npm passes over an empty one
+		}
+	}
+	empty := t.TempDir()
+	for _, name := range []string{"USERCONFIG", "GLOBALCONFIG", "CACHE"} {
+		t.Setenv("NPM_CONFIG_"+name, filepath.Join(empty, name))
+	}
+}

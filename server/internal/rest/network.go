@@ -6,7 +6,7 @@ import (
 )
 
 func (x *exchange) network(asked api.Network) (cellar.Network, error) {
-	return x.Tenant.Narrow(cellar.Network{Allow: asked.Allow, AllowPrivate: asked.AllowPrivate, PackageIndex: asked.PackageIndex})
+	return x.Tenant.Narrow(cellar.Network{Allow: asked.Allow, AllowPrivate: asked.AllowPrivate, PackageIndex: asked.PackageIndex, NPM: asked.NPM})
 }
 
 func setNetwork(x *exchange, sandbox *cellar.Sandbox, request api.Network) (nothing, error) {
