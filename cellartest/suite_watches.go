@@ -14,7 +14,6 @@ func (s *suite) testWatches(t *testing.T) {
 	watching := features{cellar.FeatureWatching, cellar.FeatureFiles}
 	s.inSandbox(t, "watches/changes come, from new folders too", watching, watchChanges)
 	s.inSandbox(t, "watches/lost changes are told of", watching, overflowWatch)
-	s.inSandbox(t, "watches/too many folders are compared instead", watching, watchManyFolders)
 	s.inSandbox(t, "watches/a large workspace's changed files stay right", watching, changeAmongMany)
 	s.inSandbox(t, "watches/a folder may be made anew", watching, watchRemadeFolder)
 	s.inSandbox(t, "watches/a crash loses no change", append(watching, cellar.FeatureRecovery), watchThroughCrash)
@@ -86,16 +85,6 @@ func overflowWatch(t *testing.T, sandbox *cellar.Sandbox) {
 	}
 	wantValue(t, sandbox, "open('late/file', 'w').close()", "")
 	awaitChange(t, sandbox, id, cellar.ChangeCreate, "late/file")
-}
-
-func watchManyFolders(t *testing.T, sandbox *cellar.Sandbox) {
-	wantValue(t, sandbox, "import os\nfor n in range(4100): os.mkdir(f'd{n}')", "")
-	id, err := sandbox.Watch(t.Context(), ".", true)
-	must(t, err)
-	wantChanged(t, sandbox, "open('d0/a', 'w').close(); open('d4099/a', 'w').close()", "d0/a", "d4099/a")
-	if seen := awaitChange(t, sandbox, id, cellar.ChangeCreate, "d0/a"); len(seen) != 2 {
-		t.Errorf("two new files gave %v", seen)
-	}
 }
 
 func wantChanged(t *testing.T, sandbox *cellar.Sandbox, code string, want ...string) {

@@ -71,7 +71,11 @@ func (c *call) allContexts() ([]codeContext, error) {
 		return nil, err
 	}
 	runtime, err := c.sandbox.Inspect(c.Ctx)
-	contexts := append([]codeContext{defaultContext}, notes.Contexts...)
+	contexts := []codeContext{defaultContext}
+	if c.Tenant.Manager.Capabilities().Has(cellar.FeatureLanguages) { // E2B lists that one from the start too
+		contexts = append(contexts, defaultContextOf(cellar.JavaScript))
+	}
+	contexts = append(contexts, notes.Contexts...)
 	for _, kernel := range runtime.Kernels {
 		if !slices.ContainsFunc(contexts, hasID(kernel)) {
 			contexts = append(contexts, codeContext{kernel, c.sandbox.Kernel(kernel).Language(), home})

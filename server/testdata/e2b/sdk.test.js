@@ -47,7 +47,7 @@ withSandbox('results, errors and contexts', async (sandbox) => {
   assert.deepEqual(frame.data, { n: [1, 2] })
   const context = await sandbox.createCodeContext({ cwd: '/tmp' })
   assert.equal((await sandbox.runCode('plt', { context })).error.name, 'NameError')
-  assert.deepEqual((await sandbox.listCodeContexts()).map((each) => each.cwd), ['/home/user', '/tmp'])
+  assert.deepEqual((await sandbox.listCodeContexts()).map((each) => each.cwd), ['/home/user', '/home/user', '/tmp'])
   await sandbox.restartCodeContext(context)
   await sandbox.removeCodeContext(context)
   await assert.rejects(sandbox.runCode('1', { context }), /no context/)

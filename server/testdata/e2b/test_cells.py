@@ -75,13 +75,13 @@ def test_cells_start_at_home_and_stay_where_they_go(sandbox):
 
 def test_contexts(sandbox):
     context = sandbox.create_code_context(cwd="/tmp")
-    assert [(each.id, each.cwd) for each in sandbox.list_code_contexts()][1:] == [(context.id, "/tmp")]
+    assert [(each.id, each.cwd) for each in sandbox.list_code_contexts()][2:] == [(context.id, "/tmp")]
     assert sandbox.run_code("import os; x = os.getcwd(); x", context=context).text == "/tmp"
     assert sandbox.run_code("x").error.name == "NameError"
     sandbox.restart_code_context(context)
     assert sandbox.run_code("import os; os.getcwd(), 'x' in dir()", context=context).text == "('/tmp', False)"
     sandbox.remove_code_context(context)
-    assert len(sandbox.list_code_contexts()) == 1
+    assert len(sandbox.list_code_contexts()) == 2
     with pytest.raises(e2b.NotFoundException, match="no context"):
         sandbox.run_code("1", context=context)
 

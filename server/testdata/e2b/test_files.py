@@ -98,6 +98,7 @@ def test_a_full_disk_is_reported_and_leaves_the_old_file():
         assert sandbox.files.read("data") == "old"
 
 
+@pytest.mark.parametrize("sdk", ["blocking"], indirect=True)  # the async one streams, as JavaScript's does
 def test_a_watch_reports_uploads_as_e2b_does(sandbox):
     sandbox.files.make_dir("watched")
     watch = sandbox.files.watch_dir("watched", include_entry=True)

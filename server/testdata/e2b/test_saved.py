@@ -77,7 +77,7 @@ def test_a_snapshot_is_a_template(sdk, make, sandbox):
     for template, total in [(first.snapshot_id, "1"), (name, "2"), (name + ":default", "2")]:
         copy = make(template)
         assert copy.run_code("total", context=context).text == total
-        assert [each.cwd for each in copy.list_code_contexts()] == ["/home/user", "/tmp"]
+        assert [each.cwd for each in copy.list_code_contexts()] == ["/home/user", "/home/user", "/tmp"]
 
     pages = sandbox.list_snapshots(limit=2)
     assert (pages.next_items(), pages.next_items(), pages.has_next) == ([newer, older], [first], False)
