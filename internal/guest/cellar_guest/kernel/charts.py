@@ -45,7 +45,7 @@ def _chart(axes: Any) -> Json:
 
 
 def _is_rule(artist: Any) -> bool:
-    points = artist.get_xydata() if isinstance(artist, lines.Line2D) else ()
+    points: Any = artist.get_xydata() if isinstance(artist, lines.Line2D) else ()
     return len(points) == 2 and bool((points[0] == points[1]).any())
 
 
