@@ -120,7 +120,7 @@ func (s *Sandbox) watchWorkspace() {
 			continue
 		}
 		measured = time.Now()
-		s.measureWorkspace(!used)
+		_ = s.measureWorkspace(!used)                         // it has stopped the code, which reports the error
 		wait = max(busyWorkspacePoll, 4*time.Since(measured)) // a large tree must not cost a core
 	}
 }

@@ -220,7 +220,7 @@ func (b *builder) enter(parent int, name string) (int, error) {
 	made := unix.Mkdirat(parent, name, 0o755)
 	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	switch {
-	case err == unix.ENOTDIR || err == unix.ELOOP:
+	case errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP):
 		err = errors.New("a link or a file is in the way")
 	case err != nil && made != unix.EEXIST && made != nil:
 		err = made

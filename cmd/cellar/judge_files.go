@@ -52,7 +52,7 @@ func readPrograms(path string, each func(*submitted) error) error {
 		if len(program.text) == 0 {
 			continue
 		} else if err := program.decode(); err != nil {
-			return fmt.Errorf(`line %d of %s is malformed (%.200v): write each on one line, like {"id": 1, "code": "...", "cases": [{"stdin": "...", "expected": "..."}]}`, number, path, err)
+			return fmt.Errorf(`line %d of %s is malformed (%.200w): write each on one line, like {"id": 1, "code": "...", "cases": [{"stdin": "...", "expected": "..."}]}`, number, path, err)
 		} else if err := each(program); err != nil {
 			return err
 		}
@@ -137,7 +137,7 @@ func (r *results) resume() error {
 		}
 		isVerdict := json.Unmarshal(line, &earlier) == nil && earlier.Digest != ""
 		switch {
-		case err == io.EOF && (len(line) == 0 || isVerdict || line[0] == '{' && !json.Valid(line)):
+		case errors.Is(err, io.EOF) && (len(line) == 0 || isVerdict || line[0] == '{' && !json.Valid(line)):
 			_, err = r.file.Seek(whole, io.SeekStart)
 			return errors.Join(err, r.file.Truncate(whole))
 		case !isVerdict:

@@ -113,7 +113,7 @@ func (r *maskedReader) Read(p []byte) (int, error) {
 		clear(p[:n])
 		r.mask(r.shown, r.text)
 		r.ready = max(bytes.LastIndexByte(r.text, '\n')+1, len(r.text)-max(r.longest-1, 0))
-		if r.err == io.EOF { // after any other error, the rest may be a secret that was cut short
+		if r.err == io.EOF { //nolint:errorlint // after any other error, the rest may be a secret that was cut short
 			r.ready = len(r.text)
 			r.maskHeader(r.response.Trailer)
 		}

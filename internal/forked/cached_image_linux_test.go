@@ -73,7 +73,7 @@ for link in glob.glob("/proc/[0-9]*/fd/*") + glob.glob("/proc/self/map_files/*")
     except OSError: pass
 assert "/images/" in open("/proc/self/maps").read()
 random.random()`
-	if once(cellar.Spec{}, vandal) == once(cellar.Spec{}, vandal) {
+	if first, second := once(cellar.Spec{}, vandal), once(cellar.Spec{}, vandal); first == second {
 		t.Error("two runs drew the same random number")
 	}
 	if _, now := onlyImage(); !bytes.Equal(now, content) || token() != last {
@@ -108,7 +108,7 @@ random.random()`
 
 	must(t, os.Remove(path))
 	config.CachedImports = []string{"slow", "broken"}
-	if token() == token() {
+	if first, second := token(), token(); first == second {
 		t.Error("an image was made though an import failed")
 	}
 	if _, content := onlyImage(); len(content) > 0 {

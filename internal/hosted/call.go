@@ -130,7 +130,7 @@ func (s *Session) Execute(ctx context.Context, execution cellar.Execution) (*cel
 func (c *call) conclude(ctx context.Context, execution cellar.Execution) (*cellar.Result, error) {
 	result, err := c.result(ctx)
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok && refusal.Errno == "ENOSYS" {
-		return nil, fmt.Errorf(`%w: the service does not offer "shell", as it lets code start no process (%v): do it in Python`, cellar.ErrUnsupported, refusal)
+		return nil, fmt.Errorf(`%w: the service does not offer "shell", as it lets code start no process (%s): do it in Python`, cellar.ErrUnsupported, refusal.Error())
 	}
 	if err == nil && result.Status == cellar.StatusCancelled && ctx.Err() == nil {
 		result.Status = cellar.StatusTimeout
