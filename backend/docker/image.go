@@ -56,6 +56,8 @@ func (b *backend) prepare(ctx context.Context, wanted cellar.Environment) (prepa
 	}
 	if err == nil && len(requirements) > 0 {
 		ready, err = b.withPackages(ctx, ready, requirements)
+	} else if err == nil && wanted.Dockerfile != "" {
+		ready, err = b.withIPython(ctx, ready), ctx.Err()
 	}
 	if err != nil {
 		return prepared{}, cmp.Or(context.Cause(ctx), err)

@@ -112,6 +112,8 @@ func TestMissingPython(t *testing.T) {
 }
 
 func TestDockerfile(t *testing.T) {
+	ipython := testenv.Wheel{Name: "ipython", Version: "8.0", Files: map[string]string{"made_up_ipython.py": ""}}
+	serveIndex(t, map[string][]byte{ipython.Filename(): ipython.Bytes(t)})
 	for _, name := range []string{"runc", "podman"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -128,6 +130,7 @@ func TestDockerfile(t *testing.T) {
 				return manager, strings.Contains(progress, "COPY . /app")
 			}
 			manager, built := builds()
+			wantPrinted(t, manager, "import made_up_ipython", "")
 			wantPrinted(t, manager, "import glob, os\nprint(sorted(glob.glob('/app/*.*') + glob.glob('/app/*/*')), os.environ['GREETING'], "+
 				"os.getuid(), os.listdir(), os.access('.', os.W_OK), os.access('/store', os.W_OK))",
 				"['/app/kept.txt', '/app/private/public.txt'] hello 1000 [] True False")
@@ -253,6 +256,7 @@ func TestMntDataIsTheWorkspaceUnlessTheImageHasFilesInMnt(t *testing.T) {
 		})
 	}
 	config := targets["runc"].config(t, testenv.BareImage)
+	serveIndex(t, nil) // an image can do without IPython
 	folder := folderOf(t, map[string]string{"Dockerfile": fromBare + "COPY Dockerfile /mnt/data/own\n"})
 	manager, _, err := prepareWith(t, config, cellar.Environment{Dockerfile: folder})
 	must(t, err)

@@ -36,6 +36,16 @@ func (b *backend) withPackages(ctx context.Context, base prepared, requirements 
 	})
 }
 
+// withIPython returns base as it is if nothing can be added to it.
+func (b *backend) withIPython(ctx context.Context, base prepared) prepared {
+	ready, err := b.withPackages(ctx, base, []string{})
+	if err != nil {
+		_, _ = fmt.Fprintln(b.progress, "Left out IPython, which most magics need:", err)
+		return base
+	}
+	return ready
+}
+
 func (b *backend) startInstaller(ctx context.Context, base prepared, index *egress.Index) (*sandbox, error) {
 	installer, err := b.start(ctx, b.installerPlan(base))
 	if err != nil {

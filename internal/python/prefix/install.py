@@ -1,6 +1,7 @@
 """A cell that installs wheels under a prefix. The host appends the call."""
 
 import html
+import importlib.machinery
 import importlib.util
 import os
 import re
@@ -20,6 +21,8 @@ def fetch_pip() -> str:
 
 
 def install(prefix: str, requirements: list[str], ipython: str) -> None:
+    if not requirements and importlib.machinery.PathFinder.find_spec("IPython"):  # which skips the kernel's stand-in
+        return
     os.umask(0o022)
     os.makedirs(f"{prefix}/lib", exist_ok=True)
     if not os.path.lexists(f"{prefix}/lib64"):
@@ -29,6 +32,9 @@ def install(prefix: str, requirements: list[str], ipython: str) -> None:
     command = [sys.executable, *pip, "install", *options, "--", *requirements]
     env = {**os.environ, "PIP_RETRIES": "2"}
     if not subprocess.call([*command, ipython], env=env):
+        return
+    if not requirements:  # the image is kept all the same, so that later starts need no network
+        print("Left out IPython, which most magics need")
         return
     print("Trying again without IPython, which most magics need")
     if subprocess.call(command, env=env):
