@@ -8,3 +8,5 @@ func (m *Manager) Tenants() int {
 	defer m.mu.Unlock()
 	return len(m.tenants)
 }
+
+const BuildFolder = buildFolder

@@ -48,6 +48,9 @@ type Submission struct {
 	Exact bool
 	// Spec is laid over the manager's default.
 	Spec Spec
+	// Reserve, if set, is asked for the memory that the results take, as by [WithReserve]. If it refuses, the
+	// output of a case that expects one is cut short. For any other output or a collected file, the call gets ErrFull.
+	Reserve func(size int64) bool
 }
 
 // Case is one run of a program.
@@ -130,7 +133,7 @@ func newJudges() *judges {
 // Judge runs a program against its test cases, each in a fresh process that finds no
 // trace of another. Any number of calls may be made at once: they wait their turn, also
 // for room under the caps. An error means that the submission is malformed, that its
-// language is not installed, or that ctx or the manager has ended.
+// language is not installed, that there is no room for it, or that ctx or the manager has ended.
 func (m *Manager) Judge(ctx context.Context, submission Submission) (*Judgement, error) {
 	g, err := m.newGrading(ctx, submission)
 	if err != nil {
@@ -142,11 +145,18 @@ func (m *Manager) Judge(ctx context.Context, submission Submission) (*Judgement,
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	// The cases begin in the compiler's turn, or a whole burst would be built, and held here, before any of it ran.
+	first := g.takeTurn(ctx)
+	if first == nil {
+		return nil, ctx.Err()
+	}
 	judgement := &Judgement{Cases: make([]CaseResult, len(g.Cases))}
-	if judgement.Compile, err = g.compile(ctx); err != nil {
+	if judgement.Compile, err = first.compile(ctx); err != nil {
+		first.endTurn()
 		return nil, err
 	}
 	if compiled := judgement.Compile; compiled != nil && compiled.Verdict != VerdictAccepted {
+		first.endTurn()
 		failed := CaseResult{Verdict: VerdictCompileError}
 		if compiled.Verdict == VerdictJudgeError {
 			failed = CaseResult{Verdict: VerdictJudgeError, Error: compiled.Error}
@@ -156,8 +166,10 @@ func (m *Manager) Judge(ctx context.Context, submission Submission) (*Judgement,
 	}
 	var workers sync.WaitGroup
 	for range min(1+(len(g.Cases)-1)/casesPerSandbox, cap(m.judges.turns())) {
+		turn := first
+		first = nil
 		workers.Go(func() {
-			if err := g.work(ctx, judgement.Cases); err != nil {
+			if err := g.work(ctx, turn, judgement.Cases); err != nil {
 				stop(err)
 			}
 		})
@@ -186,8 +198,13 @@ type grading struct {
 	manager  *Manager
 	limits   Limits
 	language toolchain
-	next     atomic.Int64 // the first case that no worker has taken
-	room     atomic.Int64 // for output and files in the results
+	next     atomic.Int64  // the first case that no worker has taken
+	allTaken chan struct{} // closed when there is none
+	room     atomic.Int64  // for output and files in the results
+
+	buildSize int64
+	// mayWait reports whether there is room to hold what the compiler made while other programs have their turns.
+	mayWait func() bool
 }
 
 func (m *Manager) newGrading(ctx context.Context, s Submission) (*grading, error) {
@@ -199,7 +216,11 @@ func (m *Manager) newGrading(ctx context.Context, s Submission) (*grading, error
 	limits := request.Spec.Limits
 	s.CPUTime, s.CompileTime, s.Memory = cmp.Or(s.CPUTime, defaultCPUTime), cmp.Or(s.CompileTime, defaultCompileTime), cmp.Or(s.Memory, limits.Memory)
 	s.WallTime = cmp.Or(s.WallTime, 2*min(s.CPUTime, 24*time.Hour)+time.Second)
-	g := &grading{Submission: s, manager: m, limits: limits}
+	if s.Reserve == nil {
+		s.Reserve = func(int64) bool { return true }
+	}
+	g := &grading{Submission: s, manager: m, limits: limits, allTaken: make(chan struct{})}
+	g.mayWait = sync.OnceValue(func() bool { return g.Reserve(g.buildSize) })
 	g.room.Store(int64(limits.FileContents))
 	g.language, err = toolchainOf(s.Language, s.Code)
 	switch {

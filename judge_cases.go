@@ -22,7 +22,11 @@ const (
 	// What is kept of a case's output: when it has an expected one, and when the results are full.
 	shownOutput, leastOutput = 4 << 10, 256
 	maxBuildSize             = 256 << 20
+	// collectedCost is charged for each collected file beside its name, so that empty ones are not free.
+	collectedCost = 128
 )
+
+var errResultsFull = errorf(ErrFull, "there is no memory for the program's output and files beside the other results in progress: send it again when some have ended")
 
 // bench is a turn at grading, with a sandbox in which nothing has left a trace.
 type bench struct {
@@ -31,13 +35,15 @@ type bench struct {
 	since   time.Time
 }
 
-func (g *grading) takeTurn(ctx context.Context) (*bench, error) {
+// takeTurn returns nil if ctx ends first, or no case is left.
+func (g *grading) takeTurn(ctx context.Context) *bench {
 	select {
 	case g.manager.judges.turns() <- struct{}{}:
-		return &bench{grading: g, since: time.Now()}, nil
+		return &bench{grading: g, since: time.Now()}
+	case <-g.allTaken:
 	case <-ctx.Done():
-		return nil, ctx.Err()
 	}
+	return nil
 }
 
 func (b *bench) endTurn() {
@@ -92,15 +98,15 @@ func (b *bench) furnish(ctx context.Context) error {
 }
 
 // compile returns nil for a language that is not compiled. It adds what it has built to the files.
-func (g *grading) compile(ctx context.Context) (*CaseResult, error) {
+func (b *bench) compile(ctx context.Context) (*CaseResult, error) {
+	g := b.grading
 	if g.language.needs == "" {
 		return nil, nil
 	}
-	b, err := g.takeTurn(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer b.endTurn()
+	defer func() {
+		b.discard()
+		b.since = time.Now()
+	}()
 	const missing = 127
 	line := fmt.Sprintf("%scommand -v %s >/dev/null || exit %d; mkdir -p %s; %s", toolPath, g.language.needs, missing, buildFolder, g.language.compile)
 	trial := Trial{CPUTime: g.CompileTime, WallTime: 2 * g.CompileTime, Memory: g.limits.Memory, Last: true}
@@ -137,7 +143,7 @@ func (b *bench) keepBuild(ctx context.Context, result *CaseResult) error {
 		built = append(built, file)
 	}
 	if err == nil {
-		b.Files = append(b.Files, built...)
+		b.Files, b.buildSize = append(b.Files, built...), maxBuildSize-room
 	}
 	return err
 }
@@ -151,25 +157,27 @@ func (b *bench) read(ctx context.Context, name string, limit int64) ([]byte, err
 	return io.ReadAll(io.LimitReader(reader, limit))
 }
 
-// work takes cases until there are none left.
-func (g *grading) work(ctx context.Context, results []CaseResult) error {
+// work takes cases until there are none left. It begins with the turn b, unless that is nil.
+func (g *grading) work(ctx context.Context, b *bench, results []CaseResult) (err error) {
 	trial, code := Trial{Python: g.language.run == "", CPUTime: g.CPUTime, WallTime: g.WallTime, Memory: g.Memory}, g.Code
 	if !trial.Python {
 		code = toolPath + "exec " + g.language.run
 	}
 	left := func() bool { return int(g.next.Load()) < len(results) }
-	for left() {
-		b, err := g.takeTurn(ctx)
-		if err != nil {
-			return err
-		}
-		for err == nil && time.Since(b.since) < judgeTurn && left() {
+	if b == nil {
+		b = g.takeTurn(ctx)
+	}
+	for ; b != nil; b = g.takeTurn(ctx) {
+		for err == nil && left() && (time.Since(b.since) < judgeTurn || !g.mayWait()) {
 			if i := int(g.next.Add(1)) - 1; i < len(results) {
+				if i == len(results)-1 {
+					close(g.allTaken)
+				}
 				trial.Last = !left()
 				results[i], err = b.try(ctx, code, trial, g.Cases[i], b.collect)
 			}
 		}
-		if b.endTurn(); err != nil {
+		if b.endTurn(); err != nil || !left() {
 			return err
 		}
 	}
@@ -179,10 +187,17 @@ func (g *grading) work(ctx context.Context, results []CaseResult) error {
 func (b *bench) collect(ctx context.Context, result *CaseResult) error {
 	for _, name := range b.Collect {
 		content, err := b.read(ctx, name, max(b.room.Load(), 0)+1)
-		if isGone(err) {
+		cost := int64(len(content) + len(name) + collectedCost)
+		switch {
+		case isGone(err):
 			return err
-		} else if size := int64(len(content)); err == nil && b.room.Add(-size) >= 0 {
-			result.Files = append(result.Files, File{Path: name, Size: size, Content: content})
+		case err != nil:
+		case b.room.Add(-cost) < 0:
+			b.room.Add(cost) // a smaller one may still fit
+		case !b.Reserve(textCopies * cost):
+			return errResultsFull
+		default:
+			result.Files = append(result.Files, File{Path: name, Size: int64(len(content)), Content: content})
 		}
 	}
 	return nil
@@ -203,7 +218,7 @@ func (b *bench) try(ctx context.Context, code string, trial Trial, test Case, af
 		switch {
 		case ctx.Err() != nil:
 			return result, ctx.Err()
-		case err == nil, errors.Is(err, errManagerClosed), errors.Is(err, ErrInvalid), errors.Is(err, ErrUnsupported):
+		case err == nil, errors.Is(err, errManagerClosed), errors.Is(err, errResultsFull), errors.Is(err, ErrInvalid), errors.Is(err, ErrUnsupported):
 			return result, err
 		}
 	}
@@ -255,23 +270,30 @@ func (b *bench) run(ctx context.Context, code string, trial *Trial, test Case) (
 	default:
 		result.Verdict = VerdictAccepted
 	}
-	var cut int64
-	if result.Stderr, result.TruncatedBytes = b.keep(ran.Stderr, test); test.Expected == nil || result.Verdict != VerdictAccepted {
-		result.Stdout, cut = b.keep(stdout.String(), test)
+	if result.Stderr, err = b.keep(ran.Stderr, test, &result); err == nil && (test.Expected == nil || result.Verdict != VerdictAccepted) {
+		result.Stdout, err = b.keep(stdout.String(), test, &result)
 	}
-	result.TruncatedBytes += cut
-	return result, nil
+	return result, err
 }
 
-func (g *grading) keep(text string, test Case) (string, int64) {
+// keep returns as much of one of a case's streams as its result may have, and counts the rest there.
+func (g *grading) keep(text string, test Case, result *CaseResult) (string, error) {
 	limit := g.limits.Output
 	if test.Expected != nil {
 		limit = min(limit, shownOutput)
 	}
-	if g.room.Add(-int64(min(len(text), limit))) < 0 {
+	switch size := int64(min(len(text), limit)); {
+	case g.room.Add(-size) < 0:
+		limit = leastOutput
+	case size <= leastOutput || g.Reserve(textCopies*size):
+	case test.Expected == nil: // the caller may score this output, and would take a part for a wrong answer
+		return "", errResultsFull
+	default:
 		limit = leastOutput
 	}
-	return clip.Middle(text, limit)
+	text, cut := clip.Middle(text, limit)
+	result.TruncatedBytes += cut
+	return text, nil
 }
 
 func (g *grading) matches(output, expected string) bool {

@@ -158,3 +158,18 @@ func TestAModelStartsAServerAndGetsItsLink(t *testing.T) {
 		_, port = r.withApp()
 	}
 }
+
+func TestConnectionsToPortsCountAgainstTheTenant(t *testing.T) {
+	r := newRig(t, withGuests(t, ""), func(s *setup) { s.MaxHeldResults = 1 })
+	sandbox, port := r.withApp()
+	_, host := r.preview(sandbox, port, "")
+	r.tenant().Requests.Add(100) // so that little of the next is free
+	visit := r.as("").open("GET /", nil, "Host", host, "Connection", "Upgrade", "Upgrade", "websocket")
+	defer func() { _ = visit.Body.Close() }()
+	if visit.StatusCode != http.StatusSwitchingProtocols {
+		t.Fatalf("the visit got %s", visit.Status)
+	}
+	r.do(fmt.Sprintf("GET %s/ports/%d", sandbox, port), "", "Upgrade", "websocket").fails(429, api.Full, "connections to ports")
+	must(t, visit.Body.Close())
+	eventually(t, "the memory is given back", func() bool { return r.tenant().Results.Load() == 0 })
+}

@@ -29,7 +29,7 @@ type probe struct {
 	headers                     []string
 }
 
-// probes has each route of the OpenAPI document with each of its fields that holds others, and then MCP's and E2B's.
+// probes has each route of the OpenAPI document with each of its fields that holds others, and then the other protocols'.
 func probes(ctx context.Context, c *client, in *sandbox) (all []probe, _ error) {
 	type schema struct {
 		Ref        string `json:"$ref"`
@@ -65,6 +65,7 @@ func probes(ctx context.Context, c *client, in *sandbox) (all []probe, _ error) 
 	return append(all,
 		probe{"POST", "/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_python","arguments":{"code":`, "}}}", mcp},
 		probe{"POST", "/sandboxes", `{"templateID":"base","network":`, "}", []string{"X-API-Key", c.token}},
+		probe{"POST", "/run_code", `{"code":"1","fetch_files":`, "}", nil},
 		probe{"POST", "/v1/sandboxes", `{"functions":[{"name":"f","schema":{"anyOf":`, "}}]}", nil},
 	), nil
 }

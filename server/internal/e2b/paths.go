@@ -17,6 +17,8 @@ const (
 	maxLinks    = 40 // in one path, as in Linux
 )
 
+var errLongPath = api.Invalid.Errorf("the path is over %d bytes: give a shorter one", maxPathSize)
+
 // absolute returns the clean path that a name means to E2B's clients.
 func absolute(name string) string {
 	if name == "~" || strings.HasPrefix(name, "~/") {
@@ -30,6 +32,9 @@ func absolute(name string) string {
 
 // splitRoot returns the folder open to file calls that holds an absolute path, and the names below it.
 func splitRoot(name string) (root string, names []string, err error) {
+	if len(name) > maxPathSize {
+		return "", nil, errLongPath
+	}
 	for _, root := range []string{home, "/tmp", workspace} {
 		if rest, below := strings.CutPrefix(name+"/", root+"/"); below {
 			return root, strings.FieldsFunc(rest, func(r rune) bool { return r == '/' }), nil

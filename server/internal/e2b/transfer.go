@@ -14,7 +14,11 @@ import (
 	"github.com/cellar/cellar/server/internal/web"
 )
 
-const maxParts = 10_000
+const (
+	maxParts = 10_000
+	// maxPartHeaders bounds what comes before a part's content. Package multipart would hold 10 MiB of it, which gzip packs into 10 KiB.
+	maxPartHeaders = 32 << 10
+)
 
 func download(c *call) error {
 	name, err := c.resolve(absolute(c.Query("path")))
@@ -69,7 +73,7 @@ func (c *call) writeFiles() ([]writtenFile, error) {
 		}
 		file, err := c.writeFile(cmp.Or(c.Query("path"), name), content, metadata)
 		written = append(written, file)
-		return err
+		return cmp.Or(err, c.HoldAnswer(len(file.Path)))
 	})
 	return written, err
 }
@@ -91,9 +95,15 @@ func (c *call) unpackedBody() (io.Reader, error) {
 
 // eachFilePart passes each part named "file" to write, with the whole of its file name.
 func eachFilePart(body io.Reader, boundary string, write func(name string, content io.Reader) error) error {
-	parts := multipart.NewReader(body, boundary)
+	form := &web.Bounded{Reader: body, Err: api.Invalid.Errorf("a part's headers are over %d bytes: send shorter ones", maxPartHeaders)}
+	parts := multipart.NewReader(form, boundary)
 	for range maxParts + 1 {
+		form.Room = maxPartHeaders
 		part, err := parts.NextRawPart()
+		if form.Room < 0 {
+			return form.Err
+		}
+		form.Room = 1 << 62
 		if err == io.EOF { //nolint:errorlint // a wrapped one is a form that was cut short
 			return nil
 		} else if err != nil {
@@ -109,6 +119,9 @@ func eachFilePart(body io.Reader, boundary string, write func(name string, conte
 				return err
 			}
 		}
+		if _, err := io.Copy(io.Discard, part); err != nil {
+			return web.Malformed(err)
+		}
 	}
 	return api.Invalid.Errorf("the request has over %d parts: send the rest in another", maxParts)
 }
@@ -119,6 +132,9 @@ var formEscapes = strings.NewReplacer("%22", `"`, "%0D", "\r", "%0A", "\n")
 func (c *call) writeFile(given string, content io.Reader, metadata map[string]string) (writtenFile, error) {
 	if given == "" || strings.HasSuffix(given, "/") {
 		return writtenFile{}, api.Invalid.Errorf("the path %.200q names no file: give a file's name", given)
+	}
+	if len(given) > maxPathSize { // its clean form, however short, would keep all of it in memory
+		return writtenFile{}, errLongPath
 	}
 	name := absolute(given)
 	resolved, err := c.resolve(name)

@@ -60,7 +60,7 @@ func Routes(limit int64) []*web.Route {
 		if err := json.Unmarshal(body, &asked); err != nil || asked.Code == nil {
 			return api.Invalid.Errorf(`the body is malformed: write it like {"code": "print(1)", "language": "python"}, with files in base64`)
 		}
-		judgement, err := x.Tenant.Judge(x.Ctx, asked.submission(x))
+		judgement, err := x.Judge(asked.submission(x))
 		if err != nil && !errors.Is(err, cellar.ErrUnsupported) {
 			return err
 		} else if err != nil {

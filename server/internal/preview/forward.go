@@ -43,11 +43,14 @@ func (b *bufferPool) Put(buffer []byte) { b.pool.Put((*[bufferSize]byte)(buffer)
 // The app sees host as its name. "" leaves a name below localhost as it is, and
 // makes any other localhost:PORT, since development servers refuse names that they do not know.
 func Forward(ctx context.Context, x *web.Exchange, port int, host string, dial func() (net.Conn, error)) (failure error) {
-	conn, err := dial()
-	for giveUp := time.Now().Add(queueTime); errors.Is(err, cellar.ErrFull) && ctx.Err() == nil && time.Now().Before(giveUp); conn, err = dial() {
-		time.Sleep(queuePoll)
+	if err := queue(ctx, x.HoldConnection); err != nil {
+		return err
 	}
-	if err != nil {
+	var conn net.Conn
+	if err := queue(ctx, func() (err error) {
+		conn, err = dial()
+		return err
+	}); err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
@@ -86,6 +89,15 @@ func Forward(ctx context.Context, x *web.Exchange, port int, host string, dial f
 	x.Writer.Header()["Content-Type"] = nil // or net/http guesses one
 	relay.ServeHTTP(x.Writer, request)
 	return failure
+}
+
+// queue tries again, for a while, as long as there is no room.
+func queue(ctx context.Context, try func() error) error {
+	err := try()
+	for giveUp := time.Now().Add(queueTime); errors.Is(err, cellar.ErrFull) && ctx.Err() == nil && time.Now().Before(giveUp); err = try() {
+		time.Sleep(queuePoll)
+	}
+	return err
 }
 
 // confine keeps a guest's answer from acting on the names around its own, or giving that away.

@@ -52,7 +52,7 @@ func (d loggingStore) hide(ctx context.Context, err error) error {
 	case err == nil, errors.Is(err, cellar.ErrInvalid), errors.Is(err, cellar.ErrTooLarge):
 		return err
 	case errors.Is(err, syscall.ENOSPC):
-		d.logger.LogAttrs(ctx, slog.LevelWarn, "server full", slog.String("resource", "disk"), slog.Any("error", err))
+		d.logger.LogAttrs(ctx, slog.LevelWarn, cellar.ErrServerFull.Error(), slog.String("resource", "disk"), slog.Any("error", err))
 		return fmt.Errorf("%w: its disk has no room for artifacts", cellar.ErrServerFull)
 	case ctx.Err() != nil:
 		return ctx.Err()

@@ -1,9 +1,9 @@
 package rest
 
 import (
-	"net/http"
-
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/server/internal/jsonstream"
 )
 
 func judge(x *exchange, limit int64) error {
@@ -19,9 +19,23 @@ func judge(x *exchange, limit int64) error {
 	if submission.Spec, err = x.spec(&request.Sandbox); err != nil {
 		return err
 	}
-	judgement, err := x.Tenant.Judge(x.Ctx, submission)
+	judgement, err := x.Judge(submission)
 	if err != nil {
 		return err
 	}
-	return x.Reply(http.StatusOK, judgement)
+	x.Writer.Header().Set("Content-Type", "application/json")
+	return jsonstream.Write(x.Writer, "", judgementJSON(judgement), "\n")
+}
+
+// judgementJSON sets the cases apart, so that only one at a time is encoded in memory.
+func judgementJSON(judgement *cellar.Judgement) jsonstream.Object {
+	cases := make([]any, len(judgement.Cases))
+	for i := range cases {
+		cases[i] = &judgement.Cases[i]
+	}
+	small := struct {
+		*cellar.Judgement
+		Cases []any `json:"cases,omitempty"` // which hides the judgement's own
+	}{Judgement: judgement}
+	return jsonstream.Object{Small: small, Large: map[string]any{"cases": cases}}
 }

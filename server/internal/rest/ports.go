@@ -24,6 +24,9 @@ func dialPort(x *exchange) error {
 	if !strings.EqualFold(x.Request.Header.Get("Upgrade"), "websocket") {
 		return api.Invalid.Errorf("this route is a WebSocket: connect with a client for those, or make a preview for plain HTTP")
 	}
+	if err := x.HoldConnection(); err != nil {
+		return err
+	}
 	inside, err := sandbox.Dial(x.Ctx, port)
 	if err != nil {
 		return err

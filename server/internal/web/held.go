@@ -21,6 +21,8 @@ const (
 	freeResult = 1 << 20
 	// A tenant with more requests than this in progress gets only FreeBody of that for the next.
 	manyRequests = 64
+	// connectionCost is about what a connection to a sandbox's port holds: its window of credit, and buffers.
+	connectionCost = 512 << 10
 	// A large body asks the manager's budget for room step by step, and is held about so many times over once it is decoded.
 	bodyStep, bodyCopies = 2 << 20, 4
 )
@@ -80,6 +82,12 @@ func (s *Site) joinResults(tenant *tenancy.Tenant, share *allowance.Share) {
 // Reserve is the option that counts a call's text, displays and file contents against the tenant, until the request ends.
 func (x *Exchange) Reserve() cellar.Option { return cellar.WithReserve(x.held.result.Take) }
 
+// Judge grades a program, and counts its results in the same way.
+func (x *Exchange) Judge(submission cellar.Submission) (*cellar.Judgement, error) {
+	submission.Reserve = x.held.result.Take
+	return x.Tenant.Judge(x.Ctx, submission)
+}
+
 // Reserve is [Exchange.Reserve] for a call that may outlast its request.
 func (s *Site) Reserve(tenant *tenancy.Tenant) (option cellar.Option, release func()) {
 	share := &allowance.Share{}
@@ -113,6 +121,14 @@ func (b *heldBody) Read(p []byte) (int, error) {
 func (x *Exchange) HoldAnswer(size int) error {
 	if !x.held.result.Take(2 * int64(size)) {
 		return api.Full.Errorf("this tenant's answers hold over %s together: wait for some to end, or ask for less", bytesize.Format(x.held.result.Limit))
+	}
+	return nil
+}
+
+// HoldConnection counts a connection to a sandbox's port against the tenant until the request ends.
+func (x *Exchange) HoldConnection() error {
+	if !x.held.result.Take(connectionCost) {
+		return api.Full.Errorf("this tenant's answers and connections to ports hold over %s together: close some", bytesize.Format(x.held.result.Limit))
 	}
 	return nil
 }
