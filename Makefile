@@ -1,7 +1,7 @@
 # make test          every test that this machine can run; it needs only Go and Python
 # make lint          gofmt, golangci-lint, ruff and mypy; with Node, tsc and ESLint
 # make promises      fails if a program written against the release would break; promises-record is for a release
-# make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one
+# make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one, SCALE=0.02 shrinks snapshots
 # make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
 # make test-race     the Go tests under the race detector, which needs a C compiler; test-race-core is quick
 # make test-user     as root: the native and landlock back ends again, as an ordinary user
@@ -114,7 +114,7 @@ promises-record: promises
 	go -C $(PROMISES) run . -python $(PYTHON) -write $(CURDIR)
 
 bench: build $(TOOLS)/bench/ready
-	go run ./bench -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -chart '$(CHART)'
+	go run ./bench -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -chart '$(CHART)' -scale $(or $(SCALE),1)
 
 soak: build $(TOOLS)/bench/ready
 	go run ./soak -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -scale $(or $(SCALE),1)

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"time"
@@ -10,15 +12,17 @@ import (
 	"github.com/cellar/cellar"
 )
 
-func benchImages(ctx context.Context, b *bench) error {
-	if err := benchSecondRun(ctx, b); err != nil {
-		return err
+// holders fill a kernel with this many bytes, in the two shapes that memory takes.
+func holders(size int) [][2]string {
+	return [][2]string{
+		{"a NumPy array", fmt.Sprintf("import numpy\nheld = numpy.random.default_rng().integers(0, 256, %d, 'uint8')", size)},
+		{"Python objects", fmt.Sprintf("held = [b'%%06d' %% i * 160 for i in range(%d)]", size/1000)},
 	}
+}
+
+func benchHoldUps(ctx context.Context, b *bench) error {
 	return b.withManager(ctx, -1, func(manager *cellar.Manager) error {
-		for _, holder := range [][2]string{
-			{"a NumPy array", "import numpy\nheld = numpy.ones(1_000_000_000, 'uint8')"},
-			{"Python objects", "held = [b'%06d' % i * 160 for i in range(1_000_000)]"},
-		} {
+		for _, holder := range holders(b.scaled(1e9)) {
 			if err := benchHoldUp(ctx, b, manager, holder[0], holder[1]); err != nil {
 				return err
 			}
@@ -65,8 +69,8 @@ def watch():
     last = time.perf_counter()
     while watching:
         time.sleep(0.0002)
-        gap, last = time.perf_counter() - last, time.perf_counter()
-        held_up = max(held_up, gap)
+        now = time.perf_counter()
+        held_up, last = max(held_up, now - last), now
 def begin():
     global held_up, watching, watcher
     held_up, watching, watcher = 0, True, threading.Thread(target=watch)
@@ -89,6 +93,9 @@ func benchHoldUp(ctx context.Context, b *bench, manager *cellar.Manager, label, 
 		if err != nil {
 			return err
 		}
+		if result.Status != cellar.StatusOK {
+			return fmt.Errorf("a cell ended as %s: %+v", result.Status, result.Error)
+		}
 		*into = append(*into, 0)
 		return json.Unmarshal([]byte(result.Text), &(*into)[len(*into)-1])
 	}
@@ -97,10 +104,11 @@ func benchHoldUp(ctx context.Context, b *bench, manager *cellar.Manager, label, 
 		if err := sample(&forks, "taken = bare_fork(); begin(); taken"); err != nil {
 			return err
 		}
-		if _, err := sandbox.Snapshot(ctx, ""); err != nil {
+		snapshot, err := sandbox.Snapshot(ctx, "")
+		if err != nil {
 			return err
 		}
-		if err := sample(&holdUps, "end()"); err != nil {
+		if err := errors.Join(sample(&holdUps, "end()"), manager.DeleteSnapshot(ctx, snapshot.ID)); err != nil {
 			return err
 		}
 	}

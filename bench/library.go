@@ -18,11 +18,15 @@ const settleTime = 100 * time.Millisecond
 
 // withManager runs use on the native back end, with its default confinement and limits.
 func (b *bench) withManager(ctx context.Context, spares int, use func(*cellar.Manager) error) error {
+	return b.withConfig(ctx, spares, cellar.Config{}, use)
+}
+
+func (b *bench) withConfig(ctx context.Context, spares int, config cellar.Config, use func(*cellar.Manager) error) error {
 	backend, err := native.New(ctx, native.Config{Environment: cellar.Environment{Python: b.python}, Spares: spares})
 	if err != nil {
 		return err
 	}
-	manager := cellar.NewManager(backend, cellar.Config{})
+	manager := cellar.NewManager(backend, config)
 	defer func() { _ = manager.Close() }()
 	if err := manager.Warm(ctx, cellar.Spec{}); err != nil {
 		return err

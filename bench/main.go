@@ -28,7 +28,7 @@ var sections = []section{
 	{"create", benchCreate}, {"warm", benchWarm}, {"memory", benchMemory},
 	{"grading", benchGrading}, {"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"command", benchCommand},
 	{"landlock", benchLandlock},
-	{"images", benchImages},
+	{"snapshots", benchSnapshots},
 }
 
 func main() {
@@ -36,8 +36,12 @@ func main() {
 	flag.StringVar(&b.python, "python", "", "an interpreter with bench/requirements.txt installed")
 	flag.StringVar(&b.binary, "cellar", "bin/cellar", "the built command")
 	flag.StringVar(&b.chart, "chart", "", "an SVG file in which to draw the create section")
+	flag.Float64Var(&b.scale, "scale", 1, "the share of its full sizes at which to try out the snapshots section, in one round")
 	only := flag.String("only", "", "sections to run, with commas between; all by default")
 	flag.Parse()
+	if b.scale < 1 {
+		rounds = 1
+	}
 	for _, each := range sections {
 		if *only != "" && !slices.Contains(strings.Split(*only, ","), each.name) {
 			continue

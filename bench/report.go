@@ -18,6 +18,7 @@ var peersScript string
 
 type bench struct {
 	python, binary, chart string
+	scale                 float64
 	met, missed           int
 }
 

@@ -3,7 +3,7 @@ package main
 import "context"
 
 // rounds is how often the contenders take turns, so that a machine whose speed drifts treats all alike.
-const rounds = 5
+var rounds = 5
 
 // contender is one way to do what a section times.
 type contender struct {

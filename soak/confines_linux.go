@@ -15,16 +15,21 @@ type confines struct {
 	memory int64
 	// tenants gives it a second tenant, and a folder each for workspaces and artifacts.
 	tenants bool
+	// state gives it a state folder.
+	state bool
 }
 
 const otherToken = "the-other-tenant"
 
 // confine is called once, before the server's first start.
 func (s *server) confine(c confines) (err error) {
+	if s.folder, err = os.MkdirTemp("", "cellar-soak-"); err != nil {
+		return err
+	}
+	if c.state {
+		s.flags = append(s.flags, "--state-dir", s.path("state"))
+	}
 	if c.tenants {
-		if s.folder, err = os.MkdirTemp("", "cellar-soak-"); err != nil {
-			return err
-		}
 		s.flags = append(s.flags, "--config", s.path("cellar.toml"), "--workspace-dir", s.path("workspaces"), "--artifact-dir", s.path("artifacts"))
 		if err := s.setOtherToken(otherToken); err != nil {
 			return err

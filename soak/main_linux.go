@@ -33,7 +33,7 @@ type section struct {
 	run      func(context.Context, *soak, *server) error
 }
 
-var sections = []section{crowdSection, churnSection, neighboursSection, killsSection, filesSection, requestsSection, fullSection, upkeepSection}
+var sections = []section{crowdSection, churnSection, neighboursSection, killsSection, filesSection, requestsSection, fullSection, upkeepSection, savesSection}
 
 func main() {
 	s := &soak{report: report{out: os.Stdout}}
@@ -91,7 +91,7 @@ func choose(only string) ([]section, error) {
 	for name := range strings.SplitSeq(only, ",") {
 		i := slices.IndexFunc(sections, func(s section) bool { return s.name == name })
 		if i < 0 {
-			return nil, fmt.Errorf("there is no section %q: choose among crowd, churn, neighbours, kills, files, requests, full and upkeep", name)
+			return nil, fmt.Errorf("there is no section %q: choose among crowd, churn, neighbours, kills, files, requests, full, upkeep and saves", name)
 		}
 		chosen = append(chosen, sections[i])
 	}

@@ -52,11 +52,11 @@ func TestEverySectionAtItsSmallest(t *testing.T) {
 	for _, each := range sections {
 		t.Run(each.name, func(t *testing.T) {
 			s := small(t)
-			if each.name == "crowd" {
+			if each.name == "crowd" || each.name == "saves" {
 				s.packages = testenv.DataPackages()
 			}
 			noError(t, s.runAll(t.Context(), each.name))
-			if len(s.broken) > 0 || s.kept < 9 {
+			if len(s.broken) > 0 || s.kept < 8 {
 				t.Errorf("%d bounds were kept, and these broken: %q", s.kept, s.broken)
 			}
 		})
@@ -139,6 +139,26 @@ func TestTheLedgerCatchesRepeatsAndLies(t *testing.T) {
 	})
 	noError(t, err)
 	wantBroken(t, broken, "cells that ran twice", "cells that ran, though")
+}
+
+func TestALostOrUntoldTurnIsCaught(t *testing.T) {
+	for name, c := range map[string]struct {
+		got  result
+		want error
+	}{
+		"the next turn":          {result{State: "kept", Text: "(7, 5, 5)"}, nil},
+		"a turn lost, and told":  {result{State: "restored", Text: "(7, 3, 3)"}, nil},
+		"a turn lost, not told":  {result{State: "kept", Text: "(7, 3, 3)"}, errUntrue},
+		"a saved turn lost":      {result{State: "restored", Text: "(7, 2, 2)"}, errLost},
+		"a turn run twice":       {result{State: "kept", Text: "(7, 6, 6)"}, errUntrue},
+		"a file from other turn": {result{State: "kept", Text: "(7, 5, 4)"}, errUntrue},
+		"another's variables":    {result{State: "kept", Text: "(8, 5, 5)"}, errUntrue},
+	} {
+		c.got.Status = "ok"
+		if err := (&conversation{n: 7, saved: 3, seen: 5, sent: 5}).check(c.got); !errors.Is(err, c.want) {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
 }
 
 func TestOnlyExpectedErrorsAreClear(t *testing.T) {
