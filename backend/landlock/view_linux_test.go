@@ -22,6 +22,8 @@ func TestTheBrokerBehavesAsLinuxDoes(t *testing.T) {
 		`sh('umask 027; touch m; mkdir d; stat -c %a m d; id -un; uname -n')`:                                                                                                 "['640', '750', 'user', 'sandbox']",
 		`sh('for i in $(seq 50); do (true) & done; wait; find /opt/cellar -name pyvenv.cfg')`:                                                                                 "['/opt/cellar/venv/pyvenv.cfg']",
 		`import sysconfig; sys.prefix, sys.executable, sysconfig.get_path('scripts'), 'TMPDIR' in os.environ`:                                                                 "('/opt/cellar/venv', '/opt/cellar/venv/bin/python', '/opt/cellar/venv/bin', False)",
+		`[(libc.fchmodat(-100, name.encode(), 0o700, 0x100), ctypes.get_errno()) for name in [linked('.')]]`:                                                                  "[(-1, 95)]",
+		`libc.prlimit(-1, 0, None, None), ctypes.get_errno()`:                                                                                                                 "(-1, 3)",
 		`m, s = os.openpty(); os.write(os.open(os.ttyname(s), os.O_WRONLY), b'!'); os.read(m, 1)`:                                                                             "b'!'",
 		`a, b = socket.socketpair(type=socket.SOCK_DGRAM); a.send(b'1'); a.send(b'2'); b.recv(9)`:                                                                             "b'1'",
 		`import mmap; f = open('/tmp/m', 'w+b'); f.truncate(9); m = mmap.mmap(f.fileno(), 9); ' /tmp/m\n' in open('/proc/self/maps').read()`:                                  "True",

@@ -91,6 +91,9 @@ class Files:
                 with found:
                     if exclusive:
                         fail(errno.EEXIST)
+                    if stands_in and stat.S_ISLNK(os.fstat(found.fd).st_mode):
+                        # Nothing can stand in for a link. libc's lchmod asks for one, and passes this error on.
+                        fail(errno.ENOTDIR if flags & os.O_DIRECTORY else errno.EOPNOTSUPP)
                     if stands_in and not found.path and found.mount.writable and os.path.isfile(found.link):
                         flags |= os.O_RDWR  # or this memory file could never be opened for writing again
                     return self._open_found(call, found, flags, mode)

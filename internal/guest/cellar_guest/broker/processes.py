@@ -106,6 +106,8 @@ class Processes:
 
     def prlimit64(self, call: Call, pid: int, resource: int, _new: int, old: int) -> int:
         """The allowlist lets no new limit through to here."""
+        if signed(pid) < 0:
+            fail(errno.ESRCH)
         limit = ctypes.create_string_buffer(_RLIMIT_SIZE)
         self._aim(pid, "prlimit64", pid, resource, None, limit)
         if old:
