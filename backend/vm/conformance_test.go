@@ -15,9 +15,11 @@ import (
 
 func TestConformance(t *testing.T) {
 	archive, _ := rig(t)
-	cellartest.TestBackend(t, func(t *testing.T) cellar.Backend {
+	newBackend := func(t *testing.T) cellar.Backend {
 		return open(t, Config{Environment: cellar.Environment{Image: archive + ":" + testenv.BareImage}, Spares: -1})
-	})
+	}
+	cellartest.TestBackend(t, newBackend)
+	cellartest.TestLanguages(t, newBackend, cellar.Bash) // the image has no other
 }
 
 func TestPackagesAreAddedOnceAndReadOnly(t *testing.T) {
