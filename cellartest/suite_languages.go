@@ -106,6 +106,9 @@ func runJavaScript(t *testing.T, kernel *cellar.Kernel) {
 	if wantText(t, wrote, "8"); len(wrote.Files) != 1 {
 		t.Errorf("got the files %v, want m.mjs", wrote.Files)
 	}
+	wantException(t, run(t, kernel, "fs.mkdirSync('node_modules'); require('late')"), "Error", "Cannot find module")
+	wantValue(t, kernel, `fs.mkdirSync('node_modules/late'); fs.writeFileSync('node_modules/late/package.json', '{"main": "m.js"}')
+		fs.writeFileSync('node_modules/late/m.js', 'module.exports = 5'); require('late')`, "5")
 	wantException(t, run(t, kernel, "null.x"), "TypeError", "null")
 	wantException(t, run(t, kernel, "1 + )"), "SyntaxError", ")")
 	wantStdout(t, run(t, kernel, "console.log('"+strings.Repeat("é", 100_000)+"'.length)"), "100000\n")

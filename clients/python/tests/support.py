@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from cellar import AsyncKernel, Sandbox
+from cellar import AsyncKernel, AsyncWatch, Sandbox
 
 PROJECT = Path(__file__).parent.parent
 CHART = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
@@ -100,7 +100,7 @@ class Awaited:
         def call(*arguments, **options):
             value = attribute(*arguments, **options)
             if inspect.iscoroutine(value):
-                return asyncio.run_coroutine_threadsafe(value, self._loop).result(PATIENCE)
-            return Awaited(value, self._loop) if isinstance(value, AsyncKernel) else value
+                value = asyncio.run_coroutine_threadsafe(value, self._loop).result(PATIENCE)
+            return Awaited(value, self._loop) if isinstance(value, AsyncKernel | AsyncWatch) else value
 
         return call

@@ -13,8 +13,8 @@ FOREVER = "import time\nprint('started', flush=True)\ntime.sleep(600)"
 
 
 def test_a_chart_has_its_series_on_request(sandbox):
-    assert sandbox.run_code(CHART).displays[0].chart is None
-    (shown,) = sandbox.run_code(CHART, charts=True).displays
+    assert sandbox.run_code(CHART).results[0].chart is None
+    (shown,) = sandbox.run_code(CHART, charts=True).results
     assert shown.png and shown.chart["elements"] == [{"label": "Line 0", "points": [[0, 1], [1, 2]]}]
 
 

@@ -105,10 +105,11 @@ def test_awkward_names_and_contents(sandbox):
 
 def test_a_watch_gives_each_change_once(sandbox):
     sandbox.make_dir("src/deep")
-    with sandbox.watch("src", recursive=True) as watch:
-        sandbox.make_dir("src/deep/er")
-        assert watch.changes(wait=600) == [Change("create", "deep/er")]
-        assert watch.changes() == []
+    watch = sandbox.watch("src", recursive=True)
+    sandbox.make_dir("src/deep/er")
+    assert watch.changes(wait=600) == [Change("create", "deep/er")]
+    assert watch.changes() == []
+    watch.close()
     with pytest.raises(FileNotFoundError, match="no such watch"):
         watch.changes()
     watch.close()

@@ -131,6 +131,17 @@ function resolveFromHere() {
   return loader.exports.load;
 }
 
+/** Node remembers for ever that it found no package.json, so it must not look for a package that may be installed later. */
+function forgetMissingPackages() {
+  const findPath = Module._findPath;
+  /** @type {(request: string, folders: string[] | null, ...rest: unknown[]) => unknown} */
+  Module._findPath = (request, folders, ...rest) => {
+    const name = /^(@[^/]+\/)?[^./][^/]*/.exec(request)?.[0];
+    const has = (/** @type {string} */ folder) => ['', '.js', '.json', '.node'].some((end) => fs.existsSync(`${folder}/${name}${end}`));
+    return findPath(request, name ? folders?.filter(has) : folders, ...rest);
+  };
+}
+
 /** @param {...string} fields */
 function encode(...fields) {
   return [0, 1, 2, 3].map((at) => `${(fields[at] ?? '').slice(0, LONGEST_TEXT).replaceAll('\0', '\\0')}\0`).join('');
@@ -220,6 +231,7 @@ function serve(isTypeScript) {
     }
   });
 
+  forgetMissingPackages();
   session.connect();
   Object.defineProperty(globalThis, '__cellar', { value: ours });
   // All that a cell prints is then in the pipes when it ends.
