@@ -8,7 +8,7 @@ export type Result = Schemas["Result"];
 export type SandboxInfo = Schemas["Sandbox"];
 export type Snapshot = Schemas["Snapshot"];
 export type FileInfo = Schemas["FileInfo"];
-export type Change = Schemas["Change"];
+export type Change = Schemas["ChangeList"]["changes"][number];
 
 /** A Jupyter MIME bundle, with binary forms in base64. Sandboxed code wrote it: sanitise HTML and SVG. */
 export type Display = NonNullable<Result["displays"]>[number];
