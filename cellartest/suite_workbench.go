@@ -147,7 +147,8 @@ func useTerminal(t *testing.T, sandbox *cellar.Sandbox) {
 	if size, _ := terminal.Terminal(); size.Cols != 50 {
 		t.Errorf("the size is given as %v", size)
 	}
-	typeAndSee(t, terminal, foregroundJob, "job 2")
+	// Python misses a signal that comes just before a wait, so this job waits in short steps.
+	typeAndSee(t, terminal, `python3 -c "import time; print('job', 1 + 1); [time.sleep(0.1) for _ in range(6000)]"`+"\r", "job 2")
 	if shown := typeAndSee(t, terminal, "\x03", "KeyboardInterrupt"); strings.Count(shown, "xterm-256color") != 1 {
 		t.Errorf("a later follower should get the earlier output once, and got %q", shown)
 	}
