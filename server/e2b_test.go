@@ -106,7 +106,7 @@ func TestE2BTokensOpenOneSandboxAndNothingElse(t *testing.T) {
 	ours.with("", ours.Traffic).inside("POST /execute", "{}").is(401)
 	r.as(ours.Access).keyed("GET /v2/sandboxes", "").is(401)
 	r.as(ours.Access).do("GET /v1/sandboxes", "").is(401)
-	ours.inside("GET /health", "", "E2b-Sandbox-Port", "8000").is(501, "ports")
+	ours.inside("GET /health", "", "E2b-Sandbox-Port", "8000").is(501, "get_host")
 }
 
 func TestE2BTenantsAreApart(t *testing.T) {
