@@ -92,6 +92,7 @@ lint: lint-go lint-python lint-typescript
 
 lint-typescript:
 	$(MAKE) -C clients/typescript lint
+	$(MAKE) -C server/internal/console lint
 
 lint-go: $(GOLANGCI_LINT)
 	@unformatted=$$(git ls-files '*.go' | xargs gofmt -l) && test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }

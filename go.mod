@@ -3,7 +3,10 @@ module github.com/cellar/cellar
 go 1.26.0
 
 // Some npm packages carry Go files.
-ignore ./clients/typescript/node_modules
+ignore (
+	./clients/typescript/node_modules
+	./server/internal/console/node_modules
+)
 
 require (
 	cloud.google.com/go/auth v0.9.3

@@ -3,6 +3,8 @@ package server
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -37,11 +39,11 @@ func TestThePageIsPublicAndHoldsNoData(t *testing.T) {
 			t.Errorf("the policy %q lacks %q", policy, rule)
 		}
 	}
-	files, err := os.ReadDir("internal/console/page")
+	files, err := fs.Glob(os.DirFS("internal/console/page"), "*.*")
 	must(t, err)
-	for _, file := range files {
-		if header := r.as("").do("GET /console/assets/"+file.Name(), "").is(200).header; header.Get("Content-Type") == "" || header.Get("Content-Security-Policy") != policy {
-			t.Errorf("%s is sent with %v", file.Name(), header)
+	for _, file := range append(files, "lib/xterm.js", "lib/xterm.css") {
+		if header := r.as("").do("GET /console/assets/"+file, "").is(200).header; header.Get("Content-Type") == "" || header.Get("Content-Security-Policy") != policy {
+			t.Errorf("%s is sent with %v", file, header)
 		}
 	}
 	r.as("").do("GET /console/assets/absent.js", "").fails(404, api.NoRoute)
@@ -70,7 +72,7 @@ func TestWatchingRenewsNoTTL(t *testing.T) {
 	r.do("PUT "+sandbox+"/files/a.txt", "a").is(204)
 	expires := func() time.Time { return parse[api.Sandbox](t, r.do("GET "+sandbox, "").is(200).body).Expires }
 	before := expires()
-	for _, path := range []string{"/console/sandboxes", watched(sandbox), sandbox + "/runtime", watched(sandbox) + "/files", watched(sandbox) + "/files/a.txt"} {
+	for _, path := range []string{"/console/sandboxes?sort=cpu", "/console/usage", watched(sandbox), sandbox + "/runtime", watched(sandbox) + "/files", watched(sandbox) + "/files/a.txt"} {
 		r.do("GET "+path, "").is(200)
 		if !expires().Equal(before) {
 			t.Fatalf("%s renewed the TTL", path)
@@ -82,7 +84,8 @@ func TestWatchingRenewsNoTTL(t *testing.T) {
 	}
 }
 
-// measured is a back end that counts how often its sandboxes are measured. That of the key "stuck" never answers.
+// measured is a back end that counts how often its sandboxes are measured. That of the key "stuck" never answers,
+// "thread-7" holds the most memory, and "thread-8" uses the most CPU.
 type measured struct {
 	cellar.Backend
 	count atomic.Int64
@@ -91,23 +94,28 @@ type measured struct {
 type measuredInstance struct {
 	cellar.Instance
 	backend *measured
-	stuck   bool
+	key     string
 }
 
 func (m *measured) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
 	instance, err := m.Backend.Create(ctx, request)
-	return &measuredInstance{instance, m, request.Key == "stuck"}, err
+	return &measuredInstance{instance, m, request.Key}, err
 }
 
 func (i *measuredInstance) Usage(ctx context.Context) (cellar.Usage, error) {
 	count := i.backend.count.Add(1)
-	if i.stuck {
+	switch i.key {
+	case "stuck":
 		<-ctx.Done()
+	case "thread-7":
+		return cellar.Usage{Memory: 5678}, nil
+	case "thread-8":
+		count *= 1000
 	}
 	return cellar.Usage{Memory: 1234, CPUTime: time.Duration(count) * time.Second}, ctx.Err()
 }
 
-func TestTheListMeasuresOnlyItsPage(t *testing.T) {
+func TestTheListMeasuresOnlyItsPageUnlessSorted(t *testing.T) {
 	backend := &measured{}
 	r := newRig(t, func(s *setup) { backend.Backend, s.backend = s.backend, backend })
 	for i := range 999 {
@@ -130,22 +138,31 @@ func TestTheListMeasuresOnlyItsPage(t *testing.T) {
 	if last := list("page=99"); last.Page != 39 || last.Sandboxes[24].Key != "thread-0" {
 		t.Errorf("past the end, got %+v", last)
 	}
-	for filter, want := range map[string]int{"THREAD-99": 10, "user%3D42": 10, first.Sandboxes[3].ID: 1, "absent": 0} {
-		if got := list("filter=" + filter); got.Matched != want || len(got.Sandboxes) != want {
+	for filter, want := range map[string]int{
+		"THREAD-99": 10, first.Sandboxes[3].ID: 1, "absent": 0, "user=4": 10, "user=4 thread-10": 1, "user=4 user=5": 0, "key=thread-9": 1,
+		`"user=4`: 10, `"user=4 thread-10"`: 0, "state=paused": 0, "state=running stuck": 1,
+	} {
+		if got := list("filter=" + url.QueryEscape(filter)); got.Matched != want || len(got.Sandboxes) != want {
 			t.Errorf("%s matches %d, want %d", filter, got.Matched, want)
 		}
 	}
-	r.do("GET /console/sandboxes?page=-1", "").fails(400, api.Invalid)
+	for _, query := range []string{"page=-1", "sort=name", "filter=" + strings.Repeat("a", 1025)} {
+		r.do("GET /console/sandboxes?"+query, "").fails(400, api.Invalid)
+	}
+	for order, key := range map[string]string{"memory": "thread-7", "cpu": "thread-8"} {
+		eventually(t, "the list is by "+order, func() bool { return list("sort=" + order).Sandboxes[0].Key == key })
+	}
 }
 
-func TestAFolderIsShownInPart(t *testing.T) {
+func TestAFolderIsShownByPages(t *testing.T) {
 	r := newRig(t)
 	sandbox := r.sandbox("")
 	for i := range 1004 {
 		r.fake.Sandboxes()[0].SetFile(fmt.Sprint(i), nil)
 	}
 	r.fake.Sandboxes()[0].SetFile("z/a", nil)
-	r.do("GET "+watched(sandbox)+"/files", "").is(200, `{"files":[{"path":"z",`, `"omitted":5`)
+	r.do("GET "+watched(sandbox)+"/files", "").is(200, `"matched":1005`, `"files":[{"path":"z",`)
+	r.do("GET "+watched(sandbox)+"/files?page=7", "").is(200, `"page":1`, `"files":[{"path":"995",`, `{"path":"999",`)
 }
 
 // BenchmarkConsoleList gives the server's work for one refresh of a list of 1,000, besides measuring 25 of them.

@@ -3,11 +3,13 @@ package server
 import (
 	"context"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
+	"github.com/cellar/cellar/internal/api"
 )
 
 func withHistory(s *setup) {
@@ -65,7 +67,7 @@ func TestHistoryKeepsOutputInOrderAndSendsOnlyNews(t *testing.T) {
 		return len(news) == 1 && news[0].Shell && news[0].Result == nil && len(news[0].Outputs) == 1 && news[0].Outputs[0].Text == "started\n"
 	})
 	r.sandbox("")
-	r.do("GET /console/sandboxes?running=1", "").is(200, `"total":2,"matched":1`, `"running":1,"last_status":"error"`)
+	r.do("GET /console/sandboxes?running=1", "").is(200, `"total":2`, `"matched":1`, `"running":1,"last_status":"error"`)
 }
 
 func TestHistoryHasEveryProtocolsCells(t *testing.T) {
@@ -98,7 +100,7 @@ func TestHistoryBoundsAnEntry(t *testing.T) {
 	})
 	sandbox := r.sandbox("")
 	r.do("POST "+sandbox+"/run", `{"code":"flood`+long+`"}`).is(200)
-	shown := r.do("GET "+watched(sandbox), "").is(200, `"first`, `last"`, "bytes cut", `"code_cut":true`, `{"text/plain":"too large"}`, `"dropped_displays":181`)
+	shown := r.do("GET "+watched(sandbox), "").is(200, `"first`, `last"`, "bytes cut", `"code_cut":true`, `{"text/html":null,"text/plain":"too large"}`, `"dropped_displays":161`)
 	if limit := 2<<20 + 200<<10; len(shown.body) > limit || r.historySize() > limit {
 		t.Fatalf("the entry is sent in %d bytes and counted as %d, want at most %d", len(shown.body), r.historySize(), limit)
 	}
@@ -163,5 +165,32 @@ func TestHistoryKeepsNothingOfAThrowAwayRun(t *testing.T) {
 	r.stream("/v1/run", `{"code":"hang"}`).next("stdout")
 	if r.historySize() != 0 {
 		t.Fatal("a throw-away run is in the history")
+	}
+}
+
+func TestTheConsoleStopsOneCallOfItsOwnTenant(t *testing.T) {
+	r := newRig(t, withHistory)
+	r.hang()
+	sandbox := r.sandbox("")
+	stop := func(call int64) string { return fmt.Sprint("POST ", watched(sandbox), "/calls/", call, "/stop") }
+	first := r.stream(sandbox+"/shell", `{"command":"hang"}`)
+	first.next("stdout")
+	r.stream(sandbox+"/run", `{"code":"hang"}`).next("stdout")
+	call := r.history(sandbox, 0).Kept[0]
+	r.as("bob-token").do(stop(call), "").fails(404, api.NotRunning)
+	r.do(stop(call), "").is(204)
+	first.next("result", `"status":"cancelled"`)
+	r.do(stop(call), "").fails(404, api.NotRunning)
+	r.do("GET /console/sandboxes", "").is(200, `"running":1`)
+}
+
+func TestAShutdownStopsADetachedCall(t *testing.T) {
+	r := newRig(t)
+	r.hang()
+	response := r.open("POST "+r.sandbox("")+"/run", strings.NewReader(`{"code":"hang"}`), "Accept", api.EventStream, "Cellar-Console-Detach", "true")
+	defer func() { _ = response.Body.Close() }()
+	must(t, r.stop())
+	if body, _ := io.ReadAll(response.Body); !strings.Contains(string(body), `"status":"cancelled"`) {
+		t.Fatalf("got %s", body)
 	}
 }

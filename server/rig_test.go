@@ -35,6 +35,7 @@ type rig struct {
 }
 
 type setup struct {
+	address string
 	backend cellar.Backend
 	manager cellar.Config
 	config  Config
@@ -44,7 +45,7 @@ type setup struct {
 func newRig(t testing.TB, changes ...func(*setup)) *rig {
 	t.Helper()
 	fake, store := &cellartest.Fake{}, &agent.MemoryStore{}
-	s := setup{backend: fake, Bounds: web.DefaultBounds, config: Config{
+	s := setup{address: "127.0.0.1:0", backend: fake, Bounds: web.DefaultBounds, config: Config{
 		Tenants: []Tenant{
 			{Name: "ann", Tokens: []string{"ann-token"}, Artifacts: store}, {Name: "bob", Tokens: []string{"bob-token"}, Quota: 1, Artifacts: store},
 		},
@@ -58,7 +59,7 @@ func newRig(t testing.TB, changes ...func(*setup)) *rig {
 	server, err := New(manager, s.config)
 	must(t, err)
 	server.site.Bounds = s.Bounds
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", s.address)
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)

@@ -19,6 +19,9 @@ import (
 
 var isNotice = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|patents)([.-](md|txt|mit|apache.*|bsd))?$`)
 
+// consoleLicences are those of the JavaScript libraries that the console embeds.
+const consoleLicences = "server/internal/console/page/lib/*.txt"
+
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) < 3 {
@@ -34,7 +37,7 @@ func write(file string, systems []string) error {
 	if err != nil {
 		return err
 	}
-	text := bytes.NewBufferString("The cellar binary holds the modules below, and Go's standard library, whose licence is that of golang.org/x/sys.\n")
+	text := bytes.NewBufferString("The cellar binary holds the modules and libraries below, and Go's standard library, whose licence is that of golang.org/x/sys.\n")
 	for _, module := range slices.Sorted(maps.Keys(folders)) {
 		entries, err := os.ReadDir(folders[module])
 		if err != nil {
@@ -51,6 +54,17 @@ func write(file string, systems []string) error {
 			}
 			fmt.Fprintf(text, "\n======== %s: %s\n\n%s", module, entry.Name(), notice)
 		}
+	}
+	licences, _ := filepath.Glob(consoleLicences) // the pattern is well formed
+	if len(licences) == 0 {
+		return fmt.Errorf("there is no %s: run this from the module's root", consoleLicences)
+	}
+	for _, licence := range licences {
+		notice, err := os.ReadFile(licence)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(text, "\n======== the console's %s\n\n%s", strings.TrimSuffix(filepath.Base(licence), ".txt"), notice)
 	}
 	if err := os.MkdirAll(filepath.Dir(file), 0o777); err != nil {
 		return err

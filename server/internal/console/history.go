@@ -38,12 +38,14 @@ type sandboxHistory struct {
 	last    cellar.Status
 }
 
-// Observe is for [cellar.Config.Observe]. It keeps nothing of a throw-away sandbox.
+// Observe is for [cellar.Config.Observe]. It keeps nothing of a throw-away sandbox, or of a terminal's shell.
 func (h *History) Observe(ctx context.Context, call cellar.Call) (context.Context, func(*cellar.Result, error)) {
-	if call.OneCell {
+	if call.OneCell || call.Background && call.Code == "" {
 		return ctx, func(*cellar.Result, error) {}
 	}
 	e := newEntry(ctx, call)
+	ctx, stop := context.WithCancel(ctx)
+	e.stop = stop
 	h.begin(call, e)
 	call.Listen(func(output cellar.Output) {
 		h.mu.Lock()
@@ -54,6 +56,7 @@ func (h *History) Observe(ctx context.Context, call cellar.Call) (context.Contex
 		}
 	})
 	return ctx, func(result *cellar.Result, err error) {
+		stop()
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		e.sandbox.running--
@@ -114,7 +117,7 @@ func (h *History) changed(e *entry) {
 	h.charge(e, e.size())
 	for len(sandbox.entries) > maxSandboxEntries || sandbox.size > maxSandboxHistory {
 		// What is still running outlasts what has ended, however old it is.
-		ended := slices.IndexFunc(sandbox.entries, func(e *entry) bool { return e.Result != nil || e.Failure != "" })
+		ended := slices.IndexFunc(sandbox.entries, func(e *entry) bool { return e.stop == nil })
 		h.drop(sandbox.entries[max(0, ended)])
 	}
 	for tenant := sandbox.tenant; tenant.size > maxTenantHistory; {
@@ -175,6 +178,22 @@ func (h *History) activity(tenant, id string) (running int, last cellar.Status) 
 	defer h.mu.Unlock()
 	sandbox := h.find(tenant, id)
 	return sandbox.running, sandbox.last
+}
+
+// stop interrupts a call, and reports whether it was running.
+func (h *History) stop(tenant, id string, call int64) bool {
+	if h == nil {
+		return false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, e := range h.find(tenant, id).entries {
+		if e.ID == call && e.stop != nil {
+			e.stop()
+			return true
+		}
+	}
+	return false
 }
 
 func (h *History) find(tenant, id string) sandboxHistory {

@@ -18,14 +18,12 @@ const (
 	maxEntryText     = 16 << 10
 	maxEntryNote     = 2 << 10
 	maxEntryDisplays = 2 << 20
-	maxEntryPieces   = 40
-	maxEntryFiles    = 20
+	// maxEntryPieces bounds the displays, and apart from them the stretches of output.
+	maxEntryPieces = 40
+	maxEntryFiles  = 20
 	// overhead is charged for the structures of an entry, and of each of its pieces.
 	overhead = 512
 )
-
-// shownForms is the order in which the console picks a display's form.
-var shownForms = []string{"image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml", "text/html", "text/markdown", "text/latex"}
 
 // origin says how a call came. A call's context carries it under originKey.
 type origin struct {
@@ -48,15 +46,16 @@ func WithOrigin(ctx context.Context, r *http.Request, protocol string) context.C
 // entryView is a cell or command as the console gets it. It is running while it has no Result and no Failure.
 type entryView struct {
 	origin
-	ID      int64           `json:"id"`
-	Shell   bool            `json:"shell,omitempty"`
-	Kernel  string          `json:"kernel,omitempty"`
-	Code    string          `json:"code"`
-	CodeCut bool            `json:"code_cut,omitempty"`
-	Started time.Time       `json:"started"`
-	Outputs []cellar.Output `json:"outputs"`
-	Result  *cellar.Result  `json:"result,omitempty"`
-	Failure string          `json:"failure,omitempty"`
+	ID         int64           `json:"id"`
+	Shell      bool            `json:"shell,omitempty"`
+	Background bool            `json:"background,omitempty"`
+	Kernel     string          `json:"kernel,omitempty"`
+	Code       string          `json:"code"`
+	CodeCut    bool            `json:"code_cut,omitempty"`
+	Started    time.Time       `json:"started"`
+	Outputs    []cellar.Output `json:"outputs"`
+	Result     *cellar.Result  `json:"result,omitempty"`
+	Failure    string          `json:"failure,omitempty"`
 }
 
 // entry is what the history keeps of one call. The history's lock guards it.
@@ -64,9 +63,11 @@ type entry struct {
 	entryView
 	pieces          []piece
 	textSize        int // of all the text so far, kept or not
+	displays        int
 	displaySize     int
 	droppedDisplays int
 
+	stop     context.CancelFunc // nil once it has ended
 	sandbox  *sandboxHistory
 	place    *list.Element // nil once it is dropped
 	revision int64
@@ -82,7 +83,8 @@ type piece struct {
 
 func newEntry(ctx context.Context, call cellar.Call) *entry {
 	e := &entry{entryView: entryView{
-		Shell: call.Shell, Kernel: call.Kernel, Code: shorten(call.Code, maxEntryText), CodeCut: len(call.Code) > maxEntryText, Started: time.Now(),
+		Shell: call.Shell, Background: call.Background, Kernel: call.Kernel,
+		Code: shorten(call.Code, maxEntryText), CodeCut: len(call.Code) > maxEntryText, Started: time.Now(),
 	}}
 	e.origin, _ = ctx.Value(originKey{}).(origin)
 	return e
@@ -99,7 +101,7 @@ func (e *entry) add(output cellar.Output) {
 	case cellar.OutputStdout, cellar.OutputStderr:
 		e.addText(output)
 	case cellar.OutputClear:
-		e.pieces, e.textSize, e.displaySize, e.droppedDisplays = nil, 0, 0, 0
+		e.pieces, e.textSize, e.displays, e.displaySize, e.droppedDisplays = nil, 0, 0, 0, 0
 	default:
 		e.addDisplay(output)
 	}
@@ -108,7 +110,7 @@ func (e *entry) add(output cellar.Output) {
 // addText keeps output in the order it came. Once there is much of it, each stream goes on in its last piece.
 func (e *entry) addText(output cellar.Output) {
 	at := len(e.pieces) - 1
-	if len(e.pieces) >= maxEntryPieces || e.textSize > 2*maxEntryText {
+	if len(e.pieces)-e.displays >= maxEntryPieces || e.textSize > 2*maxEntryText {
 		for at >= 0 && e.pieces[at].Kind != output.Kind {
 			at--
 		}
@@ -136,14 +138,15 @@ func (e *entry) addDisplay(output cellar.Output) {
 	if replaced {
 		return
 	}
-	if len(e.pieces) >= maxEntryPieces {
+	if e.displays >= maxEntryPieces {
 		e.droppedDisplays++
 	} else if kept, fits := e.fit(output); fits {
 		e.pieces = append(e.pieces, kept)
+		e.displays++
 	}
 }
 
-// fit keeps and counts the plain form, and the best other one that there is room for.
+// fit keeps and counts as much of a display as there is room for.
 func (e *entry) fit(output cellar.Output) (piece, bool) {
 	plain := shorten(output.Display.Text("text/plain"), maxEntryText)
 	room := maxEntryDisplays - e.displaySize - len(plain)
@@ -151,22 +154,14 @@ func (e *entry) fit(output cellar.Output) (piece, bool) {
 		e.droppedDisplays++
 		return piece{Output: cellar.Output{Kind: output.Kind, Display: cellar.Display{"text/plain": ""}, DisplayID: output.DisplayID}}, false
 	}
-	kept, size, tooLarge := cellar.Display{"text/plain": plain}, len(plain), false
-	for _, mimeType := range shownForms {
-		form := output.Display.Text(mimeType)
-		if tooLarge = tooLarge || len(form) > room; form != "" && len(form) <= room {
-			kept[mimeType], size, tooLarge = form, size+len(form), false
-			break
-		}
-	}
-	if tooLarge {
-		e.droppedDisplays++
-	}
+	kept, size := bestForm(output.Display, room)
+	kept["text/plain"], size = plain, size+len(plain)
 	e.displaySize += size
 	return piece{Output: cellar.Output{Kind: output.Kind, Display: kept, DisplayID: output.DisplayID}, size: size}, true
 }
 
 func (e *entry) finish(result *cellar.Result, err error) {
+	e.stop = nil
 	for i := range e.pieces {
 		if piece := &e.pieces[i]; piece.growing != nil {
 			piece.Text, _ = piece.growing.Text()

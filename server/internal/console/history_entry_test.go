@@ -28,3 +28,15 @@ func TestAnEntryFollowsUpdatesAndClears(t *testing.T) {
 		t.Errorf("kept %q in %d bytes, and dropped %d", texts, e.displaySize, e.droppedDisplays)
 	}
 }
+
+func TestTextLeavesRoomForDisplays(t *testing.T) {
+	e := newEntry(t.Context(), cellar.Call{})
+	for range 100 {
+		e.add(cellar.Output{Kind: cellar.OutputStderr, Text: "bar"})
+		e.add(cellar.Output{Kind: cellar.OutputStdout, Text: "step"})
+	}
+	e.add(cellar.Output{Kind: cellar.OutputDisplay, Display: cellar.Display{"image/png": "chart"}})
+	if outputs := e.view().Outputs; len(outputs) != maxEntryPieces+1 || outputs[maxEntryPieces].Display.Text("image/png") != "chart" {
+		t.Errorf("kept %v", outputs)
+	}
+}

@@ -3,6 +3,7 @@ package console
 import (
 	"context"
 	"maps"
+	"math"
 	"sync"
 	"time"
 
@@ -12,6 +13,10 @@ import (
 const (
 	// usageLife is how long a reading serves, however many consoles are open.
 	usageLife = 1500 * time.Millisecond
+	// usagePace makes that longer for a crowd, so that a list costs at most 200 readings a second.
+	usagePace = 5 * time.Millisecond
+	// usageWidth bounds the readings that one request has under way.
+	usageWidth = 32
 	// usageWait is how long a request waits for new readings. Later ones serve the next request.
 	usageWait    = 250 * time.Millisecond
 	usageTimeout = 10 * time.Second
@@ -26,6 +31,13 @@ type usage struct {
 	CPUSeconds  float64 `json:"cpu_seconds,omitempty"`
 	// CPUShare is the number of cores in use between the last two readings.
 	CPUShare *float64 `json:"cpu_share,omitempty"`
+}
+
+func (u usage) percent() int {
+	if u.CPUShare == nil {
+		return 0
+	}
+	return int(math.Round(*u.CPUShare * 100))
 }
 
 // meter measures sandboxes while they are watched.
@@ -64,17 +76,22 @@ func (m *meter) read(ctx context.Context, manager *cellar.Manager, ids ...string
 func (m *meter) refresh(manager *cellar.Manager, ids []string) (readings []*reading, awaited []chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.readings, func(_ string, r *reading) bool { return r.pending == nil && time.Since(r.taken) > usageMemory })
+	life, turns := max(usageLife, time.Duration(len(ids))*usagePace), make(chan struct{}, usageWidth)
+	maps.DeleteFunc(m.readings, func(_ string, r *reading) bool { return r.pending == nil && time.Since(r.taken) > life+usageMemory })
 	for _, id := range ids {
 		r := m.readings[id]
 		if r == nil {
 			r = &reading{}
 			m.readings[id] = r
 		}
-		if r.pending == nil && time.Since(r.taken) > usageLife {
+		if r.pending == nil && time.Since(r.taken) > life {
 			r.pending = make(chan struct{})
 			awaited = append(awaited, r.pending)
-			go m.take(manager, id, r)
+			go func() {
+				turns <- struct{}{}
+				m.take(manager, id, r)
+				<-turns
+			}()
 		}
 		readings = append(readings, r)
 	}

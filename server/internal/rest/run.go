@@ -10,6 +10,9 @@ import (
 	"github.com/cellar/cellar/server/internal/jsonstream"
 )
 
+// detachHeader lets the console's calls outlast a reload of its page. It is no part of the API.
+const detachHeader = "Cellar-Console-Detach"
+
 // job is a request to run code, whichever route it came by.
 type job struct {
 	api.CallOptions
@@ -89,7 +92,7 @@ func (x *exchange) wantsStream() bool {
 	return strings.Contains(x.Request.Header.Get("Accept"), api.EventStream)
 }
 
-// execute runs a job under the request's context, so that a hang-up interrupts it.
+// execute runs a job under the request's context, so that a hang-up interrupts it, unless it is detached.
 func (x *exchange) execute(job *job) error {
 	options, err := x.options(job)
 	if err != nil {
@@ -98,6 +101,12 @@ func (x *exchange) execute(job *job) error {
 	return x.answer(job, func(ctx context.Context, events *stream) (*cellar.Result, error) {
 		if events != nil {
 			options = append(options, cellar.WithOutput(events.output))
+		}
+		if x.Request.Header.Get(detachHeader) == "true" {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithCancel(context.WithoutCancel(ctx))
+			defer cancel()
+			defer context.AfterFunc(x.Site.Stopping, cancel)()
 		}
 		if job.ExecutionID != "" {
 			var execution *execution

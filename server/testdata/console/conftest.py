@@ -1,14 +1,45 @@
-"""TestConsoleInChromium starts the servers and runs these tests."""
+"""TestConsoleInBrowsers starts the servers, and runs these tests once for each browser."""
 
 import json
 import os
+import time
 import urllib.request
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+BROWSER = os.environ["BROWSER_NAME"]
 PATIENCE_MS = 45_000
 expect.set_options(timeout=PATIENCE_MS)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "chromium: needs a control that only Chromium's driver has")
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if BROWSER == "chromium" or not item.get_closest_marker("chromium")]
+
+
+def run(page, code):
+    """Runs code from the box, and gives its entry."""
+    page.locator("#code").fill(code)
+    page.locator("#code").press("Shift+Enter")
+    return page.locator(".entry").filter(has_text=code.splitlines()[0])
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+def upload(page, files, label="Upload files"):
+    with page.expect_file_chooser() as chooser:
+        button(page, label).click()
+    chooser.value.set_files([{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()])
+
+
+def go(page, place):
+    page.evaluate("hash => { location.hash = hash }", f"#/{place}")
 
 
 class Api:
@@ -34,6 +65,10 @@ class Api:
     def run(self, sandbox, code):
         return self.call("POST", f"/v1/sandboxes/{sandbox}/run", {"code": code})
 
+    def begin(self, sandbox, code):
+        """Starts a cell that prints something, and gives its stream of events."""
+        return self.open("POST", f"/v1/sandboxes/{sandbox}/run", {"code": code}, Accept="text/event-stream")
+
     def ids(self):
         return [sandbox["id"] for sandbox in self.call("GET", "/v1/sandboxes")["sandboxes"]]
 
@@ -44,6 +79,8 @@ def api():
     yield api
     for sandbox in api.ids():
         api.call("DELETE", f"/v1/sandboxes/{sandbox}")
+    for snapshot in api.call("GET", "/v1/snapshots")["snapshots"]:
+        api.call("DELETE", f"/v1/snapshots/{snapshot['id']}")
 
 
 @pytest.fixture
@@ -51,11 +88,56 @@ def crowded():
     return Api(os.environ["CROWDED_URL"])
 
 
+@pytest.fixture
+def power():
+    return lambda state: Api(os.environ["POWER_URL"]).call("GET", f"/{state}")
+
+
 @pytest.fixture(scope="session")
-def browser():
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture
+def download(downloads):
+    """Clicks a button, and gives the name and the bytes of the file that the browser saves."""
+
+    def download(page, label):
+        if BROWSER == "chromium":
+            with page.expect_download() as event:
+                button(page, label).click()
+            return event.value.suggested_filename, event.value.path().read_bytes()
+        # Firefox tells its driver nothing of a blob that it saves. The file stays empty until it is whole.
+        before, deadline = set(os.listdir(downloads)), time.monotonic() + PATIENCE_MS / 1000
+        button(page, label).click()
+        while time.monotonic() < deadline:
+            for name in set(os.listdir(downloads)) - before:
+                if not name.endswith(".part") and (content := (downloads / name).read_bytes()):
+                    return name, content
+            page.wait_for_timeout(50)
+        pytest.fail("nothing was saved")
+
+    return download
+
+
+@pytest.fixture(scope="session")
+def browser(downloads):
     with sync_playwright() as playwright:
+        if BROWSER == "firefox":
+            yield playwright.firefox.launch(
+                channel="moz-firefox",
+                downloads_path=downloads,
+                executable_path=os.environ["BROWSER_PROGRAM"],
+                firefox_user_prefs={
+                    "network.dns.disabled": True,
+                    "network.proxy.type": 0,
+                    # Its driver cannot change the theme, so it always has the dark one.
+                    "layout.css.prefers-color-scheme.content-override": 0,
+                },
+            )
+            return
         yield playwright.chromium.launch(
-            executable_path=os.environ["CELLAR_TEST_CHROMIUM"],
+            executable_path=os.environ["BROWSER_PROGRAM"],
             chromium_sandbox=os.geteuid() != 0,  # it cannot start as root with its sandbox
             args=[
                 "--disable-gpu",
@@ -65,7 +147,7 @@ def browser():
                 "--disable-component-update",
                 "--disable-sync",
                 "--no-proxy-server",
-                "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+                "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost",
             ],
         )
 
@@ -107,6 +189,6 @@ def console(new_page):
 def screenshot():
     def screenshot(page, name):
         if folder := os.environ.get("CELLAR_TEST_SCREENSHOTS"):
-            page.screenshot(path=os.path.join(folder, f"{name}.png"), animations="disabled")
+            page.screenshot(path=os.path.join(folder, f"{BROWSER}-{name}.png"))
 
     return screenshot

@@ -5,6 +5,7 @@ import threading
 import time
 
 import pytest
+from conftest import button
 from playwright.sync_api import expect
 
 # Each asks the listener for /NAME if it gets its way. What has the id "go" is clicked.
@@ -18,6 +19,7 @@ LOADS = {
     "image": '<img src="URL">',
     "style": '<style>@import "URL";</style>',
     "background": '<p style="background: url(URL)">text</p>',
+    "body": '<body background="URL">',
     "sheet": '<link rel="stylesheet" href="URL">',
     "frame": '<iframe src="URL"></iframe>',
     "svg-image": '<svg xmlns="http://www.w3.org/2000/svg"><image href="URL" width="9" height="9"/></svg>',
@@ -33,7 +35,10 @@ MOVES = {
 FIXTURES = {**SCRIPTS, **LOADS, **MOVES}
 
 NO_DISARMING = "export function disarm() {}"
-NO_GUARD = """export const guestFrame = (srcdoc) => Object.assign(document.createElement("iframe"), { srcdoc });"""
+NO_GUARD = """export function guestFrame() {
+    const node = document.createElement("iframe");
+    return { node, show: (markup) => (node.srcdoc = markup) };
+}"""
 
 
 class Listener(http.server.ThreadingHTTPServer):
@@ -149,11 +154,25 @@ def test_guest_text_stays_text(api, console):
     page = console(api, sandbox)
     for part in ("#rows a", "#title"):
         expect(page.locator(part)).to_have_text(markup + "\\u202e")
-    for part in (".code", ".stdout", ".outputs > pre:last-child", ".traceback", ".remark"):
+    for part in (".code", ".stdout", ".outputs > div > pre", ".traceback", ".remark:last-child"):
         expect(page.locator(part)).to_contain_text(markup)
     page.get_by_role("link", name="Details").click()
     expect(page.locator("#details dl").nth(1)).to_have_text(markup * 2)
     page.get_by_role("link", name="Files").click()
     page.get_by_role("button", name=markup, exact=True).click()
-    expect(page.locator("#preview")).to_contain_text(markup)
+    expect(page.locator(".viewer pre")).to_contain_text(markup)
     assert page.locator("#injected").count() == 0
+
+
+def test_markdown_is_behind_the_same_guards(api, console, listener):
+    sandbox = api.make()
+    text = f"# Title\n\n![]({listener.url}a) [go]({listener.url}b) " + SCRIPTS["handler"].replace("URL", listener.url)
+    api.run(sandbox, f"display({{'text/markdown': {text!r}}}, raw=True)")
+    page = console(api, sandbox)
+    button(page, "Enlarge").click()
+    for place in (".viewer", ".entry"):
+        expect(page.locator(f"{place} iframe")).to_have_attribute("sandbox", "allow-same-origin")
+        expect(page.frame_locator(f"{place} iframe").locator("h1")).to_have_text("Title")
+    page.frame_locator(".viewer iframe").get_by_text("go").click()
+    page.wait_for_timeout(500)
+    assert listener.connections == 0

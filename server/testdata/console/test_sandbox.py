@@ -1,79 +1,10 @@
-import json
 import re
 
 import pytest
+from conftest import button, go, run
 from playwright.sync_api import expect
 
-TABLE = """import pandas as pd
-sales = pd.read_csv("sales.csv")
-sales.pivot_table("revenue", "region", "quarter", margins=True, aggfunc="sum")"""
-CHART = """by_quarter = sales.pivot_table("revenue", "quarter", "region")
-by_quarter.plot.bar(figsize=(7.4, 2.1), rot=0, xlabel="").legend(ncols=3, frameon=False);"""
-SALES = "region,quarter,revenue\n" + "".join(
-    f"{region},Q{quarter + 1},{revenue}\n"
-    for region, revenues in {
-        "Americas": (412, 455, 501, 588),
-        "Asia": (238, 301, 376, 462),
-        "Europe": (355, 342, 398, 431),
-    }.items()
-    for quarter, revenue in enumerate(revenues)
-)
-
-
-def run(page, code):
-    page.locator("#code").fill(code)
-    page.locator("#code").press("Shift+Enter")
-    return page.locator(".entry").filter(has_text=code.splitlines()[0])
-
-
-def contrast(cell):
-    """The WCAG ratio between an element's text and what is behind it, in its frame or the page."""
-    return cell.evaluate("""cell => {
-        const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(c => c / 255)
-            .map(c => c < 0.04 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4)
-            .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
-        let behind = cell;
-        while (getComputedStyle(behind).backgroundColor === "rgba(0, 0, 0, 0)")
-            behind = behind.parentElement ?? behind.ownerDocument.defaultView.frameElement;
-        const ratio = light(getComputedStyle(cell).color) / light(getComputedStyle(behind).backgroundColor);
-        return Math.max(ratio, 1 / ratio);
-    }""")
-
-
-def test_tables_and_charts_in_both_themes_and_on_a_phone(api, console, screenshot):
-    for key in ("nightly-forecast", "ticket-48211", "churn-notebook", "invoice-audit"):
-        api.run(api.make(key), "1 / 0" if "ticket" in key else "1")
-    sandbox = api.make("quarterly-report", metadata={"user": "ann"})
-    api.call("PUT", f"/v1/sandboxes/{sandbox}/files/sales.csv", SALES.encode())
-    api.run(sandbox, TABLE)
-    api.run(sandbox, CHART)
-    page = console(api, sandbox, viewport={"width": 1280, "height": 1040})
-    cell = page.frame_locator(".entry iframe").last.get_by_role("cell", name="588")
-    chart = page.locator(".entry img")
-    expect(cell).to_be_in_viewport()
-    expect(chart).not_to_have_js_property("naturalWidth", 0)
-    expect(page.locator("#rows tr").first).to_have_text(re.compile(r"quarterly-report\d+[sm]\d+m[\d.]+ MiB\d+%"))
-    for theme in ("light", "dark"):
-        page.emulate_media(color_scheme=theme)
-        screenshot(page, theme)
-        assert contrast(cell) > 7
-
-    api.run(sandbox, """display({"text/html": '<td><b style="background: yellow">marked</b>'}, raw=True)""")
-    api.run(sandbox, "import absent")
-    assert contrast(page.frame_locator(".entry:has-text('marked') iframe").get_by_text("marked")) > 7
-    expect(page.locator(".traceback")).to_contain_text("ModuleNotFoundError")
-    expect(page.locator(".hint")).to_contain_text("absent")
-    screenshot(page, "error")
-
-    page.emulate_media(color_scheme="light")
-    page.set_viewport_size({"width": 360, "height": 1400})
-    fits = "[document.documentElement, main, side].every(part => part.scrollWidth <= part.clientWidth)"
-    for link, part in (("Cells", "#timeline"), ("Files", "#file-list"), ("Details", "#details"), ("‹", "#list")):
-        page.get_by_role("link", name=link).click()
-        expect(page.locator(part)).to_be_visible()
-        screenshot(page, f"phone-{part[1:]}")
-        assert page.evaluate(fits)
-    expect(page.locator("#main")).to_be_hidden()
+SLEEP = "import time; x = 42; print('begun'); time.sleep(600)"
 
 
 def test_a_cell_streams_in_a_new_sandbox_and_stops(api, console, screenshot):
@@ -93,7 +24,7 @@ def test_a_cell_streams_in_a_new_sandbox_and_stops(api, console, screenshot):
     expect(other.locator("#rows").get_by_role("img", name="Running")).to_be_visible()
     screenshot(page, "running")
 
-    page.get_by_role("button", name="Stop").click()
+    button(entry, "Stop").click()
     expect(entry).to_contain_text("Stopped")
     expect(other.locator(".entry")).to_contain_text("Stopped")
     expect(run(page, "x + 1").locator(".outputs")).to_have_text("43")
@@ -111,65 +42,6 @@ def test_floods_and_host_functions_do_not_hang_the_box(api, console):
     text = flood.locator(".stdout").text_content()
     assert len(text) <= 100_000 and text.endswith("299999") and "output cut" in text
     expect(run(page, "lookup()")).to_contain_text("the console cannot answer host functions")
-
-
-def test_files_go_in_and_out(api, console, screenshot):
-    sandbox, name = api.make(), "a #1 100%?.txt"
-    api.run(
-        sandbox, "import os; os.makedirs('out/ü'); os.symlink('/etc', 'link'); open('out/x.bin', 'wb').write(bytes(9))"
-    )
-    api.run(sandbox, "os.mkdir('/tmp/scratch')")
-    page = console(api, f"{sandbox}/files")
-    expect(page.locator("#file-rows tr")).to_have_text([re.compile("^out/"), re.compile("^linklink")])
-    page.get_by_role("link", name="out/").click()
-    expect(page.get_by_role("link", name="ü/")).to_be_visible()
-
-    def upload(content):
-        with page.expect_file_chooser() as chooser:
-            page.get_by_role("button", name="Upload").click()
-        chooser.value.set_files({"name": name, "mimeType": "text/plain", "buffer": content})
-
-    upload(b"first")
-    expect(page.locator("#message")).to_have_text(f"Uploaded {name} to out.")
-    upload(b"<b>second</b>")
-    page.get_by_role("button", name="Replace").click()
-    expect(page.locator("#file-rows")).to_contain_text("13 B")
-    screenshot(page, "files")
-    assert api.run(sandbox, f"open('out/{name}').read()")["text"] == "'<b>second</b>'"
-
-    before = api.call("GET", f"/v1/sandboxes/{sandbox}")["expires"]
-    with page.expect_download() as download:
-        page.get_by_role("button", name=f"Download {name}").click()
-    assert download.value.path().read_bytes() == b"<b>second</b>"
-    assert download.value.suggested_filename.startswith("a #1 100")
-    for file, shown in ((name, "<b>second</b>"), ("x.bin", "cannot be shown")):
-        page.get_by_role("button", name=file, exact=True).click()
-        expect(page.locator("#preview-body")).to_contain_text(shown)
-        screenshot(page, "preview")
-        page.keyboard.press("Escape")
-    page.get_by_label("Go to").select_option("/tmp")
-    page.get_by_role("link", name="scratch/").click()
-    expect(page.locator("#crumbs a")).to_have_text(["/tmp", "scratch"])
-    page.get_by_role("link", name="Details").click()
-    expect(page.locator("#details")).to_contain_text("pandas")
-    assert api.call("GET", f"/v1/sandboxes/{sandbox}")["expires"] == before
-
-
-def test_in_a_sandbox_of_e2bs_the_console_works_where_the_sdk_does(api, console):
-    with api.open("POST", "/v2/sandboxes", {}, **{"X-API-Key": api.token}) as response:
-        sandbox = json.load(response)["sandboxID"]
-    page = console(api, sandbox)
-    with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name="Upload a file").click()
-    chooser.value.set_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"found"})
-    expect(page.locator("#message")).to_have_text("Uploaded a.txt to /home/user.")
-    expect(run(page, "open('a.txt').read()").locator(".outputs")).to_have_text("'found'")
-    page.get_by_label("Language").select_option("shell")
-    expect(run(page, "cat ./a.txt").locator(".outputs")).to_have_text("found")
-    page.get_by_role("link", name="Files").click()
-    expect(page.locator("#file-rows")).to_contain_text("a.txt")
-    page.get_by_label("Go to").select_option(".")
-    expect(page.locator("#crumbs a")).to_have_attribute("href", f"#/{sandbox}/files/.")
 
 
 @pytest.mark.parametrize("tab", ["cells", "files"])
@@ -190,7 +62,7 @@ def test_everything_works_by_keyboard(api, console, screenshot):
 
     def tab_to(target, key="Tab"):
         expect(target).to_be_visible()
-        for _ in range(12):
+        for _ in range(20):
             keys.press(key)
             ring = "e => [e, e.closest('tr, form') ?? e].some(part => getComputedStyle(part).outlineStyle !== 'none')"
             assert focused.evaluate(ring)
@@ -214,7 +86,7 @@ def test_everything_works_by_keyboard(api, console, screenshot):
     keys.type("if True:\nprint(6 * 7)")
     keys.press("Control+Enter")
     expect(page.locator(".stdout")).to_have_text("42")
-    tab_to(page.get_by_role("button", name="Edit"))
+    tab_to(button(page, "Edit"))
     api.run(ids[0], "'later'")
     expect(page.locator(".entry")).to_have_count(2)
     keys.press("Enter")
@@ -236,12 +108,76 @@ def test_everything_works_by_keyboard(api, console, screenshot):
     screenshot(page, "ended")
 
 
-def test_a_question_is_not_answered_by_the_one_before_it(api, console):
-    page = console(api, api.make())
-    page.locator("#kill").click()
-    page.evaluate("""() => new Promise(resolve => {
-        document.getElementById("confirm").addEventListener("close", () => setTimeout(resolve));
-        for (const id of ["confirm-no", "kill"]) document.getElementById(id).click();
-    })""")
-    page.get_by_role("button", name="Kill sandbox").click()
-    expect(page.locator("#state")).to_contain_text("This sandbox has ended.")
+def test_an_agents_cell_is_waited_for_and_stopped(api, console, screenshot):
+    sandbox = api.make()
+    with api.begin(sandbox, SLEEP) as stream:
+        page = console(api, sandbox)
+        agents, own = page.locator(".entry").filter(has_text="begun"), run(page, "x = 0")
+        expect(own.locator("header")).to_contain_text("Waiting")
+        screenshot(page, "waiting")
+        button(own, "Stop").click()
+        expect(own).to_contain_text(re.compile("Stopped.*None of the code ran"))
+        behind = run(page, "x + 1")
+        expect(behind.locator("header")).to_contain_text("Waiting")
+        button(agents, "Stop").click()
+        assert b'"status":"cancelled"' in stream.read()
+    expect(agents).to_contain_text(re.compile("Stopped.*Variables were kept", re.DOTALL))
+    expect(behind.locator(".outputs")).to_have_text("43")
+
+
+def test_drafts_and_running_cells_are_not_lost(api, console):
+    hers, his = api.make("hers"), api.make("his")
+    page = console(api, hers)
+    box, entry = page.locator("#code"), page.locator(".entry")
+    box.fill(SLEEP)
+    button(page, "Run").dblclick()
+    expect(entry.locator(".stdout")).to_have_text("begun")
+    box.fill("draft")
+    button(entry, "Edit").click()
+    button(page, "Cancel").click()
+    go(page, his)
+    expect(box).to_have_value("")
+    go(page, hers)
+    expect(box).to_have_value("draft")
+    page.reload()
+    expect(box).to_have_value("draft")
+    page.wait_for_timeout(1000)  # for a hang-up to have its effect, if it has one
+    page.reload()
+    expect(entry.locator("header")).to_contain_text("Running")
+    button(entry, "Stop").click()
+    expect(entry).to_contain_text("Stopped")
+
+    button(page, "Sign out").click()
+    button(page.locator("dialog"), "Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_errors_and_the_end_are_in_view_when_scrolled_down(api, console):
+    sandbox = api.make()
+    api.run(sandbox, "for i in range(60): open(f'{i:02}', 'w').close()\nimport os; os.symlink('absent', 'zz')")
+    for _ in range(5):
+        api.run(sandbox, "print('line\\n' * 40)")
+    page = console(api, f"{sandbox}/files")
+    button(page, "zz → absent").click()
+    expect(page.locator("#messages .bad")).to_be_in_viewport()
+    page.get_by_role("link", name="Cells").click()
+    page.locator(".entry").nth(5).scroll_into_view_if_needed()
+    api.call("DELETE", f"/v1/sandboxes/{sandbox}")
+    expect(page.locator("#state")).to_contain_text("It was closed.")
+    expect(page.locator("#state")).to_be_in_viewport()
+    expect(page.locator("#title")).not_to_be_in_viewport()
+
+
+def test_details_are_exact_and_up_to_date(api, console):
+    sandbox = api.make(limits={"timeout_seconds": 0.5, "shell_timeout_seconds": 30})
+    page = console(api, f"{sandbox}/details")
+    details = page.locator("#details")
+    expect(details).to_contain_text(re.compile("Cell0.5 s.*pandas"))
+    api.call("POST", f"/v1/sandboxes/{sandbox}/run", {"code": "1", "kernel": "second", "timeout_seconds": 30})
+    add = (
+        "cd $(python -c 'import site; print(site.getsitepackages()[0])') && mkdir added-1.0.dist-info && "
+        "printf 'Name: added\\nVersion: 1.0\\n' >added-1.0.dist-info/METADATA"
+    )
+    assert api.call("POST", f"/v1/sandboxes/{sandbox}/shell", {"command": add})["status"] == "ok"
+    expect(details).to_contain_text(re.compile("second.*added1.0"))

@@ -1,3 +1,6 @@
+import re
+
+from conftest import button, run
 from playwright.sync_api import expect
 
 
@@ -45,36 +48,42 @@ def test_a_token_that_stops_working_signs_out(api, console):
     assert page.evaluate("sessionStorage.length") == 0
 
 
-def test_a_thousand_sandboxes_no_history_and_a_dead_server(crowded, console, screenshot):
+def test_a_thousand_sandboxes_no_history_and_a_restart(crowded, console, power, screenshot):
     page = console(crowded)
-    rows = page.locator("#rows tr")
-    expect(page.locator("#range")).to_have_text("1–25 of 1,000")
+    rows, box, messages = page.locator("#rows tr"), page.locator("#code"), page.locator("#messages")
+    expect(page.locator("#pager")).to_contain_text("1–25 of 1,000")
     expect(rows).to_have_count(25)
     expect(page.locator("#only-running")).to_be_hidden()
-    page.get_by_role("button", name="Older").click()
-    expect(rows.first).to_contain_text("thread-974")
+    run(page, "kept = 1")
+    expect(messages).to_contain_text("Not sent, and the code is still in the box. The cap of 1000 live sandboxes")
+    expect(box).to_have_value("kept = 1")
 
-    page.locator("#code").fill("kept = 1")
-    page.get_by_role("button", name="Run", exact=True).click()
-    expect(page.locator("#message")).to_contain_text("Could not make a sandbox. The cap of 1000 live sandboxes")
-    expect(page.locator("#code")).to_have_value("kept = 1")
-
-    page.get_by_label("Filter sandboxes").fill("thread-123")
-    expect(rows).to_have_count(1)
-    page.get_by_role("link", name="thread-123").click()
+    terms = page.get_by_label("Filter sandboxes")
+    for text, count in (("user_id=1", 5), ("user_id=1 plan=free", 2), ("absent", 0), ("plan=free", 25)):
+        terms.fill(text)
+        expect(rows).to_have_count(count)
+    button(page, "Next").click()
+    expect(page).to_have_url(re.compile(r"\?filter=plan%3Dfree&page=2"))
+    page.reload()
+    expect(page.locator("#pager")).to_contain_text("26–50 of 334")
+    expect(terms).to_have_value("plan=free")
+    page.get_by_role("link", name="thread-924").click()
     expect(page.get_by_text("This server keeps no history")).to_be_visible()
-    page.get_by_role("button", name="Run", exact=True).click()
-    expect(page.locator(".entry")).to_contain_text("Done")
+    expect(run(page, "1")).to_contain_text("Done")
+    button(page, "Stop the running cell").click()
+    expect(messages).to_contain_text("has been interrupted")
 
-    page.get_by_label("Filter sandboxes").fill("absent")
-    expect(page.get_by_text("No sandbox matches.")).to_be_visible()
-    page.get_by_label("Filter sandboxes").fill("")
-    expect(rows).to_have_count(25)
-
-    page.context.set_offline(True)
-    expect(page.locator("#offline")).to_be_visible()
-    page.context.set_offline(False)
-    expect(page.locator("#offline")).to_be_hidden()
-    crowded.run(crowded.ids()[0], "shut down")
+    power("off")
     expect(page.locator("#offline")).to_contain_text("The server cannot be reached")
+    run(page, "unsent = 1")
+    expect(messages).to_contain_text("Not sent")
+    expect(page.locator(".entry")).to_have_count(1)
     screenshot(page, "dead")
+    power("on")
+    for _ in range(2):
+        expect(page.locator("#state")).to_contain_text("The server restarted")
+        expect(box).to_have_value("unsent = 1")
+        page.reload()
+    button(page, "Run in a new sandbox").click()
+    expect(page.locator(".entry")).to_contain_text(re.compile("Done.*unsent = 1"))
+    expect(page.locator("#offline")).to_be_hidden()

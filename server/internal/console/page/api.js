@@ -1,9 +1,9 @@
 // Calls the server. The token leaves this module only in the Authorization header.
 
 import { sentence } from "./format.js";
+import { forget, recall, remember } from "./store.js";
 
-const tokenKey = "cellar.token";
-const pollPatience = 15_000;
+const patience = 15_000;
 
 /** A request that failed. Its status is 0 if no answer came. */
 export class Problem extends Error {
@@ -29,25 +29,10 @@ export const problemOf = (error) => (error instanceof Problem ? error : new Prob
 /** Dispatches "refused" when the server does not take the token. */
 export const session = new EventTarget();
 
-let token = "";
-try {
-  token = sessionStorage.getItem(tokenKey) ?? "";
-} catch {
-  // Storage is turned off, so a reload asks again.
-}
+export const hasToken = () => Boolean(recall("token"));
 
-export const hasToken = () => token !== "";
-
-/** @param {string} value */
-export function setToken(value) {
-  token = value;
-  try {
-    if (value) sessionStorage.setItem(tokenKey, value);
-    else sessionStorage.removeItem(tokenKey);
-  } catch {
-    // As above.
-  }
-}
+/** @type {(value: string) => void} */
+export const setToken = (value) => (value ? remember("token", value) : forget("token"));
 
 /**
  * @param {string} method
@@ -55,7 +40,7 @@ export function setToken(value) {
  * @param {{body?: BodyInit, headers?: Record<string, string>, signal?: AbortSignal}} [options]
  */
 export async function request(method, path, { body, headers, signal } = {}) {
-  const response = await fetch(path, { method, headers: { ...headers, Authorization: `Bearer ${token}` }, body, signal, redirect: "error" });
+  const response = await fetch(path, { method, headers: { ...headers, Authorization: `Bearer ${recall("token")}` }, body, signal, redirect: "error" });
   if (response.ok) return response;
   const problem = await response.json().catch(() => null);
   if (response.status === 401) session.dispatchEvent(new Event("refused"));
@@ -66,17 +51,27 @@ export async function request(method, path, { body, headers, signal } = {}) {
 export const get = async (path, signal) => (await request("GET", path, { signal })).json();
 
 /**
- * Gives the folder in which a sandbox's own client works. A failure shows in the request that follows.
- * @type {(sandbox: string) => Promise<{folder: string, kernel_dir?: string}>}
+ * @param {string} path
+ * @param {object} [body]
+ * @returns {Promise<any>}
  */
-export const homeOf = (sandbox) => get(`console/sandboxes/${sandbox}/home`).catch(() => ({ folder: "." }));
+export async function post(path, body = {}) {
+  const response = await request("POST", path, { body: JSON.stringify(body) });
+  return response.status === 204 ? undefined : response.json();
+}
+
+/**
+ * Gives the folder in which a sandbox's own client works.
+ * @type {(sandbox: string) => Promise<import("./types.js").Home>}
+ */
+export const homeOf = (sandbox) => get(`console/sandboxes/${sandbox}/home`, AbortSignal.timeout(patience));
 
 /**
  * Posts JSON and yields the server-sent events of the answer.
  * @param {string} path
  * @param {object} body
  * @param {Record<string, string>} headers
- * @param {AbortSignal} signal
+ * @param {AbortSignal} [signal]
  * @returns {AsyncGenerator<[string, any]>}
  */
 export async function* events(path, body, headers, signal) {
@@ -119,7 +114,7 @@ export class Poller {
     this.#active = true;
     if (document.hidden) return;
     const round = (this.#round = new AbortController());
-    const outcome = await get(this.path(), AbortSignal.any([round.signal, AbortSignal.timeout(pollPatience)])).catch(problemOf);
+    const outcome = await get(this.path(), AbortSignal.any([round.signal, AbortSignal.timeout(patience)])).catch(problemOf);
     if (round.signal.aborted) return;
     this.#timer = setTimeout(() => this.start(), this.pause);
     if (outcome instanceof Problem) this.fail(outcome);

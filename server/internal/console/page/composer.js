@@ -1,102 +1,154 @@
-// The box for trying a cell.
+// The box for trying a cell. Each sandbox has its own draft, which outlasts a reload.
 
-import { request } from "./api.js";
-import { $, setText } from "./dom.js";
+import { homeOf, post } from "./api.js";
+import { confirmed } from "./dialogs.js";
+import { $, setText, show } from "./dom.js";
+import { languages } from "./languages.js";
 import { refreshList } from "./list.js";
-import { announce, complain, tell } from "./notices.js";
-import { linkTo } from "./route.js";
-import { runEvents, runsIn, startRun } from "./runs.js";
+import { Notice, announce } from "./notices.js";
+import { leadOn } from "./route.js";
+import { countRunning, maxRunning, startRun } from "./runs.js";
 import { statusOf } from "./status.js";
-import { pickFiles, upload } from "./transfer.js";
+import { forget, keptNames, recall, remember } from "./store.js";
+import { pickFiles, upload } from "./upload.js";
 
 /** @type {HTMLTextAreaElement} */
 const box = $("code");
-let sandbox = "";
-let making = false;
+let [tenant, sandbox] = ["", ""];
+let ended = false;
+/** @type {Set<string>} The sandboxes whose draft is on its way. */
+const sending = new Set();
 
-const isShell = () => $("language").value === "shell";
-const activeRun = () => runsIn(sandbox).find((run) => run.running);
+/** @type {(id: string) => string} */
+const draftName = (id) => `draft.${tenant}.${id}`;
+
+export const hasDrafts = () => keptNames().some((name) => name.startsWith(draftName("")));
 
 /** @param {import("./types.js").Info} info */
-export function configureComposer({ backend, environments }) {
+export function configureComposer({ backend: { features }, environments, tenant: name }) {
+  tenant = name;
   $("environment").append(new Option("Default environment", ""), ...environments.map((name) => new Option(name)));
-  $("language").hidden = !backend.features.includes("shell");
-  $("attach").hidden = !backend.features.includes("files");
+  const offered = Object.keys(languages).filter((name) => name === "python" || features.includes(name === "shell" ? "shell" : "languages"));
+  $("language").append(...offered.map((name) => new Option(languages[name].label, name)));
+  $("language").hidden = offered.length === 1;
+  $("attach").hidden = !features.includes("files");
 }
 
 /** @param {string} id "" stands for a new sandbox */
 export function aimComposer(id) {
-  sandbox = id;
+  [sandbox, ended] = [id, false];
+  const { code = "", language = $("language").value } = recall(draftName(id)) ?? {};
+  show($("composer"), true);
+  fill(code, language);
+}
+
+/** The box stays only for a draft, which can then run in a new sandbox. */
+export function endComposer() {
+  ended = true;
+  show($("composer"), box.value.trim() !== "");
   render();
 }
 
 /**
  * @param {string} code
- * @param {boolean} shell
+ * @param {string} language
  */
-export function edit(code, shell) {
-  $("language").value = shell ? "shell" : "python";
-  box.value = code;
-  render();
-  fitBox();
+export async function edit(code, language) {
+  if (box.value.trim() && box.value !== code && !(await confirmed("Replace the code in the box?", "You have not run it.", "Replace"))) return;
+  show($("composer"), true);
+  fill(code, language);
+  keepDraft();
   box.focus();
 }
 
+/**
+ * @param {string} code
+ * @param {string} language
+ */
+function fill(code, language) {
+  box.value = code;
+  $("language").value = language;
+  $("language").value ||= "python"; // if this server does not offer it
+  render();
+}
+
+function keepDraft() {
+  if (box.value.trim()) remember(draftName(sandbox), { code: box.value, language: $("language").value });
+  else forget(draftName(sandbox));
+  render();
+}
+
+const inLiveSandbox = () => sandbox !== "" && !ended;
+
 function render() {
-  $("environment").hidden = sandbox !== "" || $("environment").length === 1;
-  box.placeholder = `${isShell() ? "A command" : "Python"} to run in ${sandbox ? "this" : "a new"} sandbox`;
-  setText($("run"), activeRun() ? "Stop" : making ? "Starting…" : "Run");
-  $("run").classList.toggle("danger", Boolean(activeRun()));
-}
-
-function fitBox() {
+  const language = $("language").value;
+  $("environment").hidden = inLiveSandbox() || $("environment").length === 1;
+  box.placeholder = `${language === "shell" ? "A command" : languages[language].label} to run in ${inLiveSandbox() ? "this" : "a new"} sandbox`;
   box.rows = Math.max(2, Math.min(24, box.value.split("\n").length));
+  setText($("run"), ended ? "Run in a new sandbox" : !sandbox && sending.has("") ? "Starting…" : "Run");
 }
 
-/** Gives the sandbox in view, or makes one and goes to it. It gives "" if that fails. */
-async function target() {
-  if (sandbox || making) return sandbox;
-  making = true;
+/** @type {() => Promise<string>} */
+const target = async () => (inLiveSandbox() ? sandbox : (await post("v1/sandboxes", { environment: $("environment").value })).id);
+
+/**
+ * Finds where code is to run. That shows the server to be there, before the box is emptied.
+ * @param {string} from
+ */
+async function prepare(from) {
+  const notice = new Notice(from, "run");
+  if (countRunning() >= maxRunning) return notice.failed(`Not sent: this tab is running ${maxRunning} calls already. Wait for one, or stop it.`);
+  sending.add(from);
   render();
   try {
-    const { id } = await (await request("POST", "v1/sandboxes", { body: JSON.stringify({ environment: $("environment").value }) })).json();
-    location.hash = linkTo(id);
-    await new Promise((resolve) => addEventListener("hashchange", resolve, { once: true }));
-    refreshList();
-    return id;
+    const id = await target();
+    return { id, home: await homeOf(id) };
   } catch (error) {
-    complain("Could not make a sandbox.", error);
-    return "";
+    return notice.failed("Not sent, and the code is still in the box.", error);
   } finally {
-    making = false;
+    sending.delete(from);
     render();
   }
 }
 
 async function run() {
-  const [code, shell] = [box.value, isShell()];
-  if (!code.trim() || activeRun()) return box.focus();
-  tell("");
-  const id = await target();
-  if (!id) return;
-  if (box.value === code) box.value = "";
-  fitBox();
+  const [from, code, language] = [sandbox, box.value, $("language").value];
+  if (!code.trim() || sending.has(from)) return box.focus();
+  const place = await prepare(from);
+  if (!place) return;
+  if (recall(draftName(from))?.code === code) forget(draftName(from));
+  if (sandbox === from && box.value === code) fill("", language);
+  if (place.id !== from) leadOn(from, place.id);
   announce("Running");
-  const { result } = await startRun(id, code, shell);
+  refreshList();
+  const { result } = await startRun(place.id, code, language, place.home);
   announce(statusOf(result?.status ?? "failed").label);
   refreshList();
 }
 
+/** @param {import("./upload.js").Item[]} items */
+async function attach(items) {
+  const from = sandbox;
+  const id = await target().catch((error) => new Notice(from, "run").failed("Could not make a sandbox.", error));
+  if (!id) return;
+  if (id !== from) {
+    // The draft was typed for this upload, so it goes along.
+    if (recall(draftName(from))) remember(draftName(id), recall(draftName(from)));
+    forget(draftName(from));
+    leadOn(from, id);
+  }
+  await upload(id, "", items);
+}
+
 function breakLine() {
   const line = box.value.slice(0, box.selectionStart).split("\n").pop() ?? "";
-  const indent = line.slice(0, line.length - line.trimStart().length) + (line.endsWith(":") && !isShell() ? "    " : "");
+  const indent = line.slice(0, line.length - line.trimStart().length) + (line.endsWith(":") && $("language").value === "python" ? "    " : "");
   return document.execCommand("insertText", false, `\n${indent}`); // the only way to type that can be undone
 }
 
 $("composer").addEventListener("submit", (/** @type {Event} */ event) => {
   event.preventDefault();
-  if (activeRun()) activeRun()?.stop();
-  else run();
+  run();
 });
 box.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.isComposing) return;
@@ -104,11 +156,7 @@ box.addEventListener("keydown", (event) => {
   else if (!breakLine()) return;
   event.preventDefault();
 });
-box.addEventListener("input", fitBox);
-$("language").addEventListener("change", render);
+box.addEventListener("input", keepDraft);
+$("language").addEventListener("change", keepDraft);
 $("new").addEventListener("click", () => setTimeout(() => box.focus()));
-$("attach").addEventListener("click", () => pickFiles(async (files) => {
-  const id = await target();
-  if (id) await upload(id, "", files);
-}));
-runEvents.addEventListener("change", render);
+$("attach").addEventListener("click", () => pickFiles(attach));

@@ -1,7 +1,7 @@
 // A sandbox's settings, limits and packages.
 
 import { $, element } from "./dom.js";
-import { bytes, span, visible } from "./format.js";
+import { bytes, exactSpan, visible } from "./format.js";
 
 /** @typedef {[string, string | undefined][]} Facts */
 
@@ -28,11 +28,12 @@ export function showDetails(sandbox, runtime = {}) {
 function groupsOf(sandbox, runtime) {
   const { limits } = sandbox;
   /** @type {(seconds?: number) => string | undefined} */
-  const time = (seconds) => (seconds ? span(seconds, 2).replace(/ 0.$/, "") : undefined);
+  const time = (seconds) => (seconds ? exactSpan(seconds) : undefined);
   return [
     ["Sandbox", [
       ["Id", sandbox.id],
       ["Key", sandbox.key],
+      ["State", sandbox.state],
       ["Back end", sandbox.backend],
       ["Environment", sandbox.environment],
       ["Made", new Date(sandbox.created).toLocaleString()],

@@ -39,13 +39,13 @@ export function setCurrent(link, current) {
  * @param {boolean} shown
  */
 export function show(part, shown) {
-  if (!shown && part.contains(document.activeElement)) $("title").focus();
+  if (!shown && part.contains(document.activeElement)) $("title").focus({ preventScroll: true });
   part.hidden = !shown;
 }
 
 /**
- * Keeps one child for each item. A child that stays is never moved or made
- * again, as that would lose its focus, its scroll position and its frames.
+ * Keeps one child for each item. A child that stays is never made again, and is moved
+ * only if the order changes, as that loses its scroll position and its frames.
  * @template Item
  */
 export class KeyedList {
@@ -68,7 +68,8 @@ export class KeyedList {
   /** @param {Item[]} items */
   update(items) {
     const keys = new Set(items.map(this.keyOf));
-    const focused = [...this.parent.children].findIndex((child) => child.contains(document.activeElement));
+    const active = document.activeElement;
+    const focused = [...this.parent.children].findIndex((child) => child.contains(active));
     for (const [key, view] of this.#views) {
       if (keys.has(key)) continue;
       view.node.remove();
@@ -77,14 +78,25 @@ export class KeyedList {
     let next = this.parent.firstElementChild;
     for (const item of items) {
       const view = this.#views.get(this.keyOf(item)) ?? this.make(item);
-      if (this.#views.has(this.keyOf(item))) next = view.node.nextElementSibling;
+      if (view.node === next) next = view.node.nextElementSibling;
       else this.parent.insertBefore(view.node, next);
       this.#views.set(this.keyOf(item), view);
       view.update(item);
     }
     if (focused >= 0 && !this.parent.contains(document.activeElement)) {
-      const heir = this.parent.children[Math.min(focused, items.length - 1)]?.querySelector("a, button");
+      const heir = active?.isConnected ? active : this.parent.children[Math.min(focused, items.length - 1)]?.querySelector("a, button");
       (heir instanceof HTMLElement ? heir : this.refuge).focus({ preventScroll: true });
     }
   }
+}
+
+/**
+ * Hands the user a file.
+ * @param {Blob} content of a type that no browser shows as a page
+ * @param {string} name
+ */
+export function save(content, name) {
+  const href = URL.createObjectURL(content);
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000); // saving starts a moment after the click, and gives no sign
 }

@@ -2,74 +2,81 @@
 
 import { edit } from "./composer.js";
 import { element, setText } from "./dom.js";
-import { counted, duration, secondsSince, settled, span, visible } from "./format.js";
+import { counted, duration, listed, secondsSince, settled, span } from "./format.js";
 import { highlight } from "./highlight.js";
-import { makeOutput } from "./output.js";
+import { languageOf, languages } from "./languages.js";
+import { makeOutputs } from "./output.js";
+import { isRunning } from "./runs.js";
 import { statusOf } from "./status.js";
 
 /** @typedef {import("./types.js").Entry} Entry */
 
 const maxFileNames = 20;
+/** @type {Record<string, string>} */
+const fates = { kept: "were kept, with what this cell had set so far.", restored: "went back to those of an earlier cell.", lost: "were lost." };
 
-/** @param {Entry} first */
-export function makeEntry({ code, code_cut: cut, shell = false, started }) {
+/**
+ * @param {Entry} first
+ * @param {() => void} interrupt
+ */
+export function makeEntry(first, interrupt) {
+  const { code, code_cut: cut, shell, started } = first;
+  const { language } = languageOf(first);
   const [dot, status, about] = [element("span"), element("b"), element("span", { className: "about" })];
   const age = element("time", { className: "push", dateTime: started, title: new Date(started).toLocaleString() });
-  const again = element("button", { className: "plain", title: "Copy this code to the box", hidden: Boolean(cut), onclick: () => edit(code, shell) }, "Edit");
-  const [outputs, outcome] = [element("div", { className: "outputs" }), element("div", { className: "outcome" })];
+  const stop = element("button", { className: "danger", title: "Interrupt this code. The sandbox stays.", onclick: interrupt }, "Stop");
+  const again = element("button", { className: "plain", title: "Copy this code to the box", hidden: Boolean(cut), onclick: () => edit(code, language) }, "Edit");
+  const [outputs, outcome] = [makeOutputs(), element("div", { className: "outcome" })];
   const node = element("article", { className: "entry card" },
-    element("header", { className: "bar" }, dot, status, about, age, again),
-    element("pre", { className: shell ? "code shell" : "code" }, shell ? code : highlight(code.trimEnd())),
-    outputs, outcome);
+    element("header", { className: "bar" }, dot, status, about, age, stop, again),
+    element("pre", { className: shell ? "code shell" : "code" }, language === "python" ? highlight(code.trimEnd()) : code.trimEnd()),
+    outputs.node, outcome);
 
-  /** @type {ReturnType<typeof makeOutput>[]} */
-  const views = [];
   /** @type {Entry | undefined} */
   let drawn;
   /** @param {Entry} entry */
   const update = (entry) => {
-    const running = !entry.result && !entry.failure;
+    const running = isRunning(entry);
     const elapsed = span(secondsSince(started), running ? 2 : 1);
     setText(age, running ? elapsed : `${elapsed} ago`);
     if (entry === drawn) return;
     drawn = entry;
-    const { label, tone } = statusOf(running ? "running" : (entry.result?.status ?? "failed"));
+    const { label, tone } = statusOf(entry.waiting ? "waiting" : running ? "running" : (entry.result?.status ?? "failed"));
     dot.className = `dot ${tone}`;
     setText(status, label);
     setText(about, describe(entry));
-    entry.outputs.forEach((output, i) => {
-      if (!views[i]) outputs.append((views[i] = makeOutput(output)).node);
-      views[i].update(output, running);
-    });
+    if (!running && document.activeElement === stop) again.focus({ preventScroll: true });
+    stop.hidden = !running;
+    outputs.update(entry.outputs, running);
     outcome.replaceChildren(...outcomeOf(entry));
   };
   return { node, update };
 }
 
 /** @param {Entry} entry */
-function describe({ shell, kernel, protocol, result }) {
+function describe(entry) {
+  const { shell, background, protocol, result } = entry;
+  const { language, name } = languageOf(entry);
   return [
-    shell ? "Command" : `Cell ${result?.cell ?? ""}`.trim(),
-    kernel && kernel !== "default" && `kernel ${kernel}`,
+    shell ? (background ? "Background command" : "Command") : `${languages[language].label} cell ${result?.cell ?? ""}`.trim(),
+    name !== "default" && `kernel ${name}`,
     protocol,
     result?.exit_code && `exit ${result.exit_code}`,
-    result && duration(result.duration_ms),
+    result?.duration_ms && duration(result.duration_ms),
   ].filter(Boolean).join(" · ");
 }
 
 /** @param {Entry} entry */
-function* outcomeOf({ result, failure }) {
+function* outcomeOf({ result, failure, shell, waiting }) {
   /** @type {(className: string, label: string, text: string) => HTMLElement} */
   const line = (className, label, text) => element("p", { className }, element("b", {}, label), " ", text);
+  if (waiting) yield element("p", { className: "remark" }, "It starts when the cell that its kernel is running has ended.");
   if (failure) yield element("p", { className: "traceback" }, failure);
   if (!result) return;
-  const { error, state, hint, files = [], dropped_displays: displays, dropped_files: dropped = 0 } = result;
+  const { status, error, state = "", hint, files = [], dropped_displays: displays, dropped_files: dropped } = result;
   if (error) yield element("pre", { className: "traceback" }, settled(error.traceback || `${error.name}: ${error.message}`));
   if (hint) yield line("hint", "Hint", hint);
-  if (state && state !== "kept") yield line("remark", "Variables", state);
+  if (fates[state] && (state !== "kept" || (status !== "ok" && !shell))) yield line("remark", "Variables", fates[state]);
   if (displays) yield line("remark", "Not shown", counted(displays, "display"));
-  if (files.length) {
-    const more = dropped + Math.max(0, files.length - maxFileNames);
-    yield line("remark", "Wrote", files.slice(0, maxFileNames).map((file) => visible(file.path)).join(", ") + (more ? ` and ${more} more` : ""));
-  }
+  if (files.length) yield line("remark", "Wrote", listed(files.map((file) => file.path), maxFileNames, dropped));
 }

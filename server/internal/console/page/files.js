@@ -1,31 +1,37 @@
 // Browses a sandbox's files.
 
-import { Poller, homeOf } from "./api.js";
+import { Poller, homeOf, request } from "./api.js";
 import { $, KeyedList, element, setText } from "./dom.js";
-import { bytes, counted, secondsSince, span, visible } from "./format.js";
+import { bytes, secondsSince, span, visible } from "./format.js";
+import { attempt } from "./notices.js";
+import { makePager } from "./pager.js";
+import { baseName, download, preview } from "./preview.js";
 import { linkTo } from "./route.js";
-import { baseName, download, listingPath, pickFiles, preview, upload } from "./transfer.js";
+import { itemsOf, pickFiles, upload } from "./upload.js";
 
 /** @typedef {import("./types.js").FileInfo} FileInfo */
 
-let [sandbox, folder] = ["", ""];
+const maxLinks = 8;
+const noFiles = { files: [], matched: 0, page: 0, page_size: 1 };
+/** @type {Record<string, string>} */
+const excuses = { file_not_found: "This folder is not there.", paused: "Resume the sandbox to see its files." };
+
+let [sandbox, folder, page] = ["", "", 0];
 let visits = 0;
 
-const rows = new KeyedList($("file-rows"), (/** @type {FileInfo} */ file) => `${file.type} ${file.path}`, makeRow, $("crumbs"));
-const poller = new Poller(3000, () => listingPath(sandbox, folder), render, (problem) => {
-  if (problem.status) render({ files: [], omitted: 0 }, problem.code === "file_not_found" ? "This folder is not there." : problem.message);
+const rows = new KeyedList($("file-rows"), (/** @type {FileInfo} */ file) => JSON.stringify([file.type, file.path, file.target]), makeRow, $("crumbs"));
+const showPaging = makePager($("file-pager"), (page) => location.assign(linkTo(sandbox, "files", folder, `${page + 1}`)));
+const poller = new Poller(3000, () => `console/sandboxes/${sandbox}/files?${new URLSearchParams({ path: folder, page: `${page}` })}`, render, (problem) => {
+  if (problem.status) render(noFiles, excuses[problem.code] ?? problem.message);
 });
 
-/**
- * @param {string} id
- * @param {string} path "" stands for the folder in which cells run
- */
-export async function showFiles(id, path) {
+/** @param {import("./route.js").Route} route whose folder, if it is "", stands for the one in which cells run */
+export async function showFiles(route) {
   hideFiles();
   const visit = visits;
-  [sandbox, folder] = [id, path];
-  render({ files: [], omitted: 0 }, "Loading…");
-  path ||= (await homeOf(id)).folder;
+  if (route.id !== sandbox || route.folder !== folder) render(noFiles, "Loading…");
+  ({ id: sandbox, folder, page } = route);
+  const path = folder || (await homeOf(sandbox).catch(() => ({ folder: "." }))).folder; // a failure shows in the listing
   if (visit !== visits) return;
   folder = path;
   const root = ["/home/user", "/tmp"].find((root) => `${folder}/`.startsWith(`${root}/`));
@@ -33,7 +39,7 @@ export async function showFiles(id, path) {
   $("root").value = steps[0];
   if ($("crumbs").contains(document.activeElement)) $("crumbs").focus();
   $("crumbs").replaceChildren(...steps.map((name, depth) =>
-    element("a", { href: linkTo(id, "files", steps.slice(root ? 0 : 1, depth + 1).join("/") || ".") }, name === "." ? "workspace" : visible(name))));
+    element("a", { href: linkTo(sandbox, "files", steps.slice(root ? 0 : 1, depth + 1).join("/") || ".") }, name === "." ? "workspace" : visible(name))));
   poller.start();
 }
 
@@ -43,47 +49,77 @@ export function hideFiles() {
 }
 
 /**
- * @param {{files: FileInfo[], omitted: number}} listing
+ * @param {import("./pager.js").Paging & {files: FileInfo[]}} listing
  * @param {string} [empty]
  */
-function render({ files, omitted }, empty = "This folder is empty. Drop files here to upload them.") {
-  rows.update(files);
-  $("file-list").hidden = files.length === 0;
-  setText($("files-note"), omitted ? `${counted(omitted, "more file")} not shown.` : files.length ? "" : empty);
+function render(listing, empty = "This folder is empty. Drop files or folders here to upload them.") {
+  rows.update(listing.files);
+  showPaging(listing);
+  $("file-list").hidden = listing.files.length === 0;
+  setText($("files-note"), listing.files.length ? "" : empty);
 }
 
 /** @param {FileInfo} first */
-function makeRow({ path, type }) {
+function makeRow(first) {
+  const { path, type, target = "" } = first;
   const name = visible(baseName(path));
-  const [label, size, changed, action] = [element("td", { title: name }), element("td"), element("td"), element("td")];
+  const [label, size, changed, action] = [element("td"), element("td"), element("td"), element("td")];
+  let latest = first;
   if (type === "directory") {
     label.append(element("a", { className: "name", href: linkTo(sandbox, "files", path) }, `${name}/`));
   } else if (type === "file") {
-    label.append(element("button", { className: "name", onclick: () => preview(sandbox, path) }, name));
+    label.append(element("button", { className: "name", onclick: () => preview(sandbox, latest) }, name));
     action.append(element("button", { className: "plain", ariaLabel: `Download ${name}`, onclick: () => download(sandbox, path) }, "Download"));
+  } else if (type === "symlink") {
+    label.append(element("button", { className: "name", onclick: () => follow(first) }, name, element("span", { className: "quiet" }, ` → ${visible(target)}`)));
   } else {
     label.append(element("span", { className: "name quiet" }, name));
   }
   /** @param {FileInfo} file */
   const update = (file) => {
+    latest = file;
     setText(size, { file: bytes(file.size), directory: "", symlink: "link" }[type] ?? "special");
     setText(changed, `${span(secondsSince(file.modified))} ago`);
   };
   return { node: element("tr", {}, label, size, changed, action), update };
 }
 
-/** @param {File[]} files */
-async function receive(files) {
-  await upload(sandbox, folder, files);
-  poller.hurry();
+/**
+ * Opens what a link leads to. The server refuses what lies outside the sandbox's own folders.
+ * @param {FileInfo} link
+ */
+function follow(link) {
+  const [id, visit] = [sandbox, visits];
+  return attempt(id, `follow ${visible(baseName(link.path))}`, async (notice) => {
+    let file = link;
+    for (let step = 0; file.type === "symlink" && step < maxLinks; step++) {
+      const { path, target = "" } = file;
+      const query = new URLSearchParams({ path: target.startsWith("/") ? target : path.slice(0, path.lastIndexOf("/") + 1) + target });
+      file = await (await request("GET", `v1/sandboxes/${id}/stat?${query}`, { headers: { "Cellar-Peek": "true" } })).json();
+    }
+    if (visit !== visits) return;
+    if (file.type === "directory") location.assign(linkTo(id, "files", file.path));
+    else if (file.type === "file") preview(id, file);
+    else notice.failed(`${visible(baseName(link.path))} leads to no file or folder.`);
+  });
+}
+
+/** Gives a function that uploads to the folder now in view, wherever the user has gone when it is called. */
+function receiver() {
+  const [id, path] = [sandbox, folder];
+  return (/** @type {import("./upload.js").Item[]} */ items) => upload(id, path, items).then(() => poller.hurry());
 }
 
 $("root").addEventListener("change", () => location.assign(linkTo(sandbox, "files", $("root").value)));
-$("upload").addEventListener("click", () => pickFiles(receive));
-for (const type of ["dragover", "dragleave", "drop"]) {
-  $("files").addEventListener(type, (/** @type {DragEvent} */ event) => {
-    event.preventDefault();
-    $("files").classList.toggle("dropping", type === "dragover");
-    if (type === "drop") receive([...(event.dataTransfer?.files ?? [])]);
+$("upload").addEventListener("click", () => pickFiles(receiver()));
+$("upload-folder").addEventListener("click", () => pickFiles(receiver(), true));
+for (const type of /** @type {const} */ (["dragover", "dragleave", "drop"])) {
+  addEventListener(type, (event) => {
+    if (!event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault(); // or the browser would leave the console for the file
+    const wanted = $("files").checkVisibility();
+    $("files").classList.toggle("dropping", wanted && type === "dragover");
+    if (!wanted) event.dataTransfer.dropEffect = "none";
+    else if (type === "drop") itemsOf(event.dataTransfer).then(receiver());
   });
 }

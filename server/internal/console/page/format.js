@@ -1,14 +1,19 @@
 // Figures and names as people read them.
 
 let skew = 0;
+let serverStart = 0;
 
 /**
  * Ages and TTLs go by the server's clock, as the browser's may be wrong.
- * @param {string} serverTime
+ * @param {import("./types.js").Clock} clock
  */
-export function setClock(serverTime) {
-  skew = Date.parse(serverTime) - Date.now();
+export function setClock(clock) {
+  skew = Date.parse(clock.now) - Date.now();
+  serverStart = Date.parse(clock.started);
 }
+
+/** @type {(time: string) => boolean} */
+export const restartedSince = (time) => Date.parse(time) < serverStart;
 
 export const now = () => Date.now() + skew;
 
@@ -24,6 +29,15 @@ export function span(seconds, parts = 1) {
   const amounts = [whole / 86400, (whole / 3600) % 24, (whole / 60) % 60, whole % 60].map(Math.floor);
   const first = whole ? amounts.findIndex(Boolean) : 3;
   return amounts.map((amount, i) => amount + "dhms"[i]).slice(first, first + parts).join(" ");
+}
+
+/**
+ * Gives a setting in full, where span would round it.
+ * @param {number} seconds
+ */
+export function exactSpan(seconds) {
+  const amounts = [Math.floor(seconds / 86400), Math.floor(seconds / 3600) % 24, Math.floor(seconds / 60) % 60, Number((seconds % 60).toFixed(6))];
+  return amounts.flatMap((amount, i) => (amount ? `${amount} ${["d", "h", "min", "s"][i]}` : [])).join(" ");
 }
 
 /** @param {number} ms */
@@ -55,6 +69,34 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) +
  */
 export function visible(name) {
   return name.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+/**
+ * Splits a name before the word in which it parts from the most similar of the others, so that the start can give way to what tells them apart.
+ * @param {string} name
+ * @param {string[]} others
+ */
+export function splitShared(name, others) {
+  const letters = [...name];
+  const shared = Math.max(0, ...others.filter((other) => other !== name).map((other) => {
+    const theirs = [...other];
+    const parting = letters.findIndex((letter, i) => letter !== theirs[i]);
+    return parting < 0 ? letters.length : parting;
+  }));
+  let cut = shared;
+  while (cut > 0 && shared - cut < 6 && /[\p{L}\p{N}]/u.test(letters[cut - 1])) cut--;
+  return cut < 5 ? ["", name] : [letters.slice(0, cut).join(""), letters.slice(cut).join("")];
+}
+
+/**
+ * Names the first few of a list, and counts the rest.
+ * @param {string[]} names
+ * @param {number} most
+ * @param {number} [unnamed] how many more there are
+ */
+export function listed(names, most, unnamed = 0) {
+  const more = unnamed + Math.max(0, names.length - most);
+  return names.slice(0, most).map(visible).join(", ") + (more ? ` and ${more.toLocaleString("en")} more` : "");
 }
 
 /**

@@ -11,30 +11,28 @@ import { element } from "./dom.js";
 
 const sandbox = "allow-same-origin";
 const policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; base-uri 'none'";
-const maxHeight = 480;
+const minHeight = 20;
 
-const blank = `<!doctype html>
+const emptyPage = `<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="${policy}">
 <meta http-equiv="x-dns-prefetch-control" content="off">
 <style>
-  :root { color-scheme: light dark; overflow: hidden; }
-  body { margin: 0; font: 13px/1.45 Inter, system-ui, sans-serif; }
-  main { --text: #211e23; --line: #e4e1dd; --stripe: #f9f8f7; --accent: #7440a8; }
-  main { box-sizing: border-box; max-height: ${maxHeight}px; overflow: auto; color: var(--text); }
-  main:focus-visible { outline: 2px solid var(--accent); outline-offset: -2px; }
-  @media (prefers-color-scheme: dark) {
-    main:not(.paper) { --text: #ebe7ee; --line: #38333e; --stripe: #252229; --accent: #c6a0f0; }
-    .paper { width: fit-content; max-width: 100%; padding: 8px; border-radius: 6px; background: #fff; color-scheme: light; }
-  }
-  img, main > svg { max-width: 100%; height: auto; vertical-align: middle; }
+  :root { color-scheme: light dark; color: light-dark(#211e23, #ebe7ee); font: 13px/1.45 Inter, system-ui, sans-serif; }
+  :where(body) { display: flow-root; margin: 0; }
+  :where(.paper body) { padding: 8px; }
+  img, body > svg { max-width: 100%; vertical-align: middle; }
+  img, body > svg[viewBox] { height: auto; }
+  body > svg[viewBox]:not([width], [height]) { width: 100%; max-height: 440px; }
+  body > :nth-child(1 of :not(style)) { margin-top: 0; }
+  body > :last-child { margin-bottom: 0; }
+  pre, code { font: 12.5px/1.6 ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace; }
   table { border: 0; border-collapse: collapse; font-variant-numeric: tabular-nums; }
   th, td { padding: 4px 12px; border: 0; text-align: right; white-space: nowrap; }
   th { font-weight: 600; }
-  thead { border-bottom: 1px solid var(--line); }
-  tbody tr:nth-child(even) { background: var(--stripe); }
+  thead { border-bottom: 1px solid #8884; }
+  tbody tr:nth-child(even) { background: #8881; }
   table + p { margin: 6px 12px 0; font-size: 12px; opacity: .7; }
-</style>
-<main tabindex="0"></main>`;
+</style>`;
 
 /** @type {{createHTML: (markup: string) => string}} */
 const asIs = { createHTML: (markup) => markup };
@@ -50,42 +48,115 @@ const nearby = new IntersectionObserver((sightings) => {
   }
 }, { root: document.getElementById("main"), rootMargin: "1500px" });
 
-/** @param {string} markup */
-export function guestFrame(markup) {
-  const holder = element("div");
-  starters.set(holder, () => {
-    const frame = element("iframe", { title: "Output of the cell" });
+/**
+ * Gives a place for markup, and the function that fills it, as often as need be.
+ * @param {(facts: {missed: boolean, blank: boolean}) => void} report hears of each filling
+ * @param {boolean} [enlarged] makes it as high as its content, and fills it at once
+ */
+export function guestFrame(report, enlarged = false) {
+  const [node, frame] = [element("div"), element("iframe", { title: "Output of the cell", className: enlarged ? "enlarged" : "" })];
+  let [markup, loaded] = ["", false];
+  const resizes = new ResizeObserver(() => requestAnimationFrame(() => fit(frame)));
+  const draw = () => {
+    frame.hidden = false;
+    const { body, missed } = fill(frame, markup);
+    const blank = !body.innerText.trim() && !body.querySelector("img[src], svg, hr, input, progress, meter, [style*=background i]");
+    frame.hidden = blank && missed;
+    resizes.disconnect();
+    resizes.observe(body);
+    fit(frame);
+    report({ missed, blank });
+  };
+  const start = () => {
     frame.setAttribute("sandbox", sandbox);
-    frame.addEventListener("load", () => fill(frame, markup), { once: true });
-    frame.srcdoc = trusted.createHTML(blank);
-    holder.append(frame);
-  });
-  nearby.observe(holder);
-  return holder;
+    frame.addEventListener("load", () => {
+      loaded = true;
+      draw();
+    }, { once: true });
+    frame.srcdoc = trusted.createHTML(emptyPage);
+    node.append(frame);
+  };
+  if (enlarged) {
+    start();
+  } else {
+    starters.set(node, start);
+    nearby.observe(node);
+  }
+  /** @param {string} next */
+  const show = (next) => {
+    markup = next;
+    if (loaded && frame.isConnected) draw();
+  };
+  return { node, show };
 }
+
+// A guest's elements can shadow their document's properties by name, so these are not looked up on it.
+const { createElement, querySelector } = Document.prototype;
+/** @type {(frame: HTMLIFrameElement) => HTMLElement | null} */
+const rootOf = (frame) => frame.contentDocument && /** @type {HTMLElement} */ (querySelector.call(frame.contentDocument, ":root"));
 
 /**
  * @param {HTMLIFrameElement} frame
  * @param {string} markup
  */
 function fill(frame, markup) {
-  const inner = /** @type {Document} */ (frame.contentDocument);
-  const main = /** @type {HTMLElement} */ (inner.querySelector("main"));
-  const template = inner.createElement("template"); // in which nothing loads or runs
-  template.innerHTML = trusted.createHTML(markup);
-  disarm(template.content);
-  main.classList.toggle("paper", hasColours(template.content));
-  main.append(template.content);
-  const fit = () => frame.style.setProperty("height", `${Math.min(maxHeight, Math.ceil(main.getBoundingClientRect().height))}px`);
-  fit();
-  new ResizeObserver(() => requestAnimationFrame(fit)).observe(main);
+  const root = /** @type {HTMLElement} */ (rootOf(frame));
+  // Nothing loads or runs in a template's document. Parsing a whole page there keeps the attributes of its body.
+  const template = /** @type {HTMLTemplateElement} */ (createElement.call(root.ownerDocument, "template"));
+  const page = /** @type {HTMLElement} */ (createElement.call(template.content.ownerDocument, "html"));
+  page.innerHTML = trusted.createHTML(markup);
+  const missed = disarm(page);
+  const body = page.querySelector(":scope > body") ?? element("body");
+  body.prepend(...page.querySelectorAll(":scope > head > style"));
+  const coloured = hasColours(page);
+  root.lastElementChild?.replaceWith(body);
+  choosePaper(frame, root, body, coloured);
+  return { body: /** @type {HTMLElement} */ (body), missed };
+}
+
+/** @param {HTMLIFrameElement} frame */
+function fit(frame) {
+  const root = rootOf(frame);
+  if (!root || !frame.checkVisibility()) return;
+  // Its holder keeps its height meanwhile, or the page could scroll.
+  const holder = /** @type {HTMLElement} */ (frame.parentElement);
+  holder.style.minHeight = `${frame.offsetHeight}px`;
+  frame.style.height = `${minHeight}px`;
+  root.style.overflowY = "hidden";
+  const scrollbar = minHeight - root.clientHeight;
+  frame.style.height = `${Math.max(root.scrollHeight, Math.ceil(root.getBoundingClientRect().height)) + scrollbar}px`;
+  root.style.overflowY = holder.style.minHeight = "";
+}
+
+/** @param {Element} markup */
+function hasColours(markup) {
+  const coloured = markup.querySelector("svg, img[src], [color], [bgcolor], body[text], [style*=color i], [style*=background i]");
+  return coloured !== null || [...markup.querySelectorAll("style")].some((style) => /color|background/i.test(style.textContent ?? ""));
 }
 
 /**
- * Colours of the guest's own were picked for a white page, so they get one in the dark theme too.
- * @param {DocumentFragment} markup
+ * Colours of the guest's own get a white page in either theme, unless its body's were picked for a dark one.
+ * @param {HTMLIFrameElement} frame
+ * @param {HTMLElement} root
+ * @param {Element} body
+ * @param {boolean} coloured
  */
-function hasColours(markup) {
-  const coloured = markup.querySelector("svg, img, [color], [bgcolor], [style*=color i], [style*=background i]");
-  return coloured !== null || [...markup.querySelectorAll("style")].some((style) => /color|background/i.test(style.textContent ?? ""));
+function choosePaper(frame, root, body, coloured) {
+  /** @type {(scheme: string) => void} */
+  const use = (scheme) => void (frame.style.colorScheme = root.style.colorScheme = scheme);
+  for (const part of [frame, root]) part.classList.toggle("paper", coloured);
+  use(coloured ? "light" : "");
+  if (!coloured) return;
+  const { backgroundColor, color } = getComputedStyle(body);
+  const [behind, text] = [lightness(backgroundColor) ?? lightness(getComputedStyle(root).backgroundColor), lightness(color) ?? 0];
+  if (behind === undefined ? text > 0.6 : behind < 0.45) use("dark");
+}
+
+/**
+ * Gives 0 for black and 1 for white, and nothing for a colour that is mostly clear or is not in RGB.
+ * @param {string} colour
+ */
+function lightness(colour) {
+  const [red, green, blue, alpha = 1] = (colour.match(/[\d.]+/g) ?? []).map(Number);
+  return colour.startsWith("rgb") && alpha > 0.5 ? (0.3 * red + 0.59 * green + 0.11 * blue) / 255 : undefined;
 }

@@ -1,35 +1,50 @@
-// The list of sandboxes. The server filters and pages it, and measures only the page.
+// The list of sandboxes. The server filters, sorts and pages it, as the address's query says.
 
 import { Poller } from "./api.js";
 import { $, KeyedList, element, setCurrent, setText } from "./dom.js";
-import { bytes, percent, secondsSince, setClock, span, visible } from "./format.js";
-import { linkTo } from "./route.js";
-import { statusOf } from "./status.js";
+import { bytes, percent, secondsSince, setClock, span, splitShared, visible } from "./format.js";
+import { makePager } from "./pager.js";
+import { linkTo, pageIndex } from "./route.js";
+import { activityOf } from "./status.js";
 
 /** @typedef {import("./types.js").Row} Row */
 
 const typingPause = 150;
 
-let [page, pages, quota] = [0, 1, 0];
+let quota = 0;
 let selected = "";
+let followed = "";
 let typing = 0;
+/** @type {string[]} */
+let names = [];
 
-const onlyRunning = () => $("only-running").ariaPressed === "true";
+const query = () => new URLSearchParams(location.search);
 /** @type {() => HTMLAnchorElement[]} */
 const links = () => [...$("rows").querySelectorAll("a")];
+/** @type {HTMLButtonElement[]} */
+const sorters = [...$("list").querySelectorAll("[data-sort]")];
+/** @type {(row: Row) => string} */
+const nameOf = (row) => visible(row.key || row.id);
 
 const rows = new KeyedList($("rows"), (/** @type {Row} */ row) => row.id, makeRow, $("list-title"));
+const showPaging = makePager($("pager"), (page) => ask({ page: page ? `${page + 1}` : "" }));
 const poller = new Poller(
   2000,
-  () => `console/sandboxes?${new URLSearchParams({ filter: $("filter").value, running: onlyRunning() ? "1" : "", page: `${page}` })}`,
+  () => `console/sandboxes?${new URLSearchParams({ ...Object.fromEntries(query()), page: `${pageIndex(query().get("page"))}` })}`,
   render,
-  (problem) => setOffline(`${problem.message} What you see may be out of date. Trying again…`),
+  (problem) => setOffline(problem.code === "invalid" ? problem.message : `${problem.message} What you see may be out of date. Trying again…`),
 );
 
 /** @param {number} [tenantQuota] */
 export function startList(tenantQuota = 0) {
   quota = tenantQuota;
-  poller.start();
+  followAddress();
+  addEventListener("popstate", () => followed !== location.search && followAddress());
+}
+
+function followAddress() {
+  $("filter").value = query().get("filter") ?? "";
+  followQuery();
 }
 
 export const refreshList = () => poller.hurry();
@@ -41,7 +56,29 @@ export function markSelected(id) {
   placeTabStop();
 }
 
-/** The whole list is one stop for Tab, and the arrow keys move within it. */
+/**
+ * Changes the query, which goes back to the first page unless another is named.
+ * @param {Record<string, string>} changes
+ */
+function ask(changes) {
+  const wanted = Object.entries({ ...Object.fromEntries(query()), filter: $("filter").value, page: "", ...changes });
+  const address = new URL(location.href);
+  address.search = `${new URLSearchParams(wanted.filter(([, value]) => value))}`;
+  history.replaceState(null, "", address);
+  $("list-scroll").scrollTop = 0;
+  followQuery();
+}
+
+function followQuery() {
+  followed = location.search;
+  poller.start();
+  $("only-running").ariaPressed = `${query().has("running")}`;
+  for (const sorter of sorters) {
+    /** @type {HTMLElement} */ (sorter.parentElement).ariaSort = sorter.dataset.sort === (query().get("sort") ?? "") ? "descending" : null;
+  }
+}
+
+/** The rows are one stop for Tab, and the arrow keys move among them. */
 function placeTabStop() {
   const all = links();
   const stop = all.find((link) => link === document.activeElement) ?? all.find((link) => link.dataset.id === selected) ?? all[0];
@@ -54,64 +91,48 @@ function setOffline(text) {
   $("app").classList.toggle("offline", text !== "");
 }
 
-/** @param {{now: string, total: number, matched: number, page: number, page_size: number, sandboxes: Row[], history: boolean}} list */
+/** @param {import("./types.js").Clock & import("./pager.js").Paging & {total: number, sandboxes: Row[], history: boolean}} list */
 function render(list) {
   setOffline("");
-  setClock(list.now);
-  page = list.page;
-  pages = Math.max(1, Math.ceil(list.matched / list.page_size));
+  setClock(list);
+  names = list.sandboxes.map(nameOf);
   rows.update(list.sandboxes);
   markSelected(selected);
-  $("only-running").hidden = !list.history;
+  $("only-running").hidden = !list.history && !query().has("running");
   $("list").hidden = list.matched === 0;
   setText($("count"), list.total.toLocaleString("en") + (quota ? ` of ${quota.toLocaleString("en")}` : ""));
   const empty = list.total ? "No sandbox matches." : "No sandboxes yet. They appear here as clients make them.";
   setText($("list-empty"), list.matched ? "" : empty);
-
-  if (pages === 1 && $("pager").contains(document.activeElement)) $("list-title").focus();
-  $("pager").hidden = pages === 1;
-  const first = page * list.page_size;
-  setText($("range"), `${first + 1}–${first + list.sandboxes.length} of ${list.matched.toLocaleString("en")}`);
-  $("newer").ariaDisabled = `${page === 0}`;
-  $("older").ariaDisabled = `${page === pages - 1}`;
+  showPaging(list);
 }
 
 /** @param {Row} first */
-function makeRow({ id, key }) {
-  const name = visible(key || id);
+function makeRow(first) {
+  const name = nameOf(first);
   const dot = element("span", { role: "img" });
-  const link = element("a", { href: linkTo(id), title: name }, dot, element("bdi", {}, name));
-  link.dataset.id = id;
+  const [shared, own] = [element("span", { className: "shared" }), element("span")];
+  const link = element("a", { href: linkTo(first.id), title: name, ariaLabel: name }, dot, element("bdi", {}, shared, own));
+  link.dataset.id = first.id;
   const figures = [element("td"), element("td"), element("td"), element("td")];
   for (const figure of figures) figure.onclick = () => link.click();
   /** @param {Row} row */
   const update = (row) => {
-    const { label, tone } = statusOf(row.running ? "running" : row.last_status);
+    const { label, tone } = activityOf(row);
     Object.assign(dot, { className: `dot ${tone}`, title: label });
-    const texts = [span(secondsSince(row.created)), span(-secondsSince(row.expires)), bytes(row.usage.memory_bytes), percent(row.usage.cpu_share)];
-    texts.forEach((text, i) => setText(figures[i], text));
+    link.ariaDescription = label;
+    splitShared(name, names).forEach((part, i) => setText([shared, own][i], part));
+    const memory = row.paused ? "paused" : bytes(row.usage.memory_bytes);
+    [span(secondsSince(row.created)), span(-secondsSince(row.expires)), memory, percent(row.usage.cpu_share)].forEach((text, i) => setText(figures[i], text));
   };
   return { node: element("tr", {}, element("td", {}, link), ...figures), update };
 }
 
-/** @param {number} wanted */
-function turnTo(wanted) {
-  if (wanted < 0 || wanted >= pages) return;
-  page = wanted;
-  $("list-scroll").scrollTop = 0;
-  poller.hurry();
-}
-
-$("newer").addEventListener("click", () => turnTo(page - 1));
-$("older").addEventListener("click", () => turnTo(page + 1));
+for (const sorter of sorters) sorter.addEventListener("click", () => ask({ sort: sorter.dataset.sort ?? "" }));
 $("filter").addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(() => turnTo(0), typingPause);
+  typing = setTimeout(() => ask({}), typingPause);
 });
-$("only-running").addEventListener("click", () => {
-  $("only-running").ariaPressed = `${!onlyRunning()}`;
-  turnTo(0);
-});
+$("only-running").addEventListener("click", () => ask({ running: query().has("running") ? "" : "1" }));
 $("rows").addEventListener("keydown", (/** @type {KeyboardEvent} */ event) => {
   const all = links();
   const at = all.findIndex((link) => link === event.target);

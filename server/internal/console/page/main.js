@@ -1,11 +1,14 @@
 // Signs in and out, and follows the address.
 
 import { get, hasToken, problemOf, session, setToken } from "./api.js";
-import { configureComposer } from "./composer.js";
+import { configureComposer, hasDrafts } from "./composer.js";
+import { confirmed } from "./dialogs.js";
 import { $, setText } from "./dom.js";
 import { markSelected, startList } from "./list.js";
 import { currentRoute } from "./route.js";
-import { showPage } from "./sandbox.js";
+import { configurePage, showPage } from "./sandbox.js";
+import { forgetAll } from "./store.js";
+import { startUsage } from "./usage.js";
 
 const refusal = "That is not one of this server’s tokens. A server without CELLAR_TOKEN prints a new one each time it starts.";
 
@@ -27,7 +30,9 @@ async function enter() {
   setText($("backend"), info.backend.name);
   setText($("tenant"), info.tenant);
   configureComposer(info);
+  configurePage(info);
   startList(info.quota);
+  startUsage();
   follow();
   addEventListener("hashchange", () => {
     follow();
@@ -69,10 +74,19 @@ $("sign-in").addEventListener("submit", async (/** @type {Event} */ event) => {
   entering = false;
 });
 
-$("sign-out").addEventListener("click", () => {
-  setToken("");
+$("sign-out").addEventListener("click", async () => {
+  if (hasDrafts() && !(await confirmed("Sign out?", "Code that you have typed and not run will be lost.", "Sign out"))) return;
+  forgetAll();
+  addEventListener("pagehide", forgetAll); // a poll may answer before the page has gone
   location.replace(location.pathname);
 });
+
+// The second click of a double-click would act again, or on whatever the first has put in its place.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("button:not(.repeats)")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
 
 if (hasToken()) enter();
 else showGate("");

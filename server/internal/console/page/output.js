@@ -1,23 +1,43 @@
-// One piece of a cell's output: text, a picture, or markup in a frame.
+// A call's output: stretches of text, and displays.
 
+import { formOf, makeDisplay } from "./display.js";
 import { element, setText } from "./dom.js";
 import { settled } from "./format.js";
-import { guestFrame } from "./frame.js";
 
 /** @typedef {import("./types.js").Output} Output */
+/** @typedef {{node: HTMLElement, update: (output: Output, running: boolean) => void}} View */
 
-// history_entry.go keeps the first form that a display has, in this same order.
-const pictures = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const texts = ["text/markdown", "text/latex", "text/plain"];
-const maxMarkup = 4 << 20;
+/** Gives the place for a call's output, and the function that draws it. Output can grow, change in place, and be cleared. */
+export function makeOutputs() {
+  const node = element("div", { className: "outputs" });
+  /** @type {(View & {shape: string})[]} */
+  const views = [];
+  /**
+   * @param {Output[]} outputs
+   * @param {boolean} running
+   */
+  const update = (outputs, running) => {
+    for (const view of views.splice(outputs.length)) view.node.remove();
+    outputs.forEach((output, i) => {
+      const shape = output.display ? formOf(output.display) : output.kind;
+      if (views[i]?.shape !== shape) {
+        const view = { ...(output.display ? makeDisplay(shape) : makeText(shape)), shape };
+        if (views[i]) views[i].node.replaceWith(view.node);
+        else node.append(view.node);
+        views[i] = view;
+      }
+      views[i].update(output, running);
+    });
+  };
+  return { node, update };
+}
 
 /**
- * @param {Output} first
- * @returns {{node: HTMLElement, update: (output: Output, running: boolean) => void}}
+ * @param {string} stream
+ * @returns {View}
  */
-export function makeOutput({ kind, display }) {
-  if (display) return { node: displayOf(display), update() {} };
-  const node = element("pre", { className: kind });
+function makeText(stream) {
+  const node = element("pre", { className: stream });
   let [drawn, live] = ["", false];
   return {
     node,
@@ -30,19 +50,4 @@ export function makeOutput({ kind, display }) {
       if (following) node.scrollTop = node.scrollHeight;
     },
   };
-}
-
-/** @param {Record<string, unknown>} display */
-function displayOf(display) {
-  /** @type {(type: string) => string} */
-  const form = (type) => (typeof display[type] === "string" ? display[type] : "");
-  const plain = form("text/plain");
-  const picture = pictures.find(form);
-  if (picture) return element("figure", {}, element("img", { src: `data:${picture};base64,${form(picture)}`, alt: plain.slice(0, 200) || "Picture" }));
-
-  const markup = ["image/svg+xml", "text/html"].find((type) => form(type) && form(type).length <= maxMarkup);
-  if (!markup) return element("pre", {}, settled(form(texts.find(form) ?? "")));
-  // The plain form is all there is to see of markup that needs a script.
-  const asText = element("details", { hidden: !plain }, element("summary", {}, "As text"), element("pre", {}, plain));
-  return element("figure", {}, guestFrame(form(markup)), asText);
 }

@@ -1,14 +1,19 @@
 // Cells and commands that are run from this page. They go on while another sandbox is in view.
 
-import { events, homeOf, problemOf, request } from "./api.js";
-import { now, sentence } from "./format.js";
+import { Problem, events, post, problemOf } from "./api.js";
+import { now } from "./format.js";
+import { defaultKernel } from "./languages.js";
 
 /** @typedef {import("./types.js").Entry} Entry */
 
+/** Each holds a connection, of the six that a browser gives a server. */
+export const maxRunning = 3;
 const maxRuns = 50;
-const maxOutputs = 100;
+/** Bounds the displays, and apart from them the stretches of text. */
+const maxPieces = 100;
 const maxText = 100_000;
 const cutMark = "[... earlier output cut ...]\n";
+const stopRetry = 200;
 
 /** Dispatches "change" whenever a run has news. */
 export const runEvents = new EventTarget();
@@ -16,66 +21,88 @@ export const runEvents = new EventTarget();
 /** @type {Run[]} */
 let runs = [];
 
+/** @type {(entry: Entry) => boolean} */
+export const isRunning = (entry) => !entry.result && !entry.failure;
+
 /** @type {(sandbox: string) => Run[]} */
 export const runsIn = (sandbox) => runs.filter((run) => run.sandbox === sandbox);
 
-export function forgetFinishedRuns() {
-  runs = runs.filter((run) => run.running);
-}
+export const countRunning = () => runs.filter((run) => isRunning(run.entry)).length;
+
+addEventListener("beforeunload", (event) => {
+  if (runs.some((run) => !run.detached && isRunning(run.entry))) event.preventDefault();
+});
 
 /**
  * Resolves when the run has ended.
  * @param {string} sandbox
  * @param {string} code
- * @param {boolean} shell
+ * @param {string} language
+ * @param {import("./types.js").Home} home
  */
-export async function startRun(sandbox, code, shell) {
-  const run = new Run(sandbox, code, shell);
-  runs = [...runs.filter((other, i) => other.running || i > runs.length - maxRuns), run];
-  await run.follow();
+export async function startRun(sandbox, code, language, { folder, kernel_dir, history }) {
+  const run = new Run(sandbox, code, language, history);
+  runs = [...runs.filter((other, i) => isRunning(other.entry) || i > runs.length - maxRuns), run];
+  await (run.entry.shell ? run.follow("shell", { command: code, dir: folder }) : run.follow("run", { code, kernel: run.entry.kernel, kernel_dir }));
   return run.entry;
 }
 
 class Run {
-  #connection = new AbortController();
+  /** Says that the connection ended before the result came. */
+  broken = false;
   #droppedDisplays = 0;
 
   /**
    * @param {string} sandbox
    * @param {string} code
-   * @param {boolean} shell
+   * @param {string} language
+   * @param {boolean} detached lets it outlast the page, which is of use only if a history will show it again
    */
-  constructor(sandbox, code, shell) {
+  constructor(sandbox, code, language, detached) {
     const id = `console-${crypto.getRandomValues(new Uint32Array(4)).join("")}`;
+    const place = language === "shell" ? { shell: true } : { kernel: defaultKernel(language) };
     this.sandbox = sandbox;
+    this.detached = detached;
     /** @type {Entry} */
-    this.entry = { id, protocol: "Console", code, shell, started: new Date(now()).toISOString(), outputs: [] };
+    this.entry = { id, protocol: "Console", code, ...place, started: new Date(now()).toISOString(), outputs: [] };
   }
 
-  get running() {
-    return !this.entry.result && !this.entry.failure;
-  }
-
-  async follow() {
-    const { id, code, shell } = this.entry;
-    const path = `v1/sandboxes/${this.sandbox}/${shell ? "shell" : "run"}`;
-    let failure = "The connection broke, which stops the code. It may have run in part.";
+  /**
+   * @param {string} route
+   * @param {object} body
+   */
+  async follow(route, body) {
+    const { id } = this.entry;
+    const headers = { "Cellar-Console-Run": `${id}`, "Cellar-Console-Detach": `${this.detached}` };
     this.#change({});
-    const { folder, kernel_dir } = await homeOf(this.sandbox);
-    const body = { ...(shell ? { command: code, dir: folder } : { code, kernel_dir }), execution_id: id, omit_streamed: true };
     try {
-      for await (const [name, data] of events(path, body, { "Cellar-Console-Run": `${id}` }, this.#connection.signal)) {
+      for await (const [name, data] of events(`v1/sandboxes/${this.sandbox}/${route}`, { ...body, execution_id: id, omit_streamed: true }, headers)) {
         this.#take(name, data);
       }
     } catch (error) {
-      if (problemOf(error).status) failure = problemOf(error).message;
+      if (problemOf(error).status) this.#fail(problemOf(error));
     }
-    if (this.running) this.#change({ failure });
+    this.broken = isRunning(this.entry);
+    if (this.broken) this.#change({ failure: "The connection broke before the result came. The code may have run." });
   }
 
-  /** Cancelling keeps the result. Hanging up stops a call that the server does not know yet. */
-  stop() {
-    request("POST", `v1/executions/${this.entry.id}/cancel`).catch(() => this.#connection.abort());
+  /** Asks again for as long as the server does not know the call, which may still be on its way. */
+  async stop() {
+    while (isRunning(this.entry)) {
+      try {
+        return await post(`v1/executions/${this.entry.id}/cancel`);
+      } catch (error) {
+        if (problemOf(error).code !== "not_running") throw error;
+        await new Promise((resolve) => setTimeout(resolve, stopRetry));
+      }
+    }
+  }
+
+  /** @param {Problem} problem */
+  #fail({ code, message }) {
+    // Code that is stopped once it has begun has a result.
+    const unstarted = { status: "cancelled", hint: "None of the code ran, as it was stopped before its turn.", duration_ms: 0 };
+    this.#change(code === "cancelled" ? { result: unstarted } : { failure: message });
   }
 
   /**
@@ -91,12 +118,12 @@ class Run {
       this.#droppedDisplays = 0;
       this.#change({ outputs: [] });
     } else if (name === "call") {
-      const body = JSON.stringify({ error: "the console cannot answer host functions: run this cell from the client that declared them" });
-      request("POST", `v1/calls/${data.id}`, { body }).catch(() => this.stop());
+      const error = "the console cannot answer host functions: run this cell from the client that declared them";
+      post(`v1/calls/${data.id}`, { error }).catch(() => {}); // the cell then waits until it is stopped or times out
     } else if (name === "result") {
       this.#change({ result: { ...data, dropped_displays: (data.dropped_displays ?? 0) + this.#droppedDisplays } });
     } else if (name === "error") {
-      this.#change({ failure: sentence(data.detail) });
+      this.#fail(new Problem(data.status, data.code, data.detail));
     }
   }
 
@@ -106,9 +133,9 @@ class Run {
    */
   #addDisplay(output, update) {
     const { outputs } = this.entry;
-    const replaced = update ? outputs.filter((old) => old.display_id === output.display_id) : [];
+    const replaced = update && output.display_id ? outputs.filter((old) => old.display_id === output.display_id) : [];
     if (replaced.length) this.#change({ outputs: outputs.map((old) => (replaced.includes(old) ? output : old)) });
-    else if (outputs.length < maxOutputs) this.#change({ outputs: [...outputs, output] });
+    else if (outputs.filter((old) => old.display).length < maxPieces) this.#change({ outputs: [...outputs, output] });
     else this.#droppedDisplays++;
   }
 
@@ -119,7 +146,7 @@ class Run {
   #addText(kind, text) {
     const outputs = [...this.entry.outputs];
     let at = outputs.findLastIndex((output) => output.kind === kind);
-    if (at < 0 || (at < outputs.length - 1 && outputs.length < maxOutputs)) at = outputs.length;
+    if (at < 0 || (at < outputs.length - 1 && outputs.filter((old) => !old.display).length < maxPieces)) at = outputs.length;
     const whole = (outputs[at]?.text ?? "") + text;
     outputs[at] = { kind, text: whole.length > maxText ? cutMark + whole.slice(-maxText / 2) : whole };
     this.#change({ outputs });

@@ -3,11 +3,16 @@
 /**
  * @typedef {{memory_bytes?: number, disk_bytes?: number, cpu_seconds?: number, cpu_share?: number}} Usage
  *
+ * @typedef {{now: string, started: string}} Clock The server's time, and when it started.
+ *
+ * @typedef {{folder: string, kernel_dir?: string, history: boolean}} Home
+ *
  * @typedef {object} Row
  * @property {string} id
  * @property {string} [key]
  * @property {string} created
  * @property {string} expires
+ * @property {boolean} [paused]
  * @property {number} [running]
  * @property {string} [last_status]
  * @property {Usage} usage
@@ -15,6 +20,7 @@
  * @typedef {object} Sandbox
  * @property {string} id
  * @property {string} [key]
+ * @property {string} state
  * @property {string} backend
  * @property {string} [environment]
  * @property {Record<string, string>} [metadata]
@@ -44,6 +50,7 @@
  * @property {string} [protocol]
  * @property {string} [run]
  * @property {boolean} [shell]
+ * @property {boolean} [background]
  * @property {string} [kernel]
  * @property {string} code
  * @property {boolean} [code_cut]
@@ -51,8 +58,24 @@
  * @property {Output[]} outputs
  * @property {Result} [result]
  * @property {string} [failure]
+ * @property {boolean} [waiting] for another cell of its kernel to end
  *
- * @typedef {{path: string, type: string, size: number, modified: string}} FileInfo
+ * @typedef {{path: string, type: string, size: number, modified: string, target?: string}} FileInfo
+ *
+ * @typedef {{id: string, name?: string, sandbox: string, key?: string, created: string, size_bytes: number, missing?: string[]}} Snapshot
+ *
+ * @typedef {{id: string, url: string, port: number, command?: string, expires: string}} Preview
+ *
+ * @typedef {{used_bytes: number, share_bytes?: number}} Allotment
+ *
+ * @typedef {object} Account
+ * @property {string} since
+ * @property {number} executions
+ * @property {number} cpu_ms
+ * @property {number} running_ms
+ * @property {number} sandboxes_made
+ * @property {Allotment} memory
+ * @property {Allotment} disk
  *
  * @typedef {{tenant: string, quota?: number, backend: {name: string, features: string[]}, environments: string[]}} Info
  */
