@@ -153,7 +153,13 @@ def browser(downloads):
 
 
 @pytest.fixture
-def new_page(browser):
+def expected_errors():
+    """Parts of the messages that a page may raise."""
+    return []
+
+
+@pytest.fixture
+def new_page(browser, expected_errors):
     """Makes pages, and fails the test if a script on one of them throws."""
     contexts, errors = [], []
 
@@ -167,7 +173,7 @@ def new_page(browser):
     yield new_page
     for context in contexts:
         context.close()
-    assert errors == []
+    assert [error.message for error in errors if not any(part in error.message for part in expected_errors)] == []
 
 
 @pytest.fixture

@@ -65,6 +65,16 @@ class Recorder(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
+def expected_errors():
+    """Firefox reports what a policy blocks as an error of the page."""
+    return ["settings blocked", "blocked by CSP", "frame-ancestors"]
+
+
+def drop_policy(api, page):
+    page.route(f"{api.url}/", lambda route: route.fulfill(body=api.call("GET", "/"), content_type="text/html"))
+
+
+@pytest.fixture
 def listener():
     with Listener() as listener:
         threading.Thread(target=listener.serve_forever, args=(0.05,)).start()
@@ -76,8 +86,10 @@ def listener():
 def provoke(api, console, new_page, listener):
     """Displays every fixture and clicks what can be clicked, with some of the console's modules replaced."""
 
-    def provoke(modules, extra="", **options):
-        sandbox, page = api.make(), new_page(**options)
+    def provoke(modules, extra="", policy=True):
+        sandbox, page = api.make(), new_page()
+        if not policy:
+            drop_policy(api, page)
         for name, body in modules.items():
             page.route(
                 f"**/{name}", lambda route, _, body=body: route.fulfill(body=body, content_type="text/javascript")
@@ -108,7 +120,7 @@ def wait_until(page, condition):
 
 
 def test_the_fixtures_all_work_without_the_guards(provoke, listener):
-    page = provoke({"frame.js": NO_GUARD}, bypass_csp=True)
+    page = provoke({"frame.js": NO_GUARD}, policy=False)
     wait_until(page, lambda: listener.asked >= set(FIXTURES))
     assert listener.asked >= set(FIXTURES)
 
@@ -133,7 +145,7 @@ def test_the_frame_does_not_so_much_as_connect(provoke, listener, api):
 
 def test_the_page_takes_no_markup_and_cannot_be_framed(api, console):
     page = console(api)
-    with pytest.raises(Exception, match="TrustedHTML"):
+    with pytest.raises(Exception, match="TrustedHTML|blocked by CSP"):
         page.evaluate("document.body.innerHTML = '<b>'")
 
     def can_be_framed():
@@ -143,8 +155,8 @@ def test_the_page_takes_no_markup_and_cannot_be_framed(api, console):
         return page.frames[1].locator("#token, #title").count() > 0
 
     assert not can_be_framed()
-    page.route(f"{api.url}/", lambda route: route.fulfill(body=api.call("GET", "/"), content_type="text/html"))
-    assert can_be_framed()  # without its headers
+    drop_policy(api, page)
+    assert can_be_framed()
 
 
 def test_guest_text_stays_text(api, console):
