@@ -22,6 +22,8 @@ addEventListener("beforeunload", (event) => {
  * @param {boolean} [folder] asks for a folder in place of files
  */
 export function pickFiles(take, folder = false) {
+  // A new input each time, as Firefox opens no picker for one that it thinks still has one open.
+  /** @type {HTMLInputElement} */
   const picker = element("input", { id: "picker", type: "file", multiple: true, webkitdirectory: folder, hidden: true });
   $("picker").replaceWith(picker);
   picker.onchange = () => take([...(picker.files ?? [])].map((file) => ({ path: file.webkitRelativePath || file.name, file })));
