@@ -28,10 +28,24 @@ func (w *partWriter) Add(content io.Reader) (name string, err error) {
 	if name, err = w.writer.Add(content); errors.Is(storeError(err), ErrDiskFull) {
 		w.failure = err
 	}
+	w.count(name)
+	return name, cmp.Or(w.failure, err)
+}
+
+// Share is [snapshots.Writer.Share], for the back ends whose sandboxes are forks of a template.
+func (w *partWriter) Share(name string) bool {
+	w.captured()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	shared := w.writer.Share(name)
+	w.count(name)
+	return shared
+}
+
+func (w *partWriter) count(name string) {
 	if w.size += w.writer.Parts[name]; w.size > w.limit {
 		w.failure = errorf(ErrTooLarge, "%s", snapshots.TooLarge(w.limit))
 	}
-	return name, cmp.Or(w.failure, err)
 }
 
 func (w *partWriter) Keep(name string) error {

@@ -2,10 +2,13 @@ package forked
 
 import (
 	"context"
+	"io"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/guest/client"
 )
 
 // What a template is asked for. Each request comes with a socket.
@@ -21,7 +24,7 @@ func (s *sandbox) Save(ctx context.Context, parts cellar.PartWriter) (cellar.Sav
 	t.writingBase.Do(func() { t.backend.background.Go(t.writeBase) })
 	select {
 	case <-t.baseWritten:
-		return s.Instance.Save(ctx, parts)
+		return s.Instance.Save(ctx, client.TemplateParts{PartWriter: parts, Names: t.baseParts})
 	case <-ctx.Done():
 		return cellar.Saved{}, ctx.Err()
 	}
@@ -40,6 +43,7 @@ func (t *template) writeBase() {
 	_, _, err = t.forks.WriteMsgUnix([]byte{askForBase}, Rights(theirs), nil)
 	_ = theirs.Close()
 	if err == nil {
-		_, _ = ours.Read(make([]byte, 1)) // the writer's end closes it
+		names, _ := io.ReadAll(io.LimitReader(ours, 1<<20)) // the writer's end closes it
+		t.baseParts = strings.Fields(string(names))
 	}
 }

@@ -2,6 +2,10 @@ package forked_test
 
 import (
 	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -148,4 +152,50 @@ func TestSnapshotsShareTheTemplatesPages(t *testing.T) {
 	if value(t, sandbox, "sum == zlib.crc32(large.ballast)") != "True" {
 		t.Error("the shared pages came back changed")
 	}
+}
+
+// sharingParts counts what is sent. It has every part that has been.
+type sharingParts struct {
+	sent int64
+	has  map[string]bool
+}
+
+func (p *sharingParts) Add(content io.Reader) (string, error) {
+	hash := sha256.New()
+	size, err := io.Copy(hash, content)
+	name := fmt.Sprintf("%x", hash.Sum(nil))
+	p.sent, p.has[name] = p.sent+size, true
+	return name, err
+}
+
+func (p *sharingParts) Keep(string) error      { return nil }
+func (p *sharingParts) Share(name string) bool { return p.has[name] }
+
+func TestTheTemplatesPagesAreSentOnce(t *testing.T) {
+	needImages(t)
+	python := venvWith(t, map[string]string{"large.py": "import os\nballast = os.urandom(40 << 20)"})
+	backend := &creations{Backend: start(t, native.Config{Environment: cellar.Environment{Python: python, Preload: []string{"large"}}, Spares: -1})}
+	manager := cellar.NewManager(backend, cellar.Config{})
+	defer func() { must(t, manager.Close()) }()
+	has := map[string]bool{}
+	save := func() int64 {
+		run(t, open(t, manager, cellar.Spec{}), "import large")
+		parts := &sharingParts{has: has}
+		_, err := backend.last.Save(t.Context(), parts)
+		must(t, err)
+		return parts.sent
+	}
+	if first, second := save(), save(); first-second < 35<<20 {
+		t.Errorf("the first save sent %d MiB, and the second %d", first>>20, second>>20)
+	}
+}
+
+type creations struct {
+	cellar.Backend
+	last cellar.Instance
+}
+
+func (c *creations) Create(ctx context.Context, request cellar.Request) (_ cellar.Instance, err error) {
+	c.last, err = c.Backend.Create(ctx, request)
+	return c.last, err
 }

@@ -36,6 +36,7 @@ type template struct {
 	image       *cachedImage // or nil
 	writingBase sync.Once
 	baseWritten chan struct{}
+	baseParts   []string // set by then
 
 	launcher *exec.Cmd
 	forks    *net.UnixConn // to the template

@@ -235,6 +235,14 @@ func (w *Writer) Keep(name string) error {
 	return err
 }
 
+// Share takes any part that the tenant has, and reports whether it could. The caller must know that the sandbox may see it.
+func (w *Writer) Share(name string) bool {
+	if f := w.folder; IsPartName(name) {
+		_ = os.Link(filepath.Join(f.tenant.parts().path, name), f.file("parts", name))
+	}
+	return w.Keep(name) == nil
+}
+
 // SetBehind notes whether the sandbox has been used since its record was written, for a process that takes over.
 func (f *Folder) SetBehind(behind bool) {
 	if behind {

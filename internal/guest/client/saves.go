@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -34,6 +35,18 @@ var errSilent = fmt.Errorf("the sandbox did not answer within %v", partsTimeout)
 // sandboxes share their pages. The connection's stream must be a [FileSender].
 type MappableParts struct{ cellar.PartReader }
 
+// TemplateParts lets a guest take the parts of its template's memory from the store, without sending them again.
+type TemplateParts struct {
+	cellar.PartWriter
+	// Names are from the template, which runs no one's code. A guest gets no other part by knowing its checksum.
+	Names []string
+}
+
+func (t TemplateParts) share(name string) bool {
+	store, ok := t.PartWriter.(interface{ Share(name string) bool })
+	return ok && slices.Contains(t.Names, name) && store.Share(name)
+}
+
 // FileSender is a stream that can pass a descriptor along with bytes.
 type FileSender interface {
 	WriteWithFile(p []byte, file *os.File) error
@@ -44,6 +57,11 @@ func (i *Instance) Save(ctx context.Context, parts cellar.PartWriter) (saved cel
 	losses, err := i.exchangeParts(ctx, wire.Save{}, nil, func(stream *partStream, verb, argument string) error {
 		if verb == "keep" && isPartName(argument) {
 			return parts.Keep(argument)
+		} else if verb == "share" && isPartName(argument) {
+			if template, ok := parts.(TemplateParts); !ok || !template.share(argument) {
+				argument = strings.Repeat(" ", nameLength)
+			}
+			return stream.send([]byte(argument + "\n"))
 		}
 		size, err := strconv.ParseInt(argument, 10, 64)
 		if err != nil || size < 0 || saved.Manifest != nil || verb != "add" && verb != "manifest" {

@@ -67,3 +67,14 @@ func TestARestoreOpensOnlyParts(t *testing.T) {
 		t.Errorf("got %v and %d parts", err, parts.count)
 	}
 }
+
+type generousParts struct{ cellar.PartWriter }
+
+func (generousParts) Share(string) bool { return true }
+
+func TestOnlyTheTemplatesPartsAreShared(t *testing.T) {
+	parts := TemplateParts{generousParts{}, []string{"template's"}}
+	if !parts.share("template's") || parts.share("a sibling's") {
+		t.Error("a guest must get its template's parts by name, and no others")
+	}
+}

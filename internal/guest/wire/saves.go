@@ -6,6 +6,7 @@ package wire
 //
 //	add SIZE        and that many bytes, which the host answers with the part's name and a newline
 //	keep NAME       for a part of the latest save or restore
+//	share NAME      for a part of its template's memory, answered with the name or, if it must be added, 64 spaces
 //	manifest SIZE   last, and like add, but the answer is 64 spaces
 type Save struct{}
 

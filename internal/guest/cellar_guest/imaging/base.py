@@ -1,6 +1,7 @@
 """A template's memory in a sealed file. Its sandboxes' images all refer to the same parts, cut from that."""
 
 import fcntl
+import hashlib
 import os
 
 from ..light import from_json, to_json
@@ -13,8 +14,11 @@ _ALL_SEALS = 15
 _PIECE = 1 << 20
 
 
-def write(file: int) -> None:
-    """Runs in a fork of the template. The pages come first, then their runs, and then the size of the pages."""
+def write(file: int) -> list[str]:
+    """Runs in a fork of the template, and returns the names that a store gives the parts.
+
+    The pages come first, then their runs and those names, and then the size of the pages.
+    """
     memory, pagemap = (os.open(f"/proc/self/{name}", os.O_RDONLY) for name in ("mem", "pagemap"))
     runs, size = [], 0
     os.ftruncate(file, 0)
@@ -33,19 +37,25 @@ def write(file: int) -> None:
                     piece = b""
                 os.pwrite(file, piece.ljust(wanted, b"\0"), size)
                 size += wanted
-    os.pwrite(file, to_json(runs) + size.to_bytes(8, "little"), size)
+    names = [hashlib.sha256(os.pread(file, MAX_PART, start)).hexdigest() for start in range(0, size, MAX_PART)]
+    os.pwrite(file, to_json([runs, names]) + size.to_bytes(8, "little"), size)
     fcntl.fcntl(file, _F_ADD_SEALS, _ALL_SEALS)
+    return names
 
 
 class Base:
     def __init__(self, file: int) -> None:
         """With -1, or a file that is not finished, it has no pages."""
         self._file, self._size, runs = file, 0, []
+        self.names: list[str] = []
         if file >= 0 and fcntl.fcntl(file, _F_GET_SEALS) & _ALL_SEALS == _ALL_SEALS:
             end = os.fstat(file).st_size - 8
             self._size = int.from_bytes(os.pread(file, 8, end), "little")
-            runs = from_json(os.pread(file, end - self._size, self._size))
+            runs, self.names = from_json(os.pread(file, end - self._size, self._size))
         self.runs = Runs(runs)
+
+    def size(self, part: int) -> int:
+        return min(MAX_PART, self._size - part * MAX_PART)
 
     def read(self, part: int, offset: int = 0, size: int = MAX_PART) -> bytes:
         start = part * MAX_PART + offset

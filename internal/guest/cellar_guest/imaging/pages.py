@@ -26,6 +26,7 @@ _BLANK = bytes(_BLOCK)
 class Store(Protocol):
     def add(self, content: bytes | bytearray | memoryview, /) -> str: ...
     def keep(self, name: str, /) -> object: ...
+    def share(self, name: str, /) -> bool: ...
 
 
 class Parts:
@@ -48,6 +49,11 @@ class Parts:
 
     def add(self, content: bytes | memoryview) -> int:
         return self._list(self._store.add(content), len(content))
+
+    def add_base(self, base: Base, part: int) -> int:
+        if self._store.share(base.names[part]):
+            return self._list(base.names[part], base.size(part))
+        return self.add(base.read(part))
 
     def keep(self, earlier: int) -> int:
         if earlier not in self.kept:
@@ -202,7 +208,7 @@ class Pages:
         if name not in self._base_parts:
             known = self._earlier_base.get(name)
             self._base_parts[name] = (
-                self._parts.add(self._base.read(part)) if known is None else self._parts.keep(known)
+                self._parts.add_base(self._base, part) if known is None else self._parts.keep(known)
             )
         return self._base_parts[name]
 

@@ -48,7 +48,7 @@ def main(steps: type[Steps] = Steps) -> None:
         if not request:
             os._exit(0)
         if request == _WRITE_BASE:
-            _write_base(base)
+            _write_base(base, fds[0])
             os.close(fds[0])
             continue
         try:
@@ -76,14 +76,14 @@ def _finish() -> None:
     preload.finish()
 
 
-def _write_base(file: int) -> None:
-    """The child holds the request's socket open until it is done."""
+def _write_base(file: int, request: int) -> None:
+    """The child answers the request with the parts' names when it is done."""
     with suppress(OSError):
         if _fork_supervisor() == 0:
             try:
                 from ..imaging import base
 
-                base.write(file)
+                os.write(request, " ".join(base.write(file)).encode())
             finally:
                 os._exit(0)
 

@@ -119,12 +119,22 @@ class Writer:
             self._write(b"keep %s\n" % name.encode())
             self.names.add(name)
 
+    def share(self, name: str) -> bool:
+        """Takes a part of the template's without sending it, and says whether the host had it."""
+        self._write(b"share %s\n" % name.encode())
+        if is_there := self._answer() == name:
+            self.names.add(name)
+        return is_there
+
     def finish(self, manifest: bytes) -> None:
         self._send(b"manifest", manifest)
 
     def _send(self, verb: bytes, content: Content) -> str:
         self._write(b"%s %d\n" % (verb, len(content)))
         self._write(content)
+        return self._answer()
+
+    def _answer(self) -> str:
         if len(answer := self._read(_NAME_LINE)) != _NAME_LINE:
             raise OSError(errno.ECANCELED, "the call was cancelled")
         return answer[:-1].decode()

@@ -39,6 +39,9 @@ class _File:
     def keep(self, name: str) -> None:
         raise Unable("it has been saved before")
 
+    def share(self, name: str) -> bool:
+        return False
+
     def open(self, name: str) -> int:
         return os.dup(self._fd)
 
