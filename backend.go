@@ -73,6 +73,16 @@ type Request struct {
 	own Spec // the caller's, without the defaults
 }
 
+// OwnsSecret reports whether a secret of the spec was given for this sandbox, and not for its tenant or for all.
+func (r Request) OwnsSecret(name string) bool {
+	for _, secret := range r.own.Secrets {
+		if secret.Name == name {
+			return true
+		}
+	}
+	return false
+}
+
 // Log returns the logger for what goes wrong with no caller to tell. It is never nil.
 func (r Request) Log() *slog.Logger { return cmp.Or(r.Logger, discardLog) }
 

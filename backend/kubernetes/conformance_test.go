@@ -15,7 +15,7 @@ func backendsOf(t *testing.T, image string) func(*testing.T) cellar.Backend {
 		made, err := New(t.Context(), config)
 		must(t, err)
 		made.(*backend).network.decided = true // network_test.go covers the probe
-		testenv.WantFeatures(t, made.Capabilities().Features, testenv.GuestFeatures+"isolation network recovery memory_limit disk_limit process_limit cpu_limit")
+		testenv.WantFeatures(t, made.Capabilities().Features, testenv.GuestFeatures+"isolation network secrets recovery memory_limit disk_limit process_limit cpu_limit")
 		return made
 	}
 }

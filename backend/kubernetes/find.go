@@ -40,7 +40,7 @@ func (b *backend) Find(ctx context.Context, query cellar.Request) (cellar.Instan
 
 // join leaves a paused sandbox paused.
 func (b *backend) join(ctx context.Context, lease, id string, own cellar.Request) (*sandbox, *record, error) {
-	reached, r, err := b.reach(ctx, lease, id, own.Spec.Functions)
+	reached, r, err := b.reach(ctx, lease, id, own)
 	if err != nil && !errors.Is(err, errPaused) {
 		return nil, r, err
 	}
@@ -49,7 +49,7 @@ func (b *backend) join(ctx context.Context, lease, id string, own cellar.Request
 
 // reach connects to the pod that a lease names. If the sandbox has ended or is paused,
 // the error says why and the record is returned with it. Other errors may be temporary.
-func (b *backend) reach(ctx context.Context, lease, id string, functions []cellar.Function) (*pod, *record, error) {
+func (b *backend) reach(ctx context.Context, lease, id string, given cellar.Request) (*pod, *record, error) {
 	limited, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	for {
@@ -59,7 +59,7 @@ func (b *backend) reach(ctx context.Context, lease, id string, functions []cella
 		} else if r.paused() {
 			return nil, r, errPaused
 		}
-		spec := r.spec(functions)
+		spec := r.spec(given)
 		options, err := b.guestOptions(ctx, spec)
 		if err != nil {
 			return nil, nil, err
@@ -70,7 +70,11 @@ func (b *backend) reach(ctx context.Context, lease, id string, functions []cella
 				reached.Detach()
 				return nil, nil, err
 			}
-			return reached, r, nil
+			if err = reached.RenewTrust(limited); err == nil { // each process has an authority of its own
+				return reached, r, nil
+			}
+			reached.Detach()
+			err = errors.New(err.Error()) // not ErrLost: that is for the pod's status to say
 		}
 		if isRefusal(err) || ctx.Err() != nil {
 			return nil, nil, err

@@ -162,7 +162,7 @@ func (b *backend) Capabilities() cellar.Capabilities {
 	const noHost = "a pod cannot see this machine's files; upload them, or put them in the image"
 	capabilities := cellar.Capabilities{
 		Name: "kubernetes", Doubts: b.network.doubts,
-		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeatureNetwork, cellar.FeatureRecovery,
+		Features: append(client.Features(), cellar.FeatureIsolation, cellar.FeatureNetwork, cellar.FeatureSecrets, cellar.FeatureRecovery,
 			cellar.FeatureMemoryLimit, cellar.FeatureStrictMemory, cellar.FeatureDiskLimit, cellar.FeatureCPULimit),
 		Notes: map[cellar.Feature]string{
 			cellar.FeatureIsolation:      "by a restricted pod; its network is closed only if the namespace has a deny-all NetworkPolicy and the CNI plugin enforces it",

@@ -43,6 +43,7 @@ type record struct {
 	Limits      limits            `json:"limits"`
 	Network     cellar.Network    `json:"network"`
 	Functions   []declaration     `json:"functions,omitempty"`
+	Secrets     []secret          `json:"secrets,omitempty"`
 	// Variables names those of the spec. Their values may be secrets, and are only in the pod and the bucket.
 	Variables  []string         `json:"variables,omitempty"`
 	NoRecovery bool             `json:"no_recovery,omitempty"`
@@ -80,6 +81,15 @@ type declaration struct {
 	Schema      json.RawMessage `json:"schema,omitempty"`
 }
 
+// secret is all of one but its value, which each process has from its own settings.
+type secret struct {
+	Name   string   `json:"name"`
+	Hosts  []string `json:"hosts"`
+	Header string   `json:"header,omitempty"`
+	// Own keeps a sandbox's secret from getting the value of an operator's that has its name.
+	Own bool `json:"own,omitempty"`
+}
+
 func (b *backend) newRecord(request cellar.Request) *record {
 	spec := request.Spec
 	r := &record{
@@ -90,15 +100,19 @@ func (b *backend) newRecord(request cellar.Request) *record {
 	for _, function := range spec.Functions {
 		r.Functions = append(r.Functions, declaration{function.Name, function.Description, function.Schema})
 	}
+	for _, each := range spec.Secrets {
+		r.Secrets = append(r.Secrets, secret{each.Name, each.Hosts, each.Header, request.OwnsSecret(each.Name)})
+	}
 	if keeping := request.Keeping; b.cluster.bucket != nil && !request.OneCell {
 		r.Version, r.Kept = recordVersion, &kept{Retention: keeping.Retention, Quota: keeping.Quota, Asked: limits(request.Asked), Network: keeping.Network}
 	}
 	return r
 }
 
-// spec is the sandbox's, without its variables. Its host functions are those
-// of the same name that this process has.
-func (r *record) spec(functions []cellar.Function) cellar.Spec {
+// spec is the sandbox's, without its variables. Its host functions and secrets are those of the
+// same name that this process was given. A secret is taken whole, so a lease cannot send a value elsewhere.
+func (r *record) spec(given cellar.Request) cellar.Spec {
+	functions := given.Spec.Functions
 	spec := cellar.Spec{Environment: r.Environment, Limits: cellar.Limits(r.Limits), Network: r.Network, NoRecovery: r.NoRecovery, FreshInterpreter: r.Fresh, StrictMemory: r.Strict}
 	for _, declared := range r.Functions {
 		function := cellar.Function{Name: declared.Name, Description: declared.Description, Schema: declared.Schema}
@@ -109,6 +123,14 @@ func (r *record) spec(functions []cellar.Function) cellar.Spec {
 			function = functions[i]
 		}
 		spec.Functions = append(spec.Functions, function)
+	}
+	for _, stored := range r.Secrets {
+		held := cellar.Secret{Name: stored.Name, Hosts: stored.Hosts, Header: stored.Header} // without a value, the proxy refuses its use
+		i := slices.IndexFunc(given.Spec.Secrets, func(s cellar.Secret) bool { return s.Name == stored.Name })
+		if i >= 0 && given.OwnsSecret(stored.Name) == stored.Own {
+			held = given.Spec.Secrets[i]
+		}
+		spec.Secrets = append(spec.Secrets, held)
 	}
 	return spec
 }

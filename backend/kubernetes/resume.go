@@ -86,7 +86,7 @@ func (s *sandbox) move(ctx context.Context, r *record, from *state, behind bool,
 			return fmt.Errorf("the saved sandbox cannot run with today's settings: %w", err)
 		}
 	}
-	spec := r.spec(s.functions)
+	spec := r.spec(s.given)
 	spec.Env, spec.Limits.TTL = from.Variables, r.podTTL()
 	made, err := b.obtain(ctx, spec)
 	if err != nil {

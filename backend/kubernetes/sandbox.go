@@ -26,7 +26,7 @@ type sandbox struct {
 	cellar.UnsupportedInstance
 	backend   *backend
 	id, lease string
-	functions []cellar.Function
+	given     cellar.Request // with this process's host functions and secrets
 	keeping   cellar.Keeping
 	kept      bool // in a bucket
 
@@ -59,7 +59,7 @@ type sandbox struct {
 // newSandbox takes no pod for a paused one.
 func (b *backend) newSandbox(r *record, own cellar.Request, first *pod) *sandbox {
 	s := &sandbox{
-		backend: b, id: r.ID, lease: r.leaseName(), functions: own.Spec.Functions, keeping: own.Keeping, kept: r.Kept != nil,
+		backend: b, id: r.ID, lease: r.leaseName(), given: own, keeping: own.Keeping, kept: r.Kept != nil,
 		podLock: make(chan struct{}, 1), turnLock: make(chan struct{}, 1), ttl: r.Limits.TTL, self: newID(),
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
@@ -109,7 +109,7 @@ func (s *sandbox) connection(ctx context.Context) (*pod, error) {
 	if p := s.current.Load(); p != nil && p.Err() == nil || s.Err() != nil {
 		return p, s.Err()
 	}
-	p, _, err := s.backend.reach(ctx, s.lease, s.id, s.functions)
+	p, _, err := s.backend.reach(ctx, s.lease, s.id, s.given)
 	if err != nil {
 		if errors.Is(err, errPaused) {
 			s.paused.Store(true)

@@ -96,6 +96,7 @@ func (b *backend) Fork(ctx context.Context, of cellar.Instance, count int) (ids 
 		for range count {
 			fork, copied, k := *source, *latest, source.Kept
 			fork.ID, fork.Key, fork.created, fork.used, fork.stored = newID(), "", time.Now(), time.Now(), metav1.ObjectMeta{}
+			fork.Previews = nil // or a link would open the forks too, even once revoked
 			fork.Kept = &kept{Retention: k.Retention, Quota: k.Quota, Asked: k.Asked, Network: k.Network}
 			copied.FromSnapshot = true
 			fork.newSave(&copied)

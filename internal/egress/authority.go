@@ -48,8 +48,14 @@ func (a *authority) certificate() (*x509.Certificate, error) {
 	return x509.ParseCertificate(raw)
 }
 
-// Trust returns, as PEM, the authority that a sandbox with secrets must trust. It holds for a week.
+// Trust returns, as PEM, the authority that a sandbox with secrets must trust. It holds for about a week.
+// It changes only twice a day, so that a process that keeps reconnecting does not crowd the others out of a guest's list.
 func Trust() (string, error) {
+	issued.Lock()
+	defer issued.Unlock()
+	if time.Now().Before(issued.until) {
+		return issued.text, nil
+	}
 	a, err := theAuthority()
 	if err != nil {
 		return "", err
@@ -58,7 +64,16 @@ func Trust() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})), nil
+	issued.text = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}))
+	issued.until = time.Now().Add(RenewTrustEvery / 2).Round(0) // by the wall clock, which goes on while a machine sleeps
+	return issued.text, nil
+}
+
+// issued is the last result of Trust.
+var issued struct {
+	sync.Mutex
+	text  string
+	until time.Time
 }
 
 // certify returns a certificate for one connection to a host.

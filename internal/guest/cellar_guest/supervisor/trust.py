@@ -21,7 +21,7 @@ def add(context: Context, authority: str) -> dict[str, str]:
     if not _usual:
         own = [os.environ.get("SSL_CERT_FILE", ""), *_SYSTEM, f"{sys.base_prefix}/ssl/cacert.pem"]
         _usual.append(_first_of([*own, *(f"{folder}/certifi/cacert.pem" for folder in sys.path)]))
-    _authorities[:] = [authority.encode(), *_authorities][:_MAX_AUTHORITIES]
+    _authorities[:] = list(dict.fromkeys([authority.encode(), *_authorities]))[:_MAX_AUTHORITIES]
     path = f"{context.layer}/authorities.pem"
     with open(f"{path}.new", "wb") as file:
         file.write(b"\n".join([*_authorities, *_usual]))
