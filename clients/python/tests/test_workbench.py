@@ -1,9 +1,13 @@
+import http.server
 import socket
+import threading
 import urllib.error
 import urllib.parse
 import urllib.request
 
 import pytest
+
+from cellar import InvalidRequestError, Sandbox, Secret
 
 
 def test_a_session_keeps_its_folder(sandbox):
@@ -31,3 +35,31 @@ def test_a_preview_opens_until_it_is_revoked(sandbox):
     with pytest.raises(urllib.error.HTTPError, match="404") as refusal:
         urllib.request.urlopen(request)
     refusal.value.close()
+
+
+class Shout(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        """The proxy would mask the header as it is."""
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + self.headers["Key"].upper().encode())
+
+
+def test_secrets_and_the_network_can_change(request):
+    site = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Shout)
+    threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
+    request.addfinalizer(site.server_close)
+    request.addfinalizer(site.shutdown)
+    host = f"127.0.0.1:{site.server_port}"
+    send = f"""import os, urllib.request as u
+u.urlopen(u.Request('http://{host}', None, {{'Key': os.environ['KEY']}})).read()"""
+    first = Secret("KEY", "first", [host])
+    assert "first" not in repr(first)
+    with Sandbox(flags=["--allow-private", host, "--preload", "json"], secrets=[first]) as sandbox:
+        assert sandbox.run_code(send).text == "b'FIRST'"
+        sandbox.set_secrets([Secret("KEY", "second", [host])])
+        assert sandbox.run_code(send).text == "b'SECOND'"
+        with pytest.raises(InvalidRequestError, match="other.invalid"):
+            sandbox.set_network({"allow": ["other.invalid"]})
+        with pytest.raises(TypeError, match="malformed"):
+            sandbox.set_secrets([Secret("KEY", "third", host)])
+        sandbox.set_network({})
+        assert "403" in sandbox.run_code(send).error.traceback

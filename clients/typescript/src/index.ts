@@ -2,6 +2,7 @@
 
 export { Cellar, type ServerOptions } from "./cellar.js";
 export { CellarError } from "./errors.js";
+export type { Command } from "./command.js";
 export type { API } from "./http.js";
 export type { AdapterOptions, Conversation, OutputFile } from "./adapters.js";
 export type { PrivateOptions } from "./private.js";

@@ -1,3 +1,4 @@
+import { Command } from "./command.js";
 import { CellarError, GONE, hasCode } from "./errors.js";
 import { finish, follow, STREAMED } from "./execution.js";
 import { type API, body, pieces, segment } from "./http.js";
@@ -6,10 +7,12 @@ import type {
   HostFunctions,
   Listeners,
   Output,
+  Preview,
   Result,
   RunOptions,
   SandboxInfo,
   Schemas,
+  Secret,
   ShellOptions,
   Snapshot,
 } from "./types.js";
@@ -49,6 +52,43 @@ export class Sandbox implements AsyncDisposable {
     const request = { ...STREAMED, params: this.#params, body: { ...options, command }, signal };
     const stream = await body(this.#api.POST("/v1/sandboxes/{id}/shell", request));
     return finish(follow(this.#api, stream, this.#functions, signal), { onStdout, onStderr, onDisplay });
+  }
+
+  /** Starts a command in the background. With `terminal` it runs in one, and "" is an interactive shell. */
+  async start(command: string, options: Omit<Schemas["StartRequest"], "command"> = {}): Promise<Command> {
+    const request = { params: this.#params, body: { ...options, command } };
+    return this.command((await body(this.#api.POST("/v1/sandboxes/{id}/commands", request))).pid);
+  }
+
+  /** Returns a background command that was started earlier, by any client. */
+  command(pid: number): Command {
+    return new Command(this.#api, this.id, pid, this.#functions);
+  }
+
+  /** Makes a link that opens a port in a browser. `command` is run whenever the port is closed. */
+  preview(port: number, options: Omit<Schemas["PreviewRequest"], "port"> = {}): Promise<Preview> {
+    return body(this.#api.POST("/v1/sandboxes/{id}/previews", { params: this.#params, body: { ...options, port } }));
+  }
+
+  /** Describes the links that hold, oldest first. */
+  async listPreviews(): Promise<Preview[]> {
+    return (await body(this.#api.GET("/v1/sandboxes/{id}/previews", { params: this.#params }))).previews;
+  }
+
+  /** Ends a link, and the connections through it. */
+  async revokePreview(id: string): Promise<void> {
+    const params = { path: { id: this.id, preview: segment(id) } };
+    await this.#api.DELETE("/v1/sandboxes/{id}/previews/{preview}", { params });
+  }
+
+  /** Replaces the sandbox's own secrets. */
+  async setSecrets(secrets: Secret[]): Promise<void> {
+    await this.#api.PUT("/v1/sandboxes/{id}/secrets", { params: this.#params, body: { secrets } });
+  }
+
+  /** Replaces the part of the server's network that the sandbox reaches, and cuts its open connections. */
+  async setNetwork(network: Schemas["Network"]): Promise<void> {
+    await this.#api.PUT("/v1/sandboxes/{id}/network", { params: this.#params, body: network });
   }
 
   /** Stops the default kernel's running cell, whose result is then "cancelled". */

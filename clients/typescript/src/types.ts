@@ -7,6 +7,8 @@ export type Schemas = components["schemas"];
 export type Result = Schemas["Result"];
 export type SandboxInfo = Schemas["Sandbox"];
 export type Snapshot = Schemas["Snapshot"];
+export type Preview = Schemas["Preview"];
+export type Secret = Schemas["Secret"];
 export type FileInfo = Schemas["FileInfo"];
 export type Change = Schemas["ChangeList"]["changes"][number];
 

@@ -7,7 +7,7 @@ with Sandbox() as sandbox:
 from ._blocking import Command, Kernel, Sandbox, Watch
 from ._commands import AsyncCommand
 from ._errors import CapacityError, CellarError, InvalidRequestError, SandboxGoneError, UnreachableError
-from ._options import Limits, Options, RunOptions, ServerOptions
+from ._options import Limits, Options, RunOptions, Secret, ServerOptions
 from ._previews import Preview
 from ._results import Artifact, Display, ExecutionError, File, FileInfo, Recovery, Result, SandboxInfo, Snapshot
 from ._sandbox import AsyncKernel, AsyncSandbox
@@ -31,13 +31,14 @@ __all__ = [
     "Kernel",
     "Limits",
     "Options",
-    "Recovery",
     "Preview",
+    "Recovery",
     "Result",
     "RunOptions",
     "Sandbox",
     "SandboxGoneError",
     "SandboxInfo",
+    "Secret",
     "ServerOptions",
     "Snapshot",
     "UnreachableError",

@@ -122,6 +122,8 @@ class Sandbox:
     preview = _blocking(AsyncSandbox.preview)
     list_previews = _blocking(AsyncSandbox.list_previews)
     revoke_preview = _blocking(AsyncSandbox.revoke_preview)
+    set_secrets = _blocking(AsyncSandbox.set_secrets)
+    set_network = _blocking(AsyncSandbox.set_network)
     list_kernels = _blocking(AsyncSandbox.list_kernels)
     interrupt = _blocking(AsyncSandbox.interrupt)
     write_file = _blocking(AsyncSandbox.write_file)

@@ -6,6 +6,7 @@ import math
 import os
 import ssl
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from ._results import Display, File
@@ -45,6 +46,17 @@ class Limits(TypedDict, total=False):
     file_contents_bytes: int
 
 
+@dataclass(frozen=True)
+class Secret:
+    """A value that code can send to `hosts` in a header, and cannot see. The variable `name` holds a placeholder."""
+
+    name: str
+    value: str = field(repr=False)
+    hosts: Sequence[str]
+    header: str = ""
+    """If set, every request to the hosts gets the value in this header, and there is no variable."""
+
+
 class CommonOptions(ServerOptions, total=False):
     """What a sandbox and an adapter take alike."""
 
@@ -67,6 +79,7 @@ class CommonOptions(ServerOptions, total=False):
     """Gives `out_of_memory` to code that goes over the memory limit, however briefly."""
     network: Mapping[str, Any]
     """The part of the server's network to keep, such as {"allow": ["example.com"]}. {} is none of it."""
+    secrets: Sequence[Secret]
 
 
 class Options(CommonOptions, total=False):
@@ -148,10 +161,17 @@ def sandbox_body(options: Options) -> dict[str, Any]:
         metadata=dict(options.get("metadata") or {}),
         snapshot=None if snapshot is None else snapshot_name(snapshot),
         auto_pause=options.get("auto_pause"),
+        secrets=secrets_body(options.get("secrets") or ()),
         no_recovery=options.get("no_recovery"),
         fresh_interpreter=options.get("fresh_interpreter"),
         strict_memory=options.get("strict_memory"),
     )
+
+
+def secrets_body(secrets: Sequence[Secret]) -> list[dict[str, Any]]:
+    if not all(isinstance(each, Secret) and not isinstance(each.hosts, str) for each in secrets):
+        raise TypeError("the secrets are malformed: give a list like [Secret(name, value, ['api.example.com'])]")
+    return [_filled(name=each.name, value=each.value, hosts=list(each.hosts), header=each.header) for each in secrets]
 
 
 def run_body(options: RunOptions) -> dict[str, Any]:

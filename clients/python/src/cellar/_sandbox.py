@@ -11,7 +11,7 @@ import posixpath
 import secrets
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
@@ -22,7 +22,18 @@ from ._commands import AsyncCommand
 from ._errors import CellarError, SandboxGoneError, from_problem
 from ._execution import execute
 from ._functions import HostFunctions
-from ._options import Options, RunOptions, ServerOptions, check_key, check_names, sandbox_body, seconds, snapshot_name
+from ._options import (
+    Options,
+    RunOptions,
+    Secret,
+    ServerOptions,
+    check_key,
+    check_names,
+    sandbox_body,
+    seconds,
+    secrets_body,
+    snapshot_name,
+)
 from ._previews import Preview, parse_preview
 from ._results import (
     Artifact,
@@ -260,6 +271,14 @@ class AsyncSandbox:
     async def revoke_preview(self, id: str) -> None:
         """Ends a link, and the connections through it."""
         await self._request("DELETE", f"/previews/{segment(id)}")
+
+    async def set_secrets(self, secrets: Sequence[Secret]) -> None:
+        """Replaces the sandbox's own secrets."""
+        await self._request("PUT", "/secrets", {"secrets": secrets_body(secrets)})
+
+    async def set_network(self, network: Mapping[str, Any]) -> None:
+        """Replaces the part of the server's network that the sandbox reaches, and cuts its open connections."""
+        await self._request("PUT", "/network", dict(network))
 
     def _command(self, described: Mapping[str, Any]) -> AsyncCommand:
         return AsyncCommand(self._server, self._path, described, lambda: self._resets)
