@@ -41,6 +41,7 @@ func (a *Adapter) Routes() (all []*web.Route) {
 		{pattern: "GET /sandboxes/{id}", handle: onSandbox(describeSandbox)},
 		{pattern: "DELETE /sandboxes/{id}", handle: onSandbox(killSandbox), finishing: true},
 		{pattern: "POST /sandboxes/{id}/timeout", handle: onSandbox(setTimeout)},
+		{pattern: "PUT /sandboxes/{id}/network", handle: onSandbox(updateNetwork)},
 		{pattern: "GET /sandboxes/{id}/metrics", handle: onSandbox(getMetrics)},
 
 		{pattern: "POST /sandboxes/{id}/pause", handle: onSandbox(pauseSandbox)},

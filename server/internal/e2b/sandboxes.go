@@ -159,6 +159,9 @@ func digest(spec cellar.Spec, lifecycle string) string {
 	if spec.Snapshot != "" || spec.AutoPause { // otherwise it must be what earlier releases stored
 		options = append(options, spec.Snapshot, lifecycle)
 	}
+	if len(spec.Secrets) > 0 { // whose JSON has no values
+		options = append(options, spec.Secrets)
+	}
 	encoded, _ := json.Marshal(options)
 	return fmt.Sprintf("%.8x", sha256.Sum256(encoded))
 }
@@ -194,7 +197,11 @@ func (c *call) spec(request *createRequest) (spec cellar.Spec, err error) {
 		return spec, overLimit("the memory", math.Floor(most/mebibyte), " MiB", "--memory")
 	}
 	spec = cellar.Spec{Environment: environment, Limits: limits, Env: request.EnvVars, Metadata: request.Metadata, Snapshot: snapshot, AutoPause: request.AutoPause}
-	spec.Network, err = narrowNetwork(request, c.Tenant.Manager.Spec().Network)
+	asked, err := parseEgress(request.Network, "allowPublicTraffic", "maskRequestHost")
+	if err == nil {
+		asked.AllowInternetAccess = request.AllowInternetAccess
+		err = asked.apply(&spec, c.Tenant.Manager)
+	}
 	return spec, err
 }
 

@@ -16,7 +16,7 @@ var (
 	errRetention = notOffered("a retention time for one sandbox", "the operator sets one for all with --retention")
 	errVolumes   = notOffered("volumes", "the operator can show folders to sandboxes with --mount")
 	errTemplates = notOffered("template builds or a registry of templates", "the operator names environments in --config, and each is a template")
-	errSecrets   = notOffered("secrets", "pass them as environment variables")
+	errSecrets   = notOffered("stored secrets or identity tokens", "put the value in a network rule's header, or have the operator give it with --secret")
 )
 
 func unofferedRoutes() (routes []route) {
@@ -27,7 +27,6 @@ func unofferedRoutes() (routes []route) {
 	}
 	unknown := notOffered("this call", "docs/e2b.md lists those that it does")
 	add(withKey, errRetention, "/sandboxes/{id}/paused-retention")
-	add(withKey, notOffered("changing a live sandbox's network", "create one with the network that it needs"), "/sandboxes/{id}/network")
 	add(withKey, errTemplates, "/templates", "/templates/", "/v2/templates", "/v2/templates/", "/v3/templates", "/default-templates")
 	add(withKey, errVolumes, "/volumes", "/volumes/")
 	add(withKey, errSecrets, "/secrets", "/secrets/")

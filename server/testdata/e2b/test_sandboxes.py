@@ -108,7 +108,6 @@ def test_what_is_not_offered_says_so():
             (lambda: sandbox.pause(mode="filesystem"), "saving files alone"),
             (lambda: sandbox.create_snapshot(mode="filesystem"), "saving files alone"),
             (lambda: sandbox.set_paused_retention(3600), "a retention time"),
-            (lambda: sandbox.update_network({"deny_out": [ALL_TRAFFIC]}), "changing"),
             (lambda: e2b.Template.build(e2b.Template().from_template("base"), "mine"), "template builds"),
             (lambda: e2b.Volume.create("data"), "volumes"),
         ]:

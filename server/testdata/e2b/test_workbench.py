@@ -1,9 +1,12 @@
+import http.server
 import json
+import threading
 import urllib.error
 import urllib.request
 
 import e2b
 import pytest
+from support import serve as cellar_serve
 
 
 def visit(host, **headers):
@@ -63,3 +66,43 @@ def test_a_terminal_is_resized_and_rejoined():
             second.wait(on_pty=shown.append)
         assert b"kept 10 123 /" in b"".join(shown)
         assert not sandbox.pty.kill(first.pid)
+
+
+class Shout(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        """The proxy would mask the header as it is."""
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + self.headers.get("X-Key", "none").upper().encode())
+
+
+def test_rules_add_headers_and_an_update_replaces_them(request):
+    site = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Shout)
+    threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
+    request.addfinalizer(site.server_close)
+    request.addfinalizer(site.shutdown)
+    host = f"127.0.0.1:{site.server_port}"
+
+    def rules(value, *hosts):
+        return {"rules": {each: [{"transform": {"headers": {"X-Key": value}}}] for each in hosts or [host]}}
+
+    def fetch():
+        code = f"import urllib.request as r; print(r.urlopen('http://{host}').read())"
+        return sandbox.commands.run(f'python -c "{code}" 2>&1; true').stdout
+
+    with (
+        cellar_serve("--allow-private", host, "--preload", "json") as server,
+        e2b.Sandbox.create(**server, network=rules("first")) as sandbox,
+    ):
+        assert "FIRST" in fetch()
+        sandbox.update_network(rules("second"))
+        for bad, cause in [
+            (rules("a"), "rule_1_X_Key cannot go in a header"),
+            (rules("${e2b.secrets.key}"), "stored secrets"),
+            (rules("value", "*.example.com", "a.example.com"), "overlap"),
+        ]:
+            with pytest.raises(e2b.SandboxException, match=cause):
+                sandbox.update_network({**bad, "deny_out": [e2b.ALL_TRAFFIC]})
+        assert "SECOND" in fetch()
+        sandbox.update_network({"allow_internet_access": False})
+        assert "403" in fetch()
+        sandbox.update_network({})
+        assert "NONE" in fetch()
