@@ -7,6 +7,7 @@
 # make test-user     as root: the native and landlock back ends again, as an ordinary user
 # make test-guest    the conformance suite on one interpreter: PYTHON=python3.15; LIBRARIES=1 adds pandas and its like
 # make test-extras   the cases for Altair, Bokeh, numba, numexpr, joblib and psutil
+# make test-previews  Streamlit and Vite through previews, in Chromium
 # make test-slim     the build that -tags slim makes, without the large SDKs
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-vm       as root: the vm back end's conformance suite, under emulation
@@ -29,7 +30,7 @@ export CGO_ENABLED := 0
 test-go test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-podman test-vm test-cgroup2 test-old-kernel test-stock lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
+.PHONY: build test test-go test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -77,6 +78,9 @@ test-guest:
 
 test-extras:
 	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 -tags extras ./backend/native -run ExtraLibraries
+
+test-previews:
+	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 -tags extras ./server -run PreviewsInChromium
 
 test-cgroup2:
 	scripts/test-cgroup2 ./internal/linux/cgroup

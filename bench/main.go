@@ -29,6 +29,7 @@ var sections = []section{
 	{"grading", benchGrading}, {"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"command", benchCommand},
 	{"landlock", benchLandlock},
 	{"snapshots", benchSnapshots},
+	{"previews", benchPreviews},
 }
 
 func main() {
