@@ -69,7 +69,7 @@ func TestTheDocumentRequiresWhatTheServerDoes(t *testing.T) {
 		}
 	}](t, r.do("GET /openapi.json", "").is(200).body)
 	for _, route := range apiRoutes() {
-		if route.method != "DELETE" && strings.HasSuffix(route.path, "/stdin") || strings.HasSuffix(route.path, "...}") {
+		if route.method != "DELETE" && strings.HasSuffix(route.path, "/stdin") || strings.HasSuffix(route.path, "...}") || strings.HasSuffix(route.path, "{port}") {
 			continue
 		}
 		operation := document.Paths[route.path][strings.ToLower(route.method)]

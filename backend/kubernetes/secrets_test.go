@@ -14,7 +14,7 @@ func TestEachReplicaHasASecretsValueFromItsOwnSettings(t *testing.T) {
 	t.Parallel()
 	n := newKeptNamespace(t)
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = fmt.Fprint(w, strings.ToUpper(r.Header.Get("Key"))) // a form that the proxy does not mask
+		_, _ = fmt.Fprintf(w, "%.3s", strings.ToUpper(r.Header.Get("Key"))) // the proxy would mask the whole
 	}))
 	defer site.Close()
 	hosts := []string{site.Listener.Addr().String()}
@@ -27,8 +27,8 @@ func TestEachReplicaHasASecretsValueFromItsOwnSettings(t *testing.T) {
 	first := replica("first-value")
 	shared := open(t, first, "shared", cellar.Spec{})
 	own := open(t, first, "own", cellar.Spec{Secrets: []cellar.Secret{{Name: "KEY", Value: "own-value", Hosts: hosts}}})
-	wantValue(t, shared, send, "b'FIRST-VALUE'")
-	wantValue(t, own, send, "b'OWN-VALUE'")
+	wantValue(t, shared, send, "b'FIR'")
+	wantValue(t, own, send, "b'OWN'")
 	wantValue(t, shared, "os.remove(os.environ['SSL_CERT_FILE'])", "") // both replicas have this process's authority
 	if stored := n.kubectl("get", "pods,leases", "-o", "json"); strings.Contains(stored, "first-value") || strings.Contains(stored, "own-value") || !strings.Contains(stored, "KEY") {
 		t.Error("the cluster should hold a secret's name and not its value")
@@ -38,12 +38,12 @@ func TestEachReplicaHasASecretsValueFromItsOwnSettings(t *testing.T) {
 	second := replica("second-value")
 	shared, own = open(t, second, "shared", cellar.Spec{}), open(t, second, "own", cellar.Spec{})
 	wantValue(t, shared, "os.path.exists(os.environ['SSL_CERT_FILE'])", "True")
-	wantValue(t, shared, send, "b'SECOND-VALUE'")
+	wantValue(t, shared, send, "b'SEC'")
 	if result := run(t, own, send); result.Error == nil || !strings.Contains(result.Error.Message, "403") {
 		t.Errorf("a secret that this replica lacks gave %+v", result)
 	}
 	must(t, shared.Pause(t.Context()))
-	wantValue(t, shared, send, "b'SECOND-VALUE'")
+	wantValue(t, shared, send, "b'SEC'")
 }
 
 func TestReplicasShareAPreviewAndAForkDoesNot(t *testing.T) {

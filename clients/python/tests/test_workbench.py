@@ -15,11 +15,12 @@ def test_a_session_keeps_its_folder(sandbox):
     assert sandbox.exec("echo $PWD $A", session="main").stdout == "/usr 1\n"
 
 
-def test_a_terminal_is_resized(sandbox):
-    terminal = sandbox.start("", terminal=(80, 24))
-    terminal.resize(100, 30)
-    terminal.write("stty size; exit\n")
-    assert "30 100" in terminal.wait().stdout
+def test_a_terminal_is_resized():
+    with Sandbox() as sandbox:
+        terminal = sandbox.start("", terminal=(80, 24))
+        terminal.resize(100, 30)
+        terminal.write("stty size; exit\n")
+        assert "30 100" in terminal.wait().stdout
 
 
 def test_a_preview_opens_until_it_is_revoked(sandbox):
@@ -39,8 +40,8 @@ def test_a_preview_opens_until_it_is_revoked(sandbox):
 
 class Shout(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        """The proxy would mask the header as it is."""
-        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + self.headers["Key"].upper().encode())
+        """The proxy would mask the whole header."""
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + self.headers["Key"][:3].upper().encode())
 
 
 def test_secrets_and_the_network_can_change(request):
@@ -54,12 +55,12 @@ u.urlopen(u.Request('http://{host}', None, {{'Key': os.environ['KEY']}})).read()
     first = Secret("KEY", "first", [host])
     assert "first" not in repr(first)
     with Sandbox(flags=["--allow-private", host, "--preload", "json"], secrets=[first]) as sandbox:
-        assert sandbox.run_code(send).text == "b'FIRST'"
+        assert sandbox.run_code(send).text == "b'FIR'"
         sandbox.set_secrets([Secret("KEY", "second", [host])])
-        assert sandbox.run_code(send).text == "b'SECOND'"
+        assert sandbox.run_code(send).text == "b'SEC'"
         with pytest.raises(InvalidRequestError, match="other.invalid"):
             sandbox.set_network({"allow": ["other.invalid"]})
         with pytest.raises(TypeError, match="malformed"):
             sandbox.set_secrets([Secret("KEY", "third", host)])
         sandbox.set_network({})
-        assert "403" in sandbox.run_code(send).error.traceback
+        assert "refused" in sandbox.run_code(send).error.message

@@ -7,14 +7,14 @@ export class Command {
   readonly pid: number;
   readonly #api: API;
   readonly #functions: HostFunctions;
-  readonly #params: { path: { id: string; pid: string } };
+  readonly #params: { path: { id: string; pid: number } };
 
   /** Use `Sandbox.start` or `Sandbox.command`. */
   constructor(api: API, id: string, pid: number, functions: HostFunctions) {
     this.pid = pid;
     this.#api = api;
     this.#functions = functions;
-    this.#params = { path: { id, pid: String(pid) } };
+    this.#params = { path: { id, pid } };
   }
 
   /** Gives its output as it comes, and then its result. Aborting ends only the waiting. */

@@ -8,7 +8,7 @@ export type Result = Schemas["Result"];
 export type SandboxInfo = Schemas["Sandbox"];
 export type Snapshot = Schemas["Snapshot"];
 export type Preview = Schemas["Preview"];
-export type Secret = Schemas["Secret"];
+export type Secret = Schemas["SecretsRequest"]["secrets"][number];
 export type FileInfo = Schemas["FileInfo"];
 export type Change = Schemas["ChangeList"]["changes"][number];
 

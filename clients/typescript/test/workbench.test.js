@@ -5,8 +5,8 @@ import { after, test } from "node:test";
 
 import { Cellar } from "cellar-sandbox";
 
-// The proxy would mask the header as it is.
-const site = createServer((request, response) => response.end(request.headers.key.toUpperCase()));
+// The proxy would mask the whole header.
+const site = createServer((request, response) => response.end(request.headers.key.slice(0, 3).toUpperCase()));
 await once(site.listen(0, "127.0.0.1"), "listening");
 const host = `127.0.0.1:${site.address().port}`;
 const cellar = await Cellar.start({ flags: ["--allow-private", host, "--preload", "json"] });
@@ -52,9 +52,9 @@ test("secrets and the network can change", async () => {
   const send = `import os, urllib.request as u
 u.urlopen(u.Request('http://${host}', None, {'Key': os.environ['KEY']})).read()`;
   const sandbox = await cellar.sandbox({ secrets: [{ name: "KEY", value: "first", hosts: [host] }] });
-  assert.equal((await sandbox.run(send)).text, "b'FIRST'");
+  assert.equal((await sandbox.run(send)).text, "b'FIR'");
   await sandbox.setSecrets([{ name: "KEY", value: "second", hosts: [host] }]);
-  assert.equal((await sandbox.run(send)).text, "b'SECOND'");
+  assert.equal((await sandbox.run(send)).text, "b'SEC'");
   await sandbox.setNetwork({});
-  assert.match((await sandbox.run(send)).error.message, /403/);
+  assert.match((await sandbox.run(send)).error.message, /refused/);
 });

@@ -79,7 +79,7 @@ func inSandbox(handle func(*call) error) func(*call) error {
 			return api.Unauthorized.Errorf("the request lacks this sandbox's access token, or the API key that gave it was withdrawn: connect to the sandbox again")
 		}
 		if port := header.Get(portHeader); port != "" && port != envdPort && port != interpreterPort {
-			return notOffered("choosing a port by a header", "use the name that get_host gives")
+			return notOffered("choosing ports by a header", "use the name that get_host gives")
 		}
 		if err := cmp.Or(c.Enter(tenant), c.checkUser(), c.find(id)); err != nil {
 			return err

@@ -18,7 +18,7 @@ const ingressLabel = api.E2BIngressLabel
 var (
 	hostLabel = regexp.MustCompile(`^([0-9]{1,5})-([a-z0-9]+)$`)
 	hostMask  = regexp.MustCompile(`^([\w.:\[\]-]|\$\{PORT\}){0,255}$`)
-	errNoHost = api.PortClosed.Errorf("the sandbox was not found")
+	errNoHost = api.PortClosed.Errorf("The sandbox was not found") // E2B's words, which its clients compare
 )
 
 // ingress is the part of a request's network that says who reaches the sandbox's ports.

@@ -132,6 +132,9 @@ func signalCommand(x *exchange, _ *cellar.Sandbox, request api.SignalRequest) (n
 }
 
 func resizeTerminal(x *exchange, size cellar.TerminalSize) (nothing, error) {
+	if size == (cellar.TerminalSize{}) {
+		return nothing{}, api.Invalid.Errorf(`the request has no size: give "cols" and "rows"`)
+	}
 	command, err := x.command()
 	if err != nil {
 		return nothing{}, err

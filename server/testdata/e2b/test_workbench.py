@@ -70,8 +70,8 @@ def test_a_terminal_is_resized_and_rejoined():
 
 class Shout(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        """The proxy would mask the header as it is."""
-        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + self.headers.get("X-Key", "none").upper().encode())
+        """The proxy would mask the whole header."""
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + self.headers.get("X-Key", "none")[:3].upper().encode())
 
 
 def test_rules_add_headers_and_an_update_replaces_them(request):
@@ -92,7 +92,7 @@ def test_rules_add_headers_and_an_update_replaces_them(request):
         cellar_serve("--allow-private", host, "--preload", "json") as server,
         e2b.Sandbox.create(**server, network=rules("first")) as sandbox,
     ):
-        assert "FIRST" in fetch()
+        assert "FIR" in fetch()
         sandbox.update_network(rules("second"))
         for bad, cause in [
             (rules("a"), "rule_1_X_Key cannot go in a header"),
@@ -101,8 +101,8 @@ def test_rules_add_headers_and_an_update_replaces_them(request):
         ]:
             with pytest.raises(e2b.SandboxException, match=cause):
                 sandbox.update_network({**bad, "deny_out": [e2b.ALL_TRAFFIC]})
-        assert "SECOND" in fetch()
+        assert "SEC" in fetch()
         sandbox.update_network({"allow_internet_access": False})
-        assert "403" in fetch()
+        assert "refused" in fetch()
         sandbox.update_network({})
-        assert "NONE" in fetch()
+        assert "NON" in fetch()

@@ -236,7 +236,7 @@ class AsyncSandbox:
         Running does not keep the sandbox from going idle; waiting for the command does.
         With `terminal`, its columns and rows, it runs in one, and an empty command is an interactive shell.
         """
-        body = {
+        body: dict[str, Any] = {
             "command": command,
             "dir": guest_path(cwd),
             "env": dict(env or {}),
