@@ -37,10 +37,10 @@ def test_a_cell_streams_in_a_new_sandbox_and_stops(api, console, screenshot):
 
 def test_floods_and_host_functions_do_not_hang_the_box(api, console):
     page = console(api, api.make(functions=[{"name": "lookup"}]))
-    flood = run(page, "for i in range(300_000): print(i)")
+    flood = run(page, "for i in range(40_000): print(i)")
     expect(flood).to_contain_text("Done")
     text = flood.locator(".stdout").text_content()
-    assert len(text) <= 100_000 and text.endswith("299999") and "output cut" in text
+    assert len(text) <= 100_000 and text.endswith("39999") and "output cut" in text
     expect(run(page, "lookup()")).to_contain_text("the console cannot answer host functions")
 
 

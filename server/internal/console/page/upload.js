@@ -2,7 +2,7 @@
 
 import { Problem, get, homeOf, post, problemOf, request } from "./api.js";
 import { confirmed } from "./dialogs.js";
-import { $, element } from "./dom.js";
+import { $ } from "./dom.js";
 import { bytes, counted, listed, visible } from "./format.js";
 import { Notice } from "./notices.js";
 import { currentRoute } from "./route.js";
@@ -23,8 +23,7 @@ addEventListener("beforeunload", (event) => {
  */
 export function pickFiles(take, folder = false) {
   // A new input each time, as Firefox opens no picker for one that it thinks still has one open.
-  /** @type {HTMLInputElement} */
-  const picker = element("input", { id: "picker", type: "file", multiple: true, webkitdirectory: folder, hidden: true });
+  const picker = Object.assign(document.createElement("input"), { id: "picker", type: "file", multiple: true, webkitdirectory: folder, hidden: true });
   $("picker").replaceWith(picker);
   picker.onchange = () => take([...(picker.files ?? [])].map((file) => ({ path: file.webkitRelativePath || file.name, file })));
   picker.click();
