@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from conftest import button
+from conftest import BROWSER, button
 from playwright.sync_api import expect
 
 # Each asks the listener for /NAME if it gets its way. What has the id "go" is clicked.
@@ -87,8 +87,8 @@ def provoke(api, console, new_page, listener):
     """Displays every fixture and clicks what can be clicked, with some of the console's modules replaced."""
 
     def provoke(modules, extra="", policy=True):
-        sandbox, page = api.make(), new_page()
-        if not policy:
+        sandbox, page = api.make(), new_page(bypass_csp=not policy and BROWSER == "chromium")
+        if not policy and BROWSER == "firefox":  # whose driver cannot bypass one
             drop_policy(api, page)
         for name, body in modules.items():
             page.route(
