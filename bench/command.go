@@ -12,9 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -105,7 +103,7 @@ func benchHTTP(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	err = b.withServer(ctx, nil, func(s *server) error {
+	return b.withServer(ctx, nil, func(s *server) error {
 		first, err := measure(100, func() (func(), error) {
 			path, err := s.open()
 			return func() {
@@ -126,33 +124,16 @@ func benchHTTP(ctx context.Context, b *bench) error {
 			return err
 		}
 		warm.show("HTTP: warm trivial cell")
+		fromPython, err := b.peer(ctx, "python_client", 2000, trivialCell, "CELLAR_URL="+s.url, "CELLAR_TOKEN="+s.token)
+		if err != nil {
+			return err
+		}
+		fromPython.show("HTTP: the same from the Python client")
+		b.atLeast("ipykernel ÷ the Python client, warm cell", ipykernelWarm.median()/fromPython.median(), 15)
 		b.atLeast("ipykernel ÷ HTTP, create + first pandas cell", ipykernelFirst.median()/first.median(), 100)
 		b.atLeast("ipykernel ÷ HTTP, warm cell", ipykernelWarm.median()/warm.median(), 10)
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	return b.withServer(ctx, []string{"--preload", ""}, func(s *server) error { return benchThrowAway(b, s) })
-}
-
-func benchThrowAway(b *bench, s *server) error {
-	const clients, each = 4, 750
-	taken, failures := make([]samples, clients), make([]error, clients)
-	var group sync.WaitGroup
-	started := time.Now()
-	for i := range clients {
-		group.Go(func() {
-			taken[i], failures[i] = measure(each, func() (func(), error) { return nil, s.run("/v1/run", trivialCell) })
-		})
-	}
-	group.Wait()
-	if err := errors.Join(failures...); err != nil {
-		return err
-	}
-	slices.Concat(taken...).show("HTTP: a throw-away trivial cell, 4 clients, no preload")
-	b.atLeast("throw-away cells a second, sustained", clients*each/time.Since(started).Seconds(), 120)
-	return nil
 }
 
 // benchCommand gives both sides the interpreter itself: a virtual environment or a shim would flatter Cellar.

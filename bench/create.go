@@ -21,9 +21,9 @@ func benchCreate(ctx context.Context, b *bench) error {
 	if err := takeTurns(all); err != nil {
 		return err
 	}
-	b.atMost("no spare ÷ floor", forked.taken.median()/floor.taken.median(), 2)
+	b.atMost("no spare ÷ floor", forked.taken.median()/floor.taken.median(), 1.3)
+	b.atMost("from a spare ÷ the cell alone", spare.taken.median()/alone.taken.median(), 1.4)
 	b.atLeast("ipykernel ÷ no spare", ipykernel.taken.median()/forked.taken.median(), 40)
-	b.atLeast("ipykernel ÷ from a spare", ipykernel.taken.median()/spare.taken.median(), 500)
 	if b.chart == "" {
 		return nil
 	}

@@ -84,7 +84,7 @@ func benchWarm(ctx context.Context, b *bench) error {
 		}
 		b.atLeast("ipykernel ÷ Cellar", ipykernel.taken.median()/warm.taken.median(), 30)
 		if kern.taken != nil {
-			b.atMost("Cellar ÷ kern", warm.taken.median()/kern.taken.median(), 1)
+			b.atMost("Cellar ÷ kern", warm.taken.median()/kern.taken.median(), 0.5)
 		}
 		if javaScript.taken != nil {
 			b.atMost("JavaScript ÷ Python", javaScript.taken.median()/warm.taken.median(), 2)

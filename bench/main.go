@@ -26,7 +26,7 @@ type section struct {
 
 var sections = []section{
 	{"create", benchCreate}, {"warm", benchWarm}, {"memory", benchMemory},
-	{"grading", benchGrading}, {"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"command", benchCommand},
+	{"grading", benchGrading}, {"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"throwaway", benchThrowAway}, {"command", benchCommand},
 	{"landlock", benchLandlock},
 	{"snapshots", benchSnapshots},
 	{"previews", benchPreviews},

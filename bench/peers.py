@@ -4,6 +4,7 @@ import gc
 import importlib
 import io
 import json
+import multiprocessing
 import os
 import re
 import shutil
@@ -12,8 +13,8 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +33,18 @@ def _warm(count: int, action: Callable[[], object]) -> list[float]:
     return [_time(action) for _ in range(_WARM_UP + count)][_WARM_UP:]
 
 
-def floor(count: int, cell: str) -> list[float]:
-    """A bare fork of an interpreter that has already run the very cell, with no confinement at all."""
+def _prepare_for_forks(cell: str) -> None:
     os.environ["MPLBACKEND"] = "Agg"
     with redirect_stdout(io.StringIO()):
         for _ in range(3):
             exec(cell, {})
     gc.collect()
     gc.freeze()
+
+
+def floor(count: int, cell: str) -> list[float]:
+    """A bare fork of an interpreter that has already run the very cell, with no confinement at all."""
+    _prepare_for_forks(cell)
     samples = []
     for _ in range(count):
         reader, writer = os.pipe()
@@ -67,6 +72,47 @@ def alone(count: int, cell: str) -> list[float]:
             time.sleep(0.1)
             samples.append(_time(lambda: exec(cell, {})))
     return samples[3:]
+
+
+def sandlock(count: int, cell: str) -> list[float]:
+    """One sample: the time for that many clones, with their output read. The imports are not counted."""
+    _prepare_for_forks(cell)
+    readable = [path for path in ("/usr", "/lib", "/lib64", "/bin", "/etc", "/proc", "/dev") if os.path.exists(path)]
+    readable += [sys.prefix, sys.base_prefix]
+    make = importlib.import_module("sandlock").Sandbox
+    mapper = make(fs_readable=readable, init_fn=lambda: None, work_fn=lambda _: exec(cell, {}))
+    started = time.perf_counter()
+    output = make(fs_readable=readable).reduce(["cat"], mapper.fork(count)).stdout
+    taken = time.perf_counter() - started
+    if output.count(b"dtype") != count:
+        raise RuntimeError("not every clone ran the cell")
+    return [taken]
+
+
+def forkserver(count: int, cell: str) -> list[float]:
+    """One sample: the time for that many processes from a server that has imported the libraries."""
+    os.environ["MPLBACKEND"] = "Agg"
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pandas", "matplotlib.pyplot"])
+
+    def run(many: int) -> None:
+        children = [context.Process(target=exec, args=(cell, {"print": repr})) for _ in range(many)]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+        if any(child.exitcode for child in children):
+            raise RuntimeError("the cell failed")
+
+    run(1)
+    return [_time(lambda: run(count))]
+
+
+def python_client(count: int, cell: str) -> list[float]:
+    """Cellar's own client, against the server in CELLAR_URL."""
+    sys.path.insert(0, "clients/python/src")
+    with importlib.import_module("cellar").Sandbox() as sandbox:
+        return _warm(count, lambda: sandbox.run_code(cell))
 
 
 def process(count: int, cell: str) -> list[float]:
@@ -128,18 +174,33 @@ def _kern_image(folder: Path) -> str:
     return "cellar-bench"
 
 
-def kern_warm(count: int, cell: str) -> list[float]:
+@contextmanager
+def _kern(prewarm: int) -> Iterator[Any]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         for name in ("CACHE_HOME", "CONFIG_HOME", "DATA_HOME", "RUNTIME_DIR"):
             os.environ[f"XDG_{name}"] = tempfile.mkdtemp(dir=temporary)
         image = _kern_image(Path(tempfile.mkdtemp(dir=temporary)))
         kern = importlib.import_module("kern_sandbox")
-        with kern.Sandbox(image=image, pyc_cache=False) as sandbox, sandbox.kernel() as kernel:
-            if kernel.run_code("print(6 * 7)").stdout.strip() != "42":
+        with kern.Sandbox(image=image, pyc_cache=False, prewarm=prewarm) as sandbox:
+            if sandbox.run_code("print(6 * 7)").stdout.strip() != "42":
                 raise RuntimeError("kern did not run a cell")
-            return _warm(count, lambda: kernel.run_code(cell))
+            yield sandbox
+
+
+def kern_warm(count: int, cell: str) -> list[float]:
+    with _kern(prewarm=0) as sandbox, sandbox.kernel() as kernel:
+        return _warm(count, lambda: kernel.run_code(cell))
+
+
+def kern_prewarmed(count: int, cell: str) -> list[float]:
+    """A throw-away cell from kern's pool, which is given time to refill."""
+    samples = []
+    with _kern(prewarm=2) as sandbox:
+        for _ in range(count):
+            time.sleep(0.3)
+            samples.append(_time(lambda: sandbox.run_code(cell)))
+    return samples
 
 
 if __name__ == "__main__":
-    peers = {peer.__name__: peer for peer in (floor, alone, process, ipykernel_first, ipykernel_warm, kern_warm)}
-    print(json.dumps(peers[sys.argv[1]](int(sys.argv[2]), sys.argv[3])))
+    print(json.dumps(globals()[sys.argv[1]](int(sys.argv[2]), sys.argv[3])))

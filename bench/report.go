@@ -65,10 +65,10 @@ func measureWarm(count int, action func() error) (samples, error) {
 }
 
 // peer times one of peers.py's peers.
-func (b *bench) peer(ctx context.Context, name string, count int, cell string) (samples, error) {
+func (b *bench) peer(ctx context.Context, name string, count int, cell string, env ...string) (samples, error) {
 	var stderr strings.Builder
 	command := exec.CommandContext(ctx, b.python, "-c", peersScript, name, strconv.Itoa(count), cell)
-	command.Stderr = &stderr
+	command.Stderr, command.Env = &stderr, append(command.Environ(), env...)
 	output, err := command.Output()
 	if err != nil {
 		lines := strings.Split(strings.TrimSpace(stderr.String()), "\n")
