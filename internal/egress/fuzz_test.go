@@ -96,3 +96,21 @@ func FuzzRequests(f *testing.F) {
 		}
 	})
 }
+
+// FuzzNarrow checks that a tenant gets no more than the operator allows.
+func FuzzNarrow(f *testing.F) {
+	f.Add("*.example.com", "*", "a.example.com:443")
+	f.Add("*:8443", "*.example.com", "a.example.com:443")
+	f.Add("a.example.com", "a.example.com:22", "a.example.com:22")
+	f.Add("*", "[2001:db8::1]", "[2001:db8::1]:80")
+	f.Fuzz(func(t *testing.T, allowed, asked, host string) {
+		both, err := Narrow([]string{allowed}, asked)
+		target, malformed := parseEndpoint(host, 443)
+		if err != nil || malformed != nil {
+			return
+		}
+		if must(parsePolicy(both, nil))(t).allows(target) && !must(parsePolicy([]string{allowed}, nil))(t).allows(target) {
+			t.Errorf("%q within %q gave %q, which allows %s", asked, allowed, both, target)
+		}
+	})
+}

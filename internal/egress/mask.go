@@ -18,10 +18,14 @@ type masker struct{ forms []string }
 
 // add takes a value in the usual ways of writing it.
 func (m *masker) add(value string) {
-	m.addExactly(value)
+	m.addForms(value)
 	if scheme, credential, ok := strings.Cut(value, " "); ok && (strings.EqualFold(scheme, "Bearer") || strings.EqualFold(scheme, "Basic")) {
-		m.add(credential)
+		m.addForms(credential)
 	}
+}
+
+func (m *masker) addForms(value string) {
+	m.addExactly(value)
 	var plain bytes.Buffer
 	encoder := json.NewEncoder(&plain)
 	encoder.SetEscapeHTML(false)
@@ -65,7 +69,9 @@ func (m *masker) mask(shown, text []byte) {
 
 func (m *masker) maskHeader(header http.Header) {
 	for name, values := range header {
-		if slices.ContainsFunc(m.forms, func(form string) bool { return strings.Contains(strings.ToLower(name), strings.ToLower(form)) }) {
+		if slices.ContainsFunc(m.forms, func(form string) bool {
+			return len(form) <= len(name) && strings.Contains(strings.ToLower(name), strings.ToLower(form))
+		}) {
 			delete(header, name)
 		}
 		for i, value := range values {
@@ -126,7 +132,9 @@ func (r *maskedReader) Read(p []byte) (int, error) {
 	return n, r.err
 }
 
-// finalOnly drops informational replies, whose headers no mask sees.
+// FinalOnly drops informational replies, which a ReverseProxy passes on without calling ModifyResponse.
+func FinalOnly(w http.ResponseWriter) http.ResponseWriter { return finalOnly{w} }
+
 type finalOnly struct{ http.ResponseWriter }
 
 func (f finalOnly) WriteHeader(status int) {

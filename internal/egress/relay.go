@@ -88,7 +88,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, scheme string, t
 		if err != nil {
 			return err
 		}
-		relay.ModifyResponse, w = mask.maskResponse, finalOnly{w}
+		relay.ModifyResponse, w = mask.maskResponse, FinalOnly(w)
 	}
 	w.Header()["Content-Type"] = nil // or the server guesses one
 	relay.ServeHTTP(w, r)

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -33,6 +34,7 @@ func Placeholder(name string) string { return "cellar-secret-" + name + "-placeh
 type heldSecret struct {
 	Secret
 	hosts []pattern
+	forms func() []string // for the mask; all requests share them
 }
 
 // CheckSecretHost reports why a secret cannot be for this host.
@@ -54,7 +56,11 @@ func parseSecretHost(text string) (pattern, error) {
 
 func parseSecrets(given []Secret) (secrets []heldSecret, _ error) {
 	for _, each := range given {
-		parsed := heldSecret{Secret: each}
+		parsed := heldSecret{Secret: each, forms: sync.OnceValue(func() []string {
+			var mask masker
+			mask.add(each.Value)
+			return mask.forms
+		})}
 		for _, text := range each.Hosts {
 			host, err := parseSecretHost(text)
 			if err != nil {
@@ -112,27 +118,47 @@ func (r *readThrough) Read(p []byte) (int, error) { return r.reader.Read(p) }
 
 // fill puts secrets into a request's headers, and returns what must not come back.
 func fill(header http.Header, secrets []heldSecret, target endpoint, send bool) (*masker, error) {
-	mask, carries := &masker{}, false
+	mask := &masker{}
+	for _, s := range secrets {
+		mask.forms = append(mask.forms, s.forms()...)
+	}
 	if header.Get("Upgrade") == "" {
 		header.Del("Connection") // by which a guest could have any header dropped
 	}
-	for _, s := range secrets {
-		mask.add(s.Value)
-		used := send && s.Header != ""
-		if used {
-			header.Set(s.Header, s.Value)
+	if !send {
+		secrets = nil
+	}
+	carries, room := false, maxGrowth
+	spend := func(s heldSecret, growth int) error {
+		if carries, room = true, room-growth; s.Value == "" {
+			return refusal{target.pattern(), "the value of the secret " + s.Name + " is not stored, so the application must give it again after a restart"}
+		} else if room < 0 {
+			return refusal{target.pattern(), "its secrets would add over 64 KiB to the request's headers; send fewer of them"}
 		}
-		for name, values := range header {
-			for i, value := range values {
-				if filled := s.put(name, value, mask); send && s.Header == "" && filled != value {
-					values[i], used = filled, true
+		return nil
+	}
+	for name, values := range header {
+		for i, sent := range values {
+			for _, s := range secrets {
+				if filled := s.put(name, values[i]); filled != values[i] {
+					if err := spend(s, len(filled)-len(values[i])); err != nil {
+						return nil, err
+					}
+					values[i] = filled
 				}
 			}
+			if encoded, basic := basicCredentials(name, values[i]); basic && values[i] != sent {
+				mask.addExactly(encoded)
+			}
 		}
-		if used && s.Value == "" {
-			return nil, refusal{target.pattern(), "the value of the secret " + s.Name + " is not stored, so the application must give it again after a restart"}
+	}
+	for _, s := range secrets {
+		if s.Header != "" {
+			if err := spend(s, len(s.Value)); err != nil {
+				return nil, err
+			}
+			header.Set(s.Header, s.Value)
 		}
-		carries = carries || used
 	}
 	// Each of these could bring the value back in a form that the mask does not know.
 	if carries && header.Get("Upgrade") != "" {
@@ -145,21 +171,27 @@ func fill(header http.Header, secrets []heldSecret, target endpoint, send bool) 
 	return mask, nil
 }
 
-// put returns a header's value with the secret in it. It looks inside Basic credentials too.
-func (s heldSecret) put(name, value string, mask *masker) string {
+func basicCredentials(name, value string) (encoded string, ok bool) {
+	scheme, encoded, _ := strings.Cut(value, " ")
+	return encoded, name == "Authorization" && strings.EqualFold(scheme, "Basic")
+}
+
+// put returns a header's value with the secret in place of its placeholder. It looks inside Basic credentials too.
+func (s heldSecret) put(name, value string) string {
+	if s.Header != "" {
+		return value
+	}
 	placeholder := Placeholder(s.Name)
-	if scheme, encoded, _ := strings.Cut(value, " "); name == "Authorization" && strings.EqualFold(scheme, "Basic") {
+	if encoded, basic := basicCredentials(name, value); basic {
 		if plain, err := base64.StdEncoding.DecodeString(encoded); err == nil && strings.Count(string(plain), placeholder) == 1 {
-			encoded = base64.StdEncoding.EncodeToString([]byte(strings.Replace(string(plain), placeholder, s.Value, 1)))
-			mask.addExactly(encoded)
-			return scheme + " " + encoded
+			return strings.TrimSuffix(value, encoded) + base64.StdEncoding.EncodeToString([]byte(strings.Replace(string(plain), placeholder, s.Value, 1)))
 		}
 	}
 	return strings.Replace(value, placeholder, s.Value, maxPlaceholders)
 }
 
-// maxPlaceholders bounds how much one header can grow.
-const maxPlaceholders = 4
+// These bound how much secrets can add to one header, and to all of a request's.
+const maxPlaceholders, maxGrowth = 4, 64 << 10
 
 // unpack undoes an encoding that the host used though it was asked not to.
 func unpack(response *http.Response) error {

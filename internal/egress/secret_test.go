@@ -133,6 +133,46 @@ func TestNoEchoOfASecretComesBack(t *testing.T) {
 	}
 }
 
+func TestSecretsCannotSwellARequest(t *testing.T) {
+	w := newSecretWorld(t, func(c *Config) { c.Secrets[0].Value = strings.Repeat("0123456789abcdef", 512) })
+	var headers []string
+	for n := range 100 {
+		headers = append(headers, fmt.Sprint("X-", n), Placeholder("KEY"))
+	}
+	for count, want := range map[int]int{4: 200, 100: 403} {
+		if status, body := w.do(t, http.MethodGet, "https://a.example.com/", headers[:2*count]...); status != want {
+			t.Errorf("%d placeholders gave %d %.200q", count, status, body)
+		}
+	}
+	mask := &masker{}
+	if mask.add(strings.Repeat("Bearer ", 100) + "x"); len(mask.forms) > 50 {
+		t.Errorf("one value has %d forms", len(mask.forms))
+	}
+}
+
+// FuzzFill has a host echo any header that a guest sends.
+func FuzzFill(f *testing.F) {
+	f.Add("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte("a:"+Placeholder("KEY"))), true)
+	f.Add("Cookie", strings.Repeat(Placeholder("KEY"), 9), true)
+	f.Add("Upgrade", Placeholder("KEY"), true)
+	f.Add("Authorization", Placeholder("KEY"), false)
+	secrets, _ := parseSecrets([]Secret{{Name: "KEY", Value: value}})
+	f.Fuzz(func(t *testing.T, name, sent string, send bool) {
+		header := http.Header{name: {sent}}
+		mask, err := fill(header, secrets, endpoint{"a.example.com", 443}, send)
+		filled := strings.Join(header[name], "")
+		if err != nil || filled == sent || filled == "" || name == "Accept-Encoding" {
+			return
+		}
+		mask.maskHeader(header)
+		echo := strings.Join(header[name], "")
+		plain, _ := base64.StdEncoding.DecodeString(echo[strings.Index(echo, " ")+1:])
+		if !send || header.Get("Upgrade") != "" || strings.Contains(echo+string(plain), value) {
+			t.Errorf("%q was sent as %q, and came back as %q", sent, filled, echo)
+		}
+	})
+}
+
 func FuzzMask(f *testing.F) {
 	f.Add("abab", "x abababab\nab", true)
 	f.Add("secret", "secresecret secret", false)
