@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 )
 
 const (
@@ -44,7 +46,8 @@ type PreviewKeeper interface {
 // ownPreviews keeps the previews of any other instance: with the saved state if that is durable, or else in memory.
 type ownPreviews struct {
 	saved    *savedFolder
-	starting chan struct{} // full while a command is started
+	starting chan struct{}      // full while a command is started
+	starts   singleflight.Group // by preview, so that visitors do not queue up to fail one after another
 
 	mu   sync.Mutex
 	kept []Preview
@@ -174,16 +177,26 @@ func (s *Sandbox) DialPreview(ctx context.Context, preview Preview) (net.Conn, e
 		return conn, err
 	}
 	select {
-	case s.previews.starting <- struct{}{}:
-		defer func() { <-s.previews.starting }()
+	case outcome := <-s.previews.starts.DoChan(preview.ID, func() (any, error) { return nil, s.startPreview(ctx, preview) }):
+		if outcome.Err != nil {
+			return nil, outcome.Err
+		}
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if conn, err = s.Dial(ctx, preview.Port); !errors.Is(err, ErrPortClosed) { // another visitor has started it
-		return conn, err
-	}
-	if _, err := s.StartServer(ctx, preview.Command, preview.Port); err != nil {
-		return nil, err
-	}
 	return s.Dial(ctx, preview.Port)
+}
+
+func (s *Sandbox) startPreview(ctx context.Context, preview Preview) error {
+	select {
+	case s.previews.starting <- struct{}{}:
+		defer func() { <-s.previews.starting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := s.probe(ctx, preview.Port); !errors.Is(err, ErrPortClosed) { // another visitor has started it
+		return err
+	}
+	_, err := s.StartServer(ctx, preview.Command, preview.Port)
+	return err
 }

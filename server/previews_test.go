@@ -4,12 +4,14 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -125,6 +127,27 @@ func TestAPreviewOutlastsItsServerUnderAWildcardName(t *testing.T) {
 
 	must(t, visitor.server.SetTenants([]Tenant{{Name: "another", Tokens: []string{"another-token"}}}))
 	visitor.do("GET /", "", "Host", host).is(404)
+}
+
+func TestVisitorsWhoWaitTogetherShareOneStart(t *testing.T) {
+	r := newRig(t, withGuests(t, ""))
+	path, port := r.withApp()
+	sandbox, err := r.manager().Get(t.Context(), strings.TrimPrefix(path, "/v1/sandboxes/"))
+	must(t, err)
+	const count = 10
+	var visitors sync.WaitGroup
+	for range count {
+		visitors.Go(func() {
+			_, err := sandbox.DialPreview(t.Context(), cellar.Preview{ID: "a", Port: port, Command: "printf x >> starts; sleep 1; exit 1"})
+			if !errors.Is(err, cellar.ErrPortClosed) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+	visitors.Wait()
+	if starts := len(r.do("GET "+path+"/files/starts", "").is(200).body); starts == count {
+		t.Errorf("the command was started %d times", starts)
+	}
 }
 
 func TestAModelStartsAServerAndGetsItsLink(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
+	"github.com/cellar/cellar/internal/egress"
 	"github.com/cellar/cellar/server/internal/web"
 )
 
@@ -87,7 +88,7 @@ func Forward(ctx context.Context, x *web.Exchange, port int, host string, dial f
 		},
 	}
 	x.Writer.Header()["Content-Type"] = nil // or net/http guesses one
-	relay.ServeHTTP(x.Writer, request)
+	relay.ServeHTTP(egress.FinalOnly(x.Writer), request)
 	return failure
 }
 
