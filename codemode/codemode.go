@@ -17,6 +17,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/cellar/cellar"
@@ -118,7 +119,13 @@ func (t *Tools) all() (all []*tool) {
 
 // matches takes a tool's name as its server gives it, or as Python has it.
 func (t *tool) matches(patterns []string) bool {
-	return matchesAny(patterns, t.server.name+"."+t.name) || matchesAny(patterns, t.server.python+"."+t.Name)
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		server := t.server.name
+		if strings.Contains(server, ".") && !strings.HasPrefix(pattern, server+".") { // or git.* would take in the server git.live
+			server = t.server.python
+		}
+		return matchesAny([]string{pattern}, server+"."+t.name) || matchesAny([]string{pattern}, t.server.python+"."+t.Name)
+	})
 }
 
 func matchesAny(patterns []string, name string) bool {

@@ -187,6 +187,30 @@ func TestTheHostEnforcesItsRules(t *testing.T) {
 	}
 }
 
+func TestAPatternOffersNoMoreThanItNames(t *testing.T) {
+	servers := map[string]codemode.Server{"shop": serve(t, 0, false), "shop.live": serve(t, 0, false)}
+	for pattern, want := range map[string]string{
+		"shop.*e*_all":          "map[shop:[delete_all] shop_live:[]]",
+		"shop.live.delete_all":  "map[shop:[] shop_live:[delete_all]]",
+		"shop_live.find_orders": "map[shop:[] shop_live:[find_orders]]",
+		"*.find-orders":         "map[shop:[find_orders] shop_live:[find_orders]]",
+	} {
+		tools := must(codemode.Connect(t.Context(), codemode.Config{Servers: servers, Allow: []string{pattern}}))
+		if got := fmt.Sprint(must(tools.Function().Call(t.Context(), []byte(`{"action":"names"}`)))); got != want {
+			t.Errorf("%s offers %s", pattern, got)
+		}
+		_ = tools.Close()
+	}
+}
+
+// A server that ignores case would act on the second argument, while an approver judges the first.
+func TestAToolGetsOnlyTheArgumentsThatItDeclares(t *testing.T) {
+	s := open(t, codemode.Config{Servers: map[string]codemode.Server{"shop": serve(t, 0, false)}})
+	const direct = "import cellar_tools\ncellar_tools.shop._host('call', server='shop', tool='%s', arguments={'state': 'open', 'State': 'paid'})"
+	s.want(fmt.Sprintf(direct, "find_orders"), `takes no argument "State"`)
+	s.want(fmt.Sprintf(direct, "echo"), "paid")
+}
+
 func TestAServerGetsOnlyItsOwnVariablesAndIsStartedAgain(t *testing.T) {
 	t.Setenv("HOST_KEY", "not for servers")
 	s := open(t, codemode.Config{Servers: map[string]codemode.Server{"shop": {Command: must(os.Executable()), Env: map[string]string{playServer: "1"}}}})

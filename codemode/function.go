@@ -130,7 +130,10 @@ func (t *Tools) call(ctx context.Context, called *tool, given map[string]json.Ra
 	} else if cell.ToolCalls.Add(1) > int64(t.config.MaxCalls) {
 		return nil, fmt.Errorf("not called, as one cell may make only %d tool calls: make fewer", t.config.MaxCalls)
 	}
-	arguments := called.arguments(given)
+	arguments, err := called.arguments(given)
+	if err != nil {
+		return nil, err
+	}
 	if t.config.Approve != nil && (len(t.config.Confirm) == 0 || called.matches(t.config.Confirm)) {
 		call := Call{called.server.name, called.name, slices.Clone(arguments), cell.Sandbox, cell.Key, cell.Tenant}
 		if err := cmp.Or(t.config.Approve(ctx, call), ctx.Err()); err != nil {

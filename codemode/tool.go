@@ -2,6 +2,7 @@ package codemode
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -142,13 +143,15 @@ func (t *tool) line() string {
 }
 
 // arguments returns those of a Python call, under the server's names.
-func (t *tool) arguments(given map[string]json.RawMessage) json.RawMessage {
+func (t *tool) arguments(given map[string]json.RawMessage) (json.RawMessage, error) {
 	renamed := map[string]json.RawMessage{}
 	for name, value := range given {
 		if original, ok := t.properties[name]; ok {
 			name = original
+		} else if !t.More { // a server may take "Path" for the "path" that was approved
+			return nil, fmt.Errorf("it takes no argument %.80q: see its help", name)
 		}
 		renamed[name] = value
 	}
-	return json.RawMessage(asJSON(renamed))
+	return json.RawMessage(asJSON(renamed)), nil
 }
