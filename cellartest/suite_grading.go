@@ -67,7 +67,7 @@ func (s *suite) testGrading(t *testing.T) {
 	s.test(t, "grading/no case finds a trace of another", needs, func(t *testing.T) {
 		// Each looks for all the traces, and then leaves one. The last line is the control.
 		const program = `
-import builtins, os, site, socket, subprocess, sys, time
+import builtins, ctypes, mmap, os, site, socket, subprocess, sys, time
 places = [".", "/tmp", "/dev/shm", os.path.expanduser("~"), site.getsitepackages()[0]]
 def found():
     with socket.socket() as probe:
@@ -75,15 +75,21 @@ def found():
     files = any(os.path.exists(f"{place}/trace") for place in places)
     return served or files or open("given").read() != "as given" or "TRACE" in os.environ or hasattr(builtins, "trace")
 print(found())
+mq_open = ctypes.CDLL("librt.so.1").mq_open
+assert mq_open(b"/trace", os.O_RDONLY) < 0
+if os.uname().release != "4.4.0": mq_open(b"/trace", os.O_CREAT, 0o600, None)  # gVisor cannot refuse it
 if (n := int(input())) < len(places): open(f"{places[n]}/trace", "w").close()
 if n == 5: open("given", "r+").write("AS")
 if n == 6: os.environ["TRACE"] = builtins.trace = "1"
 if n == 7:
     listener = socket.create_server(("127.0.0.1", 7777))
     subprocess.Popen(["sleep", "60"], pass_fds=[listener.fileno()], start_new_session=True)
+if n == 8:
+    mapped = mmap.mmap(os.open("given", os.O_RDWR), 0)
+    mapped[:] = mapped[:].upper()
 print(found())`
 		submission := cellar.Submission{Code: program, Files: []cellar.File{{Path: "given", Content: []byte("as given")}}}
-		for _, n := range "012345670" {
+		for _, n := range "8012345670" {
 			submission.Cases = append(submission.Cases, cellar.Case{Stdin: string(n), Expected: new("False\nTrue")})
 		}
 		if judgement := s.judge(t, submission); judgement.Passed != len(submission.Cases) {

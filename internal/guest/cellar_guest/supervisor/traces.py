@@ -4,8 +4,10 @@ import os
 import resource
 import stat
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
+from .. import UNDER_GVISOR
 from .context import Context
 
 # File times move in steps, so a change in the same step as the last one would not show.
@@ -33,8 +35,16 @@ def _read(path: str) -> bytes:
     return b""
 
 
-def of(context: Context) -> object:
-    if len(entries := _entries(context)) >= _MAX_ENTRIES:
+def _digest(path: str) -> int:
+    digest = 0
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        while piece := file.read(1 << 16):
+            digest = hash(digest.to_bytes(8, "little", signed=True) + piece)
+    return digest
+
+
+def _outline(entries: list[tuple[str, int, int, int]]) -> object:
+    if len(entries) >= _MAX_ENTRIES:
         return object()  # which equals nothing
     inherited = [resource.getrlimit(limit) for limit in _LIMITS], os.getpriority(os.PRIO_PROCESS, 0)
     cores = (os.sched_getaffinity(0), os.sched_getscheduler(0)) if hasattr(os, "sched_getaffinity") else None
@@ -42,7 +52,18 @@ def of(context: Context) -> object:
     return entries, inherited, cores, closing_ports, [_read(table) for table in _TABLES]
 
 
-def settled(context: Context) -> object:
+def rule_out_queues() -> None:
+    """A POSIX message queue outlasts its process, and nothing lists it."""
+    if hasattr(resource, "RLIMIT_MSGQUEUE") and not UNDER_GVISOR:  # which has no such limit
+        resource.setrlimit(resource.RLIMIT_MSGQUEUE, (0, 0))
+
+
+def watch(context: Context) -> Callable[[], bool]:
+    """Returns a function that tells whether the sandbox is still as it is now."""
     newest = max(entry[3] for entry in _entries(context)) / 1e9
     time.sleep(min(max(newest + _TIME_STEP - time.time(), 0), _TIME_STEP))
-    return of(context)
+    entries = _entries(context)
+    outline = _outline(entries)
+    # On tmpfs, a write through mmap leaves a file's times as they were.
+    digests = {path: _digest(path) for path, _, mode, _ in entries if stat.S_ISREG(mode) and path not in context.mounts}
+    return lambda: _outline(_entries(context)) == outline and all(_digest(path) == digests[path] for path in digests)

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import monotonic
 
@@ -28,7 +29,7 @@ def _reaped_seconds() -> float:
 class Trial:
     """The host runs one at a time, in a sandbox that has no kernel and runs nothing else."""
 
-    _untouched: object = None
+    _untouched: Callable[[], bool] | None = None
 
     def __init__(self, context: Context, call: Call, request: wire.Json, code: bytes) -> None:
         self._context, self._call, self._request = context, call, request
@@ -39,8 +40,9 @@ class Trial:
         if watchdog.limit:
             watchdog.limit = request["memory"]
         self._kills = watchdog.kills
+        traces.rule_out_queues()
         if Trial._untouched is None and not request.get("last"):
-            Trial._untouched = traces.settled(context)
+            Trial._untouched = traces.watch(context)
             program.prepare()
         context.enter_workspace()
         self._cpu_before = _reaped_seconds()
@@ -121,7 +123,7 @@ class Trial:
             reply["ended_for_memory"] = True
         if cpu > request["cpu"]:
             reply["over_time"] = True
-        reply["untouched"] = not (left_running or request.get("last")) and traces.of(context) == Trial._untouched
+        reply["untouched"] = not (left_running or request.get("last")) and bool(Trial._untouched and Trial._untouched())
         self._call.finish({**reply, "exit_code": exit_code, "cpu": int(cpu * 1e6), "peak": peak})
 
 
