@@ -67,3 +67,34 @@ func TestOnlyHarmlessLinksAndModesAreKept(t *testing.T) {
 		t.Errorf("the mode is %v", info.Mode())
 	}
 }
+
+func FuzzUnpack(f *testing.F) {
+	f.Add("a", "a/up", "..", "out", "a/up/..", "a/up/x")
+	f.Add("a", "l", "a", "l/up", "../..", "../x")
+	f.Add("a", "a/up", "..", "b", "a/up", "a/x")
+	f.Fuzz(func(t *testing.T, dir, first, firstTarget, second, secondTarget, name string) {
+		var archive bytes.Buffer
+		writer := tar.NewWriter(&archive)
+		for _, header := range []tar.Header{folder(dir), link(first, firstTarget), link(second, secondTarget), file(name)} {
+			if writer.WriteHeader(&header) != nil {
+				return
+			}
+		}
+		around, err := filepath.EvalSymlinks(t.TempDir())
+		check(t, err)
+		into := filepath.Join(around, "into")
+		check(t, os.Mkdir(into, 0o700))
+		root, err := os.OpenRoot(into)
+		check(t, err)
+		defer func() { _ = root.Close() }()
+		_, _ = Unpack(&archive, root, false)
+		check(t, filepath.Walk(around, func(path string, _ os.FileInfo, _ error) error {
+			if leads, err := filepath.EvalSymlinks(path); err == nil && path != around {
+				if inner, _ := filepath.Rel(into, leads); inner != "." && !filepath.IsLocal(inner) {
+					t.Errorf("%s leads to %s", path, leads)
+				}
+			}
+			return nil
+		}))
+	})
+}

@@ -1,8 +1,10 @@
 package client
 
 import (
+	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -77,4 +79,44 @@ func TestOnlyTheTemplatesPartsAreShared(t *testing.T) {
 	if !parts.share("template's") || parts.share("a sibling's") {
 		t.Error("a guest must get its template's parts by name, and no others")
 	}
+}
+
+// namedParts fails the test at a name that could be a path.
+type namedParts struct {
+	countedParts
+	t *testing.T
+}
+
+var partName = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+func (p *namedParts) Keep(name string) error {
+	if !partName.MatchString(name) {
+		p.t.Errorf("the store was asked for %q", name)
+	}
+	return nil
+}
+
+func (p *namedParts) Open(name string) (*os.File, error) {
+	_ = p.Keep(name)
+	return p.countedParts.Open(name)
+}
+
+// FuzzSaves answers a save and a restore with any lines.
+func FuzzSaves(f *testing.F) {
+	name := strings.Repeat("b", nameLength)
+	f.Add("add 3\nabckeep "+name+"\nmanifest 2\n{}", `{"missing":["\u001b[2J"],"commands":["a"]}`)
+	f.Add("open "+name+"\nopen a/../"+name[5:]+"\n", "{}")
+	f.Add("keep a/../"+name[5:]+"\n", "{}")
+	f.Add("add 9\nabc", `{"errno":"ENOSPC","error":"\u001b[2J"}`)
+	f.Fuzz(func(t *testing.T, lines, reply string) {
+		parts := &namedParts{t: t}
+		saved, err := sayParts(t, lines, reply).Save(t.Context(), parts)
+		if err == nil && (len(saved.Manifest) == 0 || !strings.Contains(lines, string(saved.Manifest))) {
+			t.Errorf("the manifest is %q", saved.Manifest)
+		}
+		missing, failure := sayParts(t, lines, reply).Restore(t.Context(), cellar.Saved{}, parts)
+		if shown := fmt.Sprint(saved.Missing, saved.Commands, err, missing, failure); strings.ContainsAny(shown, "\x1b\r") {
+			t.Errorf("a control character is in %q", shown)
+		}
+	})
 }
