@@ -153,7 +153,7 @@ await asyncio.sleep(0)
         self.context.base = ctypes.CDLL(None).memfd_create(b"base", 3)
         self.addCleanup(os.close, self.context.base)
         if (pid := os.fork()) == 0:
-            base.write(self.context.base)
+            base.write(self.context.base, *(os.open(f"/proc/self/{name}", os.O_RDONLY) for name in ("mem", "pagemap")))
             os._exit(0)
         os.waitpid(pid, 0)
         first, second = self.saved("own = 1"), self.saved("own = 2")

@@ -14,12 +14,11 @@ _ALL_SEALS = 15
 _PIECE = 1 << 20
 
 
-def write(file: int) -> list[str]:
-    """Runs in a fork of the template, and returns the names that a store gives the parts.
+def write(file: int, memory: int, pagemap: int) -> list[str]:
+    """Copies the memory of our parent, a fork of the template, and returns the names that a store gives the parts.
 
     The pages come first, then their runs and those names, and then the size of the pages.
     """
-    memory, pagemap = (os.open(f"/proc/self/{name}", os.O_RDONLY) for name in ("mem", "pagemap"))
     runs, size = [], 0
     os.ftruncate(file, 0)
     for region in regions.detailed("self"):
@@ -33,7 +32,7 @@ def write(file: int) -> list[str]:
                 wanted = min(_PIECE, end - address)
                 try:
                     piece = os.pread(memory, wanted, address)
-                except OSError:  # we have freed it since. Pages are compared before use, so anything will do
+                except OSError:  # it cannot be read. Pages are compared before use, so anything will do
                     piece = b""
                 os.pwrite(file, piece.ljust(wanted, b"\0"), size)
                 size += wanted

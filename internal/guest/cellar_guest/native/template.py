@@ -81,9 +81,14 @@ def _write_base(file: int, request: int) -> None:
     with suppress(OSError):
         if _fork_supervisor() == 0:
             try:
-                from ..imaging import base
+                # The work would scribble on the heap that it copies, so another fork does it.
+                memory, pagemap = (os.open(f"/proc/self/{name}", os.O_RDONLY) for name in ("mem", "pagemap"))
+                if _fork_supervisor():
+                    os.wait()
+                else:
+                    from ..imaging import base
 
-                os.write(request, " ".join(base.write(file)).encode())
+                    os.write(request, " ".join(base.write(file, memory, pagemap)).encode())
             finally:
                 os._exit(0)
 
