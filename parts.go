@@ -28,7 +28,7 @@ func (w *partWriter) Add(content io.Reader) (name string, err error) {
 	if name, err = w.writer.Add(content); errors.Is(storeError(err), ErrDiskFull) {
 		w.failure = err
 	}
-	w.count(name)
+	w.count(w.writer.Parts[name])
 	return name, cmp.Or(w.failure, err)
 }
 
@@ -38,12 +38,12 @@ func (w *partWriter) Share(name string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	shared := w.writer.Share(name)
-	w.count(name)
+	w.count(w.writer.Parts[name])
 	return shared
 }
 
-func (w *partWriter) count(name string) {
-	if w.size += w.writer.Parts[name]; w.size > w.limit {
+func (w *partWriter) count(size int64) {
+	if w.size += size; w.size > w.limit {
 		w.failure = errorf(ErrTooLarge, "%s", snapshots.TooLarge(w.limit))
 	}
 }
@@ -52,7 +52,9 @@ func (w *partWriter) Keep(name string) error {
 	w.captured()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.writer.Keep(name)
+	err := w.writer.Keep(name)
+	w.count(w.writer.Parts[name] / 4) // a guest keeps a part until three quarters of it are outdated
+	return cmp.Or(w.failure, err)
 }
 
 // partReader keeps the store's own error too.

@@ -205,13 +205,15 @@ type Writer struct {
 	Parts map[string]int64
 }
 
+var errTooManyParts = fmt.Errorf("the save has over %d parts", MaxParts)
+
 // NewWriter begins a save, which Write or Abandon ends.
 func (f *Folder) NewWriter() *Writer { return &Writer{f, map[string]int64{}} }
 
 // Add stores a part.
 func (w *Writer) Add(content io.Reader) (string, error) {
 	if len(w.Parts) >= MaxParts {
-		return "", fmt.Errorf("the save has over %d parts", MaxParts)
+		return "", errTooManyParts
 	}
 	f := w.folder
 	name, size, err := f.tenant.parts().add(f.file("parts"), content, f.tenant.store.durable())
@@ -223,6 +225,9 @@ func (w *Writer) Add(content io.Reader) (string, error) {
 
 // Keep takes a part that the folder has. So a sandbox cannot get another's by knowing its checksum.
 func (w *Writer) Keep(name string) error {
+	if len(w.Parts) >= MaxParts {
+		return errTooManyParts
+	}
 	part, err := w.folder.Open(name)
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -127,4 +128,14 @@ func TestALaterFormatIsRefused(t *testing.T) {
 	if _, err := Open(dir, 1); err == nil || !strings.Contains(err.Error(), "later Cellar") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestKeptPartsCountAgainstASavesLimit(t *testing.T) {
+	folder, name := save(t, must(Open(t.TempDir(), 1<<20)).Tenant(""), "one", time.Hour, "a part")
+	writer := folder.NewWriter()
+	for i := range MaxParts {
+		writer.Parts[strconv.Itoa(i)] = 1
+	}
+	want(t, writer.Keep(name), errTooManyParts)
+	want(t, folder.NewWriter().Keep(name), nil)
 }
