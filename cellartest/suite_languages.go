@@ -100,6 +100,8 @@ func wantStdout(t *testing.T, result *cellar.Result, text string) {
 
 func runJavaScript(t *testing.T, kernel *cellar.Kernel) {
 	wantValue(t, kernel, "let a = 1; ({a})", "{ a: 1 }")
+	wantValue(t, kernel, "a += 4; var b = a; b", "5")
+	wantValue(t, kernel, "await (a + b)", "10")
 	wantValue(t, kernel, "let a = 2; (async () => a)()", "2")
 	wantValue(t, kernel, "import fs, {existsSync as has} from 'fs'\nconst text = `\nimport a from \"b\"`; text", `'\nimport a from "b"'`)
 	wrote := run(t, kernel, "fs.writeFileSync('m.mjs', 'export const n = 7'); (await import('./m.mjs')).n + has('m.mjs')")

@@ -122,6 +122,19 @@ function asScript(code) {
   return script + code.slice(end);
 }
 
+/**
+ * Compiles a cell that can do without the console mode, which is several times slower.
+ * @param {string} script
+ * @param {number} cell
+ */
+function compilePlain(script, cell) {
+  try {
+    return /\b(await|let|const|class)\b/.test(script) ? undefined : new vm.Script(script, { filename: `cell-${cell}` });
+  } catch {
+    return undefined; // the console mode reports it
+  }
+}
+
 /** Has `require` and `import` look from the working folder. */
 function resolveFromHere() {
   const file = path.join(process.cwd(), 'cell.cjs');
@@ -190,18 +203,27 @@ function serve(isTypeScript) {
     }
     transpile ??= findTranspiler();
     if (!transpile) return encode('refused', NO_TRANSPILER);
-    const expression = `${asScript(transpile(code))}\n//# sourceURL=cell-${cell}`;
+    const script = asScript(transpile(code));
+    const plain = compilePlain(script, cell);
+    // In a task of the promises' queue, which an interrupt may end halfway.
+    let [value] = await (plain ? Promise.resolve().then(() => [plain.runInThisContext({ displayErrors: false })]) : inConsole(cell, script));
+    if (util.types.isPromise(value)) value = await value;
+    return (value === undefined ? '' : encode('value', util.inspect(value, { maxStringLength: LONGEST_TEXT }))) + encode('done');
+  };
+
+  /** @type {(cell: number, script: string) => Promise<unknown[]>} The list keeps a value that has a `then` from being awaited. */
+  const inConsole = async (cell, script) => {
+    const expression = `${script}\n//# sourceURL=cell-${cell}`;
     const { result, exceptionDetails } = await new Promise((resolve, reject) => {
       const request = { expression, replMode: true, objectGroup: 'cell' };
       session.post('Runtime.evaluate', request, (error, reply) => (error ? reject(error) : resolve(reply)));
     });
-    let value = take(exceptionDetails?.exception ?? result);
+    const value = take(exceptionDetails?.exception ?? result);
     if (exceptionDetails) {
       if (value instanceof SyntaxError && !value.stack?.includes('cell-')) value.stack += `\n    at cell-${cell}:${exceptionDetails.lineNumber + 1}`;
       throw value;
     }
-    if (util.types.isPromise(value)) value = await value;
-    return (value === undefined ? '' : encode('value', util.inspect(value, { maxStringLength: LONGEST_TEXT }))) + encode('done');
+    return [value];
   };
 
   /** @param {string[]} fields */
