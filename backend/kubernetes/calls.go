@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/guest/client"
@@ -183,6 +184,26 @@ func (s *sandbox) Dial(ctx context.Context, port int) (conn net.Conn, err error)
 		return err
 	})
 	return conn, err
+}
+
+func (s *sandbox) Watch(ctx context.Context, path string, recursive bool) (id string, err error) {
+	err = s.do(ctx, func(p *pod) error {
+		id, err = p.Watch(ctx, path, recursive)
+		return err
+	})
+	return id, err
+}
+
+func (s *sandbox) Changes(ctx context.Context, id string, wait time.Duration) (changes []cellar.Change, err error) {
+	err = s.call(ctx, func(p *pod) error {
+		changes, err = p.Changes(ctx, id, wait)
+		return err
+	})
+	return changes, err
+}
+
+func (s *sandbox) Unwatch(ctx context.Context, id string) error {
+	return s.call(ctx, func(p *pod) error { return p.Unwatch(ctx, id) })
 }
 
 // fileReader reads a sandbox's files, as use or as a peek.
