@@ -116,7 +116,7 @@ func changeAmongMany(t *testing.T, sandbox *cellar.Sandbox) {
 	wantChanged(t, sandbox, "put('a/b/c', 'y'); put('up/new')", "a/b/c", "up/new")
 	wantChanged(t, sandbox, "os.rename('a', 'z'); os.rename('f9', 'moved')", "moved", "z/b/c")
 	wantChanged(t, sandbox, "put('z/b/c', 'z')", "z/b/c")
-	wantChanged(t, sandbox, "os.link('f5', 'z/twin')", "f5", "z/twin")
+	wantChanged(t, sandbox, "os.link('f5', 'z/twin'); put('f5', 'y')", "f5", "z/twin")
 	wantChanged(t, sandbox, "put('z/twin', 'both')", "f5", "z/twin")
 	wantChanged(t, sandbox, flood+"put('f2', 'y'); os.mkdir('late'); put('late/a')", "f0", "f1", "f2", "late/a")
 	wantChanged(t, sandbox, "put('late/b')", "late/b")

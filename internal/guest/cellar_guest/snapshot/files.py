@@ -168,7 +168,7 @@ class Capture:
             with places.opened(name, folder, _READ if info.st_uid == os.getuid() else os.O_RDONLY) as fd:
                 crc, extents = self._read(fd, info.st_size, known)
                 # Linux notes an access only if the last one is older than the last change.
-                if info.st_atime_ns > info.st_ctime_ns and os.major(info.st_dev) == 0:
+                if info.st_atime_ns > info.st_ctime_ns and os.major(info.st_dev) == 0 and not UNDER_GVISOR:
                     with suppress(OSError):
                         os.utime(fd, ns=(info.st_atime_ns, info.st_mtime_ns))
             now = os.lstat(name, dir_fd=folder)
