@@ -9,6 +9,7 @@
 # make test-extras   the cases for Altair, Bokeh, numba, numexpr, joblib and psutil
 # make test-previews  Streamlit and Vite through previews, in Chromium
 # make test-slim     the build that -tags slim makes, without the large SDKs
+# make test-engines-whole  Docker, gVisor, Kubernetes and Cloud Run's stand-in, with the cases that make test leaves out
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-vm       as root: the vm back end's conformance suite, under emulation
 # make test-cgroup2  the limits on cgroup v2, under QEMU
@@ -22,23 +23,33 @@ GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 GO_TEST := go test -timeout 25m
 QUICK_BUILD := GOGC=400 go build -gcflags='all=-N -l -dwarf=false'
+ENGINES := ./backend/cloudrun ./backend/docker ./backend/kubernetes
+# On an engine each case starts a container. These groups try only the guest, which is the same everywhere.
+GUEST_CASES := ^(cells|notebook|magics|output|functions|grading|sessions|watches)$$
+SLOW_UNDER_GVISOR := ^(limits|saves|snapshots|features|secrets|terminals)$$
 PROMISES := internal/release/promises
 CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
 
 export CGO_ENABLED := 0
 # No test may fall back to an engine or a cluster that is not its own.
-test-go test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
-test-go test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
+test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
+test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
+.PHONY: build test test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
 
-test: test-go test-client test-typescript test-e2b
+test: test-go test-engines test-client test-typescript test-e2b
 
 test-go:
-	$(GO_TEST) -skip TestConformance/podman ./...
+	$(GO_TEST) $$(go list ./... | grep -Ev 'backend/(cloudrun|docker|kubernetes)$$')
+
+test-engines:
+	$(GO_TEST) $(ENGINES) -skip 'Conformance/podman|Conformance/$(GUEST_CASES)|Conformance/(runc|gvisor|stateful)/$(GUEST_CASES)|Conformance/gvisor/$(SLOW_UNDER_GVISOR)'
+
+test-engines-whole:
+	go test -timeout 1h $(ENGINES) -skip Conformance/podman
 
 test-slim:
 	go vet -tags slim ./cmd/cellar ./backend/auto

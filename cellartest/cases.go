@@ -157,7 +157,12 @@ func (s *suite) runCase(t *testing.T, c cellCase) {
 	for name, content := range c.Attach {
 		write(t, sandbox, name, content)
 	}
+	keepsNoPeaks := c.Steps[0].AtLeast["peak_mib"] > 0 && underGVisor(t, sandbox)
 	for _, step := range c.Steps {
+		if keepsNoPeaks {
+			step.AtLeast = maps.Clone(step.AtLeast)
+			delete(step.AtLeast, "peak_mib")
+		}
 		step.take(t, func(ctx context.Context, options ...cellar.Option) (*cellar.Result, error) {
 			if step.Shell != "" {
 				return sandbox.Shell(ctx, step.Shell, options...)

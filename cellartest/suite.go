@@ -154,6 +154,12 @@ func run(t *testing.T, kernel runner, code string, options ...cellar.Option) *ce
 	return result
 }
 
+// underGVisor goes by the release that gVisor gives, whatever the host runs.
+func underGVisor(t *testing.T, sandbox *cellar.Sandbox) bool {
+	t.Helper()
+	return run(t, sandbox, "__import__('os').uname().release").Text == "'4.4.0'"
+}
+
 // wantValue runs a cell that must end well, with text as its value.
 func wantValue(t *testing.T, kernel runner, code, text string) {
 	t.Helper()

@@ -142,8 +142,8 @@ const foregroundJob = `python3 -c "print('job', 1 + 1); print('got', input().upp
 func useTerminal(t *testing.T, sandbox *cellar.Sandbox) {
 	terminal := openTerminal(t, sandbox)
 	// Some versions of gVisor give a session no controlling terminal.
-	underGVisor, size := run(t, sandbox, "import os; os.uname().release").Text == "'4.4.0'", "stty size </dev/tty"
-	if underGVisor {
+	controls, size := !underGVisor(t, sandbox), "stty size </dev/tty"
+	if !controls {
 		size = "stty size"
 	}
 	typeAndSee(t, terminal, "echo $("+size+") $TERM $$\r", fmt.Sprint("30 100 xterm-256color ", terminal.PID()))
@@ -152,7 +152,7 @@ func useTerminal(t *testing.T, sandbox *cellar.Sandbox) {
 	if size, _ := terminal.Terminal(); size.Cols != 50 {
 		t.Errorf("the size is given as %v", size)
 	}
-	if !underGVisor {
+	if controls {
 		// Python misses a signal that comes just before a wait, so this job waits in short steps.
 		typeAndSee(t, terminal, `python3 -c "import time; print('job', 1 + 1); [time.sleep(0.1) for _ in range(6000)]"`+"\r", "job 2")
 		typeAndSee(t, terminal, "\x03", "KeyboardInterrupt")

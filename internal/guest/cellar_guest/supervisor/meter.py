@@ -3,6 +3,7 @@
 import os
 import time
 
+from .. import UNDER_GVISOR
 from ..light import suppress
 from .memory import read_fields
 from .processes import PidCounter, group_cpu_seconds
@@ -50,7 +51,8 @@ class Meter:
         is_short = now - started < _SHORT_SECONDS
         if is_short and now - self._sized_at < _STALE_SECONDS:
             return cpu, self._size
-        if not is_short and (self._has_others or self._pids.mark().split()[-1:] != self._last_pid.split()[-1:]):
+        may_have_others = self._has_others or UNDER_GVISOR  # whose mark forgets a process that has ended
+        if not is_short and (may_have_others or self._pids.mark().split()[-1:] != self._last_pid.split()[-1:]):
             others, self._has_others = group_cpu_seconds(self._pid)
             cpu, self._others = cpu + max(0.0, others - self._others), others
         self._sized_at = now

@@ -66,7 +66,11 @@ def is_fork(pid: int) -> bool:
 def is_worker(pid: int) -> bool:
     """Tells whether multiprocessing may have started a process."""
     with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
-        return b"multiprocessing" in file.read() or is_fork(pid)
+        command = file.read()
+        if UNDER_GVISOR and b"multiprocessing" not in command:  # which has no flag for a fork
+            with open(f"/proc/{int(_table().get(pid, [b'', b'0'])[_PARENT])}/cmdline", "rb", buffering=0) as parents:
+                return command == parents.read()
+        return b"multiprocessing" in command or is_fork(pid)
     return False
 
 
