@@ -219,7 +219,9 @@ func TestALargeDisplayWaitsForCredit(t *testing.T) {
 func TestADisplayOutlivesItsKernel(t *testing.T) {
 	host := attach(t, listening(t))
 	// The first display uses up the credit, so that the second is still unread at the death.
-	host.cell(1, "default", fmt.Sprintf("import os\ndisplay('x' * %d)\n%sdisplay('last'); os._exit(3)", wire.Window, untilReleased))
+	// That comes from a thread, as the cell itself would wait for it to be read.
+	const last = "t = threading.Thread(target=display, args=['last']); t.start(); t.join(); os._exit(3)"
+	host.cell(1, "default", fmt.Sprintf("import os, threading\ndisplay('x' * %d)\n%s%s", wire.Window, untilReleased, last))
 	host.await(wire.Display, 1)
 	host.send(wire.Request, 2, `{"op":"shell"}`+"\ntouch released")
 	for {

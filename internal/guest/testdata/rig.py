@@ -33,6 +33,9 @@ class Store:
     def keep(self, name):
         os.stat(f"{self.folder}/{name}")
 
+    def share(self, name):
+        return os.path.exists(f"{self.folder}/{name}")
+
     def open(self, name):
         return os.open(f"{self.folder}/{name}", os.O_RDONLY)
 

@@ -209,7 +209,7 @@ func TestPipRunsFromItsWheel(t *testing.T) {
 		testenv.Unavailable(t, "%s has no ensurepip wheel", env.Executable)
 	}
 	env.python.Sites = nil
-	prefix := must(build(t.Context(), env.python, []string{"plain"}, nil))(t)
+	prefix := must(build(t.Context(), env.python, []string{"plain"}, t.Output()))(t)
 	if !isFile(filepath.Join(env.python.sitesUnder(prefix)[0], "plain.py")) {
 		t.Errorf("plain.py is not in %s", prefix)
 	}
