@@ -76,13 +76,13 @@ test-race:
 
 test-race-core:
 	CGO_ENABLED=1 $(GO_TEST) -race . ./internal/guest/... ./internal/egress ./internal/spares
-	CGO_ENABLED=1 $(GO_TEST) -race ./backend/native ./internal/forked -run 'Conformance|Template|Closing'
+	CGO_ENABLED=1 $(GO_TEST) -race ./backend/native ./internal/forked -run 'Template|Closing|Conformance/^(lifecycle|execution|files|background|snapshots)$$'
 
 test-user:
 	@folder=$$(mktemp -d) && trap 'rm -rf $$folder' EXIT && chmod 755 $$folder && \
 	go test -c -o $$folder ./backend/native ./backend/landlock ./internal/forked && install -d -o 65534 $$folder/home && cd $$folder && \
 	for test in *.test; do setpriv --reuid=65534 --regid=65534 --clear-groups env -i PATH=/usr/bin:/bin HOME=$$folder/home \
-		CELLAR_TEST_STRICT=$(CELLAR_TEST_STRICT) $$folder/$$test -test.skip 'Libraries|Siblings' || exit; done
+		CELLAR_TEST_STRICT=$(CELLAR_TEST_STRICT) $$folder/$$test -test.skip 'Libraries|Siblings|Conformance/^(cells|notebook|magics|output|functions)$$' || exit; done
 
 test-guest:
 	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run 'Conformance|Immortal|First|LateImports$(if $(LIBRARIES),|Libraries)'

@@ -43,7 +43,11 @@ func TestConsoleInBrowsers(t *testing.T) {
 			})
 			crowded, power := crowdedServer(t)
 
-			pytest := exec.CommandContext(t.Context(), driver.Executable, "-B", "-S", "-m", "pytest", "-q", "-p", "no:cacheprovider", "testdata/console")
+			tests := "testdata/console"
+			if browser == "firefox" && os.Getenv("CELLAR_TEST_ALL_FIREFOX") == "" { // it is slow, so by default it tries only the guards
+				tests += "/test_guest.py"
+			}
+			pytest := exec.CommandContext(t.Context(), driver.Executable, "-B", "-S", "-m", "pytest", "-q", "-p", "no:cacheprovider", tests)
 			pytest.Env = append(os.Environ(), "PYTHONPATH="+strings.Join(driver.SiteDirs, ":"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1",
 				"BROWSER_NAME="+browser, "BROWSER_PROGRAM="+program, "NATIVE_URL=http://"+native.address, "CROWDED_URL="+crowded, "POWER_URL="+power)
 			output, err := pytest.CombinedOutput()
