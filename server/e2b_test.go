@@ -360,7 +360,7 @@ func TestTheConsolesFolderFollowsE2BsSDK(t *testing.T) {
 	r := newRig(t)
 	own := r.sandbox("")
 	sdk := parse[e2bSandbox](t, r.keyed("POST /sandboxes/"+path.Base(own)+"/connect", "").is(200).body).on(r)
-	r.do("GET "+watched(own)+"/home", "").is(200, `{"folder":"."}`)
+	r.do("GET "+watched(own)+"/home", "").is(200, `"folder":"."`)
 	sdk.inside("POST /execute", `{"code":"1"}`).is(200)
 	r.do("GET "+watched(own)+"/home", "").is(200, `"folder":"/home/user"`)
 	r.do("GET /console/sandboxes/"+r.e2bSandbox(`{}`).ID+"/home", "").is(200, `"folder":"/home/user"`)

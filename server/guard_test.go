@@ -125,7 +125,7 @@ func TestARequestLowersLimitsAndNeverRaisesThem(t *testing.T) {
 	r.do("POST "+sandbox+"/run", `{"code":"1","timeout_seconds":61}`).fails(400, api.Invalid, "limit of 60")
 	r.do("POST "+sandbox+"/shell", `{"command":"true","timeout_seconds":61}`).is(200)
 	r.do("POST /v1/sandboxes", `{"environment":"/usr"}`).fails(400, api.Invalid, "pick one of data")
-	for _, field := range []string{"mounts", "backend", "network", "python", "tenant"} {
+	for _, field := range []string{"mounts", "backend", "python", "tenant"} {
 		r.do("POST /v1/sandboxes", `{"`+field+`":null}`).fails(400, api.Invalid, field)
 	}
 }

@@ -131,7 +131,7 @@ func signalCommand(x *exchange, _ *cellar.Sandbox, request api.SignalRequest) (n
 	return nothing{}, command.Signal(x.Ctx, request.Signal)
 }
 
-func resizeTerminal(x *exchange, size cellar.TerminalSize) (nothing, error) {
+func resizeTerminal(x *exchange, _ *cellar.Sandbox, size cellar.TerminalSize) (nothing, error) {
 	if size == (cellar.TerminalSize{}) {
 		return nothing{}, api.Invalid.Errorf(`the request has no size: give "cols" and "rows"`)
 	}

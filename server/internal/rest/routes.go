@@ -78,7 +78,7 @@ func routes(limits cellar.Limits, metrics http.Handler) []*route {
 		newRoute[rawBytes, nothing]("POST "+command+"/stdin", "writeCommandStdin", "Add to a background command's input", writeCommandInput),
 		jsonRoute("DELETE "+command+"/stdin", "closeCommandStdin", "End a background command's input", closeCommandInput),
 		sandboxRoute("POST "+command+"/signal", "signalCommand", "Send a signal to a background command's process group", signalCommand).duringShutdown(),
-		jsonRoute("POST "+command+"/resize", "resizeTerminal", "Change the size of a background command's terminal", resizeTerminal),
+		sandboxRoute("POST "+command+"/resize", "resizeTerminal", "Change the size of a background command's terminal", resizeTerminal),
 		jsonRoute("DELETE "+command, "killCommand", "Kill a background command and its process group", killCommand).duringShutdown(),
 
 		dial,

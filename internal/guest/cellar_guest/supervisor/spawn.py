@@ -10,6 +10,9 @@ from ..kernel import main as kernel
 from ..light import Callable, signal, suppress
 from ..recovery.descriptors import open_descriptors
 
+# Python ignores the first two, and a host that was started by nohup or in the background passes on the rest.
+IGNORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT)
+
 
 def spawn(command: list[str], env: dict[str, str], fds: list[int]) -> int:
     """Runs a program with the given descriptors as 0, 1, 2 and so on."""
@@ -19,7 +22,7 @@ def spawn(command: list[str], env: dict[str, str], fds: list[int]) -> int:
         env,
         file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(fds)],
         setpgroup=0,  # some builds of Python lack setsid here
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        setsigdef=IGNORED_SIGNALS,
     )
     kernel.set_oom_score(1000, pid)
     return pid

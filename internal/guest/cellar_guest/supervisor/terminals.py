@@ -14,6 +14,7 @@ from ..kernel.main import set_oom_score
 from . import processes
 from .loop import Loop
 from .output import Outputs
+from .spawn import IGNORED_SIGNALS
 
 # Python's termios lacks it before 3.13. Linux and macOS agree on its value.
 _IUTF8 = 0x4000
@@ -54,7 +55,7 @@ class Terminal:
                 os.dup2(self._slave, fd)
             os.setsid()
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            for number in IGNORED_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
             os.execve(command[0], command, env)
         except OSError as error:
