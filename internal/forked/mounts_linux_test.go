@@ -16,6 +16,7 @@ func TestAStalledMountFailsAlone(t *testing.T) {
 	value(t, neighbour, "kept = 42")
 	template := currentTemplate(b)
 	spec := cellar.Spec{Limits: cellar.DefaultLimits(), Mounts: []cellar.Mount{{Host: t.TempDir(), Guest: "/data"}}}
+	spec.Limits.CPUs = 0 // which an ordinary user may have no cgroup for
 
 	// A stopped launcher is as silent as one that waits for a dead file server.
 	b.inner.ForkTimeout = 3 * time.Second

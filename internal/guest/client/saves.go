@@ -172,6 +172,7 @@ func (i *Instance) exchangeParts(
 	}
 	if errors.Is(err, errDone) { // its reply says why it takes no more
 		_, _ = io.Copy(io.Discard, stream)
+		err = wire.ErrMalformed
 	}
 	switch {
 	case stream.reply != nil:
