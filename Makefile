@@ -31,6 +31,8 @@ PROMISES := internal/release/promises
 CLIENT := $(MAKE) -C clients/python PYTHON=$(PYTHON)
 
 export CGO_ENABLED := 0
+# The linter's cache holds absolute paths, so one that two checkouts share reports the other's files.
+export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 # No test may fall back to an engine or a cluster that is not its own.
 test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
