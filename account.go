@@ -72,7 +72,8 @@ func newAccount() account {
 	return account{since: time.Now(), listings: make(chan struct{}, maxListings), workspaces: map[string]int64{}}
 }
 
-// Account measures the tenant. Its totals last as long as this Manager is held, or has sandboxes.
+// Account reports what the tenant has used, and what it holds now. The totals may start again
+// from zero once the tenant has no sandboxes and the program keeps no reference to its Manager.
 func (m *Manager) Account() Account {
 	report := Account{Since: m.account.since}
 	for _, s := range m.held() {

@@ -53,7 +53,7 @@ func (m *Manager) request(key string, spec Spec) (Request, error) {
 	if m.config.StateDir != "" {
 		needs = append(needs, FeatureSnapshots)
 	}
-	if err := cmp.Or(m.checkStateSettings(), m.capabilities.require(needs...)); err != nil {
+	if err := cmp.Or(m.checkStateSettings(), m.checkStateHidden(spec.Mounts), m.capabilities.require(needs...)); err != nil {
 		return Request{}, err
 	}
 	own.Mounts = spec.Mounts[len(m.config.Spec.Mounts):] // with their paths made absolute

@@ -65,7 +65,9 @@ type Request struct {
 	Workspace string
 	// OneCell says that the sandbox will be closed after its first cell.
 	OneCell bool
-	// Logger is the manager's. See [Request.Log].
+	// Restoring says that its first call will be [Instance.Restore], which replaces any kernel.
+	Restoring bool
+	// Logger is the manager's, for failures that have no caller to tell. It may be nil.
 	Logger *slog.Logger
 	// Keeping is for a [Snapshotter].
 	Keeping Keeping
@@ -73,7 +75,8 @@ type Request struct {
 	own Spec // the caller's, without the defaults
 }
 
-// OwnsSecret reports whether a secret of the spec was given for this sandbox, and not for its tenant or for all.
+// OwnsSecret reports whether the named secret came from the sandbox's own spec, and not from [Config.Spec] or
+// [Manager.SetSecrets]. A [Finder] stores this, so that it never gives a sandbox another's value of the same name.
 func (r Request) OwnsSecret(name string) bool {
 	for _, secret := range r.own.Secrets {
 		if secret.Name == name {
@@ -83,8 +86,7 @@ func (r Request) OwnsSecret(name string) bool {
 	return false
 }
 
-// Log returns the logger for what goes wrong with no caller to tell. It is never nil.
-func (r Request) Log() *slog.Logger { return cmp.Or(r.Logger, discardLog) }
+func (r Request) log() *slog.Logger { return cmp.Or(r.Logger, discardLog) }
 
 var discardLog = slog.New(slog.DiscardHandler)
 
@@ -161,8 +163,10 @@ type Instance interface {
 	// Thaw undoes Freeze: the kernels come back from that save, and the commands go on.
 	Thaw(ctx context.Context, saved Saved, parts PartReader) (missing []string, err error)
 
-	// SetNetwork replaces those of the spec. If it fails, nothing has changed.
-	SetNetwork(ctx context.Context, network Network, secrets []Secret) error
+	// SetNetwork replaces the spec's network, and own replaces [Keeping.Network]. If it fails, nothing has changed.
+	SetNetwork(ctx context.Context, network, own Network) error
+	// SetSecrets replaces the spec's secrets. If it fails, nothing has changed.
+	SetSecrets(ctx context.Context, secrets []Secret) error
 	// Renew restarts a TTL that the sandbox keeps itself, with a new length.
 	Renew(ctx context.Context, ttl time.Duration) error
 	// Reset empties the sandbox. If it is unsupported, the manager closes the

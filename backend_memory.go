@@ -20,7 +20,8 @@ type MemoryReading struct {
 
 // Meter is an [Instance] that the host can measure without asking it, also once it has ended.
 type Meter interface {
-	// MemoryHeld includes the files that are kept in memory. Both return 0 for what they do not know.
+	// MemoryHeld returns the bytes in use, with the files that are kept in memory, or 0 if that is unknown.
 	MemoryHeld() int64
+	// CPUTime returns the total of all the sandbox's processes, or 0 if that is unknown.
 	CPUTime() time.Duration
 }

@@ -41,12 +41,13 @@ func (m *Manager) SetShare(share Share) {
 	}
 }
 
-// AwaitMemory is for a program that is about to take much memory itself on the tenant's behalf. It waits as new work does.
+// AwaitMemory waits until the [Budget] has room for so many bytes, which the caller is about to allocate for
+// the tenant. If no room comes, it returns ErrFull with ErrServerFull. Without a Budget it returns at once.
 func (m *Manager) AwaitMemory(ctx context.Context, bytes int64) error {
 	return m.memory.admitNow(ctx, m, "", bytes)
 }
 
-// Allotment is the bytes in use, and those that there are to use. The second is 0 without a [Budget].
+// Allotment compares the bytes in use (Used) with the bytes allowed (Of). Of is 0 without a [Budget].
 type Allotment struct{ Used, Of int64 }
 
 // Load is how full a manager is, with all its tenants.

@@ -32,7 +32,7 @@ var (
 	ErrInputClosed = errors.New("input closed")
 	// ErrPortClosed means that nothing listens on a port in the sandbox.
 	ErrPortClosed = errors.New("port closed")
-	// ErrNoPreview means that a sandbox has no preview with the given id that holds.
+	// ErrNoPreview means that a preview is unknown, has expired or was revoked.
 	ErrNoPreview = errors.New("no such preview")
 	// ErrDiskFull means that the sandbox has no room for a file, or the store none for a save.
 	ErrDiskFull = errors.New("sandbox disk full")

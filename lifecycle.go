@@ -226,5 +226,5 @@ func (s *Sandbox) closeInstance(instance Instance) error {
 }
 
 func (s *Sandbox) logFailure(message string, err error) {
-	s.request.Log().Error(message, "sandbox", s.request.ID, "tenant", s.request.Tenant, "error", err)
+	s.request.log().Error(message, "sandbox", s.request.ID, "tenant", s.request.Tenant, "error", err)
 }

@@ -329,8 +329,8 @@ func (m *Manager) Close() error {
 	return m.endAll(m.held())
 }
 
-// KeepsState reports whether the manager has a [Config.StateDir], in which its sandboxes outlast it.
-func (m *Manager) KeepsState() bool { return m.config.StateDir != "" }
+// HasStateDir reports whether [Config.StateDir] is set. A [Finder] keeps its sandboxes without one.
+func (m *Manager) HasStateDir() bool { return m.config.StateDir != "" }
 
 // held returns the tenant's sandboxes that this process holds.
 func (m *Manager) held() []*Sandbox {

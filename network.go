@@ -10,9 +10,9 @@ import (
 // maxNarrowing bounds the entries that [Network.Narrow] is asked for.
 const maxNarrowing = 256
 
-// Narrow returns a network for one sandbox that reaches only what both n and asked allow. An entry of either of
-// asked's lists is looked for in both of n's, and without a port stands for those that n allows.
-// Outside holds the entries that n has nothing for, and "package_index" or "npm" if that is asked for in vain.
+// Narrow returns the part of asked that n allows, with Only set. A host in either of asked's lists may
+// match either of n's, and a host without a port gets the ports that n allows it.
+// outside lists what was asked for and not allowed: hosts, "package_index" or "npm".
 func (n Network) Narrow(asked Network) (narrowed Network, outside []string, _ error) {
 	entries := slices.Concat(asked.Allow, asked.AllowPrivate)
 	if len(entries) > maxNarrowing {

@@ -81,8 +81,8 @@ func WithOpenInput() Option {
 	return func(s *settings) { s.input = newInputPipe() }
 }
 
-// WithKernelDir has a kernel enter a folder before the first of its cells that
-// names one. The path is absolute, or starts with ~/ for the sandbox's home.
+// WithKernelDir sets a kernel's working folder. Only the first cell that gives this option
+// to a kernel has any effect. The path is absolute, or starts with ~/ for the sandbox's home.
 func WithKernelDir(dir string) Option {
 	return func(s *settings) { s.kernelDir = dir }
 }

@@ -57,6 +57,12 @@ func (w *partWriter) Keep(name string) error {
 	return cmp.Or(w.failure, err)
 }
 
+// noParts makes a save fail.
+type noParts struct{}
+
+func (noParts) Add(io.Reader) (string, error) { return "", errors.ErrUnsupported }
+func (noParts) Keep(string) error             { return errors.ErrUnsupported }
+
 // partReader keeps the store's own error too.
 type partReader struct {
 	folder *snapshots.Folder

@@ -100,8 +100,8 @@ func unexpired(previews []Preview) []Preview {
 	return slices.DeleteFunc(previews, func(p Preview) bool { return !time.Now().Before(p.Expires) })
 }
 
-// CreatePreview makes a preview of a port that lasts for ttl: a day if that is 0, and at most 30. A command,
-// if given, is started now unless the port is open, as by [Sandbox.StartServer]. A sandbox has at most 32.
+// CreatePreview makes a preview of a port that lasts for ttl: a day if that is 0, and at most 30 days. A command,
+// if given, is started now unless the port is open, as by [Sandbox.StartServer]. A sandbox has at most 32 previews.
 func (s *Sandbox) CreatePreview(ctx context.Context, port int, command string, ttl time.Duration) (Preview, error) {
 	switch err := s.checkPort(port); {
 	case err != nil:
@@ -151,7 +151,7 @@ func indexPreview(previews []Preview, id string) int {
 	return slices.IndexFunc(previews, func(p Preview) bool { return subtle.ConstantTimeCompare([]byte(p.ID), []byte(id)) == 1 })
 }
 
-// Previews returns those that hold, oldest first. It does not count as use.
+// Previews returns those that have not expired or been revoked, oldest first. It does not count as use.
 func (s *Sandbox) Previews(ctx context.Context) ([]Preview, error) {
 	keeper, err := s.previewKeeper()
 	if err != nil {
@@ -161,7 +161,7 @@ func (s *Sandbox) Previews(ctx context.Context) ([]Preview, error) {
 	return unexpired(previews), err
 }
 
-// Preview returns the one with this id if it holds, or ErrNoPreview. It does not count as use.
+// Preview returns the preview with this id, or ErrNoPreview. It does not count as use.
 func (s *Sandbox) Preview(ctx context.Context, id string) (Preview, error) {
 	previews, err := s.Previews(ctx)
 	if at := indexPreview(previews, id); at >= 0 && err == nil {
@@ -171,6 +171,7 @@ func (s *Sandbox) Preview(ctx context.Context, id string) (Preview, error) {
 }
 
 // DialPreview is [Sandbox.Dial] that starts the preview's command, if it has one and the port is closed.
+// It does not check whether the preview has expired or been revoked: get it from [Sandbox.Preview] for each visit.
 func (s *Sandbox) DialPreview(ctx context.Context, preview Preview) (net.Conn, error) {
 	conn, err := s.Dial(ctx, preview.Port)
 	if preview.Command == "" || !errors.Is(err, ErrPortClosed) {

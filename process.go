@@ -19,7 +19,7 @@ const (
 
 var errKilled = errors.New("killed")
 
-// Command is another name for [Process].
+// Command is the earlier name of [Process].
 type Command = Process
 
 // Signal names a signal as kill(1) does, such as "SIGHUP".

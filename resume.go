@@ -123,7 +123,9 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 			return nil, err
 		}
 	}
-	instance, err := s.manager.backend.Create(ctx, *s.latest())
+	request := *s.latest()
+	request.Restoring = state.Manifest != ""
+	instance, err := s.manager.backend.Create(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -99,9 +99,12 @@ func (s *Sandbox) capture(ctx context.Context, captured func()) (*storedState, e
 		return state, storeError(state.write(folder))
 	}
 	limits := &s.request.Spec.Limits
+	if s.saved.unrecorded { // a save that fails makes the instance send all its parts the next time
+		_, _ = instance.Save(ctx, noParts{})
+	}
 	parts := &partWriter{writer: folder.NewWriter(), captured: captured, limit: snapshots.SizeLimit(limits.Memory, limits.Disk)}
 	saved, err := instance.Save(ctx, parts)
-	if err == nil {
+	if s.saved.unrecorded = err == nil; err == nil {
 		state.Manifest, err = parts.Add(bytes.NewReader(saved.Manifest))
 	}
 	if err = cmp.Or(parts.failure, err); err != nil {
@@ -116,6 +119,7 @@ func (s *Sandbox) capture(ctx context.Context, captured func()) (*storedState, e
 	if err := state.write(folder); err != nil {
 		return nil, storeError(err)
 	}
+	s.saved.unrecorded = false
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.saveRest = min(2*time.Since(began), maxSaveRest) // so that saving takes at most a third of its time

@@ -443,3 +443,19 @@ func TestASnapshotDoesNotReplaceAnotherKeysLastingFiles(t *testing.T) {
 	_, _, err := r.Open(t.Context(), "other", cellar.Spec{Snapshot: snapshot.ID})
 	wantError(t, err, cellar.ErrInvalid, "has files")
 }
+
+func TestAMountCannotShowTheStateFolder(t *testing.T) {
+	top := t.TempDir()
+	must(t, errors.Join(os.Mkdir(top+"/data", 0o700), os.Symlink(top, top+"/data/link")))
+	for _, dir := range []string{top + "/state", top + "/data/link/state"} {
+		r := newRig(t, cellar.Config{StateDir: dir})
+		mounting := func(host string) error {
+			_, _, err := r.Open(t.Context(), "", cellar.Spec{Mounts: []cellar.Mount{{Host: host, Guest: "/data", ReadOnly: true}}})
+			return err
+		}
+		wantError(t, mounting(top), cellar.ErrInvalid, "saved state")
+		wantError(t, mounting(top+"/data/link"), cellar.ErrInvalid, "saved state")
+		must(t, mounting(top+"/data"))
+		wantError(t, mounting(dir), cellar.ErrInvalid, "saved state")
+	}
+}

@@ -117,38 +117,48 @@ func (m *Manager) defaults() Spec {
 	return spec
 }
 
-// SetNetwork replaces the network in the sandbox's own spec, and cuts its open
-// connections. It holds at once, though a running cell keeps its old variables.
+// SetNetwork replaces the network that the sandbox's own spec gave, and cuts its open connections.
+// The manager's default still adds to it, unless Only is set. It takes effect at once, but a
+// running cell keeps its old environment variables. The remote back end returns ErrUnsupported.
 func (s *Sandbox) SetNetwork(ctx context.Context, network Network) error {
-	if err := s.manager.capabilities.require(FeatureNetwork); err != nil {
-		return err
-	}
-	return s.changeNetwork(ctx, func(own *Spec) { own.Network = network })
-}
-
-// SetSecrets is [Sandbox.SetNetwork] for the secrets in the sandbox's own spec.
-func (s *Sandbox) SetSecrets(ctx context.Context, secrets []Secret) error {
-	if err := s.manager.capabilities.require(FeatureSecrets); err != nil {
-		return err
-	}
-	return s.changeNetwork(ctx, func(own *Spec) { own.Secrets = secrets })
-}
-
-func (s *Sandbox) changeNetwork(ctx context.Context, change func(own *Spec)) error {
-	return s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
-		s.networkTurn.Lock()
-		defer s.networkTurn.Unlock()
-		current := *s.latest()
-		change(&current.own)
-		next, err := s.manager.request(current.Key, current.own)
+	return s.changeRequest(ctx, FeatureNetwork, func(ctx context.Context, instance Instance, request *Request) error {
+		request.own.Network = network
+		next, err := s.manager.request(request.Key, request.own)
 		if err != nil {
 			return err
 		}
-		current.own, current.Spec.Network, current.Spec.Secrets = next.own, next.Spec.Network, next.Spec.Secrets
-		if err := instance.SetNetwork(ctx, current.Spec.Network, current.Spec.Secrets); err != nil {
+		request.own, request.Spec.Network = next.own, next.Spec.Network
+		return instance.SetNetwork(ctx, next.Spec.Network, next.own.Network)
+	})
+}
+
+// SetSecrets replaces the secrets that the sandbox's own spec gave. Those of its tenant and of Config.Spec
+// stay. It takes effect as [Sandbox.SetNetwork] does. The kubernetes back end returns ErrUnsupported.
+func (s *Sandbox) SetSecrets(ctx context.Context, secrets []Secret) error {
+	return s.changeRequest(ctx, FeatureSecrets, func(ctx context.Context, instance Instance, request *Request) error {
+		request.own.Secrets = secrets
+		next, err := s.manager.request(request.Key, request.own)
+		if err != nil {
 			return err
 		}
-		s.changed.Store(&current)
+		request.own, request.Spec.Secrets = next.own, next.Spec.Secrets
+		return instance.SetSecrets(ctx, next.Spec.Secrets)
+	})
+}
+
+// changeRequest keeps what change does to a copy of the sandbox's request, unless it fails.
+func (s *Sandbox) changeRequest(ctx context.Context, needed Feature, change func(context.Context, Instance, *Request) error) error {
+	if err := s.manager.capabilities.require(needed); err != nil {
+		return err
+	}
+	return s.use(ctx, controlTimeout, func(ctx context.Context, instance Instance) error {
+		s.networkTurn.Lock()
+		defer s.networkTurn.Unlock()
+		request := *s.latest()
+		if err := change(ctx, instance, &request); err != nil {
+			return err
+		}
+		s.changed.Store(&request)
 		return nil
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cellar/cellar/internal/disk/folder"
 	"github.com/cellar/cellar/internal/snapshots"
 )
 
@@ -99,6 +100,8 @@ type savedFolder struct {
 	durable bool
 	folder  *snapshots.Folder // nil until it is needed
 	store   snapshots.Tenant
+	// unrecorded says that the instance finished a save which could not be stored, and counts on parts that are gone.
+	unrecorded bool
 }
 
 // check notices that another process has closed a paused sandbox.
@@ -202,6 +205,16 @@ func (s *shared) checkStateSettings() error {
 		return errorf(ErrInvalid, "the retention time of %v is negative or too short: give Config.Retention a second or more", config.Retention)
 	case config.StateQuota < 0:
 		return errorf(ErrInvalid, "the quota of saved state is negative: give Config.StateQuota a size in bytes")
+	}
+	return nil
+}
+
+// checkStateHidden refuses a mount that would show code every tenant's saved state.
+func (s *shared) checkStateHidden(mounts []Mount) error {
+	for _, mount := range mounts {
+		if dir := s.config.StateDir; dir != "" && folder.Holds(mount.Host, dir) {
+			return errorf(ErrInvalid, "cannot mount %q, which holds every sandbox's saved state: mount a narrower folder, or give Config.StateDir one outside it", mount.Host)
+		}
 	}
 	return nil
 }

@@ -117,8 +117,13 @@ func (UnsupportedInstance) Thaw(context.Context, Saved, PartReader) ([]string, e
 }
 
 // SetNetwork returns ErrUnsupported.
-func (UnsupportedInstance) SetNetwork(context.Context, Network, []Secret) error {
-	return unsupported("change a live sandbox's network or secrets")
+func (UnsupportedInstance) SetNetwork(_ context.Context, _, _ Network) error {
+	return unsupported("change a live sandbox's network")
+}
+
+// SetSecrets returns ErrUnsupported.
+func (UnsupportedInstance) SetSecrets(context.Context, []Secret) error {
+	return unsupported("change a live sandbox's secrets")
 }
 
 // Renew does nothing, and leaves the TTL to the manager.

@@ -24,7 +24,7 @@ func describeFiles(result *cellar.Result, saved []Artifact) string {
 
 // OwnFiles returns a result's files without those that tools keep for
 // themselves: in hidden folders, virtual environments and node_modules.
-// It also counts the other files that the result had no room for.
+// dropped is Result.DroppedFiles, or 0 if the dropped files were of those kinds too.
 func OwnFiles(result *cellar.Result) (files []cellar.File, dropped int) {
 	environments := map[string]bool{}
 	for _, file := range result.Files {

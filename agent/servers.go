@@ -10,7 +10,7 @@ import (
 	"github.com/cellar/cellar"
 )
 
-// ToolStartServer takes "command" and "port".
+// ToolStartServer names the tool that starts a web server. It takes "command" and "port".
 const ToolStartServer = "start_server"
 
 // ServerTool defines start_server, which [StartServer] carries out.

@@ -35,9 +35,9 @@ type DirectoryStore struct {
 	// Flat puts artifacts in Dir itself, for a store that serves one
 	// conversation. Otherwise each key has a folder in it.
 	Flat bool
-	// Owner names those who save through this store, where several stores share Dir. A key's folder
-	// is its Owner's from the first save on. Limit, if both are set, bounds the bytes of all of those.
+	// Owner tells apart the stores that share Dir. A key's folder belongs to the Owner that first saves in it.
 	Owner string
+	// Limit caps the bytes in all of Owner's folders. It has no effect if it is 0 or Owner is empty.
 	Limit int64
 
 	mu   sync.Mutex

@@ -124,12 +124,14 @@ func benchHTTP(ctx context.Context, b *bench) error {
 			return err
 		}
 		warm.show("HTTP: warm trivial cell")
-		fromPython, err := b.peer(ctx, "python_client", 2000, trivialCell, "CELLAR_URL="+s.url, "CELLAR_TOKEN="+s.token)
-		if err != nil {
-			return err
+		for _, caller := range [][2]string{{"python_caller", "Python's http.client"}, {"python_client", "the Python client"}} {
+			taken, err := b.peer(ctx, caller[0], 2000, trivialCell, "CELLAR_URL="+s.url, "CELLAR_TOKEN="+s.token)
+			if err != nil {
+				return err
+			}
+			taken.show("HTTP: the same from " + caller[1])
+			b.atLeast("ipykernel ÷ "+caller[1]+", warm cell", ipykernelWarm.median()/taken.median(), 15)
 		}
-		fromPython.show("HTTP: the same from the Python client")
-		b.atLeast("ipykernel ÷ the Python client, warm cell", ipykernelWarm.median()/fromPython.median(), 15)
 		b.atLeast("ipykernel ÷ HTTP, create + first pandas cell", ipykernelFirst.median()/first.median(), 100)
 		b.atLeast("ipykernel ÷ HTTP, warm cell", ipykernelWarm.median()/warm.median(), 10)
 		return nil

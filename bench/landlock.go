@@ -18,28 +18,21 @@ for n in range(40):
 subprocess.run([sys.executable, "-m", "pytest", "-q"], check=True)`
 )
 
+// comparison is one row that both back ends run.
+type comparison struct {
+	label  string
+	round  func(*cellar.Manager) (samples, error)
+	target float64
+}
+
 func benchLandlock(ctx context.Context, b *bench) error {
-	backend, err := landlock.New(ctx, landlock.Config{Environment: cellar.Environment{Python: b.python}})
-	if err != nil {
-		return err
-	}
-	brokered := cellar.NewManager(backend, cellar.Config{})
-	defer func() { _ = brokered.Close() }()
-	if err := brokered.Warm(ctx, cellar.Spec{}); err != nil {
-		return err
-	}
-	firstCell := func(code string, count int, spec func() cellar.Spec) func(*cellar.Manager) (samples, error) {
+	firstCell := func(code string, count int) func(*cellar.Manager) (samples, error) {
 		return func(manager *cellar.Manager) (samples, error) {
 			return measure(count, func() (func(), error) {
-				sandbox, err := open(ctx, manager, spec(), code)
+				sandbox, err := open(ctx, manager, cellar.Spec{}, code)
 				return func() { _ = sandbox.Close(); time.Sleep(settleTime) }, err
 			})
 		}
-	}
-	usual, memory := func() cellar.Spec { return cellar.Spec{} }, cellar.DefaultLimits().Memory
-	unforeseen := func() cellar.Spec { // no spare has these limits
-		memory += 1 << 20
-		return cellar.Spec{Limits: cellar.Limits{Memory: memory}}
 	}
 	warm := func(manager *cellar.Manager) (samples, error) {
 		sandbox, err := open(ctx, manager, cellar.Spec{}, dataCell)
@@ -49,18 +42,29 @@ func benchLandlock(ctx context.Context, b *bench) error {
 		defer func() { _ = sandbox.Close(); time.Sleep(settleTime) }()
 		return measureWarm(1000, func() error { return run(ctx, sandbox, trivialCell) })
 	}
-	return b.withManager(ctx, 0, func(native *cellar.Manager) error {
-		for _, row := range []struct {
-			label  string
-			round  func(*cellar.Manager) (samples, error)
-			target float64
-		}{
-			{"warm trivial cell", warm, 1.2},
-			{"create and a first pandas cell", firstCell(dataCell, 10, usual), 1.5},
-			{"importing SciPy", firstCell(importCell, 1, usual), 1.5},
-			{"a pytest suite of 200 tests", firstCell(pytestCell, 1, usual), 1.5},
-			{"create and a first pandas cell, no spare ready", firstCell(dataCell, 10, unforeseen), 1.5},
-		} {
+	if err := b.compareWithNative(ctx, 0,
+		comparison{"warm trivial cell", warm, 1.2},
+		comparison{"create and a first pandas cell", firstCell(dataCell, 10), 1.5},
+		comparison{"importing SciPy", firstCell(importCell, 1), 1.5},
+		comparison{"a pytest suite of 200 tests", firstCell(pytestCell, 1), 1.5},
+	); err != nil {
+		return err
+	}
+	return b.compareWithNative(ctx, -1, comparison{"create and a first pandas cell, no spare ready", firstCell(dataCell, 10), 1.5})
+}
+
+func (b *bench) compareWithNative(ctx context.Context, spares int, rows ...comparison) error {
+	backend, err := landlock.New(ctx, landlock.Config{Environment: cellar.Environment{Python: b.python}, Spares: spares})
+	if err != nil {
+		return err
+	}
+	brokered := cellar.NewManager(backend, cellar.Config{})
+	defer func() { _ = brokered.Close() }()
+	if err := brokered.Warm(ctx, cellar.Spec{}); err != nil {
+		return err
+	}
+	return b.withManager(ctx, spares, func(native *cellar.Manager) error {
+		for _, row := range rows {
 			pair := []*contender{
 				{label: "native: " + row.label, round: func() (samples, error) { return row.round(native) }},
 				{label: "landlock: " + row.label, round: func() (samples, error) { return row.round(brokered) }},

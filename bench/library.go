@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"slices"
+	"os/exec"
 	"strings"
 	"time"
 
@@ -67,25 +67,17 @@ func benchWarm(ctx context.Context, b *bench) error {
 		kern := b.peerContender(ctx, "kern: warm trivial cell", "kern_warm", 1000, trivialCell)
 		warm := ours("Cellar: warm trivial cell", dataCell, 1000)
 		manyFiles := ours("Cellar: the same with 10,000 files in the workspace", dataCell+makeFiles, 1000)
-		all := []*contender{ipykernel, warm, manyFiles}
+		all := []*contender{warm, ipykernel, manyFiles}
 		javaScript := ours("Cellar: warm trivial JavaScript cell", "", 1000, cellar.WithLanguage(cellar.JavaScript))
 		if _, err := javaScript.round(); err != nil {
 			fmt.Println("JavaScript does not run here:", err)
 		} else {
 			all = append(all, javaScript)
 		}
-		if _, err := kern.round(); err != nil {
-			fmt.Println("kern does not run here:", err)
-		} else {
-			all = slices.Insert(all, 1, kern)
-		}
-		if err := takeTurns(all); err != nil {
+		if err := b.against(all, kern, "kern", 0.5); err != nil {
 			return err
 		}
 		b.atLeast("ipykernel ÷ Cellar", ipykernel.taken.median()/warm.taken.median(), 30)
-		if kern.taken != nil {
-			b.atMost("Cellar ÷ kern", warm.taken.median()/kern.taken.median(), 0.5)
-		}
 		if javaScript.taken != nil {
 			b.atMost("JavaScript ÷ Python", javaScript.taken.median()/warm.taken.median(), 2)
 		}
@@ -119,13 +111,16 @@ func availableMemory() (float64, error) {
 
 func benchMemory(ctx context.Context, b *bench) error {
 	const live = 300
+	target := 7.0
+	if exec.CommandContext(ctx, b.python, "-c", "import sys; sys.exit(sys.version_info < (3, 12))").Run() != nil {
+		target = 10 // it has no immortal objects
+	}
 	for _, variant := range []struct {
-		label  string
-		spec   cellar.Spec
-		target float64
+		label string
+		spec  cellar.Spec
 	}{
-		{"MiB per idle pandas sandbox, 300 live, recovery off", cellar.Spec{NoRecovery: true}, 12},
-		{"MiB per idle pandas sandbox, 300 live, with a standby", cellar.Spec{}, 15},
+		{"MiB per idle pandas sandbox, 300 live, recovery off", cellar.Spec{NoRecovery: true}},
+		{"MiB per idle pandas sandbox, 300 live, with a standby", cellar.Spec{}},
 	} {
 		err := b.withManager(ctx, 0, func(manager *cellar.Manager) error {
 			before, err := availableMemory()
@@ -136,7 +131,7 @@ func benchMemory(ctx context.Context, b *bench) error {
 				return err
 			}
 			after, err := availableMemory()
-			b.atMost(variant.label, (before-after)/live, variant.target)
+			b.atMost(variant.label, (before-after)/live, target)
 			return err
 		})
 		if err != nil {

@@ -1,6 +1,7 @@
 """Times what Cellar is compared with. Usage: peers.py NAME COUNT CELL; prints seconds as JSON."""
 
 import gc
+import http.client
 import importlib
 import io
 import json
@@ -113,6 +114,19 @@ def python_client(count: int, cell: str) -> list[float]:
     sys.path.insert(0, "clients/python/src")
     with importlib.import_module("cellar").Sandbox() as sandbox:
         return _warm(count, lambda: sandbox.run_code(cell))
+
+
+def python_caller(count: int, cell: str) -> list[float]:
+    """The same with only http.client."""
+    connection = http.client.HTTPConnection(os.environ["CELLAR_URL"].removeprefix("http://"))
+    headers = {"Authorization": f"Bearer {os.environ['CELLAR_TOKEN']}", "Content-Type": "application/json"}
+
+    def post(path: str, body: object, wanted: str) -> Any:
+        connection.request("POST", path, json.dumps(body).encode(), headers)
+        return json.load(connection.getresponse())[wanted]
+
+    path = f"/v1/sandboxes/{post('/v1/sandboxes', {}, 'id')}/run"
+    return _warm(count, lambda: post(path, {"code": cell}, "cell"))
 
 
 def process(count: int, cell: str) -> list[float]:

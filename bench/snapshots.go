@@ -80,15 +80,24 @@ func benchResumeFrame(ctx context.Context, b *bench) error {
 		dill := b.peerContender(ctx, "a new ipykernel loads a dill session of it", "ipykernel_first", 1,
 			fmt.Sprintf("import dill\ndill.load_module(%q)\n", filepath.Join(data, "session.pkl"))+cell)
 		all := []*contender{again, dill}
-		for _, place := range [][2]string{
-			{"in a mount", fmt.Sprintf(read, "/data/sales.csv")},
-			{"in the workspace", "import shutil\nshutil.copy('/data/sales.csv', '.')\n" + fmt.Sprintf(read, "sales.csv")},
+		for _, place := range []struct {
+			label, path string
+			mounts      []cellar.Mount
+		}{
+			{"in a mount", "/data/sales.csv", []cellar.Mount{{Host: data, Guest: "/data", ReadOnly: true}}},
+			{"in the workspace", "sales.csv", nil},
 		} {
-			sandbox, err := open(ctx, manager, cellar.Spec{Mounts: []cellar.Mount{{Host: data, Guest: "/data", ReadOnly: true}}, Limits: cellar.Limits{Timeout: 5 * time.Minute}}, place[1])
+			sandbox, err := open(ctx, manager, cellar.Spec{Mounts: place.mounts, Limits: cellar.Limits{Timeout: 5 * time.Minute}}, "")
+			if err == nil && place.mounts == nil {
+				err = upload(ctx, sandbox, csv)
+			}
+			if err == nil {
+				err = run(ctx, sandbox, fmt.Sprintf(read, place.path))
+			}
 			if err != nil {
 				return err
 			}
-			ours, err := resumer(ctx, "resume + that sum, with the CSV "+place[0], sandbox, cell)
+			ours, err := resumer(ctx, "resume + that sum, with the CSV "+place.label, sandbox, cell)
 			if err != nil {
 				return err
 			}
@@ -97,11 +106,19 @@ func benchResumeFrame(ctx context.Context, b *bench) error {
 		if err := takeTurns(all); err != nil {
 			return err
 		}
-		slower := max(all[2].taken.median(), all[3].taken.median())
-		b.atLeast("reading again ÷ the slower resume", again.taken.median()/slower, 25)
-		b.atLeast("dill ÷ the slower resume", dill.taken.median()/slower, 5)
+		b.atLeast("reading again ÷ a resume, CSV in a mount", again.taken.median()/all[2].taken.median(), 25)
+		b.atLeast("reading again ÷ a resume, CSV in the workspace", again.taken.median()/all[3].taken.median(), 25)
+		b.atLeast("dill ÷ the slower resume", dill.taken.median()/max(all[2].taken.median(), all[3].taken.median()), 5)
 		return nil
 	})
+}
+
+func upload(ctx context.Context, sandbox *cellar.Sandbox, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(sandbox.WriteFile(ctx, filepath.Base(path), file), file.Close())
 }
 
 func benchResumeSize(ctx context.Context, b *bench) error {

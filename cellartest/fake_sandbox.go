@@ -51,7 +51,7 @@ func (s *FakeSandbox) Controls() []Control {
 	return slices.Clone(s.controls)
 }
 
-// Signals returns those that were sent to background commands so far, other than SIGKILL.
+// Signals returns the signals, other than SIGKILL, that were sent to background commands so far.
 func (s *FakeSandbox) Signals() []cellar.Signal {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,9 +171,8 @@ func (i fakeInstance) Usage(context.Context) (usage cellar.Usage, err error) {
 	return usage, i.Err()
 }
 
-func (i fakeInstance) SetNetwork(context.Context, cellar.Network, []cellar.Secret) error {
-	return i.Err()
-}
+func (i fakeInstance) SetNetwork(_ context.Context, _, _ cellar.Network) error { return i.Err() }
+func (i fakeInstance) SetSecrets(context.Context, []cellar.Secret) error       { return i.Err() }
 
 func (i fakeInstance) Close(context.Context) error {
 	i.end(cellar.ErrClosed)

@@ -52,7 +52,7 @@ func (s *suite) testSecrets(t *testing.T) {
 			t.Errorf("the variables are %s", result.Stdout)
 		}
 	})
-	if s.outlives { // each process has a proxy of its own, which a change would not reach
+	if s.outlives { // each process has a proxy of its own, which new secrets would not reach
 		return
 	}
 	s.test(t, "secrets/a live sandbox's network can change", needs, func(t *testing.T) {

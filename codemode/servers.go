@@ -31,7 +31,8 @@ type Server struct {
 	Headers map[string]string
 	SSE     bool
 
-	// Only, unless it is nil, and Except hold patterns for the names of the tools to offer and to hide.
+	// Only, if it is not nil, offers just the tools whose names match one of its patterns.
+	// Except hides those that match one of its own.
 	Only, Except []string
 }
 

@@ -129,6 +129,19 @@ func TestAPreviewOutlastsItsServerUnderAWildcardName(t *testing.T) {
 	visitor.do("GET /", "", "Host", host).is(404)
 }
 
+func TestE2BsHostOpensUnderAWildcardName(t *testing.T) {
+	r := newRig(t, withGuests(t, ""), func(s *setup) { s.config.PreviewDomain = "https://*.example.net" })
+	_, port := r.withApp()
+	made := parse[struct{ SandboxID, Domain string }](t, r.keyed("POST /v2/sandboxes", "").is(201).body)
+	sandbox := "/v1/sandboxes/" + made.SandboxID
+	r.do("PUT "+sandbox+"/files/app.py", app).is(204)
+	r.preview(sandbox, port, "") // which starts the app
+	if made.Domain != "example.net" {
+		t.Errorf("get_host would end in %q", made.Domain)
+	}
+	r.as("").do("GET /page", "", "Host", fmt.Sprintf("%d-%s.example.net", port, made.SandboxID)).is(200, "/page localhost:")
+}
+
 func TestVisitorsWhoWaitTogetherShareOneStart(t *testing.T) {
 	r := newRig(t, withGuests(t, ""))
 	path, port := r.withApp()

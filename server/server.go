@@ -151,9 +151,9 @@ func New(manager *cellar.Manager, config Config) (*Server, error) {
 	return s, nil
 }
 
-// SetTenants replaces the tenants while the server runs. If it fails, nothing has changed. One that keeps its
-// name keeps its sandboxes and sessions, and its first Artifacts and Operator. One that is left out gets
-// 401 from now on: its calls in progress go on, and its sandboxes last until their TTL.
+// SetTenants replaces the tenants while the server runs. If it fails, nothing has changed. A tenant whose name
+// stays keeps its sandboxes and sessions, and changes to its Artifacts and Operator are ignored. One that is
+// left out gets 401 from now on: its calls in progress go on, and its sandboxes last until their TTL.
 func (s *Server) SetTenants(tenants []Tenant) error {
 	if len(tenants) == 0 {
 		return errors.New("the server has no tenant: give at least one, with a token")

@@ -17,6 +17,11 @@ func TestConformance(t *testing.T) {
 	}
 }
 
+func TestLanguages(t *testing.T) {
+	config := targets["runc"].config(t, testenv.BareImage)
+	cellartest.TestLanguages(t, func(t *testing.T) cellar.Backend { return open(t, config) }, cellar.Bash) // the image has no other
+}
+
 func TestFeatures(t *testing.T) {
 	b := open(t, targets["runc"].config(t, testenv.BareImage))
 	testenv.WantFeatures(t, manage(t, b).Capabilities().Features,

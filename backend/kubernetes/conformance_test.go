@@ -25,6 +25,11 @@ func TestConformance(t *testing.T) {
 	cellartest.TestBackend(t, backendsOf(t, testenv.BareImage))
 }
 
+func TestLanguages(t *testing.T) {
+	t.Parallel()
+	cellartest.TestLanguages(t, backendsOf(t, testenv.BareImage), cellar.Bash) // the image has no other
+}
+
 func TestLibraries(t *testing.T) {
 	t.Parallel()
 	cellartest.TestLibraries(t, backendsOf(t, testenv.DataImage), "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "pip")

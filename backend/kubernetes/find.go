@@ -64,6 +64,7 @@ func (b *backend) reach(ctx context.Context, lease, id string, given cellar.Requ
 		if err != nil {
 			return nil, nil, err
 		}
+		options.Variables = r.Variables
 		reached, err := b.cluster.attach(limited, r.pod, boot.Bootstrap{Environment: cellar.Environment{Python: r.Python}})
 		if err == nil {
 			if _, err = reached.Serve(spec, options); err != nil {

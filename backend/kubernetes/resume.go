@@ -110,7 +110,10 @@ func (s *sandbox) move(ctx context.Context, r *record, from *state, behind bool,
 		} else if !wanted(now) {
 			return errMoved
 		}
-		oldPod, now.pod, now.used, now.Network = now.pod, made.name, time.Now(), r.Network
+		if now.paused() {
+			now.Network = r.Network
+		}
+		oldPod, now.pod, now.used = now.pod, made.name, time.Now()
 		now.Python = b.environments[now.Environment].Python
 		if k := now.Kept; k != nil {
 			oldSave = k.Save

@@ -72,6 +72,7 @@ func (b *backend) newSandbox(r *record, own cellar.Request, first *pod) *sandbox
 
 // adopt makes p the sandbox's connection, until either of them ends.
 func (s *sandbox) adopt(p *pod) {
+	p.FollowNetwork(s.storedNetwork)
 	s.current.Store(p)
 	s.paused.Store(false)
 	since := time.Now()

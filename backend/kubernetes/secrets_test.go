@@ -68,3 +68,28 @@ func TestReplicasShareAPreviewAndAForkDoesNot(t *testing.T) {
 	_, err = made.Preview(t.Context(), preview.ID)
 	wantError(t, err, cellar.ErrNoPreview)
 }
+
+func TestEveryReplicaFollowsAChangeOfNetwork(t *testing.T) {
+	t.Parallel()
+	n := newKeptNamespace(t)
+	site := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer site.Close()
+	address := site.Listener.Addr().String()
+	made := open(t, n.keeper(cellar.Config{}), "key", cellar.Spec{Env: map[string]string{"GIVEN": "1"}})
+	found := open(t, n.keeper(cellar.Config{}), "key", cellar.Spec{})
+	connect := fmt.Sprintf(`import os, socket
+held = socket.create_connection(('127.0.0.1', int(os.environ['HTTP_PROXY'].rpartition(':')[2])), 30)
+held.sendall(b'CONNECT %s HTTP/1.1\r\nHost: x\r\n\r\n')
+held.recv(4096).split()[1], os.environ['GIVEN']`, address)
+
+	must(t, found.SetNetwork(t.Context(), cellar.Network{AllowPrivate: []string{address}}))
+	wantValue(t, made, connect, "(b'200', '1')")
+	must(t, found.SetNetwork(t.Context(), cellar.Network{}))
+	wantValue(t, found, "held.recv(1)", "b''") // the other replica's connection is cut
+	wantValue(t, made, connect, "(b'403', '1')")
+
+	must(t, made.SetNetwork(t.Context(), cellar.Network{AllowPrivate: []string{address}}))
+	must(t, made.Pause(t.Context()))
+	wantValue(t, found, connect, "(b'200', '1')")
+	wantError(t, found.SetSecrets(t.Context(), nil), cellar.ErrUnsupported)
+}

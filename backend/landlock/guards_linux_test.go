@@ -91,6 +91,12 @@ var (
 		"change its policy": "os.sched_setscheduler(PID, os.SCHED_BATCH, os.sched_param(0))",
 		"set its limits":    "resource.prlimit(PID, resource.RLIMIT_CORE, (0, 0))",
 	}
+	// The target must have let any process trace it, or Yama would refuse the control too.
+	memoryAccesses = map[string]string{
+		"memory":            "open(f'/proc/{PID}/mem', 'rb').close()",
+		"memory, by a call": "into = ctypes.create_string_buffer(1); call('process_vm_readv', PID, struct.pack('PN', ctypes.addressof(into), 1), 1, struct.pack('PN', ADDRESS, 1), 1, 0)",
+		"ptrace":            "assert os.waitstatus_to_exitcode(os.waitpid(os.fork() or os._exit(-libc.ptrace(0x4206, PID, 0, 0)), 0)[1]) == 0",
+	}
 	socketAccesses = map[string]string{
 		"TCP":                "socket.create_connection(('127.0.0.1', TCP), 10).close()",
 		"TCP to any address": "socket.create_connection(('0.0.0.0', TCP), 10).close()",
@@ -233,6 +239,19 @@ func TestGuardAnotherSandboxIsOutOfReach(t *testing.T) {
 		try(t, sandbox, "TCP, UNIX, ABSTRACT = 8501, '/tmp/s', 'name'", false, socketAccesses)
 		try(t, control, targets, true, all...)
 	})
+}
+
+func TestGuardOthersMemoryIsOutOfReach(t *testing.T) {
+	testenv.NeedLandlock(t)
+	t.Setenv(abiVariable, "2")
+	const expose = prelude + "libc.prctl(0x59616d61, ctypes.c_long(-1), 0, 0, 0); os.getpid(), id(libc)" // PR_SET_PTRACER_ANY
+	_, manager := bare(t)
+	spec, control := mounted(t), unguarded(t)
+	for _, target := range []*cellar.Sandbox{unguarded(t), open(t, manager, spec)} {
+		targets := "PID, ADDRESS = " + value(t, target, expose)
+		try(t, open(t, manager, spec), targets, false, memoryAccesses)
+		try(t, control, targets, true, memoryAccesses)
+	}
 }
 
 func TestGuardReadOnlyFilesStayAsTheyAre(t *testing.T) {

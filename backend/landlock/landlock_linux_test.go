@@ -3,6 +3,7 @@ package landlock
 import (
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cellar/cellar"
@@ -36,8 +37,19 @@ func TestLanguages(t *testing.T) {
 		cellar.JavaScript, cellar.TypeScript, cellar.Bash, cellar.R)
 }
 
+func TestLibraries(t *testing.T) {
+	packages, modules := testenv.Libraries()
+	cellartest.TestLibraries(t, func(t *testing.T) cellar.Backend {
+		return start(t, Config{Environment: cellar.Environment{Packages: packages}})
+	}, modules...)
+}
+
 func TestFeatures(t *testing.T) {
 	b, _ := bare(t)
+	notes, capped := b.Capabilities().Notes, b.Controllers().Memory
+	if !strings.HasPrefix(notes[cellar.FeatureDiskLimit], "soft") || strings.HasPrefix(notes[cellar.FeatureMemoryLimit], "soft") == capped {
+		t.Errorf("doctor would not say which limits are soft: %v", notes)
+	}
 	testenv.WantFeatures(t, b.Capabilities().Features,
 		testenv.GuestFeatures+"isolation packages mounts workspaces network secrets recovery memory_recovery memory_limit disk_limit process_limit snapshots")
 }

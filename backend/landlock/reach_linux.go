@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/disk/folder"
 	"github.com/cellar/cellar/internal/forked"
 )
 
@@ -55,18 +56,8 @@ func (c *confiner) checkApart(reach []cellar.Mount) error {
 	for _, e := range c.root.Entries {
 		reach = append(reach, cellar.Mount{Host: e.Host})
 	}
-	var above []os.FileInfo
-	for path := c.store; ; path = filepath.Dir(path) {
-		if info, err := os.Stat(path); err == nil {
-			above = append(above, info)
-		}
-		if path == "/" {
-			break
-		}
-	}
 	for _, m := range reach {
-		info, err := os.Stat(m.Host)
-		if err == nil && slices.ContainsFunc(above, func(folder os.FileInfo) bool { return os.SameFile(info, folder) }) {
+		if folder.Holds(m.Host, c.store) {
 			return fmt.Errorf("%w: cannot show %s to a sandbox, since all sandboxes keep their files below it: name a narrower folder, or move them with CELLAR_CACHE_DIR",
 				cellar.ErrInvalid, strconv.Quote(m.Host))
 		}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/testing/testenv"
 )
 
 func TestOnlyTheSupervisorCanTrace(t *testing.T) {
@@ -46,7 +47,8 @@ func TestLibrariesComeBackWithTheirThreads(t *testing.T) {
 	if runtime.GOARCH != "amd64" {
 		t.Skip("processes cannot be captured here")
 	}
-	manager := manage(t, start(t, Config{Environment: cellar.Environment{Packages: libraryPackages()}, Spares: -1}))
+	packages, _ := testenv.Libraries()
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Packages: packages}, Spares: -1}))
 	sandbox := open(t, manager, cellar.Spec{})
 	const work = `(frame.group_by("k").len().height, memory.execute("select sum(n) from t").fetchone()[0],
  stored.execute("select count(*) from t").fetchone()[0], int((ones @ ones).sum()),

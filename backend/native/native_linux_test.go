@@ -39,15 +39,11 @@ func TestFeatures(t *testing.T) {
 	testenv.WantFeatures(t, b.Capabilities().Features, wanted)
 }
 
-func libraryPackages() []string {
-	return append(testenv.DataPackages(), "polars>=1.30,<2", `duckdb>=1.3,<2; python_version < "3.15"`, `duckdb>=2,<3; python_version >= "3.15"`,
-		"scikit-learn>=1.6,<2", "plotly>=6,<8", "seaborn>=0.13,<1", "sympy>=1.13,<2")
-}
-
 func TestLibraries(t *testing.T) {
+	packages, modules := testenv.Libraries()
 	cellartest.TestLibraries(t, func(t *testing.T) cellar.Backend {
-		return start(t, Config{Environment: cellar.Environment{Packages: libraryPackages()}})
-	}, "numpy", "pandas", "matplotlib", "pyarrow", "openpyxl", "polars", "duckdb", "sklearn", "scipy", "plotly", "seaborn", "sympy", "pip", "IPython")
+		return start(t, Config{Environment: cellar.Environment{Packages: packages}})
+	}, modules...)
 }
 
 func start(t *testing.T, config Config) *backend {

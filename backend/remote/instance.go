@@ -113,8 +113,7 @@ func (i *instance) Control(ctx context.Context, kernel string, action cellar.Ker
 	return i.call(ctx, http.MethodPost, path+"/"+string(action), nil, nil)
 }
 
-// SetNetwork is asked only to change secrets, as the network is the server's.
-func (i *instance) SetNetwork(ctx context.Context, _ cellar.Network, secrets []cellar.Secret) error {
+func (i *instance) SetSecrets(ctx context.Context, secrets []cellar.Secret) error {
 	return i.call(ctx, http.MethodPut, "/secrets", api.SecretsRequest{Secrets: api.SecretsOf(secrets)}, nil)
 }
 

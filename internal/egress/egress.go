@@ -68,12 +68,6 @@ type Proxy struct {
 	close context.CancelFunc
 }
 
-// Check reports the first pattern that New would refuse.
-func Check(allow, allowPrivate []string) error {
-	_, err := parsePolicy(allow, allowPrivate)
-	return err
-}
-
 // New checks config. It starts no goroutine and opens nothing.
 func New(config Config) (*Proxy, error) {
 	policy, err := parsePolicy(config.Allow, config.AllowPrivate)

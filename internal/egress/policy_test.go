@@ -44,12 +44,12 @@ func TestAmbiguousHostsAreRefused(t *testing.T) {
 	}
 }
 
-func TestCheckNamesCauseAndFix(t *testing.T) {
+func TestABadPatternNamesCauseAndFix(t *testing.T) {
 	for pattern, cause := range map[string]string{
 		"https://example.com/": "URL", "10.0.0.0/8": "range", "a.test,b.test": "one host", "*example.com": "* stands alone", "a.*.test": "* stands alone",
 		"*.1.2.3.4": "address", "a.test:http": "port", "bücher.test": "xn--", "2600::1": "brackets", "": "1 to 63", "*.": "1 to 63",
 	} {
-		if err := Check([]string{"ok.test", pattern}, nil); err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), "write it like") {
+		if _, err := New(Config{Allow: []string{"ok.test", pattern}}); err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), "write it like") {
 			t.Errorf("%q: err = %v, want %q", pattern, err, cause)
 		}
 	}

@@ -89,7 +89,7 @@ func (o Order) Rlimits() []Step {
 // supervisor returns what the supervisor needs to know once it is confined.
 func (o Order) supervisor() wire.Plan {
 	return wire.Plan{
-		Layer: LayerPath, Mounts: wire.MountPoints(o.Mounts), StartKernel: !o.Spec.FreshInterpreter, SharedMemory: true,
+		Layer: LayerPath, Mounts: wire.MountPoints(o.Mounts), StartKernel: !o.Spec.FreshInterpreter && !o.Restoring, SharedMemory: true,
 		Roots: map[string]string{".": WorkspacePath, "/tmp": "/tmp", HomePath: HomePath}, LastingWorkspace: o.Workspace != "",
 	}
 }

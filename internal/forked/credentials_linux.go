@@ -10,11 +10,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// maxPassed bounds the descriptors that wait for their frames. An honest guest leaves at most two.
+const maxPassed = 4
+
 // credentialedStream learns from the kernel which process first writes to it.
-// Plain reads discard any descriptors that a guest sends along.
+// After that it takes the descriptors that a guest sends along.
 type credentialedStream struct {
 	*net.UnixConn
+	// Only the goroutine that reads uses these.
 	identified bool
+	passed     []*os.File
 
 	mu     sync.Mutex
 	sender *os.File
@@ -33,7 +38,7 @@ func (c *credentialedStream) wantCredentials(on int) error {
 
 func (c *credentialedStream) Read(p []byte) (int, error) {
 	if c.identified {
-		return c.UnixConn.Read(p)
+		return c.readWithFiles(p)
 	}
 	c.identified = true
 	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred)) // which leaves no room for descriptors
@@ -47,6 +52,35 @@ func (c *credentialedStream) Read(p []byte) (int, error) {
 		}
 	}
 	return n, c.wantCredentials(0)
+}
+
+func (c *credentialedStream) readWithFiles(p []byte) (int, error) {
+	var control [32]byte // Linux discards the descriptors that do not fit
+	n, size, _, _, err := c.ReadMsgUnix(p, control[:unix.CmsgSpace(4)])
+	if err != nil {
+		CloseAll(c.passed)
+		return 0, err
+	}
+	messages, _ := unix.ParseSocketControlMessage(control[:size])
+	for _, message := range messages {
+		fds, _ := unix.ParseUnixRights(&message)
+		for _, fd := range fds {
+			c.passed = append(c.passed, os.NewFile(uintptr(fd), "passed"))
+		}
+	}
+	if len(c.passed) > maxPassed {
+		CloseAll(c.passed)
+		return 0, errors.New("it sent descriptors that nobody asked for")
+	}
+	return n, nil
+}
+
+// TakeFile implements [client.FileReceiver].
+func (c *credentialedStream) TakeFile() (file *os.File) {
+	if len(c.passed) > 0 {
+		file, c.passed = c.passed[0], c.passed[1:]
+	}
+	return file
 }
 
 func (c *credentialedStream) keepSender(pid int) {

@@ -97,7 +97,8 @@ func (p *parts) add(dir string, content io.Reader, sync bool) (name string, size
 	}
 	name = hex.EncodeToString(hash.Sum(nil))
 	own, shared := filepath.Join(dir, name), filepath.Join(p.path, name)
-	if err := os.Link(shared, own); ignoreExisting(err) == nil && p.check(own) == nil {
+	linkErr := os.Link(shared, own)
+	if ignoreExisting(linkErr) == nil && p.check(own) == nil {
 		return name, size, nil
 	}
 
@@ -117,6 +118,10 @@ func (p *parts) add(dir string, content io.Reader, sync bool) (name string, size
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if errors.Is(linkErr, fs.ErrNotExist) && os.Link(shared, file.Name()) == nil && os.Rename(file.Name(), own) == nil {
+		p.used -= size + EntryCost // another save has stored it meanwhile
+		return name, size, nil
+	}
 	if os.Remove(shared) == nil {
 		p.used -= size + EntryCost
 	}

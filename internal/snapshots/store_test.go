@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -138,4 +139,38 @@ func TestKeptPartsCountAgainstASavesLimit(t *testing.T) {
 	}
 	want(t, writer.Keep(name), errTooManyParts)
 	want(t, folder.NewWriter().Keep(name), nil)
+}
+
+func TestSavesThatRaceToAddAPartShareOneFile(t *testing.T) {
+	tenant := must(Open(t.TempDir(), 1<<30)).Tenant("ann")
+	content, folders := strings.Repeat("x", 1<<20), make([]*Folder, 8)
+	var name string
+	for round := range 10 {
+		var arrived, saves sync.WaitGroup
+		arrived.Add(len(folders))
+		for i := range folders {
+			folders[i] = tenant.Folder(Snapshots, strconv.Itoa(round*10+i))
+			want(t, folders[i].Create(), nil)
+			defer folders[i].Release()
+			saves.Go(func() {
+				reader := io.MultiReader(strings.NewReader(content+strconv.Itoa(round)), meeting{&arrived})
+				if added := must(folders[i].NewWriter().Add(reader)); i == 0 {
+					name = added
+				}
+			})
+		}
+		saves.Wait()
+		if count := links(filepath.Join(tenant.path, "parts", name)); count != 0 && count != uint64(len(folders)+1) {
+			t.Fatalf("%d of %d saves have the copy that the quota counts", count-1, len(folders))
+		}
+	}
+}
+
+// meeting is an empty reader, which ends once all have come to it.
+type meeting struct{ all *sync.WaitGroup }
+
+func (m meeting) Read([]byte) (int, error) {
+	m.all.Done()
+	m.all.Wait()
+	return 0, io.EOF
 }

@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from cellar import CellarError, Change, InvalidRequestError, _folders
+from cellar import CellarError, Change, InvalidRequestError, _folders, _server
 
 
 def test_upload_and_download(sandbox, tmp_path):
@@ -166,3 +166,7 @@ def test_a_path_cannot_lead_to_another_route(sandbox, path):
     with pytest.raises(InvalidRequestError):
         sandbox.remove_file(path)
     assert sandbox.run_code("x").text == "1"
+
+
+def test_a_route_never_ends_in_z_which_cloud_run_keeps():
+    assert _server.file_route("z/a.gz") == "/files/z/a.g%7A"

@@ -3,6 +3,7 @@ package client
 import (
 	"encoding/binary"
 	"errors"
+	"net"
 	"sync"
 
 	"github.com/cellar/cellar/internal/guest/wire"
@@ -34,7 +35,8 @@ type call struct {
 	queue  []wire.Frame
 	queued int
 	credit int
-	done   bool // nothing more will be sent or taken
+	done   bool         // nothing more will be sent or taken
+	socket *net.TCPConn // the one that the guest has handed over, which ends with the call
 }
 
 func wake(signal chan struct{}) {
@@ -150,9 +152,12 @@ func (c *call) release() {
 	}
 	c.conn.mu.Unlock()
 	c.mu.Lock()
-	done := c.done
+	done, socket := c.done, c.socket
 	c.done = true
 	c.mu.Unlock()
+	if socket != nil {
+		_ = socket.Close()
+	}
 	wake(c.credited)
 	wake(c.arrived)
 	if !done {

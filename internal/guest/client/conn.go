@@ -150,6 +150,8 @@ func (c *conn) route(f wire.Frame) error {
 			return nil // its caller has gone
 		}
 		return target.deliver(f)
+	} else if receiver, ok := c.stream.(FileReceiver); ok && f.Call < wire.GuestCall {
+		return deliverSocket(target, f, receiver.TakeFile())
 	}
 	serve := c.services[string(f.Payload)]
 	if serve == nil || target != nil || f.Call < wire.GuestCall {

@@ -70,6 +70,8 @@ type Options struct {
 	Isolated bool
 	// Index is served when the spec allows a package index.
 	Index *egress.Index
+	// Variables names those of the spec that the guest has already, and whose values this host lacks.
+	Variables []string
 	// Unconfirmed saves Configure a round trip, unless the guest has sockets to
 	// open. A guest that cannot apply its settings ends before it reads on.
 	Unconfirmed bool

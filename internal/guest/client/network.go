@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cellar/cellar"
@@ -23,6 +24,8 @@ type network struct {
 	settings wire.Settings // without what follows from the network
 	proxy    *egress.Proxy // nil if it has never had a network
 	renewing bool
+
+	follower atomic.Pointer[follower]
 }
 
 // applyNetwork starts the spec's proxy in place of any other, and returns the guest's settings.
@@ -81,31 +84,50 @@ func (i *Instance) currentProxy() *egress.Proxy {
 }
 
 func (i *Instance) serveProxy(t *tunnel) {
+	ctx, cancel := context.WithCancel(i.conn.life)
+	defer cancel()
+	if f := i.network.follower.Load(); f != nil {
+		if f.catchUp(time.Now()) != nil {
+			return
+		}
+		go f.keepUp(ctx, t)
+	}
 	if proxy := i.currentProxy(); proxy != nil {
-		proxy.Serve(i.conn.life, t)
+		proxy.Serve(ctx, t)
 	}
 }
 
 // SetNetwork implements [cellar.Instance].
-func (i *Instance) SetNetwork(ctx context.Context, network cellar.Network, secrets []cellar.Secret) error {
+func (i *Instance) SetNetwork(ctx context.Context, network, _ cellar.Network) error {
+	return i.change(ctx, func(spec *cellar.Spec) { spec.Network = network })
+}
+
+// SetSecrets implements [cellar.Instance].
+func (i *Instance) SetSecrets(ctx context.Context, secrets []cellar.Secret) error {
+	return i.change(ctx, func(spec *cellar.Spec) { spec.Secrets = secrets })
+}
+
+func (i *Instance) change(ctx context.Context, edit func(*cellar.Spec)) error {
 	if i.conn == nil || i.conn.protocol < 2 {
-		return i.UnsupportedInstance.SetNetwork(ctx, network, secrets)
+		return fmt.Errorf("%w: this sandbox's network and secrets cannot be changed: make a new one", cellar.ErrUnsupported)
 	}
-	i.network.mu.Lock()
-	spec := i.network.spec
-	spec.Network, spec.Secrets = network, secrets
-	if network.PackageIndex && i.network.options.Index == nil {
-		i.network.mu.Unlock()
-		return fmt.Errorf("%w: the sandbox was made without the package index, and cannot be given it: make another", cellar.ErrUnsupported)
-	}
-	settings, err := i.applyNetwork(spec)
-	i.network.mu.Unlock()
+	settings, err := i.changeProxy(edit)
 	if err != nil {
 		return err
 	}
 	// The proxy has changed, so the manager must hear of no failure but the sandbox's end.
-	_ = i.request(ctx, wire.Configure{Settings: settings}, nil)
+	_ = i.request(ctx, wire.Configure{Settings: settings, Kept: i.network.options.Variables}, nil)
 	return i.Err()
+}
+
+func (i *Instance) changeProxy(edit func(*cellar.Spec)) (wire.Settings, error) {
+	i.network.mu.Lock()
+	defer i.network.mu.Unlock()
+	spec := i.network.spec
+	if edit(&spec); spec.Network.PackageIndex && i.network.options.Index == nil {
+		return wire.Settings{}, fmt.Errorf("%w: the sandbox was made without the package index, and cannot be given it: make another", cellar.ErrUnsupported)
+	}
+	return i.applyNetwork(spec)
 }
 
 // RenewTrust has the guest trust this process's proxy, if it has secrets. A host that attaches calls it after Serve.

@@ -23,7 +23,8 @@ func (i *Instance) Dial(ctx context.Context, port int) (net.Conn, error) {
 	if err := i.offers(cellar.FeaturePorts); err != nil {
 		return nil, err
 	}
-	call, err := i.conn.start(wire.Ask(wire.Dial{Port: port}, ""), streamBacklog, nil)
+	_, handOver := i.conn.stream.(FileReceiver)
+	call, err := i.conn.start(wire.Ask(wire.Dial{Port: port, HandOver: handOver}, ""), streamBacklog, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -34,6 +35,8 @@ func (i *Instance) Dial(ctx context.Context, port int) (net.Conn, error) {
 	case err != nil:
 	case f.Kind == wire.Data:
 		return newTunnel(call), nil
+	case f.Kind == wire.Open:
+		return call.handedOver()
 	default:
 		if err = wire.DecodeReply(f.Payload, nil); err == nil {
 			err = wire.ErrMalformed

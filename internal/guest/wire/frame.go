@@ -24,7 +24,7 @@ const (
 	Display // a MIME bundle
 	Value   // the MIME bundle of a cell's last expression
 	Outcome // a kernel's own JSON account of a cell
-	Open    // to the host: a new tunnel, to the service named
+	Open    // to the host: a new tunnel, to the service named; or the socket for a [Dial]
 )
 
 const (

@@ -25,6 +25,8 @@ func Ask(message Message, body string) Frame {
 // Configure gives a sandbox its settings.
 type Configure struct {
 	Settings Settings `json:"settings"`
+	// Kept names the variables that stay as they were last configured, though Settings lacks them.
+	Kept []string `json:"kept,omitempty"`
 	// Unconfirmed says that a cell may be close behind, so the guest must end if it cannot apply them.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 }
@@ -116,6 +118,8 @@ type Resize struct {
 // Dial makes the call a tunnel to a port. An empty [Data] says that it is connected. It came with protocol 2.
 type Dial struct {
 	Port int `json:"port"`
+	// HandOver lets the guest answer with an Open frame that carries the connected socket, in place of relaying it.
+	HandOver bool `json:"hand_over,omitempty"`
 }
 
 // Signal signals a background command and its process group. It came with protocol 2.

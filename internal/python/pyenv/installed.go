@@ -34,16 +34,6 @@ func isModule(path, extension string) bool {
 	return extension == "py" || extension == "pyc" || filepath.Ext(path) == ".so"
 }
 
-// Distributions lists the packages that imports would find, as sorted "name==version".
-func (e *Env) Distributions() []string {
-	var pins []string
-	for _, d := range distributions(e.SiteDirs) {
-		pins = append(pins, d.name+"=="+d.version)
-	}
-	slices.Sort(pins)
-	return pins
-}
-
 type distribution struct{ name, version, dir string }
 
 // distributions leaves out a package that an earlier folder shadows.

@@ -193,3 +193,13 @@ func BenchmarkResolve(b *testing.B) {
 		})
 	}
 }
+
+// Distributions lists the packages that imports would find, as sorted "name==version".
+func (e *Env) Distributions() []string {
+	var pins []string
+	for _, d := range distributions(e.SiteDirs) {
+		pins = append(pins, d.name+"=="+d.version)
+	}
+	slices.Sort(pins)
+	return pins
+}

@@ -118,7 +118,7 @@ type Writer struct {
 	transfer
 	previous, parts, added map[string]int64
 	used                   *usage
-	quota                  int64
+	quota, sent            int64
 	grew, stored           bool
 }
 
@@ -133,8 +133,8 @@ func (t *Tenant) NewWriter(ctx context.Context, previous snapshots.Record, quota
 	return &Writer{transfer: transfer, previous: previous.Parts, parts: map[string]int64{}, added: map[string]int64{}, used: used, quota: quota}, err
 }
 
-// Size is that of the parts that have been added.
-func (w *Writer) Size() int64 { return snapshots.Record{Parts: w.added}.Size() }
+// Size is that of the parts that have been added, each as often as it was.
+func (w *Writer) Size() int64 { return w.sent }
 
 // Add implements [cellar.PartWriter]. It also sends a part that the tenant has, which mends a damaged one.
 func (w *Writer) Add(content io.Reader) (string, error) {
@@ -160,6 +160,7 @@ func (w *Writer) Add(content io.Reader) (string, error) {
 		}
 	}
 	w.parts[name], w.added[name] = size, size
+	w.sent += size
 	return name, w.fail(w.tenant.store.put(w.ctx, w.tenant.partKey(name), io.NewSectionReader(file, 0, size), size, minio.PutObjectOptions{}))
 }
 

@@ -239,7 +239,7 @@ func (t *tools) close() {
 	var closers sync.WaitGroup
 	t.mu.Lock()
 	for _, c := range slices.Collect(maps.Values(t.conversations)) {
-		if c.cancel(); !t.manager.KeepsState() && (t.stdio || c.session != nil && !c.named) {
+		if c.cancel(); !t.manager.HasStateDir() && (t.stdio || c.session != nil && !c.named) {
 			closers.Go(func() { t.end(c) })
 		}
 		c.timer.Stop()

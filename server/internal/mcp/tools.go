@@ -155,7 +155,7 @@ func (t *tools) call(ctx context.Context, request *mcp.CallToolRequest, handle s
 	result := *act(ctx, v)
 	c := v.conversation
 	note := "[sandbox: " + c.handle + "]"
-	mayHaveAnother := v.fresh && (!t.stdio || t.manager.KeepsState())
+	mayHaveAnother := v.fresh && (!t.stdio || t.manager.HasStateDir())
 	t.mu.Lock()
 	if v.fresh && c.sandbox == nil && result.IsError && result.StructuredContent == nil {
 		t.mu.Unlock()

@@ -78,8 +78,10 @@ class Call:
         raise OSError(errno.E2BIG, "")
 
     def write(self, address: int, data: bytes) -> None:
-        self.read(address, 1)  # which finds the right memory
-        self._listener.write(self.tid, address, data)
+        if not self._listener.write(self.tid, address, data):
+            self.read(address, 1)  # which finds the right memory
+            if not self._listener.write(self.tid, address, data):
+                fail(errno.EFAULT)
 
     def is_waiting(self) -> bool:
         """Says whether the caller still lives, and so whether its id is still its own."""
@@ -156,11 +158,11 @@ class Listener:
         except (OSError, OverflowError):
             fail(errno.EFAULT)
 
-    def write(self, tid: int, address: int, data: bytes) -> None:
-        with suppress(OSError):
-            if os.pwrite(self._memories[tid], data, address) == len(data):
-                return
-        fail(errno.EFAULT)
+    def write(self, tid: int, address: int, data: bytes) -> bool:
+        try:
+            return os.pwrite(self._memories[tid], data, address) == len(data)
+        except (KeyError, OSError, OverflowError):
+            return False
 
 
 def _argument_count(handler: Callable[..., int]) -> int:

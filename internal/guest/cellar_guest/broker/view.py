@@ -28,6 +28,7 @@ SCRATCH, WRITABLE, READ_ONLY, DEVICE, TERMINALS, PROC = (
     "proc",
 )
 
+_MOST_KNOWN = 4096
 _OPENAT2 = 437
 _BENEATH_WITHOUT_LINKS = 0x08 | 0x04
 _REFUSE_LINK = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, _BENEATH_WITHOUT_LINKS)
@@ -97,6 +98,7 @@ class View:
         self._listing = self._by_real[self.real_path(fd)] = Mount(b"/proc", self.real_path(fd), READ_ONLY, fd)
         self._listed: set[bytes] = set()
         self._plain: tuple[bytes, ...] = ()
+        self._known_plain: set[bytes] = set()
 
     def descriptors(self) -> list[int]:
         return [self._family.proc, self.own_descriptors, self._listing.fd, *(each.fd for each in self.mounts.values())]
@@ -116,12 +118,16 @@ class View:
 
     def is_plain(self, path: bytes) -> bool:
         """Says whether the path is in a read-only folder that the kernel finds under the same name."""
+        if path in self._known_plain:
+            return True
         if not (path + b"/").startswith(self._plain) or b"/.." in path:
             return False
         # A link there may lead out of the view, which is to read as a missing file.
         if (fd := libc.syscall(_OPENAT2, AT_FDCWD, path, _WITHOUT_LINKS, 24)) < 0:
             return ctypes.get_errno() != errno.ELOOP
         os.close(fd)
+        if len(self._known_plain) < _MOST_KNOWN:
+            self._known_plain.add(path)
         return True
 
     def rename_mappings(self, text: bytes) -> bytes:

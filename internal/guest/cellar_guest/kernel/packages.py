@@ -8,6 +8,7 @@ import sys
 
 from .. import layer
 from ..light import suppress
+from .channel import copy_high
 
 
 class Watcher:
@@ -15,6 +16,9 @@ class Watcher:
         self.workspace = os.getcwd()
         self._site = layer.site_packages(sys.prefix)
         self._changed = os.stat(self._site).st_mtime_ns
+        # Under a broker, asking by path would take as long as a small cell.
+        self._held = copy_high(folder := os.open(self._site, os.O_RDONLY))
+        os.close(folder)
         self._entries = self._list()
         self._pth_files = {name for name, _ in self._entries}
         self._module_count = 0
@@ -51,7 +55,10 @@ class Watcher:
     def report(self) -> str:
         """Runs after each cell. Returns a hint if pip replaced a package that stays imported."""
         sys.path_importer_cache.pop(self.workspace, None)  # its listing may be from this very clock tick
-        self.scan()
+        if self._seems_unchanged():
+            self._module_count = len(sys.modules)
+        else:
+            self.scan()
         if not self._stale:
             return ""
         stale, self._stale = self._stale, set()
@@ -59,6 +66,12 @@ class Watcher:
             f"pip replaced {', '.join(sorted(stale))}, but this kernel has the old version imported. "
             "The new one is used by !python and the shell, and here after %restart, which clears the variables."
         )
+
+    def _seems_unchanged(self) -> bool:
+        try:
+            return os.fstat(self._held).st_mtime_ns == self._changed
+        except OSError:  # a cell has closed it
+            return False
 
     def keep_old_versions(self) -> None:
         self._stale |= self.replaced_preloads

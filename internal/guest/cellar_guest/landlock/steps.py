@@ -75,6 +75,7 @@ class Steps(steps.Steps):
             finally:
                 self._family.end()
                 os._exit(1)
+        os.fchdir(self._view.mounts[b"/workspace"].fd)  # later, the broker would have to trace us for this
         linux.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         for fd in (ours, *self._view.descriptors()):

@@ -55,12 +55,12 @@ class Link:
         self._outgoing += wire.HEADER.pack(len(payload), kind, call)
         self._outgoing += payload
 
-    def send_file(self, kind: int, fd: int, payload: bytes = b"") -> None:
+    def send_file(self, kind: int, fd: int, payload: bytes = b"", call: int = 0) -> None:
         """Sends a frame with a descriptor, or raises."""
         self.flush()
         if self._outgoing or self.closed:
             raise BlockingIOError(errno.EAGAIN, "the kernel does not read")
-        send_fd(self.writer, wire.HEADER.pack(len(payload), kind, 0), fd)
+        send_fd(self.writer, wire.HEADER.pack(len(payload), kind, call), fd)
         self._outgoing += payload
         self.flush()
 

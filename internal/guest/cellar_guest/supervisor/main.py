@@ -5,7 +5,7 @@ import os
 import time
 
 from .. import wire
-from ..light import NoReturn, from_json, signal, suppress
+from ..light import NoReturn, Sequence, from_json, signal, suppress
 from . import processes
 from .context import Context, signal_group
 from .kernels import Cell, Kernel
@@ -180,7 +180,7 @@ class Supervisor:
         elif operation == "dial":
             from .tunnels import Dial
 
-            Dial(self.context, call, request["port"])
+            Dial(self.context, call, request["port"], bool(request.get("hand_over")))
         elif operation == "trial":
             from .trials import Trial
 
@@ -194,7 +194,7 @@ class Supervisor:
             cached_image.serve(self.context, self._kernel(DEFAULT_KERNEL), call, operation)
         elif operation == "configure":
             try:
-                self._configure(request["settings"])
+                self._configure(request["settings"], request.get("kept") or ())
             except Exception:
                 if request.get("unconfirmed"):  # a cell may be close behind, and must not run without its limits
                     raise SystemExit from None
@@ -262,8 +262,10 @@ class Supervisor:
             self._kernel(name).start()
         call.finish()
 
-    def _configure(self, settings: wire.Json) -> None:
+    def _configure(self, settings: wire.Json, kept: Sequence[str]) -> None:
         context = self.context
+        if kept:
+            settings["env"] |= {name: value for name, value in context.settings["env"].items() if name in kept}
         if authority := settings.pop("trust", None):
             from . import trust
 

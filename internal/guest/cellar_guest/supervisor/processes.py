@@ -156,6 +156,13 @@ def stop(processes: dict[int, list[bytes]], skipped: set[int]) -> list[int]:
     return stopped
 
 
+def kill(processes: dict[int, list[bytes]], skipped: set[int]) -> None:
+    stop(processes, skipped)  # so that none starts another meanwhile
+    for pid in processes:
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+
+
 def _is_job(fields: list[bytes]) -> bool:
     return len(fields) > _TERMINAL and fields[_TERMINAL] != b"0"
 

@@ -18,6 +18,8 @@ from .link import Call
 from .saves import Latest
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error)
+# Frozen commands are looked at this often, and ended once they have had this many seconds of CPU time.
+_FROZEN_CHECK_SECONDS, _FROZEN_SLACK = 1.0, 0.1
 _NOT_PICKLED = "whatever no variable holds, such as the settings of libraries"
 
 
@@ -29,7 +31,23 @@ def close_all(kernels: dict[str, Kernel]) -> None:
 def freeze(context: Context, kernels: dict[str, Kernel], latest: Latest) -> None:
     close_all(kernels)
     skipped = context.watchdog.standbys
-    latest.stopped += processes.stop(processes.descendants(skipped, context.on_exit), skipped)
+    frozen = processes.descendants(skipped, context.on_exit)
+    latest.stopped += processes.stop(frozen, skipped)
+    allowed = processes.activity(frozen)[0] + _FROZEN_SLACK
+
+    def check() -> None:
+        """A timer of its own can wake a stopped process, which would then run for as long as the pause lasts."""
+        nonlocal allowed
+        found = processes.descendants(skipped, context.on_exit)
+        if not found.keys() <= frozen.keys() or processes.activity(found)[0] > allowed:
+            allowed = -1
+            processes.kill(found, skipped)
+        if found:
+            context.loop.after(_FROZEN_CHECK_SECONDS, check)
+
+    latest.stop_watching(context)
+    latest.watcher = check
+    context.loop.after(_FROZEN_CHECK_SECONDS, check)
 
 
 class Restore:
@@ -43,6 +61,7 @@ class Restore:
         request: wire.Json,
     ) -> None:
         latest.begin()
+        latest.stop_watching(context)
         self._context, self._kernels, self._new_kernel = context, kernels, new_kernel
         self._latest, self._call, self._request = latest, call, request
         self._stream = Stream(call)

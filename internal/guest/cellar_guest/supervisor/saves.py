@@ -22,6 +22,7 @@ from . import processes
 from .context import Context
 from .kernels import MOST_NAMES, Kernel
 from .link import Call
+from .loop import Callback
 from .streams import Sink, Source
 
 _RETRY_SECONDS, _PATIENCE_SECONDS = 0.002, 30.0
@@ -34,8 +35,13 @@ class Latest:
         self.parts: set[str] = set()
         self.files: files.Index = {}
         self.is_busy = False
-        # The processes that a freeze has stopped.
+        # The processes that a freeze has stopped, and the timer that sees that they stay so.
         self.stopped: list[int] = []
+        self.watcher: Callback | None = None
+
+    def stop_watching(self, context: Context) -> None:
+        if self.watcher is not None:
+            context.loop.timers.pop(self.watcher, None)
 
     def begin(self) -> None:
         if self.is_busy:

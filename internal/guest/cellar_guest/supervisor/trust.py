@@ -3,6 +3,7 @@
 import os
 import sys
 
+from ..light import suppress
 from .context import Context
 
 _VARIABLES = (
@@ -23,7 +24,9 @@ def add(context: Context, authority: str) -> dict[str, str]:
         _usual.append(_first_of([*own, *(f"{folder}/certifi/cacert.pem" for folder in sys.path)]))
     _authorities[:] = list(dict.fromkeys([authority.encode(), *_authorities]))[:_MAX_AUTHORITIES]
     path = f"{context.layer}/authorities.pem"
-    with open(f"{path}.new", "wb") as file:
+    with suppress(FileNotFoundError):  # code may have left a link or a pipe there
+        os.unlink(f"{path}.new")
+    with open(f"{path}.new", "xb") as file:
         file.write(b"\n".join([*_authorities, *_usual]))
     os.replace(f"{path}.new", path)
     return dict.fromkeys(_VARIABLES, path)

@@ -66,13 +66,13 @@ class Dial:
 
     count = 0
 
-    def __init__(self, context: Context, call: Call, port: int) -> None:
+    def __init__(self, context: Context, call: Call, port: int, hand_over: bool) -> None:
         if port == context.settings.get("proxy_port"):  # which would lend the sandbox's network to a preview's visitors
             raise OSError(errno.EINVAL, f"port {port} is the sandbox's way out: use another")
         if Dial.count >= _MAX_DIALS:
             raise OSError(errno.EAGAIN, f"the sandbox already has {_MAX_DIALS} connections from outside: close some")
         Dial.count += 1
-        self._loop, self._call, self._port = context.loop, call, port
+        self._loop, self._call, self._port, self._hand_over = context.loop, call, port, hand_over
         self._untried = list(_LOOPBACKS)
         self._refusal = OSError(errno.ECONNREFUSED, f"nothing listens on port {port} in the sandbox: start its server")
         call.on_cancel = self._give_up
@@ -99,11 +99,25 @@ class Dial:
             # A socket that is given the very port that it asks for connects to itself.
             if self._socket.getpeername() != self._socket.getsockname():
                 self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._call.emit(wire.DATA)
-                _Tunnel(self._loop, self._socket, self._call, self._uncount)
+                self._connect()
                 return
         self._socket.close()
         self._try_next()
+
+    def _connect(self) -> None:
+        call = self._call
+        if self._hand_over:
+            with suppress(OSError):  # the link is busy, and a descriptor cannot wait in line
+                call.link.send_file(wire.OPEN, self._socket.fileno(), call=call.number)
+                self._socket.close()
+                call.on_cancel = self._on_host_closed
+                return
+        call.emit(wire.DATA)
+        _Tunnel(self._loop, self._socket, call, self._uncount)
+
+    def _on_host_closed(self) -> None:
+        self._call.finish()
+        self._uncount()
 
     def _give_up(self) -> None:
         self._loop.on_writable(self._socket.fileno(), None)
