@@ -2,7 +2,7 @@
 # make lint          gofmt, golangci-lint, ruff and mypy; with Node, tsc and ESLint
 # make promises      fails if a program written against the release would break; promises-record is for a release
 # make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one, SCALE=0.02 shrinks snapshots
-# make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them
+# make soak          load and faults at full size; ONLY=crowd,kills picks sections, SCALE=0.1 shrinks them, BACKEND=landlock
 # make test-race     the Go tests under the race detector, which needs a C compiler; test-race-core is quick
 # make test-user     as root: the native and landlock back ends again, as an ordinary user
 # make test-guest    the conformance suite on one interpreter: PYTHON=python3.15; LIBRARIES=1 adds pandas and its like
@@ -15,9 +15,13 @@
 # make test-cgroup2  the limits on cgroup v2, under QEMU
 # make test-old-kernel  the landlock back end's guards on Debian's own Linux, under QEMU
 # make test-stock    the wheel and the README's snippet in default containers and a restricted pod, under scripts/rig-docker
+# make test-deploy   builds and runs the Dockerfiles in deploy/ on a local base image, under scripts/rig-docker
+# make test-upgrade  uses what the last release stored, pods too, with this build
+# make test-arm64    the README's job and a pause on arm64, under QEMU
 # make cross         builds for the other systems
 
 PYTHON ?= python3
+RELEASE ?= 30a62dd
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
@@ -37,7 +41,7 @@ export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
 test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
+.PHONY: build test test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock test-deploy test-upgrade test-arm64 lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
@@ -105,6 +109,15 @@ test-old-kernel:
 test-stock:
 	scripts/rig-kubernetes run scripts/test-stock
 
+test-deploy: build
+	scripts/test-deploy bin/cellar
+
+test-upgrade: build
+	scripts/rig-kubernetes run $(PYTHON) scripts/upgrade.py $(RELEASE) bin/cellar
+
+test-arm64:
+	scripts/test-arm64
+
 lint: lint-go lint-python lint-typescript
 
 lint-typescript:
@@ -135,7 +148,7 @@ bench: build $(TOOLS)/bench/ready
 	go run ./bench -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -chart '$(CHART)' -scale $(or $(SCALE),1)
 
 soak: build $(TOOLS)/bench/ready
-	go run ./soak -python $(TOOLS)/bench/bin/python -cellar bin/cellar -only '$(ONLY)' -scale $(or $(SCALE),1)
+	go run ./soak -python $(TOOLS)/bench/bin/python -cellar bin/cellar -backend $(or $(BACKEND),native) -only '$(ONLY)' -scale $(or $(SCALE),1)
 
 cross:
 	GOOS=linux GOARCH=arm64 $(QUICK_BUILD) ./backend/native ./backend/landlock

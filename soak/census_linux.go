@@ -56,7 +56,7 @@ func (s *server) census(ctx context.Context) (census, error) {
 		} else {
 			c[guestMemory] += memory
 		}
-		if p.depth >= templateDepth { // those above see the machine's mounts, which others change
+		if p.depth >= templateDepth && s.backend != "landlock" { // the rest see the machine's mounts, which others change
 			for line := range strings.Lines(readText(p.file("mountinfo"))) {
 				id, _, _ := strings.Cut(line, " ")
 				ownMounts[id] = true

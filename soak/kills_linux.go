@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -34,20 +36,35 @@ func atDepth(depth int) func(process) bool {
 	return func(p process) bool { return p.depth == depth && !p.zombie }
 }
 
-var (
-	templateTarget = target{"template", 30, atDepth(templateDepth)}
-	targets        = []target{
+var templateTarget = target{"template", 30, atDepth(templateDepth)}
+
+func (s *soak) targets() []target {
+	supervisors, inUse := supervisorDepth, process.listens
+	var brokers []target
+	if s.backend == "landlock" { // where a broker stands above each supervisor
+		supervisors, inUse, brokers = supervisorDepth+1, process.hasThirdSocket, []target{{"broker", 40, atDepth(supervisorDepth)}}
+	}
+	return append([]target{
 		{"server", 15, nil},
 		{"launcher", 15, atDepth(launcherDepth)},
 		templateTarget,
-		{"spare", 80, func(p process) bool { return atDepth(supervisorDepth)(p) && !p.inUse() }},
-		{"supervisor", 80, func(p process) bool { return atDepth(supervisorDepth)(p) && p.inUse() }},
-		{"kernel or standby", 80, atDepth(kernelDepth)},
-	}
-)
+		{"spare", 80, func(p process) bool { return atDepth(supervisors)(p) && !inUse(p) }},
+		{"supervisor", 80, func(p process) bool { return atDepth(supervisors)(p) && inUse(p) }},
+		{"kernel or standby", 80, atDepth(supervisors + 1)},
+	}, brokers...)
+}
 
-// inUse tells a sandbox from a spare, which has no proxy listening in its network namespace yet.
-func (p process) inUse() bool { return strings.Count(readText(p.file("net/tcp")), "\n") > 1 }
+// listens tells a sandbox from a spare, which has no proxy listening in its network namespace yet.
+func (p process) listens() bool { return strings.Count(readText(p.file("net/tcp")), "\n") > 1 }
+
+// hasThirdSocket does so without a namespace: a spare has only the sockets to its host and its kernel.
+func (p process) hasThirdSocket() bool {
+	links, _ := filepath.Glob(p.file("fd/*"))
+	return len(slices.DeleteFunc(links, func(link string) bool {
+		target, _ := os.Readlink(link)
+		return !strings.HasPrefix(target, "socket:")
+	})) > 2
+}
 
 func (t target) killOne(ctx context.Context, random *rand.Rand) error {
 	choice := random.Int() // drawn once, so that the seed's later moments do not depend on the retries
@@ -79,7 +96,7 @@ func (s *server) crash(ctx context.Context) (left []string, err error) {
 func killAll(ctx context.Context, s *soak, server *server, seen *calls) (left []string, err error) {
 	random := rand.New(rand.NewPCG(s.seed, 0))
 	var plan []target
-	for _, each := range targets {
+	for _, each := range s.targets() {
 		count := s.scaled(each.kills, 1)
 		plan = append(plan, slices.Repeat([]target{each}, count)...)
 		s.note("kills of a "+each.name, float64(count))

@@ -18,6 +18,7 @@ import (
 type soak struct {
 	report
 	binary, python string
+	backend        string
 	packages       []string
 	scale          float64
 	seed           uint64
@@ -38,6 +39,7 @@ var sections = []section{crowdSection, churnSection, neighboursSection, killsSec
 func main() {
 	s := &soak{report: report{out: os.Stdout}}
 	flag.StringVar(&s.binary, "cellar", "bin/cellar", "the built command")
+	flag.StringVar(&s.backend, "backend", "native", "native or landlock")
 	flag.StringVar(&s.python, "python", "python3", "the interpreter; the crowd needs pandas in it, or -with pandas")
 	flag.Func("with", "a package to install; repeats", func(name string) error {
 		s.packages = append(s.packages, name)

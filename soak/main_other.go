@@ -4,4 +4,4 @@ package main
 
 import "log"
 
-func main() { log.Fatal("soak: the native back end needs Linux") }
+func main() { log.Fatal("soak: its back ends need Linux") }

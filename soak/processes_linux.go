@@ -14,7 +14,6 @@ const (
 	launcherDepth
 	templateDepth
 	supervisorDepth
-	kernelDepth
 )
 
 type process struct {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -21,9 +22,9 @@ import (
 
 // server is a `cellar serve` process, and its successors after a kill.
 type server struct {
-	binary string
-	flags  []string
-	token  string
+	binary, backend string
+	flags           []string
+	token           string
 	// ledger is all that its sandboxes can reach.
 	ledger  *ledger
 	log     *os.File
@@ -47,12 +48,12 @@ func (s *soak) newServer(ledger *ledger, flags ...string) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	flags = append([]string{"serve", "--backend=native", "--listen=127.0.0.1:0", "--python", s.python, "--allow-private", ledger.address()}, flags...)
+	flags = append([]string{"serve", "--backend", cmp.Or(s.backend, "native"), "--listen=127.0.0.1:0", "--python", s.python, "--allow-private", ledger.address()}, flags...)
 	for _, name := range s.packages {
 		flags = append(flags, "--with", name)
 	}
 	// The log has no name from here on, so nothing can leave it behind.
-	return &server{binary: s.binary, flags: flags, token: rand.Text(), ledger: ledger, log: log}, os.Remove(log.Name())
+	return &server{binary: s.binary, backend: s.backend, flags: flags, token: rand.Text(), ledger: ledger, log: log}, os.Remove(log.Name())
 }
 
 func (s *server) client() *client { return s.current.Load() }

@@ -1,6 +1,9 @@
 # Cellar's server, with the Python that its sandboxes run. From the repository's root:
 #   docker build -f deploy/cloudrun/Dockerfile -t IMAGE .
-FROM golang:1.26 AS build
+ARG GO_IMAGE=golang:1.26
+ARG BASE_IMAGE=python:3.13-slim
+
+FROM $GO_IMAGE AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
@@ -8,7 +11,7 @@ COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /cellar ./cmd/cellar
 
 # Code can read every file of this stage, so copy no secret into it.
-FROM python:3.13-slim
+FROM $BASE_IMAGE
 COPY deploy/sandbox/requirements.txt /tmp/
 RUN pip install --no-cache-dir --only-binary :all: -r /tmp/requirements.txt
 # Each sandbox starts Python anew, and the official images leave out the standard library's bytecode.
