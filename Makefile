@@ -1,4 +1,6 @@
-# make test          every test that this machine can run; it needs only Go and Python
+# make test          the Go tests that this machine can run, but for those on engines; it needs only Go and Python
+# make test-clients  the Python and TypeScript clients, the frameworks' adapters, the guides and E2B's SDKs
+# make test-engines  Docker, gVisor, Kubernetes and Cloud Run's stand-in, under the rigs
 # make lint          gofmt, golangci-lint, ruff and mypy; with Node, tsc and ESLint
 # make promises      fails if a program written against the release would break; promises-record is for a release
 # make bench         Cellar beside its peers; ONLY=create,warm picks sections, CHART=FILE draws one, SCALE=0.02 shrinks snapshots
@@ -9,7 +11,7 @@
 # make test-extras   the cases for Altair, Bokeh, numba, numexpr, joblib and psutil
 # make test-previews  Streamlit and Vite through previews, in Chromium
 # make test-slim     the build that -tags slim makes, without the large SDKs
-# make test-engines-whole  Docker, gVisor, Kubernetes and Cloud Run's stand-in, with the cases that make test leaves out
+# make test-engines-whole  the same as test-engines, with the cases that it leaves out
 # make test-podman   the conformance suite on Podman, under scripts/rig-docker
 # make test-vm       as root: the vm back end's conformance suite, under emulation
 # make test-cgroup2  the limits on cgroup v2, under QEMU
@@ -38,17 +40,15 @@ export CGO_ENABLED := 0
 # The linter's cache holds absolute paths, so one that two checkouts share reports the other's files.
 export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 # No test may fall back to an engine or a cluster that is not its own.
-test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
-test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
+test test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
+test test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-go test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock test-deploy test-upgrade test-arm64 lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
+.PHONY: build test test-clients test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock test-deploy test-upgrade test-arm64 lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
 
-test: test-go test-engines test-client test-typescript test-e2b
-
-test-go:
+test:
 	$(GO_TEST) $$(go list ./... | grep -Ev 'backend/(cloudrun|docker|kubernetes)$$')
 
 test-engines:
@@ -67,6 +67,8 @@ test-podman:
 # An emulated shell takes more processor time to start than that one case allows.
 test-vm:
 	CELLAR_TEST_IMAGES=$$(scripts/rig-image) go test -tags slow -timeout 1h -count=1 -skip 'Conformance/limits/a_result_has_its_own_CPU' ./backend/vm
+
+test-clients: test-client test-typescript test-e2b
 
 test-client: build
 	$(CLIENT) test CELLAR_BIN=$(CURDIR)/bin/cellar

@@ -74,17 +74,18 @@ func benchSavedMachine(ctx context.Context, b *bench, manager *cellar.Manager) e
 		return err
 	}
 	booted.show("vm: boot + import")
-	var totals [2]float64
+	var totals, translated [2]float64
 	for i := range totals {
 		if _, err := open(ctx, manager, cellar.Spec{}, dataCell); err != nil {
 			return err
 		}
-		totals[i] = childrensMemory()
+		totals[i], translated[i] = childrensMemory()
 	}
 	// An idle sandbox maps only a part of the saved machine. Linux can drop the rest from memory, so the target leaves it out.
 	saved, second := savedMemory(ctx), totals[1]-totals[0]
 	fmt.Printf("MiB for the saved machine: %.0f; mapped by the first idle vm: %.0f; added by the second: %.0f\n", saved, totals[0], second)
 	fmt.Printf("  %-56s %10.2f\n", "second idle vm ÷ first, with all its saved machine", second/(saved+second))
+	fmt.Printf("  %-56s %10.2f\n", "second idle vm ÷ first, less the emulator's code", (second-translated[1]+translated[0])/(totals[0]-translated[0]))
 	b.atMost("second idle vm ÷ first, in memory", second/totals[0], 0.33)
 	restored, err := timeFirstCells(ctx, manager, "vm, from the saved machine: create + first pandas cell", 3, func() {})
 	if err == nil {
@@ -102,18 +103,26 @@ func savedMemory(ctx context.Context) float64 {
 	return kibibytes / 1024
 }
 
-// childrensMemory adds up, in MiB, the proportional memory of this process's children.
-func childrensMemory() (total float64) {
+// childrensMemory adds up, in MiB, the proportional memory of this process's children, and
+// the part of it that can be both written and run, where an emulator keeps what it has translated.
+func childrensMemory() (total, translated float64) {
 	lists, _ := filepath.Glob("/proc/self/task/*/children")
 	for _, list := range lists {
 		children, _ := os.ReadFile(list)
 		for pid := range strings.FieldsSeq(string(children)) {
-			rollup, _ := os.ReadFile("/proc/" + pid + "/smaps_rollup")
-			_, pss, _ := strings.Cut(string(rollup), "\nPss:")
-			var kibibytes float64
-			_, _ = fmt.Sscan(pss, &kibibytes) // one that has ended has none
-			total += kibibytes / 1024
+			mappings, _ := os.ReadFile("/proc/" + pid + "/smaps") // one that has ended has none
+			isCode := false
+			for line := range strings.Lines(string(mappings)) {
+				var kibibytes float64
+				if fields := strings.Fields(line); !strings.HasSuffix(fields[0], ":") {
+					isCode = fields[1] == "rwxp"
+				} else if _, err := fmt.Sscanf(line, "Pss: %f", &kibibytes); err == nil {
+					if total += kibibytes / 1024; isCode {
+						translated += kibibytes / 1024
+					}
+				}
+			}
 		}
 	}
-	return total
+	return total, translated
 }

@@ -174,12 +174,7 @@ func (b *backend) newSpare(ctx context.Context, shape spares.Shape) (*sandbox, e
 	if err != nil || shape.Fresh {
 		return s, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	if err := s.Rehearse(ctx); err != nil {
-		return nil, errors.Join(err, s.Close(ctx))
-	}
-	return s, nil
+	return spares.Rehearsed(ctx, s, startTimeout)
 }
 
 func (b *backend) Close() error {

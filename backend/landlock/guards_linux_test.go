@@ -367,9 +367,9 @@ func TestGuardALiveKernelIsConfined(t *testing.T) {
 				t.Errorf("%s: the status lacks %q, or has the host's variable", name, want)
 			}
 		}
-		got := value(t, sandbox, `import os
-sorted(os.readlink(path).partition(':')[0] for fd in os.listdir('/proc/self/fd') if os.path.lexists(path := f'/proc/self/fd/{fd}'))`)
-		if want := "['/dev/null', 'pipe', 'pipe', 'pipe', 'pipe', 'socket']"; got != want {
+		got := value(t, sandbox, `import os, re
+sorted(re.sub(':.*|^/opt/cellar/venv/lib/.*/', '', os.readlink(path)) for fd in os.listdir('/proc/self/fd') if os.path.lexists(path := f'/proc/self/fd/{fd}'))`)
+		if want := "['/dev/null', 'pipe', 'pipe', 'pipe', 'pipe', 'site-packages', 'socket']"; got != want {
 			t.Errorf("%s: the kernel has descriptors %s, want %s", name, got, want)
 		}
 		users[value(t, sandbox, "os.getuid()")] = true

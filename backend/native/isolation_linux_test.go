@@ -93,9 +93,9 @@ func TestNothingOfTheHostProcessIsInherited(t *testing.T) {
 	if value(t, open(t, manager, cellar.Spec{Env: map[string]string{"GIVEN": "only-on-the-host"}}), find) != "True" {
 		t.Error("the control does not find a variable that was given")
 	}
-	got := value(t, sandbox, `import os
-sorted(os.readlink(path).partition(':')[0] for fd in os.listdir('/proc/self/fd') if os.path.exists(path := f'/proc/self/fd/{fd}'))`)
-	if want := "['/dev/null', 'pipe', 'pipe', 'pipe', 'pipe', 'socket']"; got != want {
+	got := value(t, sandbox, `import os, re
+sorted(re.sub(':.*|^/opt/cellar/venv/lib/.*/', '', os.readlink(path)) for fd in os.listdir('/proc/self/fd') if os.path.exists(path := f'/proc/self/fd/{fd}'))`)
+	if want := "['/dev/null', 'pipe', 'pipe', 'pipe', 'pipe', 'site-packages', 'socket']"; got != want {
 		t.Errorf("the kernel has descriptors %s, want %s", got, want)
 	}
 }

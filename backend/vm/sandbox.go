@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar/internal/guest/client"
+	"github.com/cellar/cellar/internal/spares"
 )
 
 const startTimeout = 5 * time.Minute
@@ -74,12 +75,7 @@ func (b *backend) newSpare(ctx context.Context, wanted shape) (*sandbox, error) 
 	if err != nil || wanted.Fresh {
 		return s, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	if err := s.Rehearse(ctx); err != nil {
-		return nil, errors.Join(err, s.Close(ctx))
-	}
-	return s, nil
+	return spares.Rehearsed(ctx, s, startTimeout)
 }
 
 // Close does not wait for QEMU to go. Closing the back end does.

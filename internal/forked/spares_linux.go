@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar"
+	"github.com/cellar/cellar/internal/spares"
 )
 
 // refillDelay is longer than a typical first cell takes on a spare.
@@ -26,9 +27,5 @@ func (t *template) newSpare(ctx context.Context, shape cellar.Limits) (*sandbox,
 	if err != nil {
 		return nil, err
 	}
-	if err := spare.Rehearse(ctx); err != nil {
-		_ = spare.Close(ctx)
-		return nil, err
-	}
-	return spare, nil
+	return spares.Rehearsed(ctx, spare, t.backend.ForkTimeout)
 }

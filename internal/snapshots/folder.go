@@ -115,6 +115,10 @@ func (f *Folder) Write(record Record) error {
 	if err != nil {
 		return err
 	}
+	growth := recordCost(int64(len(content))) - f.recordCost()
+	if err := f.tenant.parts().charge(growth); err != nil {
+		return err
+	}
 	// With no parts there is nothing to lose, and making a sandbox does not wait for the disk.
 	sync := f.tenant.store.durable() && len(record.Parts) > 0
 	if sync {
@@ -123,13 +127,26 @@ func (f *Folder) Write(record Record) error {
 	if err == nil {
 		err = replace(f.file("record"), content, sync)
 	}
-	if err == nil && sync {
+	if err != nil {
+		_ = f.tenant.parts().charge(-growth)
+	} else if sync {
 		err = errors.Join(syncFolder(f.path), syncFolder(filepath.Dir(f.path)))
 	}
 	if err == nil {
 		f.dropAllBut(record.Parts)
 	}
 	return err
+}
+
+// recordCost is what a record of this size counts for beyond its folder's EntryCost.
+func recordCost(size int64) int64 { return max(0, size-EntryCost) }
+
+func (f *Folder) recordCost() int64 {
+	info, err := os.Lstat(f.file("record"))
+	if err != nil {
+		return 0
+	}
+	return recordCost(info.Size())
 }
 
 // Abandon deletes the parts of a save that failed. The record and its parts are as they were.
@@ -153,12 +170,13 @@ func (f *Folder) Remove() error {
 		f.Release()
 		return nil
 	}
+	cost := EntryCost + f.recordCost()
 	if err := os.Remove(f.file("record")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	f.dropAllBut(nil)
 	f.Release()
-	_ = f.tenant.parts().charge(-EntryCost)
+	_ = f.tenant.parts().charge(-cost)
 	return os.RemoveAll(f.path)
 }
 

@@ -57,7 +57,12 @@ func (t Tenant) Used() int64 {
 
 // measure counts anew, and deletes the parts that nothing links to. The caller holds mu.
 func (p *parts) measure(t Tenant) {
-	p.used = int64(len(t.List(Sandboxes))+len(t.List(Snapshots))) * EntryCost
+	p.used = 0
+	for _, kind := range []Kind{Sandboxes, Snapshots} {
+		for _, id := range t.List(kind) {
+			p.used += EntryCost + t.Folder(kind, id).recordCost()
+		}
+	}
 	verified := map[string]fs.FileInfo{}
 	for _, name := range names(p.path) {
 		path := filepath.Join(p.path, name)

@@ -174,3 +174,18 @@ func (m meeting) Read([]byte) (int, error) {
 	m.all.Wait()
 	return 0, io.EOF
 }
+
+func TestALargeRecordCountsAgainstTheQuota(t *testing.T) {
+	dir := t.TempDir()
+	tenant := must(Open(dir, 1<<20)).Tenant("ann")
+	record := Record{Expires: time.Now().Add(time.Hour), About: json.RawMessage(strconv.Quote(strings.Repeat("x", 600<<10)))}
+	first, _ := save(t, tenant, "a", time.Hour)
+	second, _ := save(t, tenant, "b", time.Hour)
+	want(t, first.Write(record), nil)
+	want(t, second.Write(record), ErrQuota)
+	if counted := must(Open(dir, 1<<20)).Tenant("ann").Used(); counted != tenant.Used() {
+		t.Errorf("the next process counts %d bytes, and this one %d", counted, tenant.Used())
+	}
+	want(t, first.Remove(), nil)
+	want(t, second.Write(record), nil)
+}

@@ -12,7 +12,7 @@ from .memory import Watch
 from .output import Outputs
 from .paths import split_root
 from .spawn import spawn
-from .streams import Sink
+from .streams import Input
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Command:
         self._call = call
         self._reply: wire.Json = {}
         self._script = ""
-        self._stdin = -1
+        self._input: Input | None = None
         self._terminal: Terminal | None = None
         self._session: Session | None = None
         self._kills = context.watchdog.kills
@@ -77,7 +77,7 @@ class Command:
                 self._terminal = terminals.Terminal(loop, size)
                 self._outputs = self._terminal.outputs
                 theirs.callback(self._outputs.close_writers)
-                self._take_input(os.dup(self._terminal.master))
+                self._input = Input(loop, os.dup(self._terminal.master), self._call)
                 return self._terminal.spawn(arguments, env)
             self._outputs = Outputs(loop)
             theirs.callback(self._outputs.close_writers)
@@ -85,13 +85,8 @@ class Command:
             if request.get("stdin"):
                 stdin, ours = os.pipe()
                 theirs.callback(os.close, stdin)
-                self._take_input(ours)
+                self._input = Input(loop, ours, self._call)
             return spawn(arguments, env, [stdin, *self._outputs.writers])
-
-    def _take_input(self, fd: int) -> None:
-        self._stdin = fd
-        os.set_blocking(fd, False)
-        self._sink = Sink(self._context.loop, fd, self._call, self._close_stdin, lambda _: self._close_stdin())
 
     @classmethod
     def resize(cls, request: wire.Json) -> None:
@@ -121,14 +116,9 @@ class Command:
     def _kill(self) -> None:
         signal_group(self._pid, signal.SIGKILL)
 
-    def _close_stdin(self) -> None:
-        if self._stdin >= 0:
-            self._sink.stop()
-            os.close(self._stdin)
-            self._stdin = -1
-
     def _release(self) -> None:
-        self._close_stdin()
+        if self._input:
+            self._input.close()
         if self._terminal:
             self._terminal.close(kill_jobs="interrupted" in self._reply)
         if self._session:

@@ -97,3 +97,18 @@ class Sink:
         if self._ended and not pending:
             self.stop()
             self._on_end()
+
+
+class Input:
+    """Feeds a child from a call, and closes the descriptor once either has had enough."""
+
+    def __init__(self, loop: Loop, fd: int, call: Call) -> None:
+        os.set_blocking(fd, False)
+        self._fd = fd
+        self._sink = Sink(loop, fd, call, self.close, lambda _: self.close())
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            self._sink.stop()
+            os.close(self._fd)
+            self._fd = -1

@@ -16,7 +16,7 @@ from .link import Call
 from .memory import Watch, read_fields
 from .output import Outputs
 from .spawn import fork, spawn
-from .streams import Sink
+from .streams import Input
 
 _FIRST_LOOK, _LONGEST_LOOK = 0.01, 0.05
 
@@ -34,7 +34,6 @@ class Trial:
     def __init__(self, context: Context, call: Call, request: wire.Json, code: bytes) -> None:
         self._context, self._call, self._request = context, call, request
         self._reply: wire.Json = {}
-        self._stdin = -1
         self._sampled_peak = 0
         watchdog = context.watchdog
         if watchdog.limit:
@@ -49,13 +48,12 @@ class Trial:
         with ExitStack() as theirs:
             self._outputs = Outputs(context.loop)
             theirs.callback(self._outputs.close_writers)
-            stdin, self._stdin = os.pipe()
+            stdin, ours = os.pipe()
             theirs.callback(os.close, stdin)
             self._pid = self._start(code, [stdin, *self._outputs.writers])
-        os.set_blocking(self._stdin, False)
-        self._sink = Sink(context.loop, self._stdin, call, self._close_stdin, lambda _: self._close_stdin())
+        self._input = Input(context.loop, ours, call)
         if not request.get("stdin"):
-            self._close_stdin()
+            self._input.close()
         self._outputs.attach(call)
         call.on_credit, call.on_cancel = self._outputs.resume, lambda: self._stop("interrupted")
         context.on_exit[self._pid] = self._on_exit
@@ -90,12 +88,6 @@ class Trial:
         self._reply[why] = True
         signal_group(self._pid, signal.SIGKILL)
 
-    def _close_stdin(self) -> None:
-        if self._stdin >= 0:
-            self._sink.stop()
-            os.close(self._stdin)
-            self._stdin = -1
-
     def _own_peak(self, peak: int) -> tuple[int, bool]:
         """Linux's figure starts from our own size. Returns the program's, and whether that is more than a bound."""
         ours = read_fields("/proc/self/status")
@@ -113,7 +105,7 @@ class Trial:
         left_running = _has_children()
         if left_running:
             kill_remains(self._pid)
-        self._close_stdin()
+        self._input.close()
         self._outputs.detach()
         context.watchdog.busy -= 1
         context.watchdog.forget(self._pid)
