@@ -110,8 +110,12 @@ func (s *sandbox) move(ctx context.Context, r *record, from *state, behind bool,
 		} else if !wanted(now) {
 			return errMoved
 		}
-		if now.paused() {
-			now.Network = r.Network
+		if now.paused() && s.keeping.ReviseNetwork != nil {
+			revised, err := s.keeping.ReviseNetwork(now.Kept.Network)
+			if err != nil {
+				return err
+			}
+			now.Network = revised
 		}
 		oldPod, now.pod, now.used = now.pod, made.name, time.Now()
 		now.Python = b.environments[now.Environment].Python

@@ -88,7 +88,9 @@ held.recv(4096).split()[1], os.environ['GIVEN']`, address)
 	wantValue(t, found, "held.recv(1)", "b''") // the other replica's connection is cut
 	wantValue(t, made, connect, "(b'403', '1')")
 
+	must(t, open(t, n.keeper(cellar.Config{}), "key", cellar.Spec{}).SetNetwork(t.Context(), cellar.Network{})) // it has never had a proxy
 	must(t, made.SetNetwork(t.Context(), cellar.Network{AllowPrivate: []string{address}}))
+	wantValue(t, made, connect, "(b'200', '1')")
 	must(t, made.Pause(t.Context()))
 	wantValue(t, found, connect, "(b'200', '1')")
 	wantError(t, found.SetSecrets(t.Context(), nil), cellar.ErrUnsupported)

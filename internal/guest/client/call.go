@@ -156,7 +156,7 @@ func (c *call) release() {
 	c.done = true
 	c.mu.Unlock()
 	if socket != nil {
-		_ = socket.Close()
+		go closeSocket(socket)
 	}
 	wake(c.credited)
 	wake(c.arrived)

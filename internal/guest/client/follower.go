@@ -19,8 +19,7 @@ const (
 
 // follower keeps this host's proxy in step with a network that other hosts can change.
 type follower struct {
-	instance *Instance
-	look     func(context.Context) (cellar.Network, error)
+	look func(context.Context) (cellar.Network, error)
 
 	mu      sync.Mutex
 	looked  time.Time
@@ -30,11 +29,15 @@ type follower struct {
 // FollowNetwork has the proxy call look before each connection, and while one is
 // open. If look fails, the connection is refused or cut. The guest has no say in this.
 func (i *Instance) FollowNetwork(look func(context.Context) (cellar.Network, error)) {
-	i.network.follower.Store(&follower{instance: i, look: look})
+	i.network.follower.Store(&follower{look: look})
 }
 
 // catchUp applies the network as it was at some moment after since.
-func (f *follower) catchUp(since time.Time) error {
+func (i *Instance) catchUp(since time.Time) error {
+	f := i.network.follower.Load()
+	if f == nil {
+		return nil
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.looked.After(since) {
@@ -42,35 +45,39 @@ func (f *follower) catchUp(since time.Time) error {
 	}
 	time.Sleep(followGap - time.Since(f.looked))
 	f.looked = time.Now()
-	f.outcome = f.apply()
-	return f.outcome
-}
-
-func (f *follower) apply() error {
-	i := f.instance
 	ctx, cancel := context.WithTimeout(i.conn.life, writeTimeout)
 	defer cancel()
 	network, err := f.look(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		err = i.adoptNetwork(ctx, network)
 	}
-	i.network.mu.Lock()
-	had := i.network.spec.Network
-	i.network.mu.Unlock()
-	if !slices.Equal(had.Allow, network.Allow) || !slices.Equal(had.AllowPrivate, network.AllowPrivate) ||
-		had.PackageIndex != network.PackageIndex || had.NPM != network.NPM {
-		_, err = i.changeProxy(func(spec *cellar.Spec) { spec.Network = network }) // whoever changed it has told the guest
-	}
+	f.outcome = err
 	return err
 }
 
-func (f *follower) keepUp(ctx context.Context, connection io.Closer) {
+// adoptNetwork changes only the proxy, as the host that changed the network has told the guest.
+func (i *Instance) adoptNetwork(ctx context.Context, network cellar.Network) error {
+	i.network.mu.Lock()
+	had := i.network.spec.Network
+	network.PackageIndex = network.PackageIndex && i.network.options.Index != nil
+	i.network.mu.Unlock()
+	if slices.Equal(had.Allow, network.Allow) && slices.Equal(had.AllowPrivate, network.AllowPrivate) &&
+		had.PackageIndex == network.PackageIndex && had.NPM == network.NPM {
+		return nil
+	}
+	if _, err := i.changeProxy(func(spec *cellar.Spec) { spec.Network = network }); err != nil {
+		return err
+	}
+	return i.RenewTrust(ctx)
+}
+
+func (i *Instance) keepUp(ctx context.Context, connection io.Closer) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(followEvery):
-			if f.catchUp(time.Now().Add(-followEvery/2)) != nil {
+			if i.catchUp(time.Now().Add(-followEvery/2)) != nil {
 				_ = connection.Close()
 			}
 		}

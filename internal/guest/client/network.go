@@ -86,12 +86,10 @@ func (i *Instance) currentProxy() *egress.Proxy {
 func (i *Instance) serveProxy(t *tunnel) {
 	ctx, cancel := context.WithCancel(i.conn.life)
 	defer cancel()
-	if f := i.network.follower.Load(); f != nil {
-		if f.catchUp(time.Now()) != nil {
-			return
-		}
-		go f.keepUp(ctx, t)
+	if i.catchUp(time.Now()) != nil {
+		return
 	}
+	go i.keepUp(ctx, t)
 	if proxy := i.currentProxy(); proxy != nil {
 		proxy.Serve(ctx, t)
 	}
@@ -125,7 +123,7 @@ func (i *Instance) changeProxy(edit func(*cellar.Spec)) (wire.Settings, error) {
 	defer i.network.mu.Unlock()
 	spec := i.network.spec
 	if edit(&spec); spec.Network.PackageIndex && i.network.options.Index == nil {
-		return wire.Settings{}, fmt.Errorf("%w: the sandbox was made without the package index, and cannot be given it: make another", cellar.ErrUnsupported)
+		return wire.Settings{}, fmt.Errorf("%w: the sandbox was made or resumed without the package index, and cannot be given it: make another", cellar.ErrUnsupported)
 	}
 	return i.applyNetwork(spec)
 }

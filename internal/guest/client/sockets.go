@@ -20,9 +20,12 @@ type FileReceiver interface {
 func deliverSocket(target *call, f wire.Frame, file *os.File) error {
 	if file != nil {
 		conn, err := net.FileConn(file)
-		if _ = file.Close(); err == nil && (target == nil || !target.keepSocket(conn)) {
-			_ = conn.Close()
-		}
+		kept := err == nil && target != nil && target.keepSocket(conn)
+		go func() { // a guest can make closing slow
+			if _ = file.Close(); err == nil && !kept {
+				_ = conn.Close()
+			}
+		}()
 	}
 	if target == nil {
 		return nil
@@ -39,6 +42,12 @@ func (c *call) keepSocket(conn net.Conn) bool {
 	}
 	c.socket = socket
 	return true
+}
+
+// closeSocket also ends a read or a write that blocks, as one does if the guest has kept a copy and changed its mode.
+func closeSocket(socket *net.TCPConn) {
+	_, _, _ = socket.SetLinger(-1), socket.CloseRead(), socket.CloseWrite()
+	_ = socket.Close()
 }
 
 // handedOver returns the call's socket as a connection that ends with the call.

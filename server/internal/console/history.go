@@ -121,7 +121,14 @@ func (h *History) changed(e *entry) {
 		h.drop(sandbox.entries[max(0, ended)])
 	}
 	for tenant := sandbox.tenant; tenant.size > maxTenantHistory; {
-		h.drop(tenant.entries.Front().Value.(*entry))
+		oldest := tenant.entries.Front()
+		for place := oldest; place != nil; place = place.Next() {
+			if place.Value.(*entry).stop == nil {
+				oldest = place
+				break
+			}
+		}
+		h.drop(oldest.Value.(*entry))
 	}
 }
 

@@ -22,6 +22,7 @@ func TestHistoryBoundsEachTenantsMemory(t *testing.T) {
 		listen(cellar.Output{Kind: cellar.OutputDisplay, Display: cellar.Display{"image/png": strings.Repeat("A", 1<<20)}})
 		finish(&cellar.Result{}, nil)
 	}
+	history.Observe(t.Context(), cellar.Call{Sandbox: cellar.Info{Tenant: "ann", ID: "running"}, SandboxDone: hers, Listen: func(func(cellar.Output)) {}})
 	for i := range 50 { // more than half of what one tenant may hold
 		chart("bob", fmt.Sprint(i/5), his)
 	}
@@ -40,6 +41,9 @@ func TestHistoryBoundsEachTenantsMemory(t *testing.T) {
 	}
 	if len(history.since("bob", "0", 0).Kept) != 5 {
 		t.Fatal("one tenant's charts pushed out another's")
+	}
+	if len(history.since("ann", "running", 0).Kept) != 1 {
+		t.Fatal("a running cell, and its Stop button, gave way to finished ones")
 	}
 	close(hers)
 	for deadline := time.Now().Add(time.Minute); heap()-before > 8<<20; time.Sleep(time.Millisecond) {

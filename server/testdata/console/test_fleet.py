@@ -83,12 +83,15 @@ def test_a_terminal_lasts_through_a_reload(api, console, screenshot):
     expect(screen).to_contain_text("<b>42 link")
     assert screen.locator("[class*=underline]:not(.xterm-cursor)").count() == 0
     screenshot(page, "terminal")
+    enter(r"printf '\e[c'; read -rsd c; echo ask'ed'")  # the terminal answers this once, and not again after the reload
+    expect(screen).to_contain_text("asked")
     page.set_viewport_size({"width": 400, "height": 800})
     page.reload()
     button(page, "Back to the shell").click()
-    expect(screen).to_contain_text("<b>42")
+    expect(screen).to_contain_text("asked")
     enter("echo $((n + 1)):$(($(stty size | cut -d' ' -f2) < 60))")
     expect(screen).to_contain_text("7:1")
+    expect(screen).not_to_contain_text("2c")
     page.keyboard.press("Shift+Tab")
     expect(button(page, "End the shell")).to_be_focused()
     page.keyboard.press("Enter")

@@ -171,3 +171,9 @@ def test_the_history_downloads_as_a_notebook(api, console, download):
     assert first.outputs[1].data["application/json"] == [1] and first.outputs[2].data["text/plain"] == "42"
     assert second.outputs[-1].ename == "ZeroDivisionError"
     assert (third.source, third.outputs[0].text) == ("%%bash\necho ho", "ho\n")
+
+
+def test_an_svg_that_cannot_be_drawn_is_explained(api, console):
+    svg = '<s:svg xmlns:s="http://www.w3.org/2000/svg" viewBox="0 0 30 30"><s:circle cx="15" cy="15" r="12"/></s:svg>'
+    page = console(api, api.make())
+    expect(run(page, f"display({ {'image/svg+xml': svg}!r}, raw=True)")).to_contain_text("SVG could not be drawn")

@@ -105,6 +105,9 @@ class _Packages(packages.Watcher):
         self._stale = set()
         sys.path = [*sys.path, ""]
 
+    def _seems_unchanged(self) -> bool:
+        return False
+
     def scan(self) -> None:
         pass
 

@@ -273,7 +273,7 @@ class Supervisor:
         wire.change_env(context.settings.get("env"), settings.get("env"))
         context.watchdog.limit = settings.get("memory", 0)
         context.watchdog.strict = bool(settings.get("strict_memory"))
-        if settings.get("proxy_port") or settings.get("functions"):
+        if settings.get("proxy_port") or context.settings.get("proxy_port") or settings.get("functions"):
             from . import tunnels
 
             tunnels.listen(context, settings, self._new_call)

@@ -128,8 +128,8 @@ def descendants(skipped: set[int], leaders: "Iterable[int]") -> dict[int, list[b
 
 
 def _has_ended(fields: list[bytes]) -> bool:
-    is_zombie = fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1
-    return is_zombie or bool(int(fields[_SIGNALS]) >> signal.SIGKILL - 1 & 1 or int(fields[_FLAGS]) & _EXITING)
+    first_thread_ended = fields[_STATE] in b"ZX" or bool(int(fields[_FLAGS]) & _EXITING)
+    return first_thread_ended and int(fields[_THREADS]) <= 1 or bool(int(fields[_SIGNALS]) >> signal.SIGKILL - 1 & 1)
 
 
 def stop(processes: dict[int, list[bytes]], skipped: set[int]) -> list[int]:
@@ -154,6 +154,15 @@ def stop(processes: dict[int, list[bytes]], skipped: set[int]) -> list[int]:
         ):
             break  # one that waits for its stopped child's exec stops only after that
     return stopped
+
+
+def has_run(before: dict[int, list[bytes]], now: dict[int, list[bytes]], seconds: float) -> bool:
+    """Says whether a process has started since, or has had more than so much CPU time."""
+    most = seconds * os.sysconf("SC_CLK_TCK")
+    return any(
+        pid not in before or sum(map(int, fields[_TIMES])) - sum(map(int, before[pid][_TIMES])) > most
+        for pid, fields in now.items()
+    )
 
 
 def kill(processes: dict[int, list[bytes]], skipped: set[int]) -> None:

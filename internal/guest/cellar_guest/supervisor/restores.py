@@ -18,7 +18,7 @@ from .link import Call
 from .saves import Latest
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error)
-# Frozen commands are looked at this often, and ended once they have had this many seconds of CPU time.
+# Frozen commands are looked at about this often, and ended once one has had this many seconds of CPU time.
 _FROZEN_CHECK_SECONDS, _FROZEN_SLACK = 1.0, 0.1
 _NOT_PICKLED = "whatever no variable holds, such as the settings of libraries"
 
@@ -33,17 +33,14 @@ def freeze(context: Context, kernels: dict[str, Kernel], latest: Latest) -> None
     skipped = context.watchdog.standbys
     frozen = processes.descendants(skipped, context.on_exit)
     latest.stopped += processes.stop(frozen, skipped)
-    allowed = processes.activity(frozen)[0] + _FROZEN_SLACK
 
     def check() -> None:
         """A timer of its own can wake a stopped process, which would then run for as long as the pause lasts."""
-        nonlocal allowed
         found = processes.descendants(skipped, context.on_exit)
-        if not found.keys() <= frozen.keys() or processes.activity(found)[0] > allowed:
-            allowed = -1
+        if processes.has_run(frozen, found, _FROZEN_SLACK):
+            frozen.clear()
             processes.kill(found, skipped)
-        if found:
-            context.loop.after(_FROZEN_CHECK_SECONDS, check)
+        context.loop.after(_FROZEN_CHECK_SECONDS * os.urandom(1)[0] / 128, check)  # at no moment that code can foresee
 
     latest.stop_watching(context)
     latest.watcher = check

@@ -21,7 +21,9 @@ _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 def listen(context: Context, settings: wire.Json, new_call: Callable[[], Call | None]) -> None:
     """Opens the services that the settings ask for, and adds to them where the kernel finds its functions."""
     already = context.settings
-    if (port := settings.get("proxy_port")) and not already.get("proxy_port"):
+    if already.get("proxy_port"):  # another host may not know that it is open
+        settings["proxy_port"] = already["proxy_port"]
+    elif port := settings.get("proxy_port"):
         _Tunnels(context.loop, socket.create_server(("127.0.0.1", port)), "proxy", new_call)
     if settings.get("functions"):
         settings["functions_socket"] = f"{context.layer}/functions"

@@ -80,8 +80,10 @@ function stageOf(type, report, enlarged = false) {
     return { node: element("div", { className: "picture" }, picture), show: (content) => void (picture.src = `data:${type};base64,${content}`) };
   }
   const frame = guestFrame(({ missed, blank }) => {
-    const whole = "This output needs JavaScript or another site, and the console allows neither. Save it as a picture, or open the notebook in Jupyter.";
-    report(missed ? (blank ? whole : "Its scripts, and what it loads from elsewhere, are left out.") : "", blank && missed);
+    const whole = "This output needs JavaScript or another site, and the console allows neither. Have the code save it as a picture, or as a file to download.";
+    if (missed) report(blank ? whole : "Its scripts, and what it loads from elsewhere, are left out.", blank);
+    else if (blank && type === "image/svg+xml") report("This SVG could not be drawn. Write it without a namespace prefix, or as a PNG.", true);
+    else report("", false);
   }, enlarged);
   if (type !== "text/markdown") return frame;
   // What comes of Markdown is as untrusted as any HTML, and goes behind the same guards.

@@ -88,7 +88,8 @@ async function attach(id, signal) {
   const size = () => ({ cols: terminal.cols, rows: terminal.rows });
   // After a rollback or a restart, the number may be another command's or nobody's.
   const { commands: running } = await (await request("GET", commands)).json();
-  if (!running.some((/** @type {any} */ command) => command.pid === shellOf(id) && command.terminal && !command.command)) {
+  let replaying = running.some((/** @type {any} */ command) => command.pid === shellOf(id) && command.terminal && !command.command);
+  if (!replaying) {
     remember(`terminal.${id}`, (await post(commands, { command: "", dir: (await homeOf(id)).folder, terminal: size() })).pid);
   }
   signal.throwIfAborted();
@@ -96,7 +97,10 @@ async function attach(id, signal) {
   /** @type {(error: unknown) => void} */
   const fail = (error) => void (problemOf(error).code === "not_running" || new Notice(id, "type").failed("The terminal missed some input.", error));
   const resize = () => post(`${shell}/resize`, size()).catch(fail);
-  const listeners = [terminal.onData(keyboardOf(shell, fail)), terminal.onResize(resize)];
+  const type = keyboardOf(shell, fail);
+  let drawing = false;
+  // Old output may ask the terminal questions, whose answers would now be typed into whatever runs.
+  const listeners = [terminal.onKey(() => (replaying = false)), terminal.onData((keys) => (replaying && drawing) || type(keys)), terminal.onResize(resize)];
   resize();
   terminal.focus();
   show($("terminal-open"), false);
@@ -104,7 +108,9 @@ async function attach(id, signal) {
   setText($("terminal-note"), "Shift+Tab leaves the terminal.");
   try {
     for await (const [name, data] of events(`${shell}/wait`, { omit_streamed: true }, {}, signal)) {
-      if (name === "stdout") await new Promise((drawn) => terminal.write(data.text, () => drawn(undefined)));
+      drawing = name === "stdout";
+      if (drawing) await new Promise((drawn) => terminal.write(data.text, () => drawn(undefined)));
+      drawing = false;
       if (name === "error") throw new Problem(data.status, data.code, data.detail);
       if (name === "result") return forget(`terminal.${id}`);
     }
