@@ -53,7 +53,7 @@ func readVariables(ctx context.Context, p *pod, id string, names []string) (map[
 	quoted, _ := json.Marshal(names) // strings always encode
 	var printed strings.Builder
 	execution := cellar.Execution{
-		Kernel: "reset:" + id,
+		Kernel: "reset " + id, // no caller's kernel has a space in its name
 		Code:   fmt.Sprintf("import json, os\nprint(json.dumps({name: os.environ[name] for name in %s}))", quoted),
 		Output: func(output cellar.Output) {
 			if output.Kind == cellar.OutputStdout && printed.Len() < maxVariablesJSON {

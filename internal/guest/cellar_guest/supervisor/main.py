@@ -135,7 +135,7 @@ class Supervisor:
         if name not in self._kernels:
             if len(self._kernels) >= _MAX_KERNELS:
                 raise OSError(errno.EAGAIN, f"the sandbox already has {_MAX_KERNELS} kernels")
-            if ":" in name and not name.startswith("reset:"):  # a cluster's replicas use that for a Python of their own
+            if ":" in name and not name.startswith("reset:"):  # which the first release's replicas use for a Python
                 from .drivers import DrivenKernel
 
                 self._kernels[name] = DrivenKernel(self.context, name)
