@@ -20,7 +20,7 @@ func TestAResetTakesOnlyTheSpecsVariablesFromTheGuest(t *testing.T) {
 	}
 	// The kernel that a reset asks is made to give this answer.
 	resetAfterReporting := func(variables string) error {
-		execute("reset:abc", "import json\nreport = json.dumps("+variables+")\ndef print(_): __import__('sys').stdout.write(report)")
+		execute("reset abc", "import json\nreport = json.dumps("+variables+")\ndef print(_): __import__('sys').stdout.write(report)")
 		return instance.Reset(t.Context())
 	}
 	for _, variables := range []string{`{}`, `{"KEPT": "a\0b"}`, `{"KEPT": "a" * 100_000}`} {

@@ -55,9 +55,6 @@ type plan struct {
 //go:embed bootstrap.py
 var bootstrapCode string
 
-//go:embed attach.py
-var attachCode string
-
 // Bootstrap starts a guest in any image that has CPython 3.10 or later, with no
 // shell and no shared file system. Run [Bootstrap.Command] as the container's
 // first process, with /tmp, [WorkspacePath], [HomePath] and [OwnPath] writable
@@ -102,7 +99,8 @@ func (b Bootstrap) Command() []string {
 // AttachCommand returns a command line whose standard input and output are a stream to a detached guest:
 // for [client.Connect], with [Bootstrap.Send] first if sending is set. It waits up to five minutes for one that is starting.
 func (b Bootstrap) AttachCommand(sending bool) []string {
-	command := []string{b.python(), "-I", "-S", "-c", attachCode, b.socket()}
+	code, _ := guest.Source.ReadFile("cellar_guest/attach.py") // it is embedded
+	command := []string{b.python(), "-I", "-S", "-c", string(code), b.socket()}
 	if sending {
 		command = append(command, b.guest())
 	}

@@ -119,6 +119,12 @@ func TestDetachedGuestServesHostsUntilItsTTL(t *testing.T) {
 	if got := printed(t, second, "print(x + 1)"); got != "42" {
 		t.Errorf("got %q", got)
 	}
+	// In a rolling upgrade, the first release's replicas join this way.
+	released := "import sys; sys.path.append(sys.argv.pop(1)); from cellar_guest.attach import main; main()"
+	stream, log := launch(t, []string{b.Environment.Python, "-I", "-S", "-c", released, b.Root + "/opt/cellar/guest", b.Root + "/opt/cellar/supervisor"})
+	if third, err := client.Connect(t.Context(), stream); err != nil || printed(t, third, "print(x)") != "41" {
+		t.Errorf("a released replica got %v: %s", err, log.LastLine())
+	}
 	_ = second.KeepTTL(t.Context(), time.Millisecond)
 	<-supervisor.exited
 }
