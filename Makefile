@@ -1,4 +1,5 @@
-# make test          the Go tests that this machine can run, but for those on engines; it needs only Go and Python
+# make test          the Go tests, less the slow ones and those on engines; it needs only Go and Python
+# make test-slow     the data libraries, the console in browsers, the vm back end, and the soak at its smallest
 # make test-clients  the Python and TypeScript clients, the frameworks' adapters, the guides and E2B's SDKs
 # make test-engines  Docker, gVisor, Kubernetes and Cloud Run's stand-in, under the rigs
 # make lint          gofmt, golangci-lint, ruff and mypy; with Node, tsc and ESLint
@@ -30,6 +31,7 @@ GOLANGCI_LINT ?= $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 GO_TEST := go test -timeout 25m
 QUICK_BUILD := GOGC=400 go build -gcflags='all=-N -l -dwarf=false'
 ENGINES := ./backend/cloudrun ./backend/docker ./backend/kubernetes
+SLOW_TESTS := Libraries|InBrowsers
 # On an engine each case starts a container. These groups try only the guest, which is the same everywhere.
 GUEST_CASES := ^(cells|notebook|magics|output|functions|grading|sessions|watches)$$
 SLOW_UNDER_GVISOR := ^(limits|saves|snapshots|features|secrets|terminals)$$
@@ -40,16 +42,20 @@ export CGO_ENABLED := 0
 # The linter's cache holds absolute paths, so one that two checkouts share reports the other's files.
 export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 # No test may fall back to an engine or a cluster that is not its own.
-test test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
-test test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
+test test-slow test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export DOCKER_HOST := unix:///nonexistent/docker.sock
+test test-slow test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core: export KUBECONFIG := /nonexistent/kubeconfig
 
-.PHONY: build test test-clients test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock test-deploy test-upgrade test-arm64 lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
+.PHONY: build test test-slow test-clients test-engines test-engines-whole test-client test-typescript test-e2b test-race test-race-core test-user test-guest test-extras test-previews test-podman test-vm test-cgroup2 test-old-kernel test-stock test-deploy test-upgrade test-arm64 lint lint-go lint-python lint-typescript promises promises-record test-slim bench soak cross
 
 build:
 	go build -o bin/cellar ./cmd/cellar
 
 test:
-	$(GO_TEST) $$(go list ./... | grep -Ev 'backend/(cloudrun|docker|kubernetes)$$')
+	$(GO_TEST) -skip '$(SLOW_TESTS)' $$(go list ./... | grep -Ev '/(backend/(cloudrun|docker|kubernetes|vm)|soak)$$')
+
+test-slow:
+	$(GO_TEST) -run '$(SLOW_TESTS)' ./backend/landlock ./backend/native ./server
+	$(GO_TEST) ./backend/vm ./soak
 
 test-engines:
 	$(GO_TEST) $(ENGINES) -skip 'Conformance/podman|Conformance/$(GUEST_CASES)|Conformance/(runc|gvisor|stateful)/$(GUEST_CASES)|Conformance/gvisor/$(SLOW_UNDER_GVISOR)'

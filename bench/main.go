@@ -28,7 +28,7 @@ var sections = []section{
 	{"create", benchCreate}, {"warm", benchWarm}, {"memory", benchMemory},
 	{"grading", benchGrading}, {"recovery", benchRecovery}, {"functions", benchFunctions}, {"http", benchHTTP}, {"throwaway", benchThrowAway}, {"command", benchCommand},
 	{"landlock", benchLandlock},
-	{"snapshots", benchSnapshots},
+	{"resume", benchResume}, {"snapshots", benchSnapshots},
 	{"previews", benchPreviews},
 }
 
@@ -37,7 +37,7 @@ func main() {
 	flag.StringVar(&b.python, "python", "", "an interpreter with bench/requirements.txt installed")
 	flag.StringVar(&b.binary, "cellar", "bin/cellar", "the built command")
 	flag.StringVar(&b.chart, "chart", "", "an SVG file in which to draw the create section")
-	flag.Float64Var(&b.scale, "scale", 1, "the share of its full sizes at which to try out the snapshots section, in one round")
+	flag.Float64Var(&b.scale, "scale", 1, "the share of its full sizes at which to try out the sections resume and snapshots, in one round")
 	only := flag.String("only", "", "sections to run, with commas between; all by default")
 	flag.Parse()
 	if b.scale < 1 {

@@ -16,11 +16,19 @@ import (
 
 func (b *bench) scaled(full int) int { return max(2, int(float64(full)*b.scale)) }
 
+func benchResume(ctx context.Context, b *bench) error {
+	return b.scaledRows(ctx, benchResumeFrame, benchResumeSize, benchSecondRun)
+}
+
 func benchSnapshots(ctx context.Context, b *bench) error {
+	return b.scaledRows(ctx, benchHoldUps, benchForks, benchPausedDisk)
+}
+
+func (b *bench) scaledRows(ctx context.Context, rows ...func(context.Context, *bench) error) error {
 	if b.scale != 1 {
 		fmt.Printf("Sizes and counts are %g of those named, so the verdicts do not count.\n", b.scale)
 	}
-	for _, row := range []func(context.Context, *bench) error{benchResumeFrame, benchResumeSize, benchHoldUps, benchForks, benchPausedDisk, benchSecondRun} {
+	for _, row := range rows {
 		if err := row(ctx, b); err != nil {
 			return err
 		}
