@@ -42,7 +42,7 @@ func (s *Sandbox) pauseWhen(ctx context.Context, ready, wanted func() bool) erro
 		s.pauseFailed = time.Now()
 		s.mu.Unlock()
 		s.finish(task, phaseRunning, "")
-		return s.explain(err)
+		return s.explainTask(err)
 	}
 	s.mu.Lock()
 	instance, leaving := s.instance, s.leaving

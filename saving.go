@@ -81,6 +81,14 @@ func (s *Sandbox) save(ctx context.Context, then func(storedState) error) error 
 		err = then(*state)
 	}
 	s.finish(task, task.from, "")
+	return s.explainTask(err)
+}
+
+// explainTask is explain for a task's error. A sandbox's ending cancels its task, which the caller did not ask for.
+func (s *Sandbox) explainTask(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return cmp.Or(s.check(), err)
+	}
 	return s.explain(err)
 }
 

@@ -160,6 +160,41 @@ func TestASnapshotIsTakenBetweenCells(t *testing.T) {
 	})
 }
 
+// endlessSaves is a back end whose saves go on until they are cancelled.
+type endlessSaves struct{ *cellartest.Fake }
+
+func (b endlessSaves) Create(ctx context.Context, request cellar.Request) (cellar.Instance, error) {
+	instance, err := b.Fake.Create(ctx, request)
+	return endlessSave{instance}, err
+}
+
+type endlessSave struct{ cellar.Instance }
+
+func (endlessSave) Save(ctx context.Context, _ cellar.PartWriter) (cellar.Saved, error) {
+	<-ctx.Done()
+	return cellar.Saved{}, ctx.Err()
+}
+
+func TestASaveThatAnEndingCutsOffGivesItsCause(t *testing.T) {
+	for name, save := range map[string]func(context.Context, *cellar.Sandbox) error{
+		"pause": func(ctx context.Context, s *cellar.Sandbox) error { return s.Pause(ctx) },
+		"snapshot": func(ctx context.Context, s *cellar.Sandbox) error {
+			_, err := s.Snapshot(ctx, "")
+			return err
+		},
+	} {
+		bubble(t, func(t *testing.T) {
+			fake := &cellartest.Fake{}
+			s := rigOn(t, endlessSaves{fake}, fake, cellar.Config{}).sandbox("key")
+			put(t, s, "a", "text")
+			time.AfterFunc(time.Second, func() { _ = s.Close() })
+			if err := save(t.Context(), s); !errors.Is(err, cellar.ErrClosed) {
+				t.Errorf("the %s gave %v, and not that the sandbox was closed", name, err)
+			}
+		})
+	}
+}
+
 func TestAPausedSandboxHoldsNothingAndResumesOnUse(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		var events []cellar.EventKind
