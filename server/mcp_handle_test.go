@@ -110,6 +110,14 @@ func TestOnlyAnMCPHostThatHasGoneLosesItsPlace(t *testing.T) {
 	h.says("list_files", "{}", true, "quota")
 }
 
+func TestAnMCPSessionKeepsItsPlaceWhileItsCodeRuns(t *testing.T) {
+	r := newRig(t, func(s *setup) { s.MCPAbandonedAfter, s.MaxMCPSessions, s.MCPAnswerTime = 0, 1, time.Millisecond })
+	r.fake.Handle("hang", cellartest.Hang)
+	session := r.postMCP("", initializeMCP).is(200).header.Get("Mcp-Session-Id")
+	r.postMCP(session, `{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"run_python","arguments":{"code":"hang"}}}`).is(200, "Still running")
+	r.postMCP("", initializeMCP).is(429)
+}
+
 func TestALongMCPCallIsAnsweredAndGoesOn(t *testing.T) {
 	for _, revision := range []string{withSessions, sessionless} {
 		t.Run(revision, func(t *testing.T) {

@@ -12,13 +12,16 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/oauth2"
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/backend/local"
+	"github.com/cellar/cellar/cellartest"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/internal/testing/testenv"
 )
@@ -208,4 +211,38 @@ func TestConnectionsToPortsCountAgainstTheTenant(t *testing.T) {
 	r.do(fmt.Sprintf("GET %s/ports/%d", sandbox, port), "", "Upgrade", "websocket").fails(429, api.Full, "connections to ports")
 	must(t, visit.Body.Close())
 	eventually(t, "the memory is given back", func() bool { return r.tenant().Results.Load() == 0 })
+}
+
+// slowFinder counts the searches that it is asked for, and answers once it is let go.
+type slowFinder struct {
+	*cellartest.Fake
+	asked atomic.Int32
+	letGo chan struct{}
+}
+
+func (f *slowFinder) Find(context.Context, cellar.Request) (cellar.Instance, cellar.Info, error) {
+	f.asked.Add(1)
+	<-f.letGo
+	return nil, cellar.Info{}, cellar.ErrNotFound
+}
+
+func (*slowFinder) List(context.Context, string) ([]cellar.Info, error) { return nil, nil }
+
+func TestVisitorsTakeTurnsToSearchACluster(t *testing.T) {
+	finder := &slowFinder{Fake: &cellartest.Fake{}, letGo: make(chan struct{})}
+	r := newRig(t, func(s *setup) { s.backend = finder })
+	var calls sync.WaitGroup
+	for i := range 20 {
+		calls.Go(func() { _ = r.as("").open("GET /", nil, "Host", fmt.Sprintf("80-madeup%d.localhost", i)).Body.Close() })
+	}
+	eventually(t, "the visitors' searches begin", func() bool { return finder.asked.Load() >= 8 })
+	time.Sleep(100 * time.Millisecond) // for the rest to arrive
+	visitors := finder.asked.Load()
+	calls.Go(func() { _ = r.open("GET /v1/sandboxes/other", nil).Body.Close() })
+	eventually(t, "a tenant's own search begins", func() bool { return finder.asked.Load() > visitors })
+	close(finder.letGo)
+	calls.Wait()
+	if visitors != 8 {
+		t.Errorf("visitors had %d searches at once", visitors)
+	}
 }

@@ -3,6 +3,8 @@ package kubernetes
 import (
 	"context"
 	"fmt"
+	"reflect"
+	"slices"
 
 	"github.com/cellar/cellar"
 )
@@ -32,6 +34,17 @@ func (s *sandbox) storedNetwork(ctx context.Context) (cellar.Network, error) {
 	return r.Network, nil
 }
 
-func (s *sandbox) SetSecrets(context.Context, []cellar.Secret) error {
+// SetSecrets takes only what changes nothing, as E2B's protocol sends with each change of network.
+func (s *sandbox) SetSecrets(ctx context.Context, secrets []cellar.Secret) error {
+	r, err := s.backend.cluster.getRecord(ctx, s.lease, s.id)
+	if err != nil {
+		return err
+	}
+	isOperators := func(asked, given cellar.Secret) bool {
+		return reflect.DeepEqual(asked, given) && !s.given.OwnsSecret(given.Name)
+	}
+	if slices.EqualFunc(secrets, s.given.Spec.Secrets, isOperators) && !slices.ContainsFunc(r.Secrets, func(stored secret) bool { return stored.Own }) {
+		return nil
+	}
 	return fmt.Errorf("%w: on Kubernetes a sandbox's secrets cannot change, since no value is stored for the other replicas: make a new sandbox", cellar.ErrUnsupported)
 }

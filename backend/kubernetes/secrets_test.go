@@ -93,5 +93,8 @@ held.recv(4096).split()[1], os.environ['GIVEN']`, address)
 	wantValue(t, made, connect, "(b'200', '1')")
 	must(t, made.Pause(t.Context()))
 	wantValue(t, found, connect, "(b'200', '1')")
-	wantError(t, found.SetSecrets(t.Context(), nil), cellar.ErrUnsupported)
+	must(t, found.SetSecrets(t.Context(), nil))
+	secrets := []cellar.Secret{{Name: "KEY", Value: "own-value", Hosts: []string{address}}}
+	wantError(t, found.SetSecrets(t.Context(), secrets), cellar.ErrUnsupported)
+	wantError(t, open(t, n.keeper(cellar.Config{}), "own", cellar.Spec{Secrets: secrets}).SetSecrets(t.Context(), nil), cellar.ErrUnsupported)
 }

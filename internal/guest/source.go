@@ -16,7 +16,7 @@ import (
 
 // Source holds the Python package cellar_guest.
 //
-//go:embed cellar_guest/*.py cellar_guest/*/*.py cellar_guest/languages/*.cjs cellar_guest/languages/*.sh cellar_guest/languages/*.R
+//go:embed cellar_guest/*.py cellar_guest/*/*.py cellar_guest/languages/*.*
 var Source embed.FS
 
 // Version is a hash of [Source].

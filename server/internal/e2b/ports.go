@@ -62,7 +62,7 @@ func (a *Adapter) HostRoute(label string) *web.Route {
 			return notOffered("the SDKs' own calls under a sandbox's name", "set E2B_SANDBOX_URL to the same URL as E2B_API_URL")
 		}
 		for _, tenant := range x.Site.Directory.Listed() { // the name does not say whose it is
-			sandbox, err := tenant.Manager.Get(x.Ctx, parts[2])
+			sandbox, err := x.Site.LookUp(x.Ctx, tenant, parts[2])
 			var in ingress
 			if err != nil || json.Unmarshal([]byte(sandbox.Info().Metadata[ingressLabel]), &in) != nil {
 				continue

@@ -16,7 +16,13 @@ type session struct {
 	// These are guarded by tools.mu.
 	conversation *conversation // for calls that give no handle
 	streams      int           // that the host holds open, which shows that it is still there
+	requests     int           // in progress
 	lastUsed     time.Time
+}
+
+// isIdle is false too while code that the session started goes on after its call was answered.
+func (s *session) isIdle() bool {
+	return s.streams+s.requests == 0 && (s.conversation == nil || s.conversation.users == 0)
 }
 
 // sessionOf returns the session that a request came in, or nil. The caller holds mu.
@@ -42,7 +48,14 @@ func (t *tools) sessionOf(connection *mcp.ServerSession) *session {
 func (t *tools) trackSessions(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 		t.mu.Lock()
-		t.sessionOf(request.GetSession().(*mcp.ServerSession))
+		if s := t.sessionOf(request.GetSession().(*mcp.ServerSession)); s != nil {
+			s.requests++
+			defer func() {
+				t.mu.Lock()
+				defer t.mu.Unlock()
+				s.requests, s.lastUsed = s.requests-1, time.Now()
+			}()
+		}
 		t.mu.Unlock()
 		return next(ctx, method, request)
 	}
@@ -76,7 +89,7 @@ func (t *tools) makeRoomForSession() bool {
 	}
 	var oldest *session
 	for _, s := range t.sessions {
-		if s.streams == 0 && time.Since(s.lastUsed) >= t.bounds.MCPAbandonedAfter && (oldest == nil || s.lastUsed.Before(oldest.lastUsed)) {
+		if s.isIdle() && time.Since(s.lastUsed) >= t.bounds.MCPAbandonedAfter && (oldest == nil || s.lastUsed.Before(oldest.lastUsed)) {
 			oldest = s
 		}
 	}

@@ -28,7 +28,7 @@ func Route(label string, listed func() []*tenancy.Tenant) *web.Route {
 				if tenantHash(tenant.Name) != parts[2] {
 					continue
 				}
-				if sandbox, err := tenant.Manager.Get(x.Ctx, parts[1]); !ended(err) && err != nil {
+				if sandbox, err := x.Site.LookUp(x.Ctx, tenant, parts[1]); !ended(err) && err != nil {
 					return err
 				} else if err == nil {
 					return visit(x, tenant, sandbox, parts[3], listed)

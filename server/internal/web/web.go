@@ -7,8 +7,10 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
+	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/tenancy"
 )
@@ -67,6 +69,24 @@ type Site struct {
 	PreviewBase func(*http.Request) (string, error)
 	// Stopping ends when a shutdown interrupts the calls that are still running.
 	Stopping context.Context
+
+	lookUps chan struct{}
+	prepare sync.Once
+}
+
+// maxLookUps keeps visitors who make up names from crowding out a cluster's other requests.
+const maxLookUps = 8
+
+// LookUp finds a tenant's sandbox for a visitor, who has shown no credential yet. Such calls take turns.
+func (s *Site) LookUp(ctx context.Context, tenant *tenancy.Tenant, id string) (*cellar.Sandbox, error) {
+	s.prepare.Do(func() { s.lookUps = make(chan struct{}, maxLookUps) })
+	select {
+	case s.lookUps <- struct{}{}:
+		defer func() { <-s.lookUps }()
+		return tenant.Manager.Get(ctx, id)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // ErrShuttingDown refuses work during a shutdown.
