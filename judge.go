@@ -240,6 +240,9 @@ func (m *Manager) newGrading(ctx context.Context, s Submission) (*grading, error
 	if g.language.file != "" {
 		g.Files = append(slices.Clone(s.Files), File{Path: g.language.file, Content: []byte(s.Code)})
 	}
+	if g.language.needs == "node" {
+		g.Files = append(g.Files, nodePrelude)
+	}
 	return g, cmp.Or(err, validateCode(s.Code, limits), m.capabilities.require(FeatureTrials),
 		checkTime("CPU time", s.CPUTime), checkTime("wall time", s.WallTime), checkTime("compile time", s.CompileTime))
 }

@@ -17,10 +17,13 @@ type toolchain struct {
 
 const buildFolder = ".build"
 
+// nodePrelude keeps process.exit from dropping output, of which Node would lose more on a busy machine.
+var nodePrelude = File{Path: ".prelude.cjs", Content: []byte("process.stdout._handle?.setBlocking?.(true)")}
+
 var toolchains = map[string]toolchain{
 	"python":     {},
 	"bash":       {"main.sh", "bash", "", "bash main.sh"},
-	"javascript": {"main.js", "node", "", "node --max-old-space-size=$MEMORY_MB main.js"},
+	"javascript": {"main.js", "node", "", "node --max-old-space-size=$MEMORY_MB --require ./" + nodePrelude.Path + " main.js"},
 	"cpp":        {"main.cpp", "g++", "g++ -O2 -std=c++20 -pthread -o .build/main main.cpp", ".build/main"},
 	"go":         {"main.go", "go", "CGO_ENABLED=0 GOTOOLCHAIN=local go build -o .build/main main.go", "env GOMEMLIMIT=$((MEMORY_MB * 3 / 4))MiB .build/main"},
 	"java": {"CLASS.java", "javac", "javac -J-XX:-UsePerfData -encoding UTF-8 -d .build 'CLASS.java'",

@@ -96,6 +96,13 @@ print(found())`
 			t.Errorf("got %+v", judgement)
 		}
 	})
+	s.test(t, "grading/a program and its input are files", needs, func(t *testing.T) {
+		const program = `import os; print(os.read(0, os.fstat(0).st_size).decode(), open("/dev/stdin").read(), open(__file__).read(6))`
+		cases := []cellar.Case{{Stdin: "a", Expected: new("a a import")}, {Stdin: "bc", Expected: new("bc bc import")}}
+		if judgement := s.judge(t, cellar.Submission{Code: program, Cases: cases}); judgement.Passed != 2 {
+			t.Errorf("got %+v", judgement)
+		}
+	})
 	s.test(t, "grading/cases draw their own random numbers", needs, func(t *testing.T) {
 		var drawn []string
 		for _, result := range s.judge(t, cellar.Submission{Code: "import random; print(random.random())", Cases: make([]cellar.Case, 20)}).Cases {

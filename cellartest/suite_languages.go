@@ -13,13 +13,20 @@ import (
 // dialect has the same few cells in one language. Those that show something leave it on stdout.
 type dialect struct {
 	set, show, showEnv, fail, die string
+	// Each of these ends its cell with the status 3, and nothing after that runs.
+	leave []string
 	// Each of these prints "begun", and never ends.
 	endless []string
 }
 
 var javaScript = dialect{
 	set: "const x = await Promise.resolve(42)", show: "console.log(x)", showEnv: "console.log(process.env.A)",
-	fail: "throw new RangeError('bad')", die: "process.exit(3)",
+	fail: "throw new RangeError('bad')", die: "process.kill(process.pid, 9)",
+	leave: []string{
+		"try { process.exit(3) } catch { console.log('caught') } console.log('after')",
+		"await 1; process.exit(3); console.log('after')",
+		"await new Promise(() => setTimeout(() => { process.exit(3); console.log('after') }))",
+	},
 	endless: []string{"console.log('begun'); for (;;);", "await 1; console.log('begun'); for (;;);", "console.log('begun'); await new Promise(() => {})"},
 }
 
@@ -28,10 +35,15 @@ var dialects = map[cellar.Language]dialect{
 	cellar.TypeScript: javaScript,
 	cellar.Bash: {
 		set: "declare x=42", show: "echo $x", showEnv: "echo $A", fail: "set -e; f() { false; x=0; }; f; x=0", die: "builtin exit 3",
+		leave: []string{
+			"for i in 1 2; do exit 3; done; x=0", "f() { while :; do exit 3; done; }; f || x=0", "readonly count status; exit 3",
+			"set -e; for i in 1 2; do (exit 3); done\nx=0", "set -e; (exit 3)\n(echo a; echo after)\n{ :; } >/absent/file",
+		},
 		endless: []string{"f() { echo begun; while :; do :; done; x=0; }; f; x=0", "bash -c 'echo begun; exec sleep 600'; x=0"},
 	},
 	cellar.R: {
-		set: "x <- 42", show: "writeLines(format(x))", showEnv: "writeLines(Sys.getenv('A'))", fail: "stop('bad'); x <- 0", die: "quit(status = 3)",
+		set: "x <- 42", show: "writeLines(format(x))", showEnv: "writeLines(Sys.getenv('A'))", fail: "stop('bad'); x <- 0", die: "base::quit(status = 3)",
+		leave:   []string{"try(quit(status = 3)); x <- 0", "closeAllConnections(); q('no', 3)"},
 		endless: []string{"cat('begun'); repeat {}", "cat('begun'); Sys.sleep(600)"},
 	},
 }
@@ -65,6 +77,12 @@ func (s *suite) speak(t *testing.T, sandbox *cellar.Sandbox, language cellar.Lan
 	wantStdout(t, run(t, kernel, cells.showEnv), "sandbox\n")
 	if failed := run(t, kernel, cells.fail); failed.Status != cellar.StatusError || failed.Error == nil {
 		t.Errorf("a failing cell gave %s", summarize(failed))
+	}
+	for _, code := range cells.leave {
+		if left := run(t, kernel, code); left.Status != cellar.StatusError || left.ExitCode == nil || *left.ExitCode != 3 || left.Stdout+left.Stderr != "" {
+			t.Errorf("%q gave %s", code, summarize(left))
+		}
+		wantStdout(t, run(t, kernel, cells.show), "42\n")
 	}
 	for _, code := range cells.endless {
 		finish := begin(t, kernel, code)
@@ -111,6 +129,14 @@ func runJavaScript(t *testing.T, kernel *cellar.Kernel) {
 	wantException(t, run(t, kernel, "fs.mkdirSync('node_modules'); require('late')"), "Error", "Cannot find module")
 	wantValue(t, kernel, `fs.mkdirSync('node_modules/late'); fs.writeFileSync('node_modules/late/package.json', '{"main": "m.js"}')
 		fs.writeFileSync('node_modules/late/m.js', 'module.exports = 5'); require('late')`, "5")
+	wantValue(t, kernel, "#!/usr/bin/env node\nimport os from 'os'\nrequire.main === module && import.meta.url.endsWith(__filename)", "true")
+	wantException(t, run(t, kernel, "import {absent} from 'fs'"), "SyntaxError", "no export named 'absent'")
+	wantException(t, run(t, kernel, "const a = 1"), "SyntaxError", "use the same keyword")
+	finish := begin(t, kernel, "console.log('begun'); await new Promise(() => {})")
+	must(t, kernel.Interrupt(t.Context()))
+	if waiting := finish(); !strings.Contains(waiting.Stderr, "may go on") {
+		t.Errorf("an interrupted wait gave %s", summarize(waiting))
+	}
 	wantException(t, run(t, kernel, "null.x"), "TypeError", "null")
 	wantException(t, run(t, kernel, "1 + )"), "SyntaxError", ")")
 	wantStdout(t, run(t, kernel, "console.log('"+strings.Repeat("é", 100_000)+"'.length)"), "100000\n")
@@ -120,6 +146,11 @@ func runTypeScript(t *testing.T, kernel *cellar.Kernel) {
 	wantValue(t, kernel, "import path from 'path'; interface P { n: number }\nconst p: P = { n: 1 }; p", "{ n: 1 }")
 	wantValue(t, kernel, "path.sep as string", "'/'")
 	wantException(t, run(t, kernel, "let q: = 3"), "SyntaxError", "")
+	wantText(t, run(t, kernel, "import fs = require('fs'); fs.writeFileSync('lib.ts', 'export const n: number = 7')"), "")
+	wantValue(t, kernel, "import {n} from './lib'; n", "7")
+	if failed := run(t, kernel, "interface A {\n  n: number\n}\n\nthrow new Error()"); failed.Error == nil || !strings.Contains(failed.Error.Traceback, ":5:") {
+		t.Errorf("an error on line 5 gave %s", summarize(failed))
+	}
 }
 
 func runBash(t *testing.T, kernel *cellar.Kernel) {
@@ -146,4 +177,7 @@ func runR(t *testing.T, kernel *cellar.Kernel) {
 	if len(plotted.Displays) != 2 || !bytes.HasPrefix(plotted.Displays[1].Bytes("image/png"), []byte("\x89PNG")) || len(plotted.Files) > 0 {
 		t.Errorf("two plots gave %s", summarize(plotted))
 	}
+	run(t, kernel, "plot(1); dev.off(); pdf('own.pdf'); plot(2)")
+	wantValue(t, kernel, "names(dev.cur())", `[1] "pdf"`)
+	wantValue(t, kernel, "is.na(Sys.timezone())", "[1] FALSE")
 }

@@ -212,6 +212,7 @@ func useSession(t *testing.T, sandbox *cellar.Sandbox) {
 	wantStatus(t, inSession(t, sandbox, "echo 'unclosed", ""), cellar.StatusError)
 	inSession(t, sandbox, "set -euo pipefail; B=1; false; echo never", "")
 	inSession(t, sandbox, "trap 'echo mine' EXIT; C=2", "mine\n")
+	inSession(t, sandbox, "shopt -s extglob\nh() { case $1 in @(a|b)) ;; esac; }; shopt -u extglob", "")
 	inSession(t, sandbox, "false; echo $B $C; "+look, "1 2\n"+kept)
 	if result := await(t, start(t, sandbox, look, cellar.WithSession("main"))); result.Stdout != kept {
 		t.Errorf("a background command gave %s", summarize(result))

@@ -30,7 +30,10 @@ func (p *countedParts) Open(string) (*os.File, error) { p.count++; return os.Ope
 func sayParts(t *testing.T, lines, reply string) *Instance {
 	instance, guest := scripted(t)
 	instance.conn.protocol = wire.Protocol
-	guest.answer(framed(wire.Data, 1, lines), framed(wire.Done, 1, reply))
+	go func() { // it does not hang up, as the host may have an answer to send
+		<-guest.heard
+		guest.say(framed(wire.Data, 1, lines), framed(wire.Done, 1, reply))
+	}()
 	return instance
 }
 

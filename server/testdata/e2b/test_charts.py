@@ -23,11 +23,28 @@ def test_bars_pies_and_boxes(sandbox):
     assert [(bar.label, bar.group, bar.value) for bar in bars.elements] == [("p", "g", 3), ("q", "g", 4)]
     pie = chart_of(sandbox, "plt.pie([1, 9], labels=['p', 'q'])")
     assert [(each.label, each.angle, each.radius) for each in pie.elements] == [("p", 36, 1), ("q", 324, 1)]
-    for way in ("vertical", "horizontal"):
-        code = f"plt.boxplot([[1, 2, 3, 4, 50], [7, 8, 9]], patch_artist=True, orientation='{way}')"
+    for way in ("patch_artist=True", "patch_artist=True, orientation='horizontal'", "showmeans=True", "notch=True"):
+        code = f"plt.boxplot([[1, 2, 3, 4, 50], [7, 8, 9]], {way})"
         box, other = chart_of(sandbox, code).elements
         figures = (box.min, box.first_quartile, box.median, box.third_quartile, box.max, box.outliers)
         assert (figures, other.label, other.median) == ((1, 2, 3, 4, 4, [50]), "2", 8)
+
+
+def test_values_are_those_plotted_whatever_the_ticks_show(sandbox):
+    days = "days = [datetime.date(2024, month, 1) for month in (1, 2, 3)]\n"
+    for code in (
+        "plt.plot(days, [1, 3, 2]); plt.xticks(days)",
+        "import pandas; pandas.Series([1, 3, 2], pandas.DatetimeIndex(days)).plot()",
+    ):
+        line = chart_of(sandbox, days + code)
+        assert (line.x_scale, line.elements[0].points[1][0][:10]) == ("datetime", "2024-02-01")
+    years = chart_of(sandbox, "plt.bar([2018, 2019, 2020], [1, 2, 3]); plt.xticks([2018, 2020])")
+    assert [bar.label for bar in years.elements] == ["2018", "2019", "2020"]
+    shared = chart_of(sandbox, "for axes in plt.subplots(2, sharex=True)[1]: axes.bar(['p', 'q'], [1, 2])")
+    assert [bar.label for bar in shared.elements[0].elements] == ["p", "q"]
+    code = "plt.plot([1, 2], [1, 3], label='a'); plt.plot([1, 2], [5, 5], label='flat'); plt.axline((0, 0), slope=1)"
+    assert [each.label for each in chart_of(sandbox, code).elements] == ["a", "flat"]
+    assert chart_of(sandbox, "plt.axes(projection='3d').scatter([1], [2], [3])").type == "unknown"
 
 
 def test_several_axes_and_mixtures(sandbox):

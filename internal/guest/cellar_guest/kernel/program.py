@@ -23,6 +23,12 @@ def prepare() -> None:
         __import__(name)
 
 
+def store(source: bytes) -> None:
+    """Writes the file that a program may read itself from, as `inspect` and a spawned process do."""
+    with suppress(FileExistsError), open(_NAME, "xb") as file:
+        file.write(source)
+
+
 def run(source: bytes) -> int:
     become_ordinary()
     libraries.reseed()

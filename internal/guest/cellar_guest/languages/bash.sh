@@ -12,36 +12,32 @@ __cellar_answer() { builtin printf '%s\0' "$1" "${2-}" "${3-}" "${4-}" >&250; }
 
 __cellar_read() { IFS= TMOUT= builtin read -r -d '' -u 250 "$1" || builtin exit; }
 
-# Ends the cell but not the shell: in place of each next command, it leaves a function, or else all loops.
-# With extdebug, a trap that fails skips the command.
-__cellar_abandon='if [[ ${FUNCNAME-} ]]; then return 0; else trap - DEBUG; ! continue 9999; fi'
-__cellar_stop='{ set +e; shopt -s extdebug; trap "$__cellar_abandon" DEBUG; }'
+# Ends the cell but not the shell, by leaving all loops. Only by the rules of Bash 4.3 does that leave functions too.
+BASH_COMPAT=4.3
+__cellar_stop='{ set +e; continue 9999; }'
 
 exit() {
-	local status=${1-$?}
-	((BASHPID == $$)) || builtin exit "$status"
-	__cellar_status=$status
+	__cellar_status=${1-$?}
+	((BASHPID == $$)) || builtin exit "$__cellar_status"
 	eval "$__cellar_stop"
 }
 
 # Reports on the last cell, and waits for the next one.
 __cellar_next() {
 	trap '' INT
-	shopt -u extdebug
-	set +e -E
-	local status=${__cellar_status:-$1} number folder count change
+	set +eu -E
 	if [[ $__cellar_running ]]; then
-		__cellar_answer exit "$status"
+		__cellar_answer exit "${__cellar_status:-$1}"
 	fi
-	__cellar_read number
-	__cellar_read folder
+	__cellar_read __cellar_number
+	__cellar_read __cellar_folder
 	__cellar_read __cellar_code
-	__cellar_read count
-	for (( ; count > 0; count--)); do
-		__cellar_read change
-		if [[ $change == *=* ]]; then declare -gx -- "$change"; else unset -v -- "$change"; fi
+	__cellar_read __cellar_count
+	for (( ; __cellar_count > 0; __cellar_count--)); do
+		__cellar_read __cellar_change
+		if [[ $__cellar_change == *=* ]]; then declare -gx -- "$__cellar_change"; else unset -v -- "$__cellar_change"; fi
 	done
-	[[ -z $folder ]] || builtin cd -- "$folder"
+	[[ -z $__cellar_folder ]] || builtin cd -- "$__cellar_folder"
 	__cellar_running=1 __cellar_status=
 	trap '__cellar_failed=$?; if [[ $- == *e* ]] && ((BASHPID == $$)); then __cellar_status=$__cellar_failed; eval "$__cellar_stop"; fi' ERR
 	trap '__cellar_status=130; eval "$__cellar_stop"' INT

@@ -13,6 +13,7 @@ const net = require('node:net');
 const path = require('node:path');
 const process = require('node:process');
 const { setImmediate } = require('node:timers');
+const { pathToFileURL } = require('node:url');
 const util = require('node:util');
 const vm = require('node:vm');
 const { Worker, isMainThread, parentPort, workerData } = require('node:worker_threads');
@@ -22,21 +23,25 @@ const INTERRUPTS = 4;
 // How long the event loop has to notice an interrupt, before what holds it up is ended.
 const PATIENCE_MS = 250;
 const LONGEST_TEXT = 1 << 20;
+const MOST_SOURCE_MAPS = 1000;
 const NO_TRANSPILER =
   'TypeScript needs Node 22.13 or later, or else its compiler: run `npm install -g typescript@5` ' +
   'on the host or in the image, or send JavaScript';
+const STILL_WAITING = 'The cell was at an await, and may go on from there in the background. Restart the kernel to end it.\n';
+const OTHER_KEYWORD = ' in another way, maybe by an earlier cell: use the same keyword again, or another name';
 
 /** @typedef {import('node:inspector').Runtime.RemoteObject} RemoteObject */
 
 /**
  * Runs in a thread of its own, as a busy cell keeps the main one from hearing anything.
- * @param {Int32Array} running holds the number of the running cell, or 0
+ * @param {Int32Array} running holds the number of the running cell, or 0, and then that of the last one whose code has ended
  */
 function watchInterrupts(running) {
   new net.Socket({ fd: INTERRUPTS, writable: false }).on('data', () => {
     const cell = Atomics.load(running, 0);
     parentPort?.postMessage(cell);
     if (cell && Atomics.wait(running, 0, cell, PATIENCE_MS) === 'timed-out') {
+      Atomics.store(running, 1, cell);
       const session = new Session();
       session.connectToMainThread();
       session.post('Runtime.terminateExecution', () => session.disconnect());
@@ -44,7 +49,10 @@ function watchInterrupts(running) {
   });
 }
 
-/** @returns {((code: string) => string) | undefined} */
+/** @type {Map<string, string>} For each of the latest TypeScript cells, where its script's lines came from. */
+const sourceMaps = new Map();
+
+/** @returns {((code: string, name: string) => string) | undefined} */
 function findTranspiler() {
   const globalFolders = [path.join(process.execPath, '../../lib'), '/usr/local/lib'].map((lib) => `${lib}/node_modules`);
   let ts;
@@ -58,10 +66,14 @@ function findTranspiler() {
     return strip && ((code) => strip(code));
   }
   // An import that its own cell does not use is kept for the next.
-  const compilerOptions = { target: 'es2022', module: 'esnext', verbatimModuleSyntax: true, alwaysStrict: false };
-  return (code) => {
-    const { outputText, diagnostics } = ts.transpileModule(code, { compilerOptions, reportDiagnostics: true });
+  const module = ts.ModuleKind.Preserve ?? 'esnext';
+  const compilerOptions = { target: 'es2022', module, verbatimModuleSyntax: true, alwaysStrict: false, sourceMap: true };
+  Module._extensions['.ts'] = (/** @type {Module} */ loaded, /** @type {string} */ file) =>
+    loaded._compile(ts.transpile(fs.readFileSync(file, 'utf8'), { target: 'es2022', module: 'commonjs', esModuleInterop: true }), file);
+  return (code, name) => {
+    const { outputText, sourceMapText, diagnostics } = ts.transpileModule(code, { compilerOptions, reportDiagnostics: true });
     const fault = diagnostics.find((/** @type {{file?: object}} */ each) => each.file);
+    if (sourceMaps.set(name, sourceMapText).size > MOST_SOURCE_MAPS) sourceMaps.delete(sourceMaps.keys().next().value);
     if (!fault) return outputText;
     const line = fault.file.getLineAndCharacterOfPosition(fault.start).line + 1;
     throw new SyntaxError(`${ts.flattenDiagnosticMessageText(fault.messageText, '\n')} (line ${line})`);
@@ -70,7 +82,7 @@ function findTranspiler() {
 
 const MODULE_SYNTAX = new RegExp(
   [
-    /(?<![.\w$])import(?=\s*\()/,
+    /(?<![.\w$])import(?=\s*\((?![^()]*\)\s*\{)|\.meta\b)/,
     /\bimport\s*(?:(?<names>[\w$\s,*]*(?:\{[^{}]*\})?)\s*from\s*)?(?<source>'[^'\n]*'|"[^"\n]*")(?:\s*with\s*(?<options>\{[^{}]*\}))?/,
     /(?<![.\w$])export(?:\s*\{[^{}]*\};?|\s+default\b|(?=\s+(?:const|let|var|class|function|async)\b))/,
   ].map((each) => each.source).join('|'),
@@ -113,7 +125,7 @@ function asScript(code) {
       const [, first, all, some] = /^\s*([\w$]+)?[\s,]*(?:\*\s*as\s+([\w$]+))?\s*(?:\{([^]*)\})?/.exec(groups.names ?? '') ?? [];
       const load = `await __cellar.import(${groups.source}, { with: ${groups.options ?? '{}'} })`;
       const names = [first && `default: ${first}`, some?.replace(/\/\/.*/g, '').replace(/\s+as\s+/g, ': ')].filter(Boolean);
-      script += `const {${names}} = ${load}${all ? `, ${all} = ${load}` : ''};`.replaceAll('\n', ' ');
+      script += `const {${names}} = __cellar.exportsOf(${load})${all ? `, ${all} = ${load}` : ''};`.replaceAll('\n', ' ');
     } else if (text === 'import') {
       script += '__cellar.import';
     }
@@ -140,8 +152,28 @@ function resolveFromHere() {
   const file = path.join(process.cwd(), 'cell.cjs');
   const loader = new Module(file);
   loader._compile('exports.load = (name, options) => import(name, options)', file);
-  Object.assign(globalThis, { require: Module.createRequire(file), module: { exports: {} }, __dirname: process.cwd() });
-  return loader.exports.load;
+  const module = { exports: {} };
+  const require = Object.assign(Module.createRequire(file), { main: module });
+  Object.assign(globalThis, { require, module, exports: module.exports, __dirname: process.cwd(), __filename: file });
+  /** @type {(name: string, options?: object) => Promise<object>} */
+  const load = async (name, options) => {
+    const typed = /^\.*\//.test(name) && `${path.resolve(file, '..', name.replace(/\.[jt]s$/, ''))}.ts`;
+    return typed && Module._extensions['.ts'] && fs.existsSync(typed) ? require(typed) : loader.exports.load(name, options);
+  };
+  return Object.assign(load, { meta: { url: pathToFileURL(file).href, dirname: process.cwd(), filename: file, main: true } });
+}
+
+/**
+ * Makes a name that the module lacks an error, as it is in a real import.
+ * @param {object} loaded
+ */
+function exportsOf(loaded) {
+  return new Proxy(loaded, {
+    get(target, name) {
+      if (!(name in target)) throw new SyntaxError(`The module has no export named '${String(name)}'`);
+      return Reflect.get(target, name);
+    },
+  });
 }
 
 /** Node remembers for ever that it found no package.json, so it must not look for a package that may be installed later. */
@@ -160,22 +192,32 @@ function encode(...fields) {
   return [0, 1, 2, 3].map((at) => `${(fields[at] ?? '').slice(0, LONGEST_TEXT).replaceAll('\0', '\\0')}\0`).join('');
 }
 
+/** @type {(place: string, name: string, line: string, column: string) => string} */
+function placeInSource(place, name, line, column) {
+  const map = sourceMaps.get(name);
+  const found = map && new Module.SourceMap(JSON.parse(map)).findEntry(Number(line) - 1, Number(column) - 1);
+  return found && 'originalLine' in found ? `${name}:${found.originalLine + 1}:${found.originalColumn + 1}` : place;
+}
+
 /** @param {unknown} error */
 function describe(error) {
   if (!util.types.isNativeError(error) && !(error instanceof Error)) {
     return encode('error', 'Error', util.format('%s', error), `Uncaught ${util.inspect(error)}\n`);
   }
+  if (error instanceof SyntaxError && error.message.endsWith('has already been declared')) {
+    error.stack = error.stack?.replace(error.message, (error.message += OTHER_KEYWORD));
+  }
   const isOurs = (/** @type {string} */ line) => /^\s+at /.test(line) && (line.includes(__filename) || /[ (]node:|new Promise/.test(line));
-  const lines = util.inspect(error).split('\n');
+  const lines = util.inspect(error).replace(/\b(cell-\d+):(\d+):(\d+)/g, placeInSource).split('\n');
   const traceback = lines.flatMap((line) => (!isOurs(line) ? [line] : line.endsWith('{') ? ['{'] : [])).join('\n');
   return encode('error', String(error.name), String(error.message), `${traceback}\n`);
 }
 
 /** @param {boolean} isTypeScript */
 function serve(isTypeScript) {
-  const running = new Int32Array(new SharedArrayBuffer(4));
+  const running = new Int32Array(new SharedArrayBuffer(8));
   const session = new Session();
-  const ours = { import: resolveFromHere(), taken: /** @type {unknown} */ (undefined) };
+  const ours = { import: resolveFromHere(), exportsOf, taken: /** @type {unknown} */ (undefined) };
   let transpile = isTypeScript ? undefined : (/** @type {string} */ code) => code;
 
   /** @type {(cell: number, answers: string) => void} */
@@ -203,7 +245,7 @@ function serve(isTypeScript) {
     }
     transpile ??= findTranspiler();
     if (!transpile) return encode('refused', NO_TRANSPILER);
-    const script = asScript(transpile(code));
+    const script = asScript(transpile(code.replace(/^#!/, '//'), `cell-${cell}`));
     const plain = compilePlain(script, cell);
     // In a task of the promises' queue, which an interrupt may end halfway.
     let [value] = await (plain ? Promise.resolve().then(() => [plain.runInThisContext({ displayErrors: false })]) : inConsole(cell, script));
@@ -239,10 +281,13 @@ function serve(isTypeScript) {
     evaluate(cell, folder, code)
       .catch((error) => (error?.code === 'ERR_INSPECTOR_COMMAND' && /terminated/.test(error.message) ? encode('done') : describe(error)))
       .catch(() => encode('error', 'Error', 'the cell threw a value that cannot be shown'))
-      .then((answers) => setImmediate(finish, cell, answers)); // after what the cell left for the next tick
+      .then((answers) => {
+        Atomics.store(running, 1, cell);
+        setImmediate(finish, cell, answers); // after what the cell left for the next tick
+      });
   };
 
-  const channel = new net.Socket({ fd: CHANNEL }).setEncoding('utf8').on('close', () => process.exit(1));
+  const channel = new net.Socket({ fd: CHANNEL }).setEncoding('utf8').on('close', () => process.reallyExit(1));
   let received = '';
   channel.on('data', (text) => {
     received += text;
@@ -260,7 +305,19 @@ function serve(isTypeScript) {
   for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true);
   process.on('SIGINT', () => {});
   process.on('uncaughtException', (error) => fs.writeSync(2, Buffer.from(`Uncaught ${util.inspect(error)}\n`)));
-  new Worker(__filename, { workerData: running, execArgv: [] }).on('message', (cell) => cell && finish(cell, encode('done')));
+  // It ends the cell and keeps the kernel. An exception would not do, as the cell could catch that.
+  process.exit = (status) => {
+    const cell = Atomics.load(running, 0);
+    if (cell) setImmediate(finish, cell, encode('exit', String(Number(status ?? process.exitCode ?? 0) & 255)));
+    process.exitCode = undefined;
+    session.post('Runtime.terminateExecution');
+    for (;;);
+  };
+  new Worker(__filename, { workerData: running, execArgv: [] }).on('message', (cell) => {
+    if (!cell || Atomics.load(running, 0) !== cell) return;
+    if (Atomics.load(running, 1) < cell) fs.writeSync(2, STILL_WAITING);
+    finish(cell, encode('done'));
+  });
 }
 
 if (isMainThread) serve(process.argv.splice(2)[0] === 'typescript');

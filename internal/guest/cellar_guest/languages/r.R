@@ -4,8 +4,18 @@ local(envir = new.env(parent = baseenv()), {
   cells <- pipe("trap '' INT; exec cat <&3", "rb")
   answers <- pipe("trap '' INT; exec cat >&3", "wb")
   plots <- file.path(tempdir(), "plots")
-  devices <- integer()
   opened <- 0
+  # Without either, R searches for its time zone through every file of them.
+  if (!nzchar(Sys.getenv("TZ")) && !file.exists("/etc/localtime")) Sys.setenv(TZ = "UTC")
+
+  # Cells find these before R's own, which would end the kernel.
+  leave <- function(save = "default", status = 0, ...) invokeRestart("leave_cell", status)
+  close_others <- function() {
+    sink(type = "message")
+    for (index in seq_len(sink.number())) sink()
+    for (number in setdiff(getAllConnections(), c(0:2, cells, answers))) close(getConnection(number))
+  }
+  attach(list(q = leave, quit = leave, closeAllConnections = close_others), name = "cellar", warn.conflicts = FALSE)
 
   answer <- function(...) {
     for (field in c(..., "", "", "")[1:4]) writeBin(c(charToRaw(enc2utf8(field)), as.raw(0)), answers)
@@ -32,12 +42,12 @@ local(envir = new.env(parent = baseenv()), {
     dir.create(plots, showWarnings = FALSE, recursive = TRUE)
     opened <<- opened + 1
     grDevices::png(file.path(plots, sprintf("%09d-%%06d.png", opened)), width = 840, height = 600, res = 120)
-    devices <<- c(devices, grDevices::dev.cur())
   })
 
   show_plots <- function() {
-    for (device in intersect(devices, grDevices::dev.list())) try(grDevices::dev.off(device))
-    devices <<- integer()
+    for (device in grDevices::dev.list()) {
+      if (identical(dirname(toString(attr(.Devices[[device]], "filepath"))), plots)) try(grDevices::dev.off(device))
+    }
     for (path in list.files(plots, full.names = TRUE)) {
       answer("png", paste(readBin(path, "raw", file.size(path)), collapse = ""))
       unlink(path)
@@ -81,8 +91,10 @@ local(envir = new.env(parent = baseenv()), {
       allowInterrupts({
         answer("begun")
         if (nzchar(folder)) setwd(folder)
-        text <- evaluate(code, number)
-        "done"
+        withRestarts(leave_cell = function(status) c("exit", status), {
+          text <- evaluate(code, number)
+          "done"
+        })
       }),
       error = describe,
       interrupt = function(condition) "done"

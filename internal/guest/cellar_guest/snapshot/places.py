@@ -36,6 +36,7 @@ def find(context: Context) -> dict[str, Place]:
         "lib64",
         "functions",
         "authorities.pem",
+        "wgetrc",
         *(f"bin/{name}" for name in programs),
     )
     places["layer"] = Place(context, context.layer, given)

@@ -51,7 +51,9 @@ class Session:
     def wrap(self, line: bytes, own_env: dict[str, str], own_folder: bool, keep: bool) -> bytes:
         """Enters the session's folder, and returns a script for the line. A call's own variables and folder win."""
         state = self._load()
-        steps = ["shopt -s expand_aliases", state.get("options", ""), state.get("functions", "")]
+        # A function may have patterns that only parse under extglob, though that has been turned off since.
+        steps = ["shopt -s expand_aliases extglob", state.get("functions", ""), "shopt -u extglob"]
+        steps.append(state.get("options", ""))
         for key, code in state.items():
             if key.startswith("$") and key[1:] not in own_env:
                 steps += [f"unset {key[1:]}", code]

@@ -1,22 +1,23 @@
 """Runs one test case of a program that is being graded, under limits that do not move with the load."""
 
+import errno
 import os
 import resource
 import signal
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from time import monotonic
 
 from .. import wire
 from ..kernel import program
 from ..kernel.shell import find_shell
+from ..snapshot import scratch_file, write_all
 from . import processes, traces
 from .context import Context, kill_remains, signal_group
 from .link import Call
 from .memory import Watch, read_fields
 from .output import Outputs
 from .spawn import fork, spawn
-from .streams import Input
 
 _FIRST_LOOK, _LONGEST_LOOK = 0.01, 0.05
 
@@ -40,20 +41,50 @@ class Trial:
             watchdog.limit = request["memory"]
         self._kills = watchdog.kills
         traces.rule_out_queues()
+        context.enter_workspace()
+        if request.get("python"):
+            program.store(code)
         if Trial._untouched is None and not request.get("last"):
             Trial._untouched = traces.watch(context)
             program.prepare()
-        context.enter_workspace()
-        self._cpu_before = _reaped_seconds()
-        with ExitStack() as theirs:
-            self._outputs = Outputs(context.loop)
-            theirs.callback(self._outputs.close_writers)
-            stdin, ours = os.pipe()
-            theirs.callback(os.close, stdin)
-            self._pid = self._start(code, [stdin, *self._outputs.writers])
-        self._input = Input(context.loop, ours, call)
+        # As at other judges it is a file, which programs ask the size of, or map.
+        self._code, self._stdin = code, scratch_file()
         if not request.get("stdin"):
-            self._input.close()
+            self._run()
+            return
+        call.on_data, call.on_end = self._receive, self._run
+        call.on_cancel = lambda: self._fail(OSError(errno.ECANCELED, "the case was cancelled before it started"))
+
+    def _receive(self, data: bytes) -> None:
+        try:
+            write_all(self._stdin, data)
+        except OSError as error:
+            self._fail(error)
+        else:
+            self._call.give_credit(len(data) + wire.FRAME_COST)
+
+    def _close_stdin(self) -> None:
+        self._call.on_data, self._call.on_end, self._call.on_cancel = lambda _: None, lambda: None, lambda: None
+        os.close(self._stdin)
+
+    def _fail(self, error: OSError) -> None:
+        self._close_stdin()
+        self._call.fail(error)
+
+    def _run(self) -> None:
+        context, call, watchdog = self._context, self._call, self._context.watchdog
+        self._cpu_before = _reaped_seconds()
+        try:
+            os.lseek(self._stdin, 0, os.SEEK_SET)
+            self._outputs = Outputs(context.loop)
+            try:
+                self._pid = self._start(self._code, [self._stdin, *self._outputs.writers])
+            finally:
+                self._outputs.close_writers()
+        except OSError as error:
+            self._fail(error)
+            return
+        self._close_stdin()
         self._outputs.attach(call)
         call.on_credit, call.on_cancel = self._outputs.resume, lambda: self._stop("interrupted")
         context.on_exit[self._pid] = self._on_exit
@@ -105,7 +136,6 @@ class Trial:
         left_running = _has_children()
         if left_running:
             kill_remains(self._pid)
-        self._input.close()
         self._outputs.detach()
         context.watchdog.busy -= 1
         context.watchdog.forget(self._pid)

@@ -24,12 +24,17 @@ def add(context: Context, authority: str) -> dict[str, str]:
         _usual.append(_first_of([*own, *(f"{folder}/certifi/cacert.pem" for folder in sys.path)]))
     _authorities[:] = list(dict.fromkeys([authority.encode(), *_authorities]))[:_MAX_AUTHORITIES]
     path = f"{context.layer}/authorities.pem"
+    _replace(path, b"\n".join([*_authorities, *_usual]))
+    _replace(f"{context.layer}/wgetrc", b"ca_certificate = %s\n" % os.fsencode(path))  # with GnuTLS it reads no variable
+    return dict.fromkeys(_VARIABLES, path) | {"SYSTEM_WGETRC": f"{context.layer}/wgetrc"}
+
+
+def _replace(path: str, content: bytes) -> None:
     with suppress(FileNotFoundError):  # code may have left a link or a pipe there
         os.unlink(f"{path}.new")
     with open(f"{path}.new", "xb") as file:
-        file.write(b"\n".join([*_authorities, *_usual]))
+        file.write(content)
     os.replace(f"{path}.new", path)
-    return dict.fromkeys(_VARIABLES, path)
 
 
 def _first_of(paths: list[str]) -> bytes:
