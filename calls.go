@@ -12,9 +12,10 @@ const maxCalls = 1024
 type access int
 
 const (
-	uses    access = 1 << iota // the sandbox is not idle meanwhile
-	changes                    // it cannot be saved meanwhile, and is saved afterwards
-	reads                      // it cannot be paused meanwhile
+	uses     access = 1 << iota // the sandbox is not idle meanwhile
+	changes                     // it cannot be saved meanwhile, and is saved afterwards
+	reads                       // it cannot be paused meanwhile
+	commands                    // though it changes, a save in the background does not wait for it, and names it instead
 )
 
 var errPaused = errorf(ErrPaused, "the sandbox is paused, and looking does not resume it: use it first")
@@ -89,6 +90,9 @@ func (s *Sandbox) count(how access, step int) {
 	}
 	if how&(reads|changes) != 0 {
 		s.resumedFrom = nil
+	}
+	if how&commands != 0 {
+		s.commanding += step
 	}
 	if how&reads != 0 {
 		s.reading += step

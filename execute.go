@@ -181,7 +181,11 @@ func (s *Sandbox) perform(ctx context.Context, execution Execution, settings *se
 		return nil, err
 	}
 	if !execution.Background() {
-		_, leave, err := s.begin(ctx, changes)
+		how := changes
+		if execution.Shell && execution.Trial == nil {
+			how |= commands
+		}
+		_, leave, err := s.begin(ctx, how)
 		if err != nil {
 			return nil, err
 		}

@@ -140,11 +140,11 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 	if workspace != "" {
 		s.manager.noteWorkspace(workspace, s.meter.begin(workspace, s.request.Spec.Limits.Disk))
 	}
-	missing = slices.DeleteFunc(snapshots.Bounded(missing), func(name string) bool { return slices.Contains(state.Missing, name) })
-	if len(missing) > 0 && !state.FromSnapshot {
-		s.keepOriginal(*state)
+	missing = slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(state.Missing, name) })
+	if snapshots.InPart(missing) && !state.FromSnapshot {
+		s.keepOriginal(ctx, *state)
 	}
-	s.takeUp(state, slices.Concat(state.missing(), missing))
+	s.takeUp(state, slices.Concat(state.missing(), snapshots.Bounded(missing)))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if state.Manifest != "" {
@@ -155,8 +155,12 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 
 // keepOriginal makes a snapshot of a state that came back only in part, as under
 // another Python. The next save would replace it, and the right one can still have it all.
-func (s *Sandbox) keepOriginal(state storedState) {
-	if _, err := s.copyToSnapshot(state, "before-"+s.request.ID); err != nil {
+func (s *Sandbox) keepOriginal(ctx context.Context, state storedState) {
+	all, _ := s.manager.Snapshots(ctx) // without them, it only hides an earlier one's name
+	name := snapshots.OriginalName(s.ID(), func(name string) bool {
+		return slices.ContainsFunc(all, func(other Snapshot) bool { return other.Name == name })
+	})
+	if _, err := s.copyToSnapshot(state, name); err != nil {
 		s.logFailure("cannot keep the state that a sandbox came back from in part", err)
 	}
 }

@@ -60,10 +60,10 @@ type Sandbox struct {
 	timer      *time.Timer
 	evictAfter *time.Duration // from SetEvictable
 
-	calls, changing, reading  int // in progress, by access
-	kernels                   map[string]*kernelQueue
-	running                   map[*running]struct{}
-	processes, endedProcesses []*Process // oldest first
+	calls, changing, commanding, reading int // in progress, by access
+	kernels                              map[string]*kernelQueue
+	running                              map[*running]struct{}
+	processes, endedProcesses            []*Process // oldest first
 }
 
 // Info describes a sandbox.

@@ -61,9 +61,9 @@ func (s *Sandbox) finish(t *task, at phase, event EventKind) {
 	close(t.done)
 }
 
-// save brings the saved state up to date, and passes it to then while it cannot change.
-func (s *Sandbox) save(ctx context.Context, then func(storedState) error) error {
-	ctx, task, err := s.awaitTask(ctx, phaseSaving, func() bool { return s.changing == 0 })
+// save brings the saved state up to date once the sandbox is ready, and passes it to then while it cannot change.
+func (s *Sandbox) save(ctx context.Context, ready func() bool, then func(storedState) error) error {
+	ctx, task, err := s.awaitTask(ctx, phaseSaving, ready)
 	if err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func (s *Sandbox) saveInBackground() {
 		if s.Info().Paused {
 			return nil
 		}
-		return s.save(ctx, func(storedState) error { return nil })
+		return s.save(ctx, func() bool { return s.changing == s.commanding }, func(storedState) error { return nil })
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()

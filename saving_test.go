@@ -371,6 +371,17 @@ func TestAKillLosesOnlyTheLastSecondsAndSaysSo(t *testing.T) {
 	})
 }
 
+func TestALongCommandHoldsUpNoSaveInTheBackground(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		dir := t.TempDir()
+		s := newRig(t, cellar.Config{StateDir: dir}).sandbox("key")
+		go func() { _, _ = s.Shell(t.Context(), "hang") }()
+		put(t, s, "a", "saved")
+		time.Sleep(3 * time.Second)
+		wantEqual(t, "the file", get(t, newRig(t, cellar.Config{StateDir: crashed(t, dir)}).sandbox("key"), "a"), "saved")
+	})
+}
+
 func TestAResetDropsTheSavedState(t *testing.T) {
 	for _, paused := range []bool{false, true} {
 		bubble(t, func(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 // How this process keeps snapshots: each is a copy, in hard links, of a sandbox's saved state.
 
 func (thisProcess) snapshot(ctx context.Context, s *Sandbox, name string) (snapshot Snapshot, err error) {
-	err = s.save(ctx, func(state storedState) error {
+	err = s.save(ctx, func() bool { return s.changing == 0 }, func(state storedState) error {
 		snapshot, err = s.copyToSnapshot(state, name)
 		return err
 	})

@@ -114,6 +114,8 @@ func (s *suite) testSaves(t *testing.T) {
 		"what does not pickle comes back, or is named": s.saveUnpicklable,
 		"copies draw their own random numbers":         s.saveRandomness,
 		"a cell that runs meanwhile is left out":       s.saveOneMoment,
+		"a thread's files match its memory":            s.saveBusyThread,
+		"a half-read folder is right, or fails":        s.saveListing,
 		"a save that fails harms nothing":              s.saveFailing,
 		"frozen commands go on at the thaw":            s.saveAndFreeze,
 	} {
@@ -261,6 +263,40 @@ func (s *suite) saveOneMoment(t *testing.T) {
 	source.want(state, "2 b'2' b'2'")
 	copied, _ := s.restore(t, saved)
 	copied.want(state, "1 b'1' b'1'")
+}
+
+func (s *suite) saveBusyThread(t *testing.T) {
+	if s.picklesOnly() {
+		t.Skip("no thread comes back here")
+	}
+	source := s.create(t)
+	source.run(`
+import threading
+count, going = 0, True
+def work():
+    global count
+    while going:
+        with open("rows", "a") as file:
+            file.write("x")
+        count += 1
+thread = threading.Thread(target=work); thread.start()`)
+	copied, _ := s.restore(t, source.save())
+	copied.run("going = False; thread.join()")
+	copied.want("len(open('rows').read()) - count", "0")
+}
+
+func (s *suite) saveListing(t *testing.T) {
+	source := s.create(t)
+	source.run(`
+import os
+os.mkdir("many")
+for number in range(1500): open(f"many/a-file-of-many-{number}", "w").close()
+entries = os.scandir("many"); seen = [next(entries).name]`)
+	copied, missing := s.restore(t, source.save())
+	result := copied.execute(cellar.Execution{Kernel: "default", Code: "sorted(seen + [each.name for each in entries]) == sorted(os.listdir('many'))"})
+	if result.Text != "True" && (result.Error == nil || missing == "") {
+		t.Errorf("the rest of the listing gave %s, and the restore lacks %q", summarize(result), missing)
+	}
 }
 
 func (s *suite) saveFailing(t *testing.T) {

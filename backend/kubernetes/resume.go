@@ -160,13 +160,11 @@ func (b *backend) restore(ctx context.Context, made *pod, r *record, from *state
 		} else if err != nil {
 			return nil, err
 		}
-		missing = slices.DeleteFunc(snapshots.Bounded(missing), func(name string) bool { return slices.Contains(from.Missing, name) })
-		if len(missing) > 0 && !from.FromSnapshot { // as under another Python: the right one can still have it all
-			if _, err := b.copyToSnapshot(ctx, r, from, "before-"+r.ID); err != nil {
-				b.cluster.log.Warn("cannot keep the state that a sandbox came back from in part", "sandbox", r.ID, "error", err)
-			}
+		missing = slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(from.Missing, name) })
+		if snapshots.InPart(missing) && !from.FromSnapshot {
+			b.keepOriginal(ctx, r, from)
 		}
-		next.News = from.News.With(from.kernels(), slices.Concat(snapshots.Lost(from.Missing, from.Commands), missing), behind)
+		next.News = from.News.With(from.kernels(), slices.Concat(snapshots.Lost(from.Missing, from.Commands), snapshots.Bounded(missing)), behind)
 	}
 	switch {
 	case r.Kept == nil, from.name != "" && from.name == r.Kept.Save && next.News == from.News:
@@ -180,6 +178,17 @@ func (b *backend) restore(ctx context.Context, made *pod, r *record, from *state
 	}
 	r.newSave(&next)
 	return &next, store.Copy(ctx, from.name, map[string]snapshots.Record{next.name: next.record()}, 0)
+}
+
+// keepOriginal makes a snapshot of a state that came back in part, as under another Python: the right one can still have it all.
+func (b *backend) keepOriginal(ctx context.Context, r *record, from *state) {
+	all, _ := b.Snapshots(ctx, r.Tenant) // without them, it only hides an earlier one's name
+	name := snapshots.OriginalName(r.ID, func(name string) bool {
+		return slices.ContainsFunc(all, func(other cellar.Snapshot) bool { return other.Name == name })
+	})
+	if _, err := b.copyToSnapshot(ctx, r, from, name); err != nil {
+		b.cluster.log.Warn("cannot keep the state that a sandbox came back from in part", "sandbox", r.ID, "error", err)
+	}
 }
 
 func (b *backend) load(ctx context.Context, made *pod, tenant string, from *state) (missing []string, _ error) {

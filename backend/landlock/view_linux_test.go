@@ -23,6 +23,7 @@ func TestTheBrokerBehavesAsLinuxDoes(t *testing.T) {
 		`sh('for i in $(seq 50); do (true) & done; wait; find /opt/cellar -name pyvenv.cfg')`:                                                                                 "['/opt/cellar/venv/pyvenv.cfg']",
 		`import sysconfig; sys.prefix, sys.executable, sysconfig.get_path('scripts'), 'TMPDIR' in os.environ`:                                                                 "('/opt/cellar/venv', '/opt/cellar/venv/bin/python', '/opt/cellar/venv/bin', False)",
 		`[(libc.fchmodat(-100, name.encode(), 0o700, 0x100), ctypes.get_errno()) for name in [linked('.')]]`:                                                                  "[(-1, 95)]",
+		`libc.getifaddrs(ctypes.byref(ctypes.c_void_p())), ctypes.get_errno()`:                                                                                                "(-1, 95)",
 		`libc.prlimit(-1, 0, None, None), ctypes.get_errno()`:                                                                                                                 "(-1, 3)",
 		`m, s = os.openpty(); os.write(os.open(os.ttyname(s), os.O_WRONLY), b'!'); os.read(m, 1)`:                                                                             "b'!'",
 		`a, b = socket.socketpair(type=socket.SOCK_DGRAM); a.send(b'1'); a.send(b'2'); b.recv(9)`:                                                                             "b'1'",

@@ -2,6 +2,7 @@ package native
 
 import (
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/cellar/cellar"
@@ -84,5 +85,14 @@ model = KMeans(2, n_init=1).fit(points)
 	}
 	if got != want {
 		t.Errorf("the last crash left %s", got)
+	}
+
+	run(t, sandbox, `import sqlite3
+draw = lambda: print(polars.Series(range(10**6)).sample(3).sum(), sqlite3.connect(":memory:").execute("select random()").fetchone()[0])
+draw()`)
+	forks, err := sandbox.Fork(t.Context(), 2)
+	must(t, err)
+	if first, second := strings.Fields(run(t, forks[0], "draw()").Stdout), strings.Fields(run(t, forks[1], "draw()").Stdout); first[0] == second[0] || first[1] == second[1] {
+		t.Errorf("two forks drew %q and %q", first, second)
 	}
 }

@@ -97,7 +97,7 @@ class Crashing:
         ctypes.string_at(0)
 old, stuck, crashing, same = [rates.Old()], Stuck(), Crashing(), rates.Same()
 with_old = {"it": old}
-array = np.arange(1 << 20).reshape(1024, 1024); column = array[:, 3]; transposed = array.T
+array = np.arange(1 << 20).reshape(1024, 1024); column = array[:, 3]; transposed = array.T; halves = np.split(array, 2)
 frame = pd.DataFrame({"n": np.arange(99_999.0), "text": "a"}); renamed = frame.rename(columns=str.upper)
 on_disk = np.memmap("on_disk", mode="w+", shape=9)
 numbers = (n for n in range(9))
@@ -117,10 +117,53 @@ np.random.seed(1); expected = np.random.RandomState(1).rand()`)
 			t.Errorf("%q does not name %s", result.Hint, name)
 		}
 	}
-	wantValue(t, upgraded, "column[1] = -1; frame.loc[0, 'n'] = -1; int(array[1, 3]), int(transposed[3, 1]), float(renamed.N[0])", "(-1, -1, 0.0)")
+	wantValue(t, upgraded, "column[1] = -1; frame.loc[0, 'n'] = -1; int(array[1, 3]), int(transposed[3, 1]), int(halves[0][1, 3]), float(renamed.N[0])", "(-1, -1, -1, 0.0)")
 
 	must(t, os.Rename(sites[0]+"/rates-2.dist-info", sites[0]+"/rates-1.dist-info"))
 	if runtime.GOARCH == "amd64" {
 		wantValue(t, open(t, manager, cellar.Spec{Snapshot: snapshot.ID}), "next(numbers), next(numbers)", "(0, 1)")
+	}
+}
+
+func TestOnlyAStateThatCameBackInPartIsKept(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("processes cannot be captured here")
+	}
+	python := venvWith(t, nil)
+	sites, _ := filepath.Glob(filepath.Dir(python) + "/../lib/python*/site-packages")
+	version := sites[0] + "/rates-1.dist-info"
+	must(t, os.Mkdir(version, 0o755))
+	manager := manage(t, start(t, Config{Environment: cellar.Environment{Python: python}, Spares: -1}))
+	sandbox := open(t, manager, cellar.Spec{})
+	run(t, sandbox, "import subprocess; numbers = (n for n in range(9)); child = subprocess.Popen(['sleep', '600'])")
+	must(t, sandbox.Pause(t.Context()))
+	if hint := run(t, sandbox, "").Hint; strings.Count(hint, "sleep") != 1 {
+		t.Errorf("%q should name the child once", hint)
+	}
+	for _, next := range []string{sites[0] + "/rates-2.dist-info", version} {
+		must(t, sandbox.Pause(t.Context()))
+		must(t, os.Rename(version, next))
+		run(t, sandbox, "")
+		version = next
+	}
+	if kept, err := manager.Snapshots(t.Context()); err != nil || len(kept) != 2 {
+		t.Errorf("two changes of version kept %v, %v", kept, err)
+	}
+	must(t, sandbox.Rollback(t.Context(), "before-"+sandbox.ID()))
+	wantValue(t, sandbox, "next(numbers)", "0")
+}
+
+func TestAResumedKernelHasTodaysVariablesAndItsFilesInOrder(t *testing.T) {
+	state := t.TempDir()
+	for _, step := range [][3]string{
+		{"old", "import os; os.environ['OWN'] = 'kept'; [open(name, 'w').close() for name in 'bca']; order = os.listdir(); len(order)", "3"},
+		{"new", "os.environ['GIVEN'], os.environ['OWN'], os.listdir() == order", "('new', 'kept', True)"},
+	} {
+		environment := cellar.Environment{Python: testenv.Python(t), Env: map[string]string{"GIVEN": step[0]}}
+		manager := cellar.NewManager(start(t, Config{Environment: environment, Spares: -1}), cellar.Config{StateDir: state})
+		sandbox, err := manager.Sandbox(t.Context(), "key")
+		must(t, err)
+		wantValue(t, sandbox, step[1], step[2])
+		must(t, manager.Close())
 	}
 }

@@ -3,6 +3,7 @@ package snapshots
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -117,4 +118,21 @@ func TooLarge(limit int64) string {
 // NoSnapshot words the failure to find one.
 func NoSnapshot(snapshot string) string {
 	return fmt.Sprintf("there is no snapshot %.64q: it was deleted, has expired, or was never made", snapshot)
+}
+
+// InPart reports whether a restore missed something that the same state would still give under its own Python and packages.
+// The guest's supervisor/restores.py words these.
+func InPart(missing []string) bool {
+	return slices.ContainsFunc(missing, inPart.MatchString)
+}
+
+var inPart = regexp.MustCompile(`^(whatever no variable holds|all the variables \(|the installed package |the files? (in )?/)`)
+
+// OriginalName names the snapshot that keeps such a state, without hiding an earlier one of the same sandbox.
+func OriginalName(sandbox string, taken func(name string) bool) string {
+	name := "before-" + sandbox
+	for number := 2; taken(name); number++ {
+		name = fmt.Sprintf("before-%s-%d", sandbox, number)
+	}
+	return name
 }

@@ -143,6 +143,7 @@ class RigTest(unittest.TestCase):
         def attempt():
             try:
                 frozen.append(kernel.freeze())
+                frozen[-1].let_kernel_go()
             except BlockingIOError:
                 pass
             return frozen

@@ -23,7 +23,7 @@ from .view import AT_FDCWD, View
 from .waits import Waits
 
 _UNIX, _INET, _INET6 = _socket.AF_UNIX, _socket.AF_INET, _socket.AF_INET6
-_TYPE_MASK = 0xF
+_NETLINK, _TYPE_MASK = 16, 0xF
 _MAX_HELD = 512
 _MAX_NAMES = 16384
 _LOOPBACK = b"\x7f\0\0\1"
@@ -62,6 +62,8 @@ class Sockets:
 
     def socket(self, call: Call, family: int, flags: int) -> int:
         family, kind = signed(family), flags & _TYPE_MASK
+        if family == _NETLINK:  # when it asks for the network's interfaces, ZeroMQ aborts on most other errors
+            fail(errno.EOPNOTSUPP)
         if len(self._held) >= _MAX_HELD or len(self._own) + len(self._peers) >= _MAX_NAMES:
             self._sweep()
             if len(self._held) >= _MAX_HELD:

@@ -52,7 +52,10 @@ class Copy:
         return self._process
 
     def take(self, channel: int, while_stopped: Callable[[Tracee], None] | None = None) -> None:
-        """Raises BlockingIOError if a frame is on its way to or from the kernel, as the copy would get half of it."""
+        """Raises BlockingIOError if a frame is on its way to or from the kernel, as the copy would get half of it.
+
+        With `while_stopped`, the kernel stays stopped until the caller sends it SIGCONT.
+        """
         if not self._is_quiet():
             raise BlockingIOError
         try:
@@ -65,6 +68,8 @@ class Copy:
                         if while_stopped is not None:
                             while_stopped(kernel)
                         self._strip(kernel, channel)
+                        if while_stopped is not None:
+                            os.kill(kernel.pid, signal.SIGSTOP)
                 finally:
                     kernel.resume()
         except (OSError, ValueError, Unable) as error:

@@ -21,6 +21,8 @@ from .tracee import MAX_PASSED, Tracee, pass_descriptors
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_PATH | os.O_SYNC
 _F_OFD_SETLK, _F_SETPIPE_SZ = 37, 1031
 _EPOLL_ADD = 1
+# Any other position in a folder means something else once the folder has been made again.
+_FOLDER_ENDS = (0, (1 << 31) - 1, (1 << 63) - 1)
 # Such a file holds no lock, and its reader would take another table's blocks for its own.
 _SPILLED = "/duckdb_temp_"
 
@@ -79,6 +81,8 @@ def _check_files(saved: list[Json], same_files: bool, news: Json) -> None:
                 news["lost"][fd] = f"the open file {path}, which has been removed or replaced"
             elif same_files and _SPILLED in path and each["stamp"] != [info.st_size, info.st_mtime_ns]:
                 news["lost"][fd] = "the data that DuckDB had spilled to temporary files, which have been written over"
+            elif not same_files and stat.S_ISDIR(info.st_mode) and each["position"] not in _FOLDER_ENDS:
+                news["lost"][fd] = f"the listing of {path}, which was half read"
             elif stat.S_ISREG(info.st_mode):
                 compare(each, info, same_files, news)
 

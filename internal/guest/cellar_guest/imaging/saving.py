@@ -4,7 +4,7 @@ import os
 import resource
 import time
 
-from ..light import Callable, suppress
+from ..light import Callable, signal, suppress
 from ..wire import Json
 from . import Unable, machine, regions, vdso
 from . import calls as linux
@@ -26,11 +26,15 @@ _ARCH_GET_XCOMP_PERM = 0x1022
 
 class Frozen:
     def __init__(self, copy: Copy, source: Source, channel: int, surroundings: Json, base: int) -> None:
-        """`surroundings` goes into the description as it is, and has the "places" whose files are saved with it."""
+        """Leaves the kernel stopped, so that its files can be read as its memory knows them.
+
+        `surroundings` goes into the description as it is, and has the "places" whose files are saved with it.
+        """
         self._copy, self._source, self._base = copy, source, base
         self._nameless: dict[str, tuple[str, bytearray]] = {}
         self._children: dict[str, str] = {}
         copy.take(channel, self._while_stopped)
+        self._holds_kernel = True
         self.pid = copy.process.pid
         self.descriptors = [copy.process.memory, *([base] if base >= 0 else [])]
         self.on_close: Callable[[], None] = lambda: None
@@ -38,9 +42,16 @@ class Frozen:
             self._description = surroundings | self._describe_process()
         except (OSError, Unable) as error:
             copy.close()
+            self.let_kernel_go()
             raise Unable(f"no copy could be made ({error})") from None
         losses = [each["loss"] for each in copy.descriptors if each["kind"] == "lost"]
-        self.missing = [name for name in (*losses, *self._children.values(), *copy.facts["missing"]) if name]
+        self.missing = [*losses, *self._children.values(), *copy.facts["missing"]]
+
+    def let_kernel_go(self) -> None:
+        if self._holds_kernel:
+            self._holds_kernel = False
+            with suppress(OSError):
+                os.kill(self._source.pid, signal.SIGCONT)
 
     def _while_stopped(self, kernel: Tracee) -> None:
         room = _MAX_NAMELESS
@@ -66,8 +77,12 @@ class Frozen:
         for tid in kernel.stopped if self._copy.facts["children"] else ():
             with suppress(OSError):
                 for pid in read_file(f"/proc/{kernel.pid}/task/{tid}/children").decode().split():
-                    command = read_file(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
-                    self._children[pid] = f"the child process {command[:80] or pid}"
+                    line = read_file(f"/proc/{pid}/cmdline")
+                    command = line.replace(b"\0", b" ").decode(errors="replace").strip()
+                    is_fork = line == read_file(f"/proc/{kernel.pid}/cmdline")
+                    self._children[pid] = (
+                        "the forked processes" if is_fork else f"the child process {command[:80] or pid}"
+                    )
 
     def _describe_process(self) -> Json:
         copy, folder = self._copy, f"/proc/{self.pid}"
@@ -163,6 +178,7 @@ class Frozen:
         """With no description the save has failed, and the next counts on no earlier part."""
         self._source.image = description or {}
         self._nameless = {}
+        self.let_kernel_go()
         self.on_close()
         self._copy.close()
 

@@ -24,7 +24,8 @@ def _pandas(pandas: Any) -> None:
     pandas.set_option("display.max_columns", _COLUMNS)
 
 
-def _polars(_: Any) -> None:
+def _polars(polars: Any) -> None:
+    randomness.watch(polars)
     os.environ.setdefault("POLARS_FMT_MAX_COLS", str(_COLUMNS))
     os.environ.setdefault("POLARS_TABLE_WIDTH", str(20 * _COLUMNS))
     signal.siginterrupt(signal.SIGINT, True)

@@ -43,7 +43,9 @@ def _silence(*threads: Any) -> None:
 
 
 class Losses:
-    def __init__(self, threads_survive: bool, children_linger: bool) -> None:
+    def __init__(self, threads_survive: bool, children_linger: bool, names: dict[str, str] | None = None) -> None:
+        """`names` has what a save called each child, so that none is named twice."""
+        self._names = names or {}
         # The descriptors that libraries make again by themselves, and the children that some object stood for.
         self.replaced: set[int] = set()
         self.pids: set[int] = set()
@@ -103,7 +105,7 @@ class Losses:
                 os.kill(process.pid, signal.SIGKILL)
         process.returncode = -signal.SIGKILL
         process._handle_exitstatus = lambda *_: None  # a thread that waits for it would take "no such child" for 0
-        return f"the child process {process.args!r:.80}"
+        return self._names.get(str(process.pid)) or f"the child process {process.args!r:.80}"
 
     def _process(self, process: Any) -> str:
         if process._popen is None or process._popen.returncode is not None:

@@ -11,6 +11,7 @@ _FUNCTIONS = {
     "random": ("seed", "getstate", "setstate"),
     "numpy.random": ("seed", "get_state", "set_state"),
     "torch": ("manual_seed", "get_rng_state", "set_rng_state"),
+    "polars": ("set_random_seed",),
 }
 _seeded: set[str] = set()
 
@@ -31,7 +32,7 @@ def watch(module: Any) -> None:
     def on_set(arguments: list[object], _: object) -> None:
         (_seeded.discard if any(state is arguments[0] for state in borrowed) else _seeded.add)(name)
 
-    for function, after in zip(_FUNCTIONS[name], (on_seed, on_read, on_set), strict=True):
+    for function, after in zip(_FUNCTIONS[name], (on_seed, on_read, on_set), strict=False):
         setattr(module, function, _followed_by(getattr(module, function), after, name, function))
 
 
@@ -48,7 +49,8 @@ def _followed_by(function: Any, after: Callable[[list[object], object], None], m
 
 
 def seeded() -> list[str]:
-    return sorted(_seeded)
+    """Returns those whose state can be read."""
+    return sorted(name for name in _seeded if len(_FUNCTIONS[name]) > 1)
 
 
 def reseed(even_seeded: bool) -> None:
@@ -62,6 +64,8 @@ def reseed(even_seeded: bool) -> None:
         modules["numpy.random"].seed(modules["numpy"].frombuffer(os.urandom(32), "u4"))
     if "torch" in names:
         modules["torch"].seed()
+    if "polars" in names:
+        modules["polars"].set_random_seed(int.from_bytes(os.urandom(8), "little"))
     _seeded.difference_update(names)
 
 
@@ -74,6 +78,9 @@ def refresh() -> None:
         process.current_process().authkey = os.urandom(32)
     if ssl := sys.modules.get("_ssl"):  # which may have OpenSSL built in
         ssl.RAND_add(os.urandom(48), 48.0)
+    if sqlite := sys.modules.get("_sqlite3"):
+        with suppress(OSError, AttributeError):  # a build may hide the function
+            ctypes.CDLL(vars(sqlite).get("__file__"), os.RTLD_NOLOAD).sqlite3_randomness(0, None)
     with open("/proc/self/maps", "rb") as maps:
         paths = {line.split(maxsplit=5)[5].strip() for line in maps if b"/libcrypto" in line}
     for path in paths:

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 
-from ..wire import Json
+from ..wire import Json, change_env
 from . import clock, databases, descriptors, handles, own_code, randomness, timers
 
 
@@ -20,6 +20,8 @@ def mend(news: Json, unnamed: set[int]) -> list[str]:
         _keep_running_loops()
     if is_copy:
         own_code.use()
+        if "TZ" in change_env(*news.get("env", (None, None))):  # the sandbox's, at the save and now
+            time.tzset()
         clock.make_up_for(news["clock_step"])
         randomness.refresh()
     for thread in threading.enumerate():
@@ -32,7 +34,7 @@ def mend(news: Json, unnamed: set[int]) -> list[str]:
     missing += databases.close_connections(set(news["unlocked"]))
     for fd, size in news["grown"].items():
         descriptors.catch_up(int(fd), size)
-    losses = handles.Losses(threads_survive=True, children_linger=not is_copy)
+    losses = handles.Losses(threads_survive=True, children_linger=not is_copy, names=news.get("child_names"))
     # The search visits every object, so it is skipped when there is nothing to find.
     if news["children"] or news["lost"] and threading.active_count() > 1:
         missing += losses.mend()

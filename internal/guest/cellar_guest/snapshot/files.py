@@ -89,7 +89,8 @@ class Capture:
         def below(name: str, parent: int | None, prefix: str) -> Iterator[tuple[int, str, str, os.stat_result]]:
             try:
                 with places.opened(name, parent) as folder:
-                    for entry in sorted(os.listdir(folder)):
+                    # Oldest first, so that a restored folder lists its files in the same order.
+                    for _, entry in sorted((each.inode(), each.name) for each in os.scandir(folder)):
                         path = prefix + entry
                         if path in place.fixed or entry.startswith(UPLOAD_PREFIX):
                             continue

@@ -97,6 +97,9 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if issubclass(type(value), self._saver.refused):
             raise pickle.PicklingError(f"a {type(value).__name__} stands for something outside it")
+        is_array = type(value) is self._saver.array and id(value) not in self._saver.private
+        if is_array and id(value.base) in self._saver.shared_arrays:
+            return _reduce_view(value)
         # polars would wait for its threads to join the chunks.
         if type(value) is self._saver.polars_frame and value.width:
             return type(value), (value.get_columns(),)
@@ -106,7 +109,8 @@ class _Pickler(pickle.Pickler):
 
 
 class _Saver:
-    def __init__(self, fd: int, progress: attempts.Progress) -> None:
+    def __init__(self, fd: int, progress: attempts.Progress, shared_arrays: set[int]) -> None:
+        self.shared_arrays = shared_arrays
         self.picklers: list[_Pickler] = []
         self.owners: dict[int, int] = {}
         self.private: dict[int, object] = {}
@@ -114,6 +118,7 @@ class _Saver:
         self.singletons = {id(getattr(modules[m], name, ...)): (m, name) for m, name in _SINGLETONS if m in modules}
         self.singletons.pop(id(...), None)
         self.refused = tuple(getattr(modules[module], name) for module, name in _REFUSED if module in modules)
+        self.array = getattr(modules.get("numpy"), "ndarray", None)
         self.polars_frame = getattr(modules.get("polars"), "DataFrame", None)
         self.polars_series = getattr(modules.get("polars"), "Series", None)
         self._fd = fd
@@ -178,21 +183,22 @@ def _reason(error: BaseException) -> str:
     return type(error).__name__
 
 
-def _with_views(variables: dict[str, Any]) -> dict[str, Any]:
-    """A slice of an array that is a variable too must go on sharing its memory."""
+def _shared_arrays(variables: dict[str, Any]) -> set[int]:
+    """Returns the arrays whose slices must go on sharing memory: variables, and those that two variables slice."""
     array = getattr(sys.modules.get("numpy"), "ndarray", None)
-    groups: dict[int, dict[str, Any]] = {}
-    for name, value in variables.items():
-        if type(value) is array and not value.dtype.hasobject and value.size:
-            groups.setdefault(id(value.base if type(value.base) is array else value), {})[name] = value
-    for group in groups.values():
-        views: dict[int, _Call] = {}
-        for name, value in group.items() if len({*map(id, group.values())}) > 1 else ():
-            if type(base := value.base) is array and base.flags.forc:
-                offset = value.__array_interface__["data"][0] - base.__array_interface__["data"][0]
-                view = _Call(make_view, base, value.shape, value.dtype, offset, value.strides, value.flags.writeable)
-                variables[name] = views.setdefault(id(value), view)
-    return variables
+    groups: dict[int, set[int]] = {}
+    for value in variables.values():
+        if type(value) is array:
+            groups.setdefault(id(value.base if type(value.base) is array else value), set()).add(id(value))
+    return {base for base, group in groups.items() if base in group or len(group) > 1}
+
+
+def _reduce_view(view: Any) -> Any:
+    base = view.base
+    if not base.flags.forc or view.dtype.hasobject or not view.size:
+        return NotImplemented
+    offset = view.__array_interface__["data"][0] - base.__array_interface__["data"][0]
+    return make_view, (base, view.shape, view.dtype, offset, view.strides, view.flags.writeable)
 
 
 def make_view(base: Any, shape: object, dtype: object, offset: int, strides: object, writable: bool) -> object:
@@ -227,7 +233,7 @@ def write(fd: int, namespace: dict[str, Any], request: wire.Json) -> None:
     changed = {name: os.environ.get(name) for name in {*given, *os.environ} if os.environ.get(name) != given.get(name)}
     added = [each for each in sys.path if each not in late.PATH and not str(each).startswith(sys.prefix)]
     variables: dict[str, Any] = {_SETTINGS: _Call(make_settings, folder, added, changed)}
-    variables |= _with_views({name: value for name, value in namespace.items() if name not in _MODULE_FIELDS})
+    variables |= {name: value for name, value in namespace.items() if name not in _MODULE_FIELDS}
     for module in randomness.seeded():
         state = request["random"] if module == "random" else getattr(sys.modules[module], _GENERATORS[module][0])()
         variables[f"the seed of {module}"] = _Call(make_generator, module, state)
@@ -235,7 +241,7 @@ def write(fd: int, namespace: dict[str, Any], request: wire.Json) -> None:
     start = wire.encode({"names": list(variables), "cells": cells, "missing": request["missing"]})
 
     def attempt(progress: attempts.Progress, skipped: dict[int, str]) -> None:
-        saver = _Saver(fd, progress)
+        saver = _Saver(fd, progress, _shared_arrays(variables))
         saver.send(wire.OUTCOME, start)
         for progress.variable, (name, value) in enumerate(variables.items()):
             saver.save(name, value, skipped.get(progress.variable, ""))

@@ -76,8 +76,8 @@ class Save:
     def _try(self) -> None:
         with self._stream.exclusive():
             try:
-                if self._freeze_kernels():
-                    self._capture()
+                if self._capture():
+                    self._start_worker()
                 elif time.monotonic() > self._deadline:
                     raise OSError(errno.EBUSY, "a kernel stays busy: interrupt its cell, or restart it")
                 else:
@@ -94,34 +94,44 @@ class Save:
         if not all(kernel.is_settled for kernel in self._kernels.values()):
             return False
         for name, kernel in self._kernels.items():
-            if name not in self._taken:
-                taken = _Kernel(kernel)
-                try:
-                    taken.frozen = kernel.freeze() if kernel.has_variables else None
-                except BlockingIOError:
-                    return False
-                except Unable:
-                    pass  # the portable form serves
-                self._taken[name] = taken
+            taken = self._taken[name] = _Kernel(kernel)
+            try:
+                taken.frozen = kernel.freeze() if kernel.has_variables else None
+            except BlockingIOError:
+                return False
+            except Unable:
+                pass  # the portable form serves
         return True
 
-    def _capture(self) -> None:
+    def _capture(self) -> bool:
+        """Takes the kernels and the files at one moment, or else nothing."""
         context = self._context
-        others = processes.descendants(context.watchdog.standbys, context.on_exit)
-        stopped = processes.stop(others, context.watchdog.standbys)
+        stopped: list[int] = []
         try:
-            self._commands = processes.command_lines(others, {kernel.pid for kernel in self._kernels.values()})
-            writer = Writer(self._stream.write, self._stream.read)
-            self._files = files.Capture(context, writer, self._latest.files, lambda: processes.shared_inodes(others))
+            if is_whole := self._freeze_kernels():
+                others = processes.descendants(context.watchdog.standbys, context.on_exit)
+                stopped = processes.stop(others, context.watchdog.standbys)
+                self._commands = processes.command_lines(others, {kernel.pid for kernel in self._kernels.values()})
+                writer = Writer(self._stream.write, self._stream.read)
+                self._files = files.Capture(
+                    context, writer, self._latest.files, lambda: processes.shared_inodes(others)
+                )
+                self._sent = writer.names
         finally:
             processes.resume(stopped)
+            for taken in self._taken.values():
+                if taken.frozen is not None:
+                    taken.frozen.let_kernel_go()
+        while self._taken and not is_whole:
+            if frozen := self._taken.popitem()[1].frozen:
+                frozen.close(None)
+        return is_whole
+
+    def _start_worker(self) -> None:
+        context, call = self._context, self._call
         for taken in self._taken.values():
             if taken.kernel.has_variables:
                 taken.pickles = taken.kernel.ask_for_pickles()
-        self._start_worker(writer.names)
-
-    def _start_worker(self, sent: set[str]) -> None:
-        context, call = self._context, self._call
         self._report = scratch_file()
         self._connection, theirs = socket_pair()
         # The hard limit keeps a few places for us.
@@ -132,7 +142,7 @@ class Save:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about a preloaded library's threads
                 if (pid := os.fork()) == 0:
-                    self._work(theirs, sent)
+                    self._work(theirs)
         finally:
             resource.setrlimit(resource.RLIMIT_NPROC, limit)
             os.close(theirs)
@@ -142,7 +152,7 @@ class Save:
         os.set_blocking(self._connection, False)
         self._relays = [relay(context.loop, self._connection, call, _ignore, _ignore) for relay in (Source, Sink)]
 
-    def _work(self, connection: int, sent: set[str]) -> NoReturn:
+    def _work(self, connection: int) -> NoReturn:
         try:
             signal.set_wakeup_fd(-1)
             kept = {0, 1, 2, connection, self._report}
@@ -151,7 +161,7 @@ class Save:
             for fd in set(open_descriptors()) - kept:
                 os.close(fd)
             writer = Writer.over(socket.socket(fileno=connection))
-            writer.names |= sent
+            writer.names |= self._sent
             try:
                 report = self._write(writer)
             except Exception as error:

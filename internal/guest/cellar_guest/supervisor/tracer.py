@@ -50,13 +50,15 @@ class Tracer:
         copy, source = self._new_copy(link)
         from ..imaging import machine
         from ..imaging.saving import Frozen
+        from ..recovery.descriptors import together
 
         context = self._context
-        surroundings = {**machine.describe(context.layer, context.roots), "mounts": context.mounts, "cells": cells}
+        surroundings = machine.describe(context.layer, context.roots)
+        surroundings |= {"mounts": context.mounts, "cells": cells, "env": dict(os.environ)}
         frozen = Frozen(copy, source, link.writer, surroundings, context.base)
         # A waking kernel does not name those that were open before its first cell either.
         inherited = {each.get("loss") for each in copy.descriptors if each["fd"] in context.library_descriptors}
-        frozen.missing = [name for name in frozen.missing if name not in inherited]
+        frozen.missing = together([name for name in frozen.missing if name not in inherited])
         pid = frozen.pid
 
         def forget(*_: int) -> None:
@@ -80,7 +82,10 @@ class Tracer:
     def load(self, description: Json, parts: "Store") -> "Revival":
         from ..imaging import loading
 
-        return loading.load(description, parts, self._streams)
+        revival = loading.load(description, parts, self._streams)
+        if "env" in description:
+            revival.news["env"] = description["env"], dict(os.environ)
+        return revival
 
     def take_over(self, revival: "Revival") -> None:
         self._source, self._revival = revival.source, revival

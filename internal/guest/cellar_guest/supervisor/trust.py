@@ -25,7 +25,9 @@ def add(context: Context, authority: str) -> dict[str, str]:
     _authorities[:] = list(dict.fromkeys([authority.encode(), *_authorities]))[:_MAX_AUTHORITIES]
     path = f"{context.layer}/authorities.pem"
     _replace(path, b"\n".join([*_authorities, *_usual]))
-    _replace(f"{context.layer}/wgetrc", b"ca_certificate = %s\n" % os.fsencode(path))  # with GnuTLS it reads no variable
+    _replace(
+        f"{context.layer}/wgetrc", b"ca_certificate = %s\n" % os.fsencode(path)
+    )  # with GnuTLS it reads no variable
     return dict.fromkeys(_VARIABLES, path) | {"SYSTEM_WGETRC": f"{context.layer}/wgetrc"}
 
 
