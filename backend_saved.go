@@ -16,6 +16,8 @@ type Saved struct {
 	Missing []string
 	// Commands has the command lines of the processes besides kernels, which only Freeze keeps.
 	Commands []string
+	// Busy says that a kernel has threads or tasks, which go on changing the sandbox between calls.
+	Busy bool
 	// KeepWorkspace tells Restore to leave the workspace as it is, because it is a lasting one.
 	KeepWorkspace bool
 }

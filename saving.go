@@ -84,6 +84,24 @@ func (s *Sandbox) save(ctx context.Context, ready func() bool, then func(storedS
 	return s.explainTask(err)
 }
 
+// saveSpec stores a durable sandbox's settings at once, and leaves the rest of its saved state as it is.
+func (s *Sandbox) saveSpec(ctx context.Context) error {
+	ctx, task, err := s.awaitTask(ctx, phaseSaving, func() bool { return true })
+	if err != nil {
+		return err
+	}
+	var state *storedState
+	if err = s.saved.hold(ctx, s); err == nil {
+		state, err = readState(s.saved.folder)
+	}
+	if err == nil {
+		state.Spec = s.describe().Spec
+		err = storeError(state.write(s.saved.folder))
+	}
+	s.finish(task, task.from, "")
+	return s.explainTask(err)
+}
+
 // explainTask is explain for a task's error. A sandbox's ending cancels its task, which the caller did not ask for.
 func (s *Sandbox) explainTask(err error) error {
 	if errors.Is(err, context.Canceled) {
@@ -131,8 +149,13 @@ func (s *Sandbox) capture(ctx context.Context, captured func()) (*storedState, e
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.saveRest = min(2*time.Since(began), maxSaveRest) // so that saving takes at most a third of its time
-	if s.changes == changes {
-		s.setBehind(false)
+	if s.changes != changes {
+		return state, nil
+	}
+	goesOn := (saved.Busy || len(lines) > 0) && s.phase != phasePausing
+	if s.setBehind(goesOn); goesOn {
+		s.saveRest = max(s.saveRest, busySaveDelay)
+		s.saveSoon()
 	}
 	return state, nil
 }

@@ -9,6 +9,8 @@ import (
 const (
 	// saveDelay is the least time from a change to the save that follows it in the background.
 	saveDelay = 2 * time.Second
+	// busySaveDelay is the least between the saves of a sandbox whose commands or threads go on by themselves.
+	busySaveDelay = 10 * time.Second
 	// maxSaveRest is the most, which a save that keeps failing comes to.
 	maxSaveRest = 5 * time.Minute
 	// maxTurn keeps a save that waits for a long cell from holding up the others.

@@ -382,6 +382,36 @@ func TestALongCommandHoldsUpNoSaveInTheBackground(t *testing.T) {
 	})
 }
 
+func TestASandboxThatGoesOnByItselfIsSavedAgainAndAgain(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		dir := t.TempDir()
+		r := newRig(t, cellar.Config{StateDir: dir})
+		r.run("key", "")
+		_, err := r.sandbox("key").Start(t.Context(), "hang")
+		must(t, err)
+		time.Sleep(time.Minute)
+		r.fake.Sandboxes()[0].SetFile("a", []byte("written later"))
+		time.Sleep(11 * time.Second)
+		next := newRig(t, cellar.Config{StateDir: crashed(t, dir)})
+		wantOutcome(t, next.run("key", ""), cellar.StatusOK, cellar.StateRestored, "stopped unexpectedly")
+		wantEqual(t, "the file", get(t, next.sandbox("key"), "a"), "written later")
+	})
+}
+
+func TestAClosedNetworkStaysClosedAfterAKill(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		dir := t.TempDir()
+		s, _, err := newRig(t, cellar.Config{StateDir: dir}).Open(t.Context(), "key", cellar.Spec{Network: cellar.Network{Allow: []string{"a.example.com"}}})
+		must(t, err)
+		isOpen := func() bool {
+			return newRig(t, cellar.Config{StateDir: crashed(t, dir)}).sandbox("key").Spec().Network.Enabled()
+		}
+		wantEqual(t, "the network before", isOpen(), true)
+		must(t, s.SetNetwork(t.Context(), cellar.Network{}))
+		wantEqual(t, "the network after", isOpen(), false)
+	})
+}
+
 func TestAResetDropsTheSavedState(t *testing.T) {
 	for _, paused := range []bool{false, true} {
 		bubble(t, func(t *testing.T) {

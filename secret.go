@@ -121,7 +121,7 @@ func (m *Manager) defaults() Spec {
 // The manager's default still adds to it, unless Only is set. It takes effect at once, but a
 // running cell keeps its old environment variables. The remote back end returns ErrUnsupported.
 func (s *Sandbox) SetNetwork(ctx context.Context, network Network) error {
-	return s.changeRequest(ctx, FeatureNetwork, func(ctx context.Context, instance Instance, request *Request) error {
+	err := s.changeRequest(ctx, FeatureNetwork, func(ctx context.Context, instance Instance, request *Request) error {
 		request.own.Network = network
 		next, err := s.manager.request(request.Key, request.own)
 		if err != nil {
@@ -130,6 +130,10 @@ func (s *Sandbox) SetNetwork(ctx context.Context, network Network) error {
 		request.own, request.Spec.Network = next.own, next.Spec.Network
 		return instance.SetNetwork(ctx, next.Spec.Network, next.own.Network)
 	})
+	if err != nil || !s.saved.durable {
+		return err
+	}
+	return s.saveSpec(ctx) // or a crash would open what was closed
 }
 
 // SetSecrets replaces the secrets that the sandbox's own spec gave. Those of its tenant and of Config.Spec

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/cellar/cellar"
 )
@@ -87,7 +88,9 @@ func (r *run) execute(ctx context.Context, code Code) (*cellar.Result, error) {
 		run = r.sandbox.Shell
 	}
 	result, err := run(ctx, code.Source, append(options, cellar.WithCheckpoint())...)
-	if err == nil && result.State == cellar.StateLost {
+	if err == nil && result.State == cellar.StateLost && r.told {
+		result.Hint = strings.TrimSpace(strings.Replace(result.Hint, r.loss, "", 1))
+	} else if err == nil && result.State == cellar.StateLost {
 		result.Hint = sentences(result.Hint, r.restored)
 	}
 	if !code.Shell {

@@ -31,5 +31,6 @@ func TestAForkGoesOnFromItsOwnCopyOfTheSandbox(t *testing.T) {
 	}
 	equal(t, talk.Manager.DeleteSnapshot(t.Context(), before.Snapshot), error(nil))
 	talk.conversation = *before
-	contains(t, last("e"), "<e>", "new sandbox")
+	contains(t, last("e"), "<e>")
+	contains(t, talk.conversation.History[len(talk.conversation.History)-4].Text(), "new sandbox")
 }

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/html"
+	"golang.org/x/net/html/atom"
+
 	"github.com/cellar/cellar"
 )
 
@@ -62,7 +65,7 @@ func describeDisplay(display cellar.Display) (text string, isChart bool) {
 	if plain != "" && !isBareRepr(plain) {
 		return plain, false
 	}
-	if rich := cmp.Or(display.Text("text/markdown"), display.Text("text/latex"), display.Text("text/html")); rich != "" {
+	if rich := cmp.Or(display.Text("text/markdown"), display.Text("text/latex"), withoutCode(display.Text("text/html"))); rich != "" {
 		return rich, false
 	}
 	if value, ok := display["application/json"]; ok {
@@ -75,6 +78,30 @@ func describeDisplay(display cellar.Display) (text string, isChart bool) {
 	}
 	return "[displayed " + strings.Join(types, ", ") + "]", false
 }
+
+// withoutCode reduces a page that has styles or scripts to its text, since they would crowd that out.
+func withoutCode(page string) string {
+	if !strings.Contains(page, "<style") && !strings.Contains(page, "<script") {
+		return page
+	}
+	var lines, words []string
+	tokens, isCode := html.NewTokenizer(strings.NewReader(page+"<br>")), false
+	for kind := tokens.Next(); kind != html.ErrorToken; kind = tokens.Next() {
+		switch token := tokens.Token(); {
+		case kind == html.TextToken && !isCode:
+			words = append(words, strings.Fields(token.Data)...)
+		case token.DataAtom == atom.Style, token.DataAtom == atom.Script:
+			isCode = kind == html.StartTagToken
+		case kind == html.EndTagToken && (token.DataAtom == atom.Td || token.DataAtom == atom.Th):
+			words = append(words, "|")
+		case len(words) > 0 && slices.Contains(lineBreaks, token.DataAtom):
+			lines, words = append(lines, strings.Join(words, " ")), nil
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+var lineBreaks = []atom.Atom{atom.Br, atom.P, atom.Div, atom.Tr, atom.Li, atom.H1, atom.H2, atom.H3, atom.Pre}
 
 // chartLibrary names what drew a chart that only a browser can show. Its script would tell a model nothing.
 func chartLibrary(display cellar.Display, types []string) string {

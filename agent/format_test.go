@@ -106,6 +106,9 @@ func TestTheModelReadsWhatANotebookShows(t *testing.T) {
 		"0\na\n1\n2\nb\n3": {
 			Stdout: "a\nb\n", DisplayOffsets: []int{0, 2, 2, 4}, Displays: []cellar.Display{{"text/plain": "0"}, {"text/plain": "1"}, {"text/plain": "2"}, {"text/plain": "3"}},
 		},
+		"| n |\na < b | 1.5 |": {Displays: []cellar.Display{{
+			"text/html": "<style>td { color: red }</style><table><tr><th></th><th>n</th></tr><tr><th>a &lt; b</th><td id=x>1.5</td></tr></table><script>go()</script>",
+		}}},
 		"[displayed an interactive Plotly chart]": {Displays: []cellar.Display{{"text/html": "<script>Plotly.newPlot()</script>"}}},
 		"[displayed an interactive Vega chart]":   {Displays: []cellar.Display{{"text/plain": "alt.Chart(...)", "application/vnd.vegalite.v5+json": 1}}},
 		"Files written: `.env` (0 B), `out/a` (0 B)": files(900,

@@ -19,6 +19,8 @@ type run struct {
 	sandbox *cellar.Sandbox
 	// loss tells the model that its sandbox was replaced, and restored what became of the attached files.
 	loss, restored string
+	// told says that those went with the user's message, so that no result repeats them.
+	told bool
 	// unanswered counts the parts that were in the user's message before this run added its own.
 	unanswered int
 	// failedThisTurn makes failures in one reply count once: the model has had no chance to mend them.

@@ -230,6 +230,9 @@ func TestAFileGoesInOnce(t *testing.T) {
 	talk.conversation = viaJSON(talk.conversation)
 	talk.ask([]agent.Part{inline("a.csv", "one")})
 	equal(t, content(), "ONE")
+	fake.Sandboxes()[0].SetFile("a.csv", []byte("ONE and more"))
+	talk.ask([]agent.Part{inline("a.csv", "one")})
+	equal(t, content(), "ONE and more")
 	talk.ask([]agent.Part{inline("a.csv", "two")})
 	equal(t, content(), "two")
 	equal(t, len(fake.Calls()), 0)
@@ -262,6 +265,12 @@ func TestTheModelHearsOfANewSandbox(t *testing.T) {
 	history := resumed.lastRequest().History
 	contains(t, history[len(history)-1].Text(), "Variables, files and installed packages are gone", "are gone", "`a.csv`")
 	equal(t, strings.Contains(resumed.lastRequest().Tools[0].Description, "a.csv"), false)
+
+	once, _ := fakeTalk(t)
+	once.conversation = viaJSON(talk.conversation)
+	once.ask(question, runs("1"))
+	results := once.results()
+	equal(t, strings.Contains(results[len(results)-1], "gone"), false)
 }
 
 func TestOldImagesLeaveTheHistory(t *testing.T) {

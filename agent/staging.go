@@ -53,6 +53,10 @@ func (r *run) stageFile(ctx context.Context, file FileRecord) (reference string,
 	reference = "Attached file, in the working directory: " + nameAndSize(file.Name, file.Size)
 	i := slices.IndexFunc(c.Files, func(known FileRecord) bool { return known.Name == file.Name })
 	known := i >= 0 && c.Files[i].SHA256 == file.SHA256
+	size := int64(-1)
+	if known && r.sandbox != nil {
+		size = r.sizeInWorkspace(ctx, file.Name)
+	}
 	switch {
 	case i < 0 && len(c.Files) >= maxAttachments:
 		return "", fmt.Errorf("a conversation takes at most %d files: put them in an archive, or mount their folder", maxAttachments)
@@ -60,7 +64,7 @@ func (r *run) stageFile(ctx context.Context, file FileRecord) (reference string,
 		return "", fmt.Errorf("the %s back end takes no files: use another", r.Manager.Capabilities().Name)
 	case r.Stateless && !known && file.Size+totalSize(c.Files) > maxJobFiles:
 		return "", fmt.Errorf("stateless runs take at most %s of files: use a sandbox that keeps state", bytesize.Format(maxJobFiles))
-	case r.sandbox != nil && (!known || r.sizeInWorkspace(ctx, file.Name) != file.Size):
+	case r.sandbox != nil && size < 0:
 		if err := r.upload(ctx, file); err != nil {
 			return "", err
 		}
@@ -69,6 +73,10 @@ func (r *run) stageFile(ctx context.Context, file FileRecord) (reference string,
 		c.Files = append(c.Files, file)
 	} else {
 		c.Files[i] = file
+	}
+	if size >= 0 && size != file.Size {
+		r.notify("%s was attached before, and code has changed it since: attach it under another name to start afresh", quoteName(file.Name))
+		return reference + ". It was attached before, and your changes to it are kept.", nil
 	}
 	if r.NoProfile || r.sandbox == nil || !profile.Supported(file.Name) || known && c.hasText(reference) {
 		return reference, nil

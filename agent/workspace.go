@@ -68,6 +68,7 @@ func (r *run) ask(message []Part) {
 	}
 	if note := sentences(r.loss, r.restored); note != "" {
 		c.tell(Part{Text: "[" + note + "]"})
+		r.told = true
 	}
 	c.tell(message...)
 }
@@ -95,7 +96,7 @@ func (r *run) facts() Facts {
 // meetSandbox records what is in the sandbox, and notes the loss if it replaces one that the model has used.
 func (r *run) meetSandbox(ctx context.Context) error {
 	attached := slices.Clone(r.conversation.Files)
-	if !r.Stateless {
+	if r.told = false; !r.Stateless {
 		if r.loss = r.sandbox.Replaces(r.conversation.Sandbox.ID); r.loss != "" {
 			r.restored = r.restoreFiles(ctx)
 		}

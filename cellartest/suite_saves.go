@@ -280,9 +280,16 @@ def work():
             file.write("x")
         count += 1
 thread = threading.Thread(target=work); thread.start()`)
-	copied, _ := s.restore(t, source.save())
+	saved := source.save()
+	copied, _ := s.restore(t, saved)
 	copied.run("going = False; thread.join()")
+	if !saved.Busy || copied.save().Busy {
+		t.Error("a save should be busy with the thread, and not without it")
+	}
 	copied.want("len(open('rows').read()) - count", "0")
+	if copied.run("import asyncio; task = asyncio.create_task(asyncio.sleep(600))"); !copied.save().Busy {
+		t.Error("a save should be busy with the task")
+	}
 }
 
 func (s *suite) saveListing(t *testing.T) {

@@ -67,7 +67,8 @@ func (b *replyBuilder) add(chunk sdk.ChatCompletionChunk) string {
 	}
 	delta := chunk.Choices[0].Delta
 	b.finish = cmp.Or(chunk.Choices[0].FinishReason, b.finish)
-	b.text.WriteString(delta.Content)
+	text := deltaText(delta)
+	b.text.WriteString(text)
 	b.refusal.WriteString(delta.Refusal)
 	for i, field := range reasoningFields {
 		var reasoning string
@@ -83,7 +84,19 @@ func (b *replyBuilder) add(chunk sdk.ChatCompletionChunk) string {
 			call.extra = json.RawMessage(extra)
 		}
 	}
-	return delta.Content
+	return text
+}
+
+// deltaText also reads Mistral's form, a list in which reasoning comes beside the text.
+func deltaText(delta sdk.ChatCompletionChunkChoiceDelta) (text string) {
+	var pieces []struct{ Text string }
+	if json.Unmarshal([]byte(delta.JSON.Content.Raw()), &pieces) != nil {
+		return delta.Content
+	}
+	for _, piece := range pieces {
+		text += piece.Text
+	}
+	return text
 }
 
 func (b *replyBuilder) callFor(piece sdk.ChatCompletionChunkChoiceDeltaToolCall) *callBuilder {

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	sdk "github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
 	"github.com/openai/openai-go/v3/packages/ssestream"
 
 	"github.com/cellar/cellar/agent/internal/service"
@@ -40,11 +40,21 @@ func (m *Model) streamError(err error) error {
 	if inStream, ok := errors.AsType[*ssestream.StreamError](err); ok {
 		return readRefusal(inStream.Event.Data, 0, nil)
 	}
-	if refused, ok := errors.AsType[*sdk.Error](err); ok {
-		body, _ := io.ReadAll(refused.Response.Body)
-		return readRefusal(body, refused.StatusCode, refused.Response.Header)
+	if refused, ok := errors.AsType[refusal](err); ok {
+		return refused
 	}
 	return m.provider.Failed(err)
+}
+
+// readRefusals comes before the SDK, which loses the status of an error that lacks OpenAI's own shape.
+func readRefusals(request *http.Request, next option.MiddlewareNext) (*http.Response, error) {
+	response, err := next(request)
+	if err != nil || response.StatusCode < http.StatusBadRequest {
+		return response, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, _ := io.ReadAll(response.Body)
+	return nil, readRefusal(body, response.StatusCode, response.Header)
 }
 
 // readRefusal reads an error's body, whose shape differs from server to server. Within a stream, status is 0.

@@ -80,7 +80,7 @@ func New(name string, config Config) (*Model, error) {
 	address, _ := url.Parse(base)
 	host := strings.ToLower(address.Hostname())
 	options := append(sdk.DefaultClientOptions(), option.WithEnvironmentProduction(), option.WithBaseURL(base), option.WithAPIKey(key),
-		option.WithMaxRetries(0), option.WithHTTPClient(service.Bound(&http.Client{})))
+		option.WithMaxRetries(0), option.WithMiddleware(readRefusals), option.WithHTTPClient(service.Bound(&http.Client{})))
 	if config.API == "" && !strings.HasSuffix(host, ".openai.com") {
 		config.API = chatFirst
 	}

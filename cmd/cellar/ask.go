@@ -73,7 +73,7 @@ func newAskCommand(shared *sharedFlags) *cobra.Command {
 	return cmd
 }
 
-func (a *askFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlags) error {
+func (a *askFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlags) (outcome error) {
 	question := strings.Join(args, " ")
 	if len(args) > 0 && strings.TrimSpace(question) == "" {
 		return errors.New("the question is empty: give one, or leave it out to chat")
@@ -104,7 +104,7 @@ func (a *askFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 		if config.Manager, err = shared.manager(cmd); err != nil {
 			return err
 		}
-		defer closeManager(cmd, config.Manager)
+		defer saveAndClose(cmd, config.Manager, &outcome)
 		defer chat.closeSandbox(config.Manager)
 	}
 	var policies []agent.Policy

@@ -92,10 +92,13 @@ func (c *chat) converse(ctx context.Context) (outcome error) {
 		case question == "":
 			continue
 		}
-		asked = true
 		err = c.askInterruptibly(ctx, question)
 		_, isReported := errors.AsType[exitStatus](err)
-		switch {
+		if asked && err != nil && !isReported && !c.input.isTerminal { // the command has started, so this is a failure
+			printError(screen, err)
+			return exitFailed
+		}
+		switch asked = true; {
 		case ctx.Err() != nil, err != nil && !isReported && !c.input.isTerminal:
 			return err
 		case err != nil && !isReported:

@@ -72,7 +72,7 @@ func wantVerdicts(t *testing.T, programs string, count int) {
 
 func TestJudgeInEachLanguage(t *testing.T) {
 	for language, sources := range map[string][]string{
-		"bash":       {"bash", "read n; echo $((2 * n))", "accepted", "while :; do :; done", "time_limit"},
+		"bash": {"bash", "read n; echo $((2 * n))", "accepted", "while :; do :; done", "time_limit"},
 		"javascript": {"node", "console.log(2 * require('fs').readFileSync(0, 'utf8'))", "accepted",
 			"console.log(42 + ' '.repeat(900000) + '!'); process.exit(0)", "wrong_answer", "for (let a = [];;) a.push(Buffer.alloc(1e7, 1))", "memory_limit"},
 		"cpp": {"g++", "#include <cstdio>\nint main() { int n; scanf(\"%d\", &n); printf(\"%d\", 2 * n); }", "accepted",

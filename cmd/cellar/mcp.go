@@ -18,7 +18,7 @@ func newMCPCommand(shared *sharedFlags) *cobra.Command {
 		Use:   "mcp",
 		Short: "Offer one sandbox to an MCP host, over stdin and stdout",
 		Args:  noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (outcome error) {
 			if shared.workspaceDir != "" {
 				return errors.New("an MCP session's workspace ends with it: drop --workspace-dir or CELLAR_WORKSPACE_DIR, and keep files in a --mount")
 			}
@@ -33,7 +33,7 @@ func newMCPCommand(shared *sharedFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer closeManager(cmd, manager)
+			defer saveAndClose(cmd, manager, &outcome)
 			return server.ServeMCP(cmd.Context(), manager, cmd.InOrStdin(), cmd.OutOrStdout())
 		},
 	}

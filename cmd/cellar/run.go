@@ -61,7 +61,7 @@ func newRunCommand(shared *sharedFlags) *cobra.Command {
 	return cmd
 }
 
-func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlags) error {
+func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlags) (outcome error) {
 	if err := checkKey(r.key, r.snapshot, shared); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (r *runFlags) execute(cmd *cobra.Command, args []string, shared *sharedFlag
 		return headers.explain(err)
 	}
 	defer exitIfStuck(cmd.Context(), func() { _ = manager.Close() })()
-	defer closeManager(cmd, manager)
+	defer saveAndClose(cmd, manager, &outcome)
 
 	session := &session{
 		cmd: cmd, manager: manager, key: cmp.Or(r.key, rand.Text()), lasting: shared.workspaceDir != "",

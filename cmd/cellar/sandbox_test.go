@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/cellar/cellar"
@@ -35,4 +36,5 @@ func TestAKeysSandboxIsKeptForkedAndRolledBack(t *testing.T) {
 	command("sandbox", "erase", "copy").exits(0)
 	command("sandbox", "list").prints("ID  KEY  STATE  CREATED  EXPIRES\n")
 	command("snapshot", "delete", "start").exits(2, "no snapshot")
+	command("run", "--key", "large", "--state-quota", "100KiB", "-c", strings.Repeat("a", 200<<10)).exits(1, "cannot save")
 }

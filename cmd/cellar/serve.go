@@ -88,7 +88,7 @@ func newServeCommand(shared *sharedFlags) *cobra.Command {
 	return cmd
 }
 
-func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
+func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) (outcome error) {
 	if f.private {
 		ctx, cancel := context.WithCancelCause(cmd.Context())
 		defer cancel(nil)
@@ -96,6 +96,11 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 		cmd.SetContext(ctx)
 		f.listen, f.certificate.chain, f.certificate.key, f.grace, f.noHistory = "127.0.0.1:0", "", "", -1, true
 		f.logs.level = cmp.Or(f.logs.level, "warn")
+	}
+	if shared.workspaceDir != "" {
+		if err := os.MkdirAll(shared.workspaceDir, 0o700); err != nil {
+			return fmt.Errorf("cannot use --workspace-dir: %w; give a folder that this user can write", err)
+		}
 	}
 	file, err := readServerFile(f.config)
 	if err != nil {
@@ -153,7 +158,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, shared *sharedFlags) error {
 	if err != nil {
 		return err
 	}
-	defer closeManager(cmd, manager)
+	defer saveAndClose(cmd, manager, &outcome)
 	api, err := server.New(manager, server.Config{
 		Tenants: withStores, Environments: slices.Collect(maps.Keys(file.Environments)), Hosts: f.hosts, PreviewDomain: f.previewDomain, OAuth: file.OAuth,
 		History: history, Registry: registry, Logger: telemetry.logger, ShutdownGrace: f.grace,

@@ -170,6 +170,18 @@ func (f *serverFile) listed(token string) (tenants []server.Tenant, _ error) {
 	return tenants, nil
 }
 
+// lockOut takes a token file that is empty or gone as a revocation. Its tenant
+// keeps its sandboxes, under a token that nobody knows, until the file has one again.
+func (f *serverFile) lockOut(nobodysToken string) {
+	for name, entry := range f.Tenants {
+		tokens, err := tenantEntry{TokenFile: entry.TokenFile}.tokens(f.folder)
+		if entry.TokenFile != "" && len(tokens) == 0 && (err == nil || errors.Is(err, fs.ErrNotExist)) {
+			entry.TokenFile, entry.Token = "", cmp.Or(entry.Token, fmt.Sprintf("%s%x", nobodysToken, name))
+			f.Tenants[name] = entry
+		}
+	}
+}
+
 func (t tenantEntry) tokens(folder string) (tokens []string, err error) {
 	if t.Token != "" {
 		tokens = append(tokens, t.Token)

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -55,7 +56,7 @@ func keepReloading(ctx context.Context, logger *slog.Logger, settings []*reloada
 
 // reloadableTenants takes the tenants that the server began with, before they were given stores.
 func (f *serveFlags) reloadableTenants(api *server.Server, first *serverFile, listed []server.Tenant, token string, logger *slog.Logger) *reloadable {
-	last := first
+	last, nobodysToken := first, rand.Text()
 	return &reloadable{name: "tenants", reload: func() (bool, error) {
 		file, err := readServerFile(f.config)
 		if err != nil {
@@ -65,6 +66,7 @@ func (f *serveFlags) reloadableTenants(api *server.Server, first *serverFile, li
 			logger.Warn("environments and the OAuth issuer change only at a restart")
 		}
 		last = file
+		file.lockOut(nobodysToken)
 		tenants, err := file.listed(token)
 		if err != nil || reflect.DeepEqual(tenants, listed) {
 			return false, err

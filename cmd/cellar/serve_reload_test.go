@@ -63,6 +63,12 @@ func TestServeReloadsTokensTenantsAndItsCertificate(t *testing.T) {
 	s.send(http.MethodGet, "bob", "/v1/usage", "", 200, `"share_bytes":1073741824`)
 	s.post("new", "/v1/sandboxes", `{"key":"k"}`, 200)
 	s.post("old", "/v1/sandboxes", "", 401)
+
+	placeFile(t, filepath.Join(folder, "ann"), "")
+	trial.Eventually(t, "an empty file revokes its token", func() bool { return !takes("new") })
+	placeFile(t, filepath.Join(folder, "ann"), "newest")
+	trial.Eventually(t, "the tenant is back", func() bool { return takes("newest") })
+	s.post("newest", "/v1/sandboxes", `{"key":"k"}`, 200)
 }
 
 func TestTheWorkspaceCommandFindsAServersWorkspaces(t *testing.T) {

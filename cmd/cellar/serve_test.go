@@ -217,6 +217,7 @@ func TestServeRefusesBadSettings(t *testing.T) {
 		"like 127.0.0.1:8700":          "--listen=localhost",
 		"give another address":         "--listen=" + taken.Listener.Addr().String(),
 		"give both --tls-cert":         "--tls-key=key.pem",
+		"cannot use --workspace-dir":   "--workspace-dir=" + os.DevNull,
 		"give text or json":            "--log-format=xml",
 		"give debug, info, warn or er": "--log-level=loud",
 	} {

@@ -118,6 +118,15 @@ func openManager(cmd *cobra.Command, backendConfig auto.Config, config cellar.Co
 	return cellar.NewManager(backend, config), nil
 }
 
+// saveAndClose is closeManager for a command that keeps sandboxes. It fails if one could not be saved.
+func saveAndClose(cmd *cobra.Command, manager *cellar.Manager, outcome *error) {
+	if err := manager.Close(); err != nil {
+		if printError(cmd.ErrOrStderr(), err); *outcome == nil && manager.HasStateDir() {
+			*outcome = exitFailed
+		}
+	}
+}
+
 // closeManager reports a failure to clean up, which does not change the exit code.
 func closeManager(cmd *cobra.Command, manager *cellar.Manager) {
 	if err := manager.Close(); err != nil {

@@ -22,11 +22,12 @@ const (
 
 // parts is a tenant's folder with each part once, by which a new save finds what it has in common with others.
 type parts struct {
-	path  string
-	quota int64
+	tenant Tenant
+	path   string
+	quota  int64
 
 	mu       sync.Mutex
-	used     int64                  // what other processes add shows at the next sweep
+	used     int64                  // what other processes do shows at the next sweep, or before a refusal
 	verified map[string]fs.FileInfo // files that had their checksum when they looked like this
 }
 
@@ -38,12 +39,12 @@ func (t Tenant) parts() *parts {
 		s.mu.Unlock()
 		return p
 	}
-	p = &parts{path: filepath.Join(t.path, "parts"), quota: s.quota, verified: map[string]fs.FileInfo{}}
+	p = &parts{tenant: t, path: filepath.Join(t.path, "parts"), quota: s.quota, verified: map[string]fs.FileInfo{}}
 	s.tenants[t.path] = p
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s.mu.Unlock()
-	p.measure(t)
+	p.measure()
 	return p
 }
 
@@ -52,11 +53,12 @@ func (t Tenant) Used() int64 {
 	p := t.parts()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.used
+	return max(p.used, 0)
 }
 
 // measure counts anew, and deletes the parts that nothing links to. The caller holds mu.
-func (p *parts) measure(t Tenant) {
+func (p *parts) measure() {
+	t := p.tenant
 	p.used = 0
 	for _, kind := range []Kind{Sandboxes, Snapshots} {
 		for _, id := range t.List(kind) {
@@ -81,7 +83,9 @@ func (p *parts) charge(size int64) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if size > 0 && p.used+size > p.quota {
-		return ErrQuota
+		if p.measure(); p.used+size > p.quota {
+			return ErrQuota
+		}
 	}
 	p.used += size
 	return nil

@@ -189,3 +189,15 @@ func TestALargeRecordCountsAgainstTheQuota(t *testing.T) {
 	want(t, first.Remove(), nil)
 	want(t, second.Write(record), nil)
 }
+
+func TestWhatAnotherProcessDeletedMakesRoomAtOnce(t *testing.T) {
+	dir := t.TempDir()
+	ours, theirs := must(Open(dir, 1<<20)).Tenant("ann"), must(Open(dir, 1<<20)).Tenant("ann")
+	theirs.Used() // it counts now, and so misses the next save
+	save(t, ours, "a", time.Hour, strings.Repeat("a", 600<<10))
+	want(t, theirs.Folder(Snapshots, "a").Remove(), nil)
+	if used := theirs.Used(); used != 0 {
+		t.Errorf("the other process counts %d bytes", used)
+	}
+	save(t, ours, "b", time.Hour, strings.Repeat("b", 600<<10))
+}

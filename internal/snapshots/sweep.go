@@ -55,7 +55,7 @@ func (t Tenant) sweep(ctx context.Context) {
 	p := t.parts()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.measure(t)
+	p.measure()
 }
 
 func (f *Folder) sweep() {

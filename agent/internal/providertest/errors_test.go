@@ -42,6 +42,14 @@ func TestAWrongAddressIsNamedAndNotRetried(t *testing.T) {
 	})
 }
 
+func TestTextThatComesAsAListIsRead(t *testing.T) {
+	r := newRig(t, providers[0])
+	const content = `[{"type":"thinking","thinking":[{"type":"text","text":"Hmm."}]},{"type":"text","text":"Six."}]`
+	url := r.serve(http.StatusOK, "text/event-stream", `data: {"choices":[{"delta":{"content":`+content+`},"finish_reason":"stop"}]}`+"\n\n")
+	request := agent.Request{History: []agent.Message{{Role: agent.RoleUser, Parts: agent.Prompt("Hello.")}}}
+	r.equal("the reply", must(must(r.model(url, "key")).Generate(r.Context(), request, nil)).Message.Text(), "Six.")
+}
+
 func TestOverflowsAreKnownInOtherWords(t *testing.T) {
 	r := newRig(t, providers[0])
 	for fields, status := range map[string]int{
@@ -77,6 +85,9 @@ func TestSpentCreditAndDailyQuotasAreNotWaitedOut(t *testing.T) {
 		{"responses", 429, `{"error":{"message":"m","code":"project_spend_limit_exceeded"}}`, "credit"},
 		{"responses", 429, `{"error":{"message":"m","code":"organization_usage_limit_exceeded"}}`, "credit"},
 		{"openai", 402, `{"error":{"message":"Insufficient Balance"}}`, "credit"},
+		{"openai", 402, `{"error":"Out of funds"}`, "credit"},
+		{"openai", 503, `{"error":"The model is loading"}`, "busy"},
+		{"openai", 400, `{"error":{"message":"m","type":"invalid_request_error","code":"tool_use_failed"}}`, "busy"},
 		{"openai", 429, `{"error":{"message":"Rate limit reached on tokens per day (TPD): Limit 100000","code":"rate_limit_exceeded"}}`, "day"},
 		{"openai", 429, `{"message":"Too many tokens per day, please wait before trying again."}`, "day"},
 		{"openai", 429, "[" + fmt.Sprintf(quota, "Day") + "]", "day"},

@@ -68,7 +68,8 @@ func (s Service) Refused(refusal Refusal) error {
 		return fmt.Errorf("%w: check %s", err, s.Key)
 	case status == http.StatusNotFound, status/100 == 3:
 		return fmt.Errorf("%w: check the model's name, and %s if it is set", err, s.URL)
-	case limited, status == http.StatusRequestTimeout, status >= 500 && status != http.StatusNotImplemented:
+	case limited, status == http.StatusRequestTimeout, status >= 500 && status != http.StatusNotImplemented,
+		says("tool_use_failed"): // Groq refuses its own model's malformed call, and the next may be sound
 		return &agent.BusyError{Err: err, RetryAfter: retryAfter(refusal.Header)}
 	case says("maximum allowed number of output tokens"):
 		return fmt.Errorf("%w: set a lower limit on a reply's tokens", err)

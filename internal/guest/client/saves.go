@@ -86,7 +86,7 @@ func (i *Instance) Save(ctx context.Context, parts cellar.PartWriter) (saved cel
 	if err != nil {
 		return cellar.Saved{}, err
 	}
-	saved.Missing, saved.Commands = losses.Missing, losses.Commands
+	saved.Missing, saved.Commands, saved.Busy = losses.Missing, losses.Commands, losses.Busy
 	return saved, nil
 }
 
@@ -180,7 +180,7 @@ func (i *Instance) exchangeParts(
 		if refusal := wire.DecodeReply(stream.reply, &losses); refusal != nil || err != io.EOF { //nolint:errorlint // the end of the lines
 			return wire.Losses{}, cmp.Or(refusal, err)
 		}
-		return wire.Losses{Missing: printable(losses.Missing), Commands: printable(losses.Commands)}, nil
+		return wire.Losses{Missing: printable(losses.Missing), Commands: printable(losses.Commands), Busy: losses.Busy}, nil
 	case ctx.Err() != nil:
 		return losses, context.Cause(ctx)
 	}

@@ -28,6 +28,7 @@ type Freeze struct{}
 type Losses struct {
 	Missing  []string `json:"missing"`
 	Commands []string `json:"commands"`
+	Busy     bool     `json:"busy"`
 }
 
 func (Save) op() string    { return "save" }

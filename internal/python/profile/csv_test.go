@@ -106,6 +106,7 @@ func TestColumnsKeepWhatTheyHold(t *testing.T) {
 		{"dirty.csv", "a,b\n1,1\n2,about 2\n3,3\n", "3 | a integer 1 | b text 1", `"b" is text because it holds "about 2"`},
 		{"money.csv", "a,b\n1,$5.00\n2,(3.00)\n", "2 | a integer 1 | b text $5.00", "remove their symbols"},
 		{"versions.csv", "v;n\n1.2.3;1.000,5\n1.10.0;2\n", "2 | v text 1.2.3 | n float 1000.5", ""},
+		{"addresses.csv", "ip;n\n192.168.100.200;1.000,5\n10.100.100.100;2\n", "2 | ip text 192.168.100.200 | n float 1000.5", "Kept as text"},
 		{"times.csv", "a,b\n2024-01-31T10:00:00Z,1/31/2024 2:05 PM\n", "1 | a datetime 2024-01-31T10:00:00Z | b datetime 2024-01-31 14:05:00", ""},
 		{"bad-date.csv", "a,b\n1,2024-02-30\n", "1 | a integer 1 | b text 2024-02-30", "Dates stay text"},
 		{"total-after.csv", "n,a,b\n1,x,p\n2,y,q\n3,,Total\n", "2 | n integer 1 | a text x | b text p", "below the table"},

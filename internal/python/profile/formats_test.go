@@ -29,6 +29,7 @@ func TestJSON(t *testing.T) {
 		{"months.json", `[{"Jan 2024":1,"Feb 2024":2}]`, "1 | Jan 2024 integer 1 | Feb 2024 integer 2", ""},
 		{"nested.json", `[{"a":{"b":1},"ok":true}]`, `1 | a other {"b": 1} | ok boolean true`, "Nested"},
 		{"huge.json", `[{"a":100000000000000000000}]`, "1 | a integer 100000000000000000000", "too large for pandas"},
+		{"ids.json", `[{"a":9007199254740993},{"a":null}]`, "2 | a float-1 9007199254740993", "too large for pandas"},
 		{"settings.json", `{"debug":true}`, "no table", `Keys: "debug"`},
 	})
 }

@@ -28,7 +28,7 @@ func TestRemarksAreNotRows(t *testing.T) {
 		"Figures are rounded to whole numbers,,\n",
 		"Stand: Januar,,\nAlle Angaben ohne Gewähr,,\n",
 		"Remarks,,\nNorth closed in May,,\nPage 1 of 1,,\n",
-		"a Provisional.,,\n",
+		"a Provisional.,,\n", ",15,120\n", "Insgesamt,15,120\n", "\nExported on March 3, 2024, 10\n",
 		",,Source: head office\n",
 		"Total,15,120\nAverage,5,40\n# end, of, the, file\n",
 		"Notes:\n" + strings.Repeat("one more line, of many\n", 30),
@@ -42,6 +42,9 @@ func TestRemarksAreNotRows(t *testing.T) {
 		add(remark+shops, wantShops, "above the table: row 1")
 		add(shopsHeader+remark+shopsBody, wantShops, "remarks or repeats of the header: row 2")
 		add(swap(shops, "East", remark+"East"), wantShops, "remarks or repeats of the header: row 4")
+	}
+	for _, preamble := range []string{"Report,Sales,Q1\n\n", "latitude,longitude,zone\n52.5,13.4,GMT\n\n"} {
+		add(preamble+shops, wantShops, "above the table: row 1")
 	}
 	add(strings.Repeat("# a, b\n", 300)+swap(shops, ",", ";"), wantShops, "and 296 more")
 	add(swap(shops, "South", strings.Repeat("# a, b\n", 300)+",,\nSouth")+"Total,15,120\n", wantShops, "and 296 more")
@@ -67,6 +70,7 @@ func TestRecordsThatLookLikeRemarksStay(t *testing.T) {
 		{"after-gap.csv", swap(shops, "East", "\nEast"), wantShops, ""},
 		{"long-name.csv", shops + "Democratic Republic of the Congo,,\n", fourShops, "Ambiguous: rows that may be remarks are kept as data: 5."},
 		{"switched-off.csv", swap(shops, "South", "#South"), wantShops, "Ambiguous: rows that may be remarks are kept as data: 3."},
+		{"sum.csv", shops + "Europe,15,120\n", "4 | region text North | shops integer 4 | staff integer 31", "Ambiguous: rows that may be totals are kept as data: 5."},
 		{"pending.csv", shops + "West,pending,\n", "4 | region text North | shops text 4 | staff float-1 31.0", "Ambiguous: rows that may be remarks are kept as data: 5."},
 	})
 }

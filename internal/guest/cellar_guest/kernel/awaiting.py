@@ -23,6 +23,14 @@ class Awaiter:
     def has_loop(self) -> bool:
         return self._loop is not None
 
+    @property
+    def has_tasks(self) -> bool:
+        if self._loop is None:
+            return False
+        import asyncio
+
+        return bool(asyncio.all_tasks(self._loop))
+
     def descriptors(self) -> set[int]:
         """Returns the loop's own descriptors, whose loss a user need not hear of."""
         return self._descriptors

@@ -1,11 +1,13 @@
-"""Notices when a module from the workspace is edited after its import, and reloads it at the next one."""
+"""Notices when a module of the user's own is edited after its import, and reloads it at the next one."""
 
 import os
 import sys
 from importlib import machinery
 
+from .. import late
 from ..light import Any
 
+_GUEST = os.path.dirname(os.path.dirname(__file__))
 # For each such module, its file, and that file's stamp and content when it was last loaded.
 _loaded: dict[str, tuple[str, object, bytes]] = {}
 # The content that a hint has already been given for.
@@ -21,7 +23,9 @@ class _Loader(machinery.SourceFileLoader):
 
 def watch(workspace: str) -> None:
     def find_in(folder: str) -> machinery.FileFinder:
-        is_own = f"{os.path.realpath(folder)}/".startswith(f"{workspace}/") and "site-packages" not in folder
+        given = tuple(f"{each}/" for each in (*late.PATH, sys.prefix, _GUEST) if each)
+        is_own = f"{os.path.realpath(folder)}/".startswith(f"{workspace}/") or not f"{folder}/".startswith(given)
+        is_own = is_own and "site-packages" not in folder
         if not is_own or not os.path.isdir(folder):
             raise ImportError  # which passes the folder on to Python's own hooks
         return machinery.FileFinder(
@@ -62,7 +66,7 @@ def _edited(trust_stamps: bool) -> dict[str, bytes]:
 
 
 def reload_for(statement: str) -> None:
-    """Before a statement imports a module from the workspace, reloads the edited ones and those that use them."""
+    """Before a statement imports such a module, reloads the edited ones and those that use them."""
     import importlib
     import re
 

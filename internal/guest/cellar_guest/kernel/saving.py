@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from .. import late
 from ..recovery import descriptors, handles, threads
 from ..wire import Json
+from .awaiting import awaiter
 
 _CLONE = {"x86_64": 56, "aarch64": 220}.get(os.uname().machine) if sys.platform == "linux" else None
 # The fork is the supervisor's child, so that no cell can trip over it.
@@ -26,6 +27,7 @@ _lost: dict[str, str] = {}
 def fork(fd: int, variables: Callable[[], Json], request: Json) -> int:
     """Returns the pid of the fork that writes to `fd`, or 0."""
     request["missing"] = [*handles.thread_names(), *(["its child processes"] if handles.has_children() else [])]
+    request["busy"] = bool(request["missing"]) or awaiter.has_tasks
     request["random"] = sys.modules["random"].getstate() if "random" in sys.modules else None
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:

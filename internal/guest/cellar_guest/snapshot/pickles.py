@@ -28,7 +28,7 @@ class Collector:
         self._writer, self._image, self._memory = writer, image, memory
         self.pieces: list[str] = []
         self.lost: dict[str, str] = {}
-        self.has_begun = False
+        self.has_begun = self.is_busy = False
         self._unsent = bytearray()
         # For each large buffer, its address and size if the image has it.
         self._addresses: list[list[int]] = []
@@ -52,6 +52,7 @@ class Collector:
                 start, self.has_begun = json.loads(payload), True
                 self.pieces, self._unsent, self._addresses = [], bytearray(), []
                 self.lost = dict.fromkeys(start["names"], "pickling it or an earlier one did not end")
+                self.is_busy = bool(start.get("busy"))
                 self.lost |= dict.fromkeys(start["missing"], "")
             elif report.get("failure"):
                 self.lost[report["name"]] = report["failure"]

@@ -238,7 +238,9 @@ def write(fd: int, namespace: dict[str, Any], request: wire.Json) -> None:
         state = request["random"] if module == "random" else getattr(sys.modules[module], _GENERATORS[module][0])()
         variables[f"the seed of {module}"] = _Call(make_generator, module, state)
     cells = {name: "".join(linecache.getlines(name)) for name in list(linecache.cache) if name.startswith("<cell ")}
-    start = wire.encode({"names": list(variables), "cells": cells, "missing": request["missing"]})
+    start = wire.encode(
+        {"names": list(variables), "cells": cells, "missing": request["missing"], "busy": request["busy"]}
+    )
 
     def attempt(progress: attempts.Progress, skipped: dict[int, str]) -> None:
         saver = _Saver(fd, progress, _shared_arrays(variables))

@@ -69,6 +69,8 @@ class Save:
         self._connection = self._report = -1
         self._relays: list[Source | Sink] = []
         self._commands: list[str] = []
+        # Whether a kernel has threads or tasks that go on between cells. Only the worker learns of it.
+        self._is_busy = False
         self._stream = Stream(call)
         call.on_cancel = self._cancel
         context.loop.after(0, self._try)
@@ -181,7 +183,8 @@ class Save:
         manifest = {"format": FORMAT, "python": places.PYTHON, "files": listing, "kernels": kernels}
         writer.finish(wire.encode({**manifest, "missing": self._files.missing[:MOST_NAMES], "parts": [*writer.names]}))
         images = {name: saved.get("image") for name, saved in kernels.items()}
-        return {"missing": missing[:MOST_NAMES], "parts": [*writer.names], "files": names, "images": images}
+        report = {"missing": missing[:MOST_NAMES], "busy": self._is_busy}
+        return {**report, "parts": [*writer.names], "files": names, "images": images}
 
     def _write_kernel(self, taken: _Kernel, writer: Writer) -> list[str]:
         """Returns what will not come back in the best form that could be saved."""
@@ -196,6 +199,7 @@ class Save:
         with socket.socket(fileno=taken.pickles) as connection:
             connection.setblocking(True)
             pickles = collector.collect(connection)
+        self._is_busy |= collector.is_busy
         if collector.has_begun:
             taken.saved["pickles"] = pickles
         elif image is None:
@@ -214,7 +218,8 @@ class Save:
             return
         self._files.settle(report["files"])
         self._end(report["images"], set(report["parts"]), self._files.index)
-        self._call.finish({"missing": [each[:300] for each in report["missing"]], "commands": self._commands})
+        missing = [each[:300] for each in report["missing"]]
+        self._call.finish({"missing": missing, "commands": self._commands, "busy": report["busy"]})
 
     def _fail(self, error: OSError) -> None:
         self._end({}, set(), {})

@@ -5,7 +5,7 @@ from collections import Counter
 
 from . import dates
 from .cells import AMOUNT, BOOLEANS, PANDAS_NULLS, Native, is_null, is_value
-from .numerals import NOTATIONS, PLAIN, Notation, is_code, is_number, shapes
+from .numerals import NOTATIONS, PLAIN, Notation, is_address, is_code, is_number, shapes
 from .report import Column, Report, quote, quote_all
 
 # Wider than all that pandas might turn into a number or a boolean.
@@ -23,7 +23,7 @@ class Field:
         self.native = {cell for cell in set(cells) if isinstance(cell, Native)}
         self.spelled = [cell for cell in self.values if cell not in self.native]
         self.shapes = shapes(self.spelled)
-        self.code = is_code(self.shapes, bool(self.blanks))
+        self.code = is_code(self.shapes, bool(self.blanks)) or bool(self.spelled) and all(map(is_address, self.spelled))
         numeric = self.values and not self.code and PLAIN.reads(self.native)
         self.notations = [n for n in notations if numeric and n.reads(self.shapes)]
         self.formats = dates.formats(self.values)

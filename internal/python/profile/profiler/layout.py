@@ -24,6 +24,7 @@ class Layout:
         if not used:
             raise UnreadableError("it holds only empty rows")
         start = self.count_comments(used)
+        start += self.count_preamble(used[start:])
         start += self.find_start(used[start : start + HEADER_WITHIN + COMPARED_ROWS])
         self.leave_out("above the table", used[:start])
         self.first, *below = used[start:]
@@ -67,6 +68,20 @@ class Layout:
             return count
         fits = len(last) == len(below[0]) and not (is_remark_like(last) and any(map(is_value, last)))
         return count - 1 if fits and (any(map(is_value, below[0])) or not is_remark_like(last)) else count
+
+    def count_preamble(self, used: list[int]) -> int:
+        """How many rows come before an empty row, a header and a table that is longer than they are."""
+        for place in range(min(HEADER_WITHIN, (len(used) - 1) // 2), 0, -1):
+            row, table = self.rows[used[place]], used[place : 2 * place + 2]
+            if used[place] == used[place - 1] + 1 or table != list(range(table[0], table[0] + place + 2)):
+                continue
+            if any(row == self.rows[index] for index in used[:place]) or is_marked(row) or any(map(is_value, row)):
+                continue
+            is_units = place == 1 and all(UNIT.fullmatch(cell.strip()) for cell in filled(row))
+            typed = self.typed(used[place + 1 : place + 1 + COMPARED_ROWS])
+            if typed and not is_units and not any(is_null(cell_at(row, position)) for position in typed):
+                return place
+        return 0
 
     def find_start(self, used: list[int]) -> int:
         rows = [self.rows[index] for index in used]
@@ -149,6 +164,8 @@ class Layout:
         distinct = {cell for index in self.body for cell in self.rows[index]}
         labels = {cell for cell in distinct if TOTAL.fullmatch(cell.strip())}
         totals = [index for index in self.body if not labels.isdisjoint(self.rows[index])]
+        if self.body and self.body[-1] not in totals and remarks.is_sum(self.body[-1], self.body):
+            totals.append(self.body[-1])
         if totals:
             rows = listing([str(index + 1) for index in totals])
             self.report.doubts.append(f"rows that may be totals are kept as data: {rows}.")

@@ -1,5 +1,6 @@
 """The ways in which numbers are written."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -38,6 +39,22 @@ CODE = re.compile(r" *(?:0\d|\+\d{9,} *$|[-+]?\d{19})")
 
 def is_number(cell: str) -> bool:
     return ANY_NUMBER.fullmatch(cell) is not None
+
+
+def adds_up(cells: list[str], total: str) -> bool:
+    numbers = [cell for cell in cells if is_number(cell)]
+    forms = shapes([*numbers, total])
+    for notation in (each for each in NOTATIONS if each.reads(forms)):
+        values = [float(notation.plain(cell)) for cell in numbers]
+        if sum(map(bool, values)) > 1 and math.isclose(sum(values), float(notation.plain(total))):
+            return True
+    return False
+
+
+def is_address(cell: str) -> bool:
+    """Whether it is one of IPv4, which can look like a number with points between its thousands."""
+    parts = cell.strip().split(".")
+    return len(parts) == 4 and all(part.isdecimal() and len(part) < 4 and int(part) < 256 for part in parts)
 
 
 def shapes(cells: Iterable[str]) -> set[str]:

@@ -175,7 +175,9 @@ def describe_columns(records: list[dict[str, Any]], report: Report) -> None:
         if kind == "text" and len(report.columns) < MAX_COLUMNS and all(map(dates.is_date, values)):
             dated.append(name)
         report.columns.append(Column(name, kind, nulls, values))
-    if any(type(v) is int and abs(v) >> 63 for values in found.values() for v in values):
+    # Beside a null, pandas makes floats of them.
+    bits = {name: 63 if len(values) == len(records) else 53 for name, values in found.items()}
+    if any(type(v) is int and abs(v) >> bits[name] for name, values in found.items() for v in values):
         report.reader = ""
         report.notes.append("It holds integers too large for pandas: load it with the json module.")
     if dated:

@@ -4,12 +4,14 @@ import re
 from itertools import pairwise
 
 from .cells import cell_at, filled, is_null, is_value, typed_positions
+from .numerals import adds_up, is_number
 
 COMPARED_ROWS = 100
 MAX_FOOTER = 100
 
 TOTAL = re.compile(
-    r"(grand |sub)?(totals?|totale|totaal|totalt|sum|summe|gesamt|gesamtsumme|somme|suma|合計|合计|итого)"
+    r"(grand |sub)?(totals?|totale|totaal|totalt|sum|summe|gesamt|gesamtsumme|insgesamt|gesamtergebnis|somme|suma"
+    r"|razem|toplam|合計|合计|総計|总计|합계|итого|всего)"
     r"( général| general)?\s*:?",
     re.IGNORECASE,
 )
@@ -27,6 +29,8 @@ MARK = re.compile(
     r"|generated|exported|printed|copyright|last updated|end of)\b",
     re.IGNORECASE,
 )
+# A date's comma can make a record of these.
+STAMP = re.compile(r"(generated|exported|printed|created|downloaded|retrieved|(last )?updated) (on|at|by|from) ", re.I)
 LABEL = re.compile(r"[^\W\d][\w .]{0,24}(:(\s|$)|\uff1a)")
 
 
@@ -140,10 +144,22 @@ class Remarks:
         unique = all(words[0] not in self.rows[other] for other in body if other < index)
         return unique and (words[0] == cells[0] or len(cells) < self.width)
 
+    def is_sum(self, index: int, body: list[int]) -> bool:
+        """Whether each number in a row is the sum of its column above."""
+        above = [self.rows[other] for other in body if other < index]
+        cells = {position: cell for position in self.typed if is_number(cell := cell_at(self.rows[index], position))}
+        columns = (([cell_at(row, position) for row in above], cell) for position, cell in cells.items())
+        return bool(cells) and len(above) > 2 and all(adds_up(*column) for column in columns)
+
+    def lacks_label(self, row: list[str]) -> bool:
+        """Whether a row has only numbers, where every record has a name or a date too."""
+        others = [other for other in self.records if other is not row]
+        return all(map(is_number, filled(row))) and not any(all(map(is_number, filled(other))) for other in others)
+
     def opens_footer(self, row: list[str], apart: bool) -> bool:
         position, label = first_cell(row)
         lone = len(filled(row)) == 1
-        if self.is_remark(row):
+        if self.is_remark(row) or STAMP.match(label) and not self.is_usual(STAMP, row):
             return True
         if apart and is_value(label) and len(filled(row)) == 2 < self.width and self.may_be_footer(row):
             # A footnote's number, if a record has it too.
@@ -187,7 +203,8 @@ class Remarks:
             index = body[place]
             row = self.rows[index]
             apart = index > body[place - 1] + 1 and not self.spaced
-            if self.is_total(index, body) or self.opens_footer(row, apart):
+            is_total = self.is_total(index, body) or self.lacks_label(row) and self.is_sum(index, body)
+            if is_total or self.opens_footer(row, apart):
                 # A comment says nothing of the rows that follow it.
                 if start == place + 1 or not COMMENT.match(first_cell(row)[1]):
                     start = place
