@@ -107,6 +107,8 @@ type division struct {
 	used, free int64
 	// held has the tenants that hold any, or have sandboxes. given has the shares that were set.
 	held, given map[string]int64
+	// asked says that held is what the sandboxes last answered, which lags behind free.
+	asked bool
 }
 
 func (d *division) size() int64 { return max(0, d.used+d.free) }

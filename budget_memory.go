@@ -25,6 +25,8 @@ type memoryBudget struct {
 	// These belong to the goroutine that watches.
 	pauses []*pause
 	stop   stop
+	// calm is when memory was last not pressing, or a sandbox was last ended.
+	calm time.Time
 
 	mu       sync.Mutex
 	last     division
@@ -98,10 +100,10 @@ func (b *memoryBudget) measure() (d division, spare int64) {
 	if b.gauge != nil {
 		reading = b.gauge.Memory()
 	}
-	if reading.Tenants == nil {
+	d = division{held: map[string]int64{}, given: map[string]int64{}, asked: reading.Tenants == nil}
+	if d.asked {
 		reading.Tenants = b.askSandboxes()
 	}
-	d = division{held: map[string]int64{}, given: map[string]int64{}}
 	tenants, shares := b.tenantsNow()
 	for tenant, places := range tenants {
 		if name := tenant.tenant; places > 0 { // what the others hold is spares, or on its way back

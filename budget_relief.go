@@ -17,6 +17,8 @@ const (
 	pausePatience = 10 * time.Second
 	// stopPatience is how long the memory of a sandbox that was ended may take to come back.
 	stopPatience = 2 * time.Second
+	// answerPatience is how long answers may miss memory that a cell has just taken, or is giving back.
+	answerPatience = time.Second
 	// A sandbox that has to be asked for its memory is asked this often at most: quickly if it is in use and memory may run short.
 	quickAsking, slowAsking = 100 * time.Millisecond, 5 * time.Second
 )
@@ -41,6 +43,7 @@ func (b *memoryBudget) relieve(d *division, spare int64) (easing bool) {
 	waiting, blocked, owed := b.demand(d)
 	worst, excess, found := d.furthestOver()
 	if !found || !blocked && d.free >= max(b.comfort(d), d.size()/4) {
+		b.calm = time.Now()
 		return false
 	}
 	// A tenant keeps what it has beyond its share until another needs it.
@@ -48,7 +51,10 @@ func (b *memoryBudget) relieve(d *division, spare int64) (easing bool) {
 	othersGrow := d.used-d.held[worst] > last.used-last.held[worst]+newSandboxMemory
 	needed := len(d.held) > 1 && d.free-owed < d.floor() || othersGrow && d.free < d.kept(worst, d.shares(worst))/2
 	pressing := d.free < d.floor()/2 || excess > 0 && needed
-	if pressing || blocked || d.free < b.comfort(d) && (waiting || b.anyBusy()) {
+	if !pressing {
+		b.calm = time.Now()
+	}
+	if pressing || blocked || d.free < b.comfort(d) && (waiting || slices.ContainsFunc(b.allSandboxes(), (*Sandbox).isBusy)) {
 		b.pauseLongestIdle(d, pressing || blocked)
 	}
 	easing = len(b.pauses) > 0
@@ -82,12 +88,10 @@ func (s *shared) allSandboxes() []*Sandbox {
 	return slices.Collect(maps.Keys(s.all))
 }
 
-func (b *memoryBudget) anyBusy() bool {
-	return slices.ContainsFunc(b.allSandboxes(), func(s *Sandbox) bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return len(s.running) > 0
-	})
+func (s *Sandbox) isBusy() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.running) > 0
 }
 
 // pauseLongestIdle leaves alone a sandbox with a background command, which would stay in memory.
@@ -141,10 +145,10 @@ func (b *memoryBudget) stopLargest(d *division, tenant string) {
 			}
 		}
 	}
-	if largest == nil {
+	if largest == nil || d.asked && !largest.isBusy() && time.Since(b.calm) < answerPatience {
 		return
 	}
-	b.stop = stop{time.Now().Add(stopPatience), d.used - most/2}
+	b.stop, b.calm = stop{time.Now().Add(stopPatience), d.used - most/2}, time.Now()
 	cause := errorf(errors.Join(ErrLost, ErrServerFull), "%v: it had no memory left, and ended the largest sandbox of the tenant that was furthest over its share (%s)",
 		ErrServerFull, d.standing(tenant))
 	largest.manager.noteShortage(stoppedForMemory, largest.ID())

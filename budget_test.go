@@ -65,6 +65,10 @@ func (m *machine) CapMemory(tenant string, bytes int64) {
 
 func (h *holder) CPUTime() time.Duration { return time.Duration(h.cpu.Load()) }
 
+func (h *holder) Usage(context.Context) (cellar.Usage, error) {
+	return cellar.Usage{Memory: h.MemoryHeld()}, h.Err()
+}
+
 func (h *holder) MemoryHeld() int64 {
 	if h.Err() != nil {
 		return 0
@@ -206,6 +210,31 @@ func TestTheTenantFurthestOverItsShareIsStopped(t *testing.T) {
 			wantEqual(t, "the stops", c.count("stopped"), 1)
 			wantEqual(t, "the sandboxes", len(c.ann.Account().Sandboxes)+len(c.bob.Account().Sandboxes), 2)
 			wantParts(t, c.log.String(), "action=stopped tenant="+loser)
+		})
+	}
+}
+
+// container is a machine without cgroups, where some memory belongs to no sandbox.
+type container struct {
+	*machine
+	unseen atomic.Int64
+}
+
+func (c *container) Memory() cellar.MemoryReading {
+	reading := c.machine.Memory()
+	return cellar.MemoryReading{Size: reading.Size, Available: reading.Available - c.unseen.Load()}
+}
+
+func TestAnIdleSandboxOutlastsMemoryThatIsOnItsWayBack(t *testing.T) {
+	for shortage, survives := range map[time.Duration]bool{500 * time.Millisecond: true, 5 * time.Second: false} {
+		synctest.Test(t, func(t *testing.T) {
+			fake := &cellartest.Fake{Features: cannotPause}
+			backend := &container{machine: &machine{Fake: fake, size: 600 * mib, caps: map[string]int64{}}}
+			r := rigOn(t, backend, fake, budgeted())
+			r.run("idle", "hold 50")
+			backend.unseen.Store(540 * mib)
+			pass(shortage)
+			wantEqual(t, "whether it survives for "+shortage.String(), r.liveInstances() == 1, survives)
 		})
 	}
 }

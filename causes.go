@@ -59,6 +59,11 @@ const elsewhere = "The user's files are in the working directory, and new ones b
 // causeHint recognises failures that the sandbox itself caused, which a
 // traceback alone would send a model to debug in vain.
 func (c *resultFacts) causeHint(result *Result) string {
+	for _, secret := range c.spec.Secrets {
+		if secret.Value == "" && len(result.RefusedHosts) > 0 && slices.ContainsFunc(secret.Hosts, func(host string) bool { return strings.HasPrefix(result.RefusedHosts[0], host) }) {
+			return fmt.Sprintf("The secret %s has had no value since a restart, so a request that uses it is refused. The application must give it again.", secret.Name)
+		}
+	}
 	if len(result.RefusedHosts) > 0 {
 		return fmt.Sprintf("The sandbox refused to connect to %s. %s Only the operator can allow more (--allow-net HOST, or --allow-private HOST:PORT for a private address).",
 			strings.Join(result.RefusedHosts, ", "), c.reach())

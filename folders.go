@@ -13,6 +13,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/cellar/cellar/internal/tarball"
 	"github.com/cellar/cellar/internal/text/bytesize"
@@ -121,11 +122,25 @@ func (s *Sandbox) folderEntries(ctx context.Context, folder string) ([]folderEnt
 		if info.Type == TypeFile {
 			if room -= info.Size; room < 0 { // sparse files and mounts can be
 				return nil, s.folderTooLarge()
+			} else if err := s.checkReadable(ctx, info); err != nil {
+				return nil, err
 			}
 		}
 		entries = append(entries, folderEntry{info, name})
 	}
 	return entries, nil
+}
+
+// checkReadable tries a file whose mode or name is in doubt, since an archive that has begun cannot say why it broke off.
+func (s *Sandbox) checkReadable(ctx context.Context, file FileInfo) error {
+	if file.Mode&0o400 != 0 && !strings.ContainsRune(file.Path, utf8.RuneError) {
+		return nil
+	}
+	content, err := s.ReadFile(ctx, file.Path)
+	if err != nil {
+		return fmt.Errorf("the folder has %.200q, which cannot be read: change its mode, or its name if that is not UTF-8: %w", file.Path, err)
+	}
+	return content.Close()
 }
 
 func (s *Sandbox) folderTooLarge() error {

@@ -123,7 +123,7 @@ func describeExit(code *int) string {
 		return "died"
 	}
 	signals := map[int]string{
-		4: "an illegal instruction", 6: "an abort", 7: "a bus error", 8: "an arithmetic fault", 9: "SIGKILL",
+		4: "an illegal instruction", 6: "an abort", 7: "a bus error", 8: "an arithmetic fault", 9: "SIGKILL, as when the machine or its container has no memory left",
 		11: "a segmentation fault", 13: "SIGPIPE", 14: "an alarm that had no handler", 15: "SIGTERM",
 	}
 	if name, ok := signals[*code-128]; ok {

@@ -262,10 +262,12 @@ func (m *Manager) Get(ctx context.Context, id string) (*Sandbox, error) {
 	m.mu.Unlock()
 	if sandbox != nil {
 		m.keeper.refresh(ctx, sandbox)
-		if err := sandbox.check(); err != nil {
-			return nil, err
+		if cause = sandbox.check(); cause == nil {
+			return sandbox, nil
+		} else if !sandbox.saved.durable || !errors.Is(cause, ErrLost) { // one that died goes on from its last save
+			return nil, cause
 		}
-		return sandbox, nil
+		<-sandbox.removed
 	}
 	if isID(id) {
 		query, err := m.request("", Spec{})

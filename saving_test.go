@@ -368,6 +368,8 @@ func TestAKillLosesOnlyTheLastSecondsAndSaysSo(t *testing.T) {
 		r.fake.Sandboxes()[0].Kill()
 		wantOutcome(t, r.run("key", ""), cellar.StatusOK, cellar.StateRestored, "after cell 1")
 		wantEqual(t, "the id of a sandbox that died", r.sandbox("key").ID(), s.ID())
+		r.fake.Sandboxes()[1].Kill()
+		must(t, second(r.Get(t.Context(), s.ID())))
 	})
 }
 

@@ -29,6 +29,7 @@ func TestASecretsValueIsNeverStoredOrPrinted(t *testing.T) {
 	again := next.sandbox("key")
 	wantEqual(t, "the changed network", again.Spec().Network.Enabled(), true)
 	wantEqual(t, "the value after a restart", again.Spec().Secrets[0].Value, "")
+	wantParts(t, next.answer(cellar.Result{RefusedHosts: []string{"a.example.com:443"}}).Hint, "KEY", "give it again")
 	_, _, err = next.Open(t.Context(), "key", own)
 	must(t, err)
 	wantEqual(t, "the value given again", again.Spec().Secrets[0].Value, "the sandbox's")

@@ -50,7 +50,10 @@ func shop(filler int) *mcp.Server {
 	add("photo", "", none, func(json.RawMessage) *mcp.CallToolResult {
 		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: "here"}, &mcp.ImageContent{Data: []byte{1, 2}, MIMEType: "image/png"}}}
 	})
-	add("fail", "", none, func(json.RawMessage) *mcp.CallToolResult {
+	add("fail", "", `"additionalProperties":true`, func(arguments json.RawMessage) *mcp.CallToolResult {
+		if len(arguments) > len("{}") {
+			return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{}, StructuredContent: arguments}
+		}
 		return &mcp.CallToolResult{IsError: true, Content: text("out of stock").Content}
 	})
 	add("delete_all", "", none, func(json.RawMessage) *mcp.CallToolResult { return text(fmt.Sprint(deleted.Add(1))) })
@@ -138,6 +141,7 @@ func TestToolsArePythonFunctions(t *testing.T) {
 	s.want("old.echo(n=2 ** 62 + 1)", `'{"n":4611686018427387905}'`)
 	s.want("my_shop.photo()", `['here', {'type': 'image', 'mimeType': 'image/png', 'data': b'\x01\x02'}]`)
 	s.want("my_shop.fail()", "ToolError: my_shop.fail: out of stock")
+	s.want("my_shop.fail(why=1)", `ToolError: my_shop.fail: {"why":1}`)
 	s.want("my_shop.find_orders()", "TypeError")
 	s.want("my_shop.find_order", "AttributeError: my_shop has no tool 'find_order': find_orders")
 	s.want("import cellar_tools\ncellar_tools.shop", "the servers are my_shop, old")

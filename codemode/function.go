@@ -151,6 +151,10 @@ func (t *Tools) call(ctx context.Context, called *tool, given map[string]json.Ra
 				said = append(said, text.Text)
 			}
 		}
+		if len(said) == 0 && result.StructuredContent != nil {
+			why, _ := json.Marshal(result.StructuredContent) // it came as JSON
+			said = append(said, string(why))
+		}
 		return nil, errors.New(cmp.Or(strings.Join(said, "\n"), "it failed, and did not say why"))
 	case result.StructuredContent != nil:
 		return map[string]any{"value": result.StructuredContent}, nil

@@ -17,4 +17,5 @@ ENV HOME=/tmp
 USER 65532:65532
 EXPOSE 8700
 ENTRYPOINT ["cellar"]
-CMD ["serve", "--listen=:8700"]
+# `docker stop` kills after ten seconds, and saving needs some of them.
+CMD ["serve", "--listen=:8700", "--shutdown-grace=4s"]

@@ -12,6 +12,7 @@ import (
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/internal/disk/cachedir"
 	"github.com/cellar/cellar/internal/forked"
+	"github.com/cellar/cellar/internal/linux/cgroup"
 )
 
 type backend struct {
@@ -25,6 +26,20 @@ type host struct {
 	users *forked.Users
 	// store holds a folder for each template.
 	store string
+	// counter is the file that counts a container's processes, of which it may have ceiling. It may be "".
+	counter string
+	ceiling int64
+}
+
+// sharedProcesses is replaced in tests.
+var sharedProcesses = cgroup.SharedProcesses
+
+// brokerOnly returns what a broker reads, and shows to no sandbox.
+func (h host) brokerOnly() []mount {
+	if h.counter == "" {
+		return nil
+	}
+	return []mount{{real: h.counter, kind: readOnly}}
 }
 
 func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
@@ -42,6 +57,7 @@ func newBackend(ctx context.Context, config Config) (cellar.Backend, error) {
 	if h.store, err = filepath.EvalSymlinks(h.store); err != nil {
 		return nil, err
 	}
+	h.counter, h.ceiling = sharedProcesses()
 	removeAbandoned(h.store)
 	b, err := forked.New(ctx, forked.Config{
 		Environment: config.Environment, Environments: config.Environments, Spares: config.Spares, Progress: config.Progress,

@@ -1,6 +1,9 @@
 package landlock
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -61,6 +64,28 @@ count`
 	}
 	if got := value(t, open(t, manager, cellar.Spec{}), fill); got != "40" {
 		t.Errorf("the control started %s processes", got)
+	}
+}
+
+func TestLimitOfAContainerLeavesTheHostSomeProcesses(t *testing.T) {
+	counter := filepath.Join(t.TempDir(), "pids.current")
+	count := func(processes string) {
+		if err := errors.Join(os.WriteFile(counter, []byte(processes), 0o644), os.Chmod(filepath.Dir(filepath.Dir(counter)), 0o755)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	count("10")
+	usual := sharedProcesses
+	sharedProcesses = func() (string, int64) { return counter, 128 }
+	defer func() { sharedProcesses = usual }()
+	sandbox := open(t, withoutCgroups(t), cellar.Spec{})
+	const start = "import subprocess; subprocess.call('true')"
+	if result := run(t, sandbox, start); result.Text != "0" {
+		t.Errorf("with room, a process gave %+v", result)
+	}
+	count("100")
+	if result := run(t, sandbox, start); result.Error == nil || result.Error.Name != "BlockingIOError" {
+		t.Errorf("near the container's limit, a process gave %+v", result)
 	}
 }
 

@@ -44,7 +44,7 @@ type launch struct {
 // broker, so it sees real paths, and it keeps what its children's brokers will need.
 func (c *confiner) templatePlan(guestFolder string, reach []cellar.Mount) (launch, []*os.File, error) {
 	layer, home, environment := c.folder.path+"/venv", c.folder.path+"/home", c.key.Environment
-	mounts := append(slices.Clone(c.shown), mount{real: c.folder.path, kind: scratch})
+	mounts := append(slices.Concat(c.shown, c.brokerOnly()), mount{real: c.folder.path, kind: scratch})
 	for _, m := range reach {
 		mounts = append(mounts, hostMount(m))
 	}
@@ -113,7 +113,7 @@ func (l *sandboxLayout) chooseUser(id int) error {
 // policies returns the broker's and the code's. Being nested, they keep code from the broker's memory.
 func (l *sandboxLayout) policies() []landlock.Policy {
 	return []landlock.Policy{
-		{ABI: l.abi, Rules: brokerRules(append(slices.Clone(l.view), mount{real: l.own("/proc"), kind: scratch})), TCP: true},
+		{ABI: l.abi, Rules: brokerRules(append(slices.Concat(l.view, l.brokerOnly()), mount{real: l.own("/proc"), kind: scratch})), TCP: true},
 		{ABI: l.abi, Rules: codeRules(l.view)},
 	}
 }
@@ -132,6 +132,7 @@ func (l *sandboxLayout) steps() []step {
 		l.root.LayerStep("."),
 		newStep("start_broker", folderLock, map[string]any{
 			"disk": limits.Disk, "processes": limits.Processes, "reserve": forked.SupervisorProcesses, "numbers": callNumbers(),
+			"counter": l.counter, "ceiling": l.ceiling,
 		}),
 
 		forked.NewSession(),

@@ -3,6 +3,7 @@ package tarball
 
 import (
 	"archive/tar"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -117,7 +119,8 @@ func Unpack(r io.Reader, root *os.Root, isNew bool) (leftOut []string, err error
 
 // staysInside allows ".." only at a target's start: after another link, it could lead anywhere.
 func staysInside(name, target string) bool {
-	return target == path.Clean(target) && !path.IsAbs(target) && !strings.ContainsAny(target, `\:`) && filepath.IsLocal(path.Join(path.Dir(name), target))
+	tidy := strings.Join(slices.DeleteFunc(strings.Split(target, "/"), func(part string) bool { return part == "" || part == "." }), "/")
+	return target != "" && cmp.Or(tidy, ".") == path.Clean(target) && !path.IsAbs(target) && !strings.ContainsAny(target, `\:`) && filepath.IsLocal(path.Join(path.Dir(name), target))
 }
 
 // makeFolder leaves the mode of a folder that is there, which may be keeping its owner's files private.

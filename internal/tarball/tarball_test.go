@@ -55,7 +55,7 @@ func TestNothingIsWrittenOutside(t *testing.T) {
 }
 
 func TestOnlyHarmlessLinksAndModesAreKept(t *testing.T) {
-	into, leftOut, err := unpack(t, folder("a"), file("a/f"), link("a/up", ".."), link("near", "a/f"),
+	into, leftOut, err := unpack(t, folder("a"), file("a/f"), link("a/up", ".."), link("near", "./a//f"),
 		link("absolute", t.TempDir()), link("a/out", "../.."), link("chain", "a/up/.."), tar.Header{Name: "pipe", Typeflag: tar.TypeFifo})
 	check(t, err)
 	if want := []string{"absolute", "a/out", "chain", "pipe"}; !slices.Equal(leftOut, want) {

@@ -39,10 +39,13 @@ def test_a_folder_goes_in_and_out_with_its_modes(sandbox, tmp_path):
     assert sandbox.exec("project/short && ./twin && '/tmp/a b/short'").stdout == "ran\n" * 3
     assert tree(sandbox.download("project", tmp_path / "back")) == tree(source)
     assert sandbox.download("/tmp/a b/", tmp_path) == tmp_path / "a b"
-    sandbox.exec("ln -s /tmp out; mkfifo pipe; chmod 4777 twin")
+    sandbox.exec("ln -s /tmp out; ln -s ./bin/ untidy; mkfifo pipe; chmod 4777 twin")
     with pytest.warns(UserWarning, match="'out'"):
         whole = sandbox.download(".", tmp_path / "whole")
-    assert tree(whole).keys() & {"out", "pipe", "short"} == {"short"}
+    assert tree(whole).keys() & {"out", "pipe", "short", "untidy"} == {"short", "untidy"}
+    sandbox.exec("chmod 0 twin")
+    with pytest.raises(PermissionError, match="twin"):
+        sandbox.download(".", tmp_path / "shut")
     assert (whole / "twin").stat().st_mode & 0o7777 == 0o775
 
 

@@ -56,6 +56,18 @@ def test_failures_are_raised_in_the_cell(make):
     for call, message in [("fail()", "KeyError: 'key'"), ("odd()", "JSON"), ("huge()", "4 MiB")]:
         error = sandbox.run_code(call).error
         assert error.name == "HostFunctionError" and message in error.message
+    assert make(functions={"page": lambda: "<" * (1 << 20)}).run_code("len(page()) >> 20").text == "1"
+
+
+def test_no_failure_leaves_an_async_cell_waiting():
+    async def cancelled():
+        raise asyncio.CancelledError
+
+    async def main():
+        async with AsyncSandbox(functions={"stop": lambda: next(iter(())), "cancelled": cancelled}) as sandbox:
+            return [(await sandbox.run_code(call)).error.name for call in ("stop()", "cancelled()")]
+
+    assert asyncio.run(main()) == ["HostFunctionError"] * 2
 
 
 def test_code_cannot_replace_what_a_partial_has_bound(make):

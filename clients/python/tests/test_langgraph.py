@@ -98,6 +98,20 @@ def test_a_replayed_step_runs_each_of_its_calls_once(cellar):
     assert cellar.sandbox("t").run_code("sorted(seen)").text == "['a', 'b', 'c']"
 
 
+def test_a_call_that_is_run_again_alone_says_what_that_undid(cellar):
+    calls = [{"id": name, "name": "run_python", "args": {"code": add(name)}} for name in "ab"]
+
+    def resumed(state, config):
+        for some in (calls, calls[1:]):
+            outcome = ToolNode(cellar.tools).invoke({**state, "messages": [AIMessage("", tool_calls=some)]}, config)
+        return outcome
+
+    builder = StateGraph(GraphState).add_node("tools", resumed).add_edge(START, "tools")
+    messages = builder.compile(checkpointer=InMemorySaver()).invoke({"messages": []}, thread("t"))["messages"]
+    assert "undid its other calls" in messages[-1].content
+    assert cellar.sandbox("t").run_code("seen").text == "['b']"
+
+
 def test_a_point_that_is_no_longer_kept_is_never_taken_for_another(cellar):
     chat = Chat(cellar)
     _, first = chat.say(thread("t"), add("a"))

@@ -64,12 +64,26 @@ async function answer(api: API, functions: HostFunctions, call: Schemas["Call"],
     if (!found) {
       throw new Error(`the client that runs this cell was not given a function named ${call.name}`);
     }
-    await send({ result: (await found.run(call.arguments as Record<string, unknown>, { signal })) ?? null });
+    const result = (await found.run(call.arguments as Record<string, unknown>, { signal })) ?? null;
+    JSON.stringify(result, refuseWhatJSONLoses);
+    await send({ result });
   } catch (error) {
     // The function failed, or its value is not JSON or is too large. If this fails too, the cell's result says why.
     const message = hasCode(error, "too_large")
       ? `${call.name} returned over 4 MiB of JSON: ask for less`
-      : String(error);
+      : describe(error);
     await send({ error: message.slice(0, MAX_ERROR_LENGTH) }).catch(() => undefined);
   }
+}
+
+function refuseWhatJSONLoses(_key: string, value: unknown): unknown {
+  if (value instanceof Map || value instanceof Set || (typeof value === "number" && !Number.isFinite(value))) {
+    throw new TypeError("the result has NaN, an infinity, a Map or a Set, which JSON lacks");
+  }
+  return value;
+}
+
+function describe(error: unknown): string {
+  const isPlain = typeof error === "object" && error !== null && !(error instanceof Error) && "message" in error;
+  return String(isPlain ? error.message : error);
 }

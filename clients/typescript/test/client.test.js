@@ -193,6 +193,14 @@ test("host functions run here, at once, and their failures are exceptions", asyn
   await assert.rejects(cellar.sandbox({ functions: { bare: () => 1 } }), /has no run/);
 });
 
+test("a host function's result is never changed to fit JSON", async () => {
+  const odd = { run: () => ({ mean: NaN }) };
+  const plain = { run: () => Promise.reject({ message: "no stock" }) };
+  const sandbox = await cellar.sandbox({ functions: { odd, plain } });
+  assert.match((await sandbox.run("odd()")).error.message, /NaN/);
+  assert.match((await sandbox.run("plain()")).error.message, /no stock/);
+});
+
 test("snapshots, rollbacks, forks and pauses keep variables, files and host functions", async () => {
   const functions = { seven: { run: () => 7 } };
   const sandbox = await cellar.sandbox({ key: "saved", functions });

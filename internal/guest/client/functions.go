@@ -2,6 +2,7 @@ package client
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -172,10 +173,13 @@ func (f *functions) call(connected context.Context, line []byte) (reply []byte, 
 	if err != nil {
 		return nil, err
 	}
-	if reply, err = json.Marshal(map[string]any{"result": result}); err != nil {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false) // or a page would count six times towards the limit
+	if err := encoder.Encode(map[string]any{"result": result}); err != nil {
 		return nil, fmt.Errorf("the result is not JSON: %w", err)
 	}
-	return reply, nil
+	return bytes.TrimSpace(encoded.Bytes()), nil
 }
 
 // check holds arguments to the schema, in the sense that the function will read them in.

@@ -20,6 +20,17 @@ func leaveProcesses(p *parent) error {
 	return p.dir.write("pids.max", strconv.FormatInt(ceiling-headroom, 10))
 }
 
+// SharedProcesses finds the tightest limit on processes that this one is under, as in a container.
+// It returns the file that counts them, and the limit, or "" if there is none. It needs no right to write there.
+func SharedProcesses() (counter string, limit int64) {
+	for path := ownCgroup("pids"); path != "" && anywhere.has(path+"/cgroup.procs"); path = filepath.Dir(path) {
+		if most := anywhere.number(path+"/pids.max", ""); most > 0 && (limit == 0 || most < limit) {
+			counter, limit = path+"/pids.current", most
+		}
+	}
+	return counter, limit
+}
+
 // processCeiling is the tightest limit on processes in a cgroup, or 0 if none is known.
 func processCeiling(path string) (ceiling int64) {
 	bind := func(limit int64) {

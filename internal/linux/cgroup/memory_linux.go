@@ -44,17 +44,19 @@ func (t *Tree) Room() (size, available int64) {
 	return size, available
 }
 
-// ownMemoryCgroup returns the folder of this process's memory cgroup, or "".
-var ownMemoryCgroup = sync.OnceValue(func() (path string) {
+var ownMemoryCgroup = sync.OnceValue(func() string { return ownCgroup("memory") })
+
+// ownCgroup returns the folder of this process's cgroup for a controller, or "".
+func ownCgroup(controller string) (path string) {
 	mountinfo, _ := os.ReadFile("/proc/self/mountinfo")
 	membership, _ := os.ReadFile("/proc/self/cgroup")
 	for _, m := range parseMounts(string(mountinfo), string(membership)) {
-		if slices.Contains(m.v1Controllers(), "memory") || m.version == 2 && path == "" {
+		if slices.Contains(m.v1Controllers(), controller) || m.version == 2 && path == "" {
 			path = m.own
 		}
 	}
 	return path
-})
+}
 
 // ReachedOwnLimit reports whether the Group has ever met its own memory limit. If not, a kill in it was for a limit above.
 func (g *Group) ReachedOwnLimit() bool {

@@ -25,6 +25,7 @@ _MARKS = "/home/user/.cellar-point"
 _MOST_MARKS = 256
 _START = "start"
 _GONE = "The variables and files from this point in the conversation are no longer kept: make again what you need.\n\n"
+_UNDONE = "This step began again, which undid its other calls: repeat any whose effects are missing.\n\n"
 
 
 class Point(TypedDict, total=False):
@@ -52,10 +53,13 @@ class Branches:
         """Returns the point that the call leads to. A step's calls share one, unless the step is being replayed."""
         marks, step, call = await _read_marks(self._sandbox), _digest(step), _digest(call)
         reached = _point_of(marks)
-        if not any(each.startswith(f"{reached}.{step}.") for each in marks) or f"{reached}.{step}.{call}" in marks:
+        is_repeat = f"{reached}.{step}.{call}" in marks
+        if is_repeat or not any(each.startswith(f"{reached}.{step}.") for each in marks):
             await self._go(point, marks)
             if not self.note:
                 await self._save(point.get("id", _START))
+            if is_repeat and len(marks) > 1:  # after a cancelled step, LangGraph repeats only the unfinished calls
+                self.note = self.note or _UNDONE
             marks, reached = [], secrets.token_hex(16)
         await self._mark([*marks, f"{reached}.{step}.{call}"])
         return Point(key=self._key, id=reached, depth=point.get("depth", 0) + 1)

@@ -86,7 +86,8 @@ def _is_name(name: str) -> bool:
 
 def _stays_inside(name: str, target: str) -> bool:
     """Allows ".." only at a target's start: after another link, it could lead anywhere."""
-    if target != posixpath.normpath(target) or target.startswith("/") or set(target) & set("\\:"):
+    tidy = "/".join(part for part in target.split("/") if part not in ("", ".")) or "."
+    if not target or tidy != posixpath.normpath(target) or target.startswith("/") or set(target) & set("\\:"):
         return False
     return posixpath.normpath(posixpath.join(posixpath.dirname(name), target)).split("/")[0] != ".."
 

@@ -150,9 +150,25 @@ class AsyncTransport:
             yield chunk
 
     async def call(self, function: Callable[[], Any]) -> Any:
+        task = asyncio.ensure_future(self._call(function))
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled():  # by something that it awaited, and not with the cell
+            raise RuntimeError("it was cancelled")
+        return task.result()
+
+    async def _call(self, function: Callable[[], Any]) -> Any:
+        def call_in_thread() -> Any:
+            try:
+                return function()
+            except StopIteration as stop:  # which a future cannot carry
+                raise RuntimeError("it raised StopIteration") from stop
+
         if inspect.iscoroutinefunction(function):
             return await function()
-        return await self.resolve(await asyncio.to_thread(function))
+        return await self.resolve(await asyncio.to_thread(call_in_thread))
 
     async def resolve(self, value: object) -> Any:
         return await value if inspect.isawaitable(value) else value

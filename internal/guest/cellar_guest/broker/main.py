@@ -38,7 +38,7 @@ def serve(family: Family, view: View, notices: int, plan: Json) -> NoReturn:
     files = Files(family, view, disk, waits, numbers)
     handlers = {
         **_file_handlers(files),
-        **_process_handlers(Processes(family, listener, numbers, plan["processes"], plan["reserve"])),
+        **_process_handlers(Processes(family, listener, plan)),
         **_named(Programs(family, view, listener, numbers), "chdir execve"),
         **_named(Sockets(family, view, files, waits), "socket socketpair bind listen connect getsockname getpeername"),
         **_named(Watches(family, view, numbers), "inotify_init inotify_init1 inotify_add_watch"),

@@ -10,6 +10,7 @@ import os
 import struct
 
 from ..light import Callable, signal, suppress
+from ..wire import Json
 from .calls import CONTINUE, Call, Listener, checked, fail, libc, signed
 from .family import GROUP, THREADS, Family
 
@@ -19,15 +20,23 @@ _SIGINFO_SIZE, _RLIMIT_SIZE, _SCHED_ATTR_SIZE, _LONGEST_CPU_SET = 128, 16, 48, 1
 
 
 class Processes:
-    def __init__(self, family: Family, listener: Listener, numbers: dict[str, int], limit: int, reserve: int) -> None:
-        self._family, self._listener, self._numbers = family, listener, numbers
-        self._limit, self._reserve = limit, reserve
+    def __init__(self, family: Family, listener: Listener, plan: Json) -> None:
+        self._family, self._listener, self._numbers = family, listener, plan["numbers"]
+        self._limit, self._reserve = plan["processes"], plan["reserve"]
+        self._counter, self._ceiling = os.open(plan["counter"], os.O_RDONLY) if plan["counter"] else -1, plan["ceiling"]
         # Exits go unseen, so this is too high until the next count.
         self._at_most = 1
 
     def clone(self, call: Call) -> int:
         family = self._family
         self._listener.forget_callers()
+        if self._counter >= 0:
+            # The host shares a container's limit, and a Go program that cannot start a thread dies.
+            headroom = max(self._ceiling // 8, min(self._ceiling // 3, 128)) // (
+                2 if call.tid == family.supervisor else 1
+            )
+            if int(os.pread(self._counter, 32, 0)) >= self._ceiling - headroom:
+                fail(errno.EAGAIN)
         if self._at_most >= self._limit:
             self._at_most = sum(family.stat(pid, THREADS) for pid in family.members())
             if self._at_most >= self._limit + (self._reserve if call.tid == family.supervisor else 0):
