@@ -10,6 +10,7 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -73,7 +74,7 @@ func validateCode(code string, limits Limits) error {
 	return nil
 }
 
-var sessionName = regexp.MustCompile(`^[\w-]{1,64}$`)
+var sessionName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,64}$`) })
 
 func (s *Sandbox) validate(execution Execution) error {
 	var needs []Feature
@@ -92,7 +93,7 @@ func (s *Sandbox) validate(execution Execution) error {
 		return errorf(ErrInvalid, "a cell has no standard input: write the data to a file instead")
 	}
 	if execution.Session != "" {
-		if needs = append(needs, FeatureShellSessions); !execution.Shell || !sessionName.MatchString(execution.Session) {
+		if needs = append(needs, FeatureShellSessions); !execution.Shell || !sessionName().MatchString(execution.Session) {
 			return errorf(ErrInvalid, `the session %.80q cannot be used: give a shell command one whose name has up to 64 letters, digits, "-" and "_"`, execution.Session)
 		}
 	}

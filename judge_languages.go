@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // toolchain says how the programs of one language are run. Python has no row to fill in, as it is forked.
@@ -32,7 +33,7 @@ var toolchains = map[string]toolchain{
 
 var (
 	toolchainAliases = map[string]string{"": "python", "c++": "cpp", "node": "javascript", "nodejs": "javascript", "js": "javascript", "python3": "python"}
-	publicClass      = regexp.MustCompile(`(?m)^public\s+(?:final\s+)?class\s+(\w{1,200})`)
+	publicClass      = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^public\s+(?:final\s+)?class\s+(\w{1,200})`) })
 )
 
 func toolchainOf(language, code string) (toolchain, error) {
@@ -44,7 +45,7 @@ func toolchainOf(language, code string) (toolchain, error) {
 		return t, nil
 	}
 	class := "Main"
-	if match := publicClass.FindStringSubmatch(code); match != nil {
+	if match := publicClass().FindStringSubmatch(code); match != nil {
 		class = match[1]
 	}
 	named := strings.NewReplacer("CLASS", class).Replace

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cellar/cellar/internal/egress"
 )
@@ -39,8 +40,8 @@ func (s Secret) String() string { return s.Name + "@" + strings.Join(s.Hosts, ",
 func (s Secret) GoString() string { return s.String() }
 
 var (
-	secretName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
-	headerName = regexp.MustCompile(`^[A-Za-z0-9_-]{0,64}$`)
+	secretName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`) })
+	headerName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_-]{0,64}$`) })
 )
 
 func validateSecrets(secrets []Secret, env map[string]string) error {
@@ -50,13 +51,13 @@ func validateSecrets(secrets []Secret, env map[string]string) error {
 	for i, secret := range secrets {
 		fix := ""
 		switch size := len(secret.Value); {
-		case !secretName.MatchString(secret.Name):
+		case !secretName().MatchString(secret.Name):
 			return errorf(ErrInvalid, "a secret's name is malformed: use up to 128 letters, digits and underscores")
 		case slices.ContainsFunc(secrets[:i], func(other Secret) bool { return other.Name == secret.Name }):
 			fix = "is given twice: give it once, with all its hosts"
 		case len(secret.Hosts) == 0 || len(secret.Hosts) > maxSecretHosts:
 			fix = "needs 1 to 64 hosts: name those that may get it"
-		case !headerName.MatchString(secret.Header):
+		case !headerName().MatchString(secret.Header):
 			fix = "has a malformed header: use up to 64 letters, digits and dashes"
 		case secret.forgotten:
 		case size < minSecretSize || size > maxSecretSize || strings.TrimSpace(secret.Value) != secret.Value ||

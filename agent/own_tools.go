@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
@@ -23,7 +24,7 @@ type ownTool struct {
 	schema *jsonschema.Resolved
 }
 
-var toolName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}$`) // what every provider takes
+var toolName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}$`) }) // what every provider takes
 
 func newOwnTools(config *Config) (tools []ownTool, err error) {
 	taken := []string{ToolRunPython, ToolRunShell, ToolPythonExec}
@@ -38,7 +39,7 @@ func newOwnTools(config *Config) (tools []ownTool, err error) {
 		switch {
 		case config.Protocol != ProtocolTools:
 			return nil, errors.New("only the tools protocol can offer Config.Tools: use that, or make them host functions")
-		case !toolName.MatchString(function.Name) || slices.Contains(taken, function.Name):
+		case !toolName().MatchString(function.Name) || slices.Contains(taken, function.Name):
 			err = errors.New("its name is malformed or taken: use up to 64 letters, digits, dashes and underscores")
 		case function.Call == nil:
 			err = errors.New("it has no Call: set it")

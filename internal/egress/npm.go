@@ -11,6 +11,7 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"sync"
 )
 
 const (
@@ -25,7 +26,9 @@ const (
 )
 
 // npmPath matches /NAME and /NAME/-/FILE.tgz, where NAME may have a scope.
-var npmPath = regexp.MustCompile(`^/((?:(@\w[\w.-]{0,99})/)?\w[\w.-]{0,213})(?:/-/(\w[\w.+-]{0,499}\.tgz))?$`)
+var npmPath = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^/((?:(@\w[\w.-]{0,99})/)?\w[\w.-]{0,213})(?:/-/(\w[\w.+-]{0,499}\.tgz))?$`)
+})
 
 // Registry is a source of npm packages.
 type Registry struct {
@@ -81,7 +84,7 @@ func (*npmPreset) addEnv(env map[string]string) {
 
 // serve returns an error only if it has written nothing.
 func (p *npmPreset) serve(w http.ResponseWriter, r *http.Request) error {
-	match := npmPath.FindStringSubmatch(r.URL.Path)
+	match := npmPath().FindStringSubmatch(r.URL.Path)
 	if match == nil || r.Method != http.MethodGet && r.Method != http.MethodHead {
 		return refusal{npmHost, "it is read-only, and serves only packages' pages and archives; install packages by name"}
 	}

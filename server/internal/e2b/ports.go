@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/cellar/cellar/internal/api"
 	"github.com/cellar/cellar/server/internal/preview"
@@ -17,7 +18,7 @@ const ingressLabel = api.E2BIngressLabel
 
 var (
 	hostLabel = regexp.MustCompile(`^([0-9]{1,5})-([a-z0-9]+)$`)
-	hostMask  = regexp.MustCompile(`^([\w.:\[\]-]|\$\{PORT\}){0,255}$`)
+	hostMask  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([\w.:\[\]-]|\$\{PORT\}){0,255}$`) })
 	errNoHost = api.PortClosed.Errorf("The sandbox was not found") // E2B's words, which its clients compare
 )
 
@@ -31,7 +32,7 @@ func ingressOf(request *createRequest) (label string, err error) {
 	var in ingress
 	if err := parse(request.Network, &in); err != nil {
 		return "", err
-	} else if !hostMask.MatchString(in.MaskRequestHost) {
+	} else if !hostMask().MatchString(in.MaskRequestHost) {
 		return "", api.Invalid.Errorf("maskRequestHost is %.80q: give a host name, like localhost:${PORT}", in.MaskRequestHost)
 	}
 	text, err := json.Marshal(in)
