@@ -23,6 +23,7 @@ type collector struct {
 	displayBytes   int
 	places         map[string][]int // in displays, by id
 	dropped        int
+	drawnOver      int64
 }
 
 type stream struct {
@@ -69,7 +70,11 @@ func (c *collector) addText(stream *stream, kind OutputKind, text string) {
 			c.room.onCut(stream.kept.Limit)
 		}
 	}
-	stream.kept.Add(text)
+	var offsets []int64
+	if kind == OutputStdout {
+		offsets = c.offsets
+	}
+	c.drawnOver += stream.kept.AddPrinted(text, offsets)
 	c.listen(Output{Kind: kind, Text: text})
 }
 
@@ -166,7 +171,7 @@ func (c *collector) finish(result *Result) {
 	result.Stdout, cut[0] = c.stdout.kept.Text()
 	result.Stderr, cut[1] = c.stderr.kept.Text()
 	result.Text, cut[2] = clip.Middle(c.text, c.limits.Output)
-	result.TruncatedBytes += cut[0] + cut[1] + cut[2]
+	result.TruncatedBytes += cut[0] + cut[1] + cut[2] + c.drawnOver
 	result.Displays, result.DisplayOffsets = c.displays, nil
 	if len(c.offsets) > 0 && c.offsets[0] < c.stdout.kept.Len() {
 		result.DisplayOffsets = c.stdout.kept.Places(c.offsets)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cellar/cellar"
 	"github.com/cellar/cellar/cellartest"
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 func TestAListenerHearsAllThatTheResultCuts(t *testing.T) {
@@ -96,4 +97,25 @@ func TestDisplaysKeepTheirPlacesInTheOutput(t *testing.T) {
 	if whole, last := run("whole"), run("last"); whole.Stdout != "ab" || !slices.Equal(whole.DisplayOffsets, []int{1, 1, 2}) || last.DisplayOffsets != nil {
 		t.Errorf("got %+v and %+v", whole, last)
 	}
+}
+
+func TestAProgressBarDoesNotPushOutTheOtherLines(t *testing.T) {
+	r := newRig(t, withLimits(cellar.Limits{Output: 1024}))
+	r.fake.Handle("", func(_ context.Context, call cellartest.Call) (cellar.Result, error) {
+		for epoch := range 5 {
+			for step := range 300 {
+				call.Output(cellar.Output{Kind: cellar.OutputStdout, Text: fmt.Sprintf("\repoch %d step %d", epoch, step)})
+			}
+			call.Output(cellar.Output{Kind: cellar.OutputStdout, Text: "\n"})
+			if epoch == 1 {
+				call.Output(cellar.Output{Kind: cellar.OutputDisplay, Display: cellar.Display{"text/plain": "chart"}})
+			}
+		}
+		return cellar.Result{}, nil
+	})
+	result := r.run("key", "")
+	const before = "epoch 0 step 299\nepoch 1 step 299\n"
+	wantEqual(t, "what a terminal shows", terminal.Render(result.Stdout), before+"epoch 2 step 299\nepoch 3 step 299\nepoch 4 step 299\n")
+	wantEqual(t, "the text before the display", result.Stdout[:result.DisplayOffsets[0]], before)
+	wantEqual(t, "the bytes kept and dropped", int64(len(result.Stdout))+result.TruncatedBytes, 5*(300*14+10+2*90+3*200+1))
 }

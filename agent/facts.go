@@ -52,9 +52,9 @@ func (f Facts) Tools() []Tool {
 			installing = "installing packages and "
 		}
 		description := sentences(
-			"Run a shell command in the same sandbox and working directory as run_python, with the same network.",
+			"Run a shell command in the same sandbox as run_python, with the same network.",
 			"Use it for "+installing+"inspecting files, and run_python for computing.",
-			"Each command starts afresh: cd and exported variables do not carry over.",
+			"Each command starts afresh, in run_python's first working directory: cd and exported variables do not carry over.",
 			fmt.Sprintf("A command may take %gs.", f.Spec.Limits.ShellTimeout.Seconds()))
 		tools = append(tools, newTool(ToolRunShell, description, "command", "The command line to run."))
 	}

@@ -47,6 +47,9 @@ func shop(filler int) *mcp.Server {
 			return &mcp.CallToolResult{StructuredContent: arguments}
 		})
 	add("echo", "", `"additionalProperties":true`, func(arguments json.RawMessage) *mcp.CallToolResult { return text(string(arguments)) })
+	add("pay", "", `"$ref":"#/$defs/Order","oneOf":[{"required":["card"],"properties":{"card":{"type":"string"}}},{"$ref":"#/$defs/Loop"}],
+		"$defs":{"Order":{"allOf":[{"required":["order"],"properties":{"order":{"type":"integer"}}}]},"Loop":{"$ref":"#/$defs/Loop"}}`,
+		func(arguments json.RawMessage) *mcp.CallToolResult { return text(string(arguments)) })
 	add("photo", "", none, func(json.RawMessage) *mcp.CallToolResult {
 		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: "here"}, &mcp.ImageContent{Data: []byte{1, 2}, MIMEType: "image/png"}}}
 	})
@@ -155,7 +158,7 @@ func TestToolsArePythonFunctions(t *testing.T) {
 
 func TestHundredsOfToolsAreSearchedAndNotDescribed(t *testing.T) {
 	s := open(t, codemode.Config{Servers: map[string]codemode.Server{"shop": serve(t, 1200, false)}})
-	if len(s.description) > 2000 || !strings.Contains(s.description, "shop, with 1207 tools") {
+	if len(s.description) > 2000 || !strings.Contains(s.description, "shop, with 1208 tools") {
 		t.Errorf("the description is %s", s.description)
 	}
 	s.want("import cellar_tools\nprint(cellar_tools.search('find orders')[0])", "shop.find_orders(from_: str")
@@ -213,6 +216,9 @@ func TestAToolGetsOnlyTheArgumentsThatItDeclares(t *testing.T) {
 	const direct = "import cellar_tools\ncellar_tools.shop._host('call', server='shop', tool='%s', arguments={'state': 'open', 'State': 'paid'})"
 	s.want(fmt.Sprintf(direct, "find_orders"), `takes no argument "State"`)
 	s.want(fmt.Sprintf(direct, "echo"), "paid")
+	s.want("cellar_tools.shop.pay(order=7, card='visa')", `{"card":"visa","order":7}`)
+	s.want("print(cellar_tools.shop)", "pay(order: int, card: str")
+	s.want(fmt.Sprintf(direct, "pay"), "takes no argument")
 }
 
 func TestAServerGetsOnlyItsOwnVariablesAndIsStartedAgain(t *testing.T) {

@@ -55,10 +55,11 @@ func noSlashes(name string) string { return strings.ReplaceAll(name, "/", "\x00"
 func newTool(server *connection, given *mcp.Tool, taken map[string]bool) *tool {
 	t := &tool{server: server, name: given.Name, Name: pythonName(given.Name, taken), description: given.Description, properties: map[string]string{}}
 	schema, _ := given.InputSchema.(map[string]any)
-	properties, _ := schema["properties"].(map[string]any)
-	required, _ := schema["required"].([]any)
+	found := fields{root: schema, properties: map[string]any{}}
+	found.add(schema, true)
+	properties := found.properties
 	var names []string
-	for _, name := range required {
+	for _, name := range found.required {
 		if name, ok := name.(string); ok && !slices.Contains(names, name) && len(names) < maxParameters {
 			names = append(names, name)
 		}
@@ -69,8 +70,7 @@ func newTool(server *connection, given *mcp.Tool, taken map[string]bool) *tool {
 			names = append(names, name)
 		}
 	}
-	others, stated := schema["additionalProperties"]
-	t.More = stated && others != false || len(properties) == 0 && !stated && schema["properties"] == nil || len(names) > maxParameters
+	t.More = found.open || !found.described || len(names) > maxParameters
 	help, parameters := []string{given.Description}, map[string]bool{}
 	for i, name := range names[:min(len(names), maxParameters)] {
 		parameter := pysig.Parameter{Name: pythonName(name, parameters), Type: annotation(properties[name]), Required: i < needed}

@@ -156,6 +156,29 @@ func TestALongMCPCallIsAnsweredAndGoesOn(t *testing.T) {
 	}
 }
 
+func TestAnMCPStopReachesTheCallThatStillRuns(t *testing.T) {
+	r := newRig(t, func(s *setup) { s.MCPAnswerTime = 200 * time.Millisecond })
+	finish := make(chan struct{})
+	r.fake.Handle("slow", func(_ context.Context, call cellartest.Call) (cellar.Result, error) {
+		call.Output(cellar.Output{Kind: cellar.OutputStdout, Text: "old\n"})
+		call.Output(cellar.Output{Kind: cellar.OutputClear})
+		call.Output(cellar.Output{Kind: cellar.OutputStdout, Text: "new\n"})
+		<-finish
+		return cellar.Result{Text: "42"}, nil
+	})
+	r.hang()
+	h := hostAt(t, r, "test", sessionless)
+	in := fmt.Sprintf(`{"sandbox":%q`, fieldsOf(h.says("run_python", `{"code":"slow"}`, false, "Still running"))["sandbox"])
+	eventually(t, "the output so far is cleared", func() bool { return fieldsOf(h.call("wait", in+"}"))["stdout"] == "new\n" })
+	close(finish)
+	h.says("run_shell", in+`,"command":"hang"}`, false, "Still running")
+	if got := fieldsOf(h.call("wait", in+`,"stop":true}`)); got["text"] != nil {
+		t.Fatalf("the stop went to the cell that had ended: %v", got)
+	}
+	h.says("wait", in+"}", false, "42")
+	overStdio(t, r).says("wait", in+"}", true, "restart")
+}
+
 func TestASessionlessMCPCallIsCancelledWithItsRequest(t *testing.T) {
 	r := newRig(t)
 	stopped, h := r.hang(), hostAt(t, r, "test", sessionless)

@@ -17,7 +17,7 @@ import (
 const maxMissing, maxMissingSize = 100, 300
 
 // QuotaFix follows [ErrQuota].
-const QuotaFix = "delete snapshots, close paused sandboxes, or raise Config.StateQuota"
+const QuotaFix = "delete snapshots or close paused sandboxes; the operator can raise Config.StateQuota"
 
 // News is what did not come back from saved state, until the results have said so.
 type News struct {

@@ -50,6 +50,6 @@ func Unavailable(t testing.TB, format string, args ...any) {
 // Libraries returns the packages that the library cases need, and their modules.
 func Libraries() (packages, modules []string) {
 	packages = append(DataPackages(), "polars>=1.30,<2", `duckdb>=1.3,<2; python_version < "3.15"`, `duckdb>=2,<3; python_version >= "3.15"`,
-		"scikit-learn>=1.6,<2", "plotly>=6,<8", "seaborn>=0.13,<1", "sympy>=1.13,<2", "tqdm>=4.66,<5")
-	return packages, strings.Fields("numpy pandas matplotlib pyarrow openpyxl polars duckdb sklearn scipy plotly seaborn sympy tqdm pip IPython")
+		"scikit-learn>=1.6,<2", "plotly>=6,<8", "seaborn>=0.13,<1", "sympy>=1.13,<2", "tqdm>=4.66,<5", "pytest>=8,<10")
+	return packages, strings.Fields("numpy pandas matplotlib pyarrow openpyxl polars duckdb sklearn scipy plotly seaborn sympy tqdm pytest pip IPython")
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/cellar/cellar/internal/text/terminal"
 )
 
 // markerRoom is set aside for the line that marks a cut.
@@ -63,6 +65,33 @@ func (b *Buffer) Add(text string) {
 		b.tail = b.tail[:copy(b.tail, b.tail[len(b.tail)-half:])]
 	}
 	b.tail = append(b.tail, text...)
+}
+
+// AddPrinted is Add for a program's output, in which a progress bar must not push out the other lines.
+// In place of a first cut, it drops what has been drawn over, if that frees half of Limit.
+// It returns how many bytes that took, and moves offsets, which are earlier values of Len, to match.
+func (b *Buffer) AddPrinted(text string, offsets []int64) (dropped int64) {
+	if limit := int64(b.Limit); b.total > limit || b.total+int64(len(text)) <= limit {
+		b.Add(text)
+		return 0
+	}
+	whole := string(b.head) + string(b.tail) + text
+	var shown strings.Builder
+	moved, done := make([]int64, len(offsets)), 0
+	for i, offset := range offsets {
+		shown.WriteString(terminal.Render(whole[done:offset]))
+		moved[i], done = int64(shown.Len()), int(offset)
+	}
+	last := max(done, strings.LastIndexAny(whole, "\r\n")) // what follows may end in half an escape code
+	shown.WriteString(terminal.Render(whole[done:last]) + whole[last:])
+	if shown.Len() > b.Limit/2 {
+		b.Add(text)
+		return 0
+	}
+	copy(offsets, moved)
+	*b = Buffer{Limit: b.Limit}
+	b.Add(shown.String())
+	return int64(len(whole) - shown.Len())
 }
 
 // Lower lowers Limit, unless some of the text has been cut already.

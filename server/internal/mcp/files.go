@@ -35,21 +35,21 @@ const (
 
 type readArguments struct {
 	target
-	Path   string `json:"path" jsonschema:"The file, relative to the working directory."`
+	Path   string `json:"path" jsonschema:"The file, relative to run_python's first working directory."`
 	Offset *int64 `json:"offset,omitempty" jsonschema:"The byte at which to start."`
 	Base64 bool   `json:"base64,omitempty" jsonschema:"Hand the file's bytes to the host application instead of reading them. A file over 700 KiB goes in parts, by offset."`
 }
 
 type writeArguments struct {
 	target
-	Path    string `json:"path" jsonschema:"The file, relative to the working directory."`
+	Path    string `json:"path" jsonschema:"The file, relative to run_python's first working directory."`
 	Content string `json:"content" jsonschema:"All that the file will hold."`
 	Base64  bool   `json:"base64,omitempty" jsonschema:"The content is binary data in base64."`
 }
 
 type listArguments struct {
 	target
-	Path string `json:"path,omitempty" jsonschema:"The folder: the working directory by default."`
+	Path string `json:"path,omitempty" jsonschema:"The folder: by default run_python's first working directory."`
 }
 
 func (t *tools) addFileTools(server *mcp.Server) {

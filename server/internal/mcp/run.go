@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,16 +38,31 @@ func (r *run) output(output cellar.Output) {
 	defer r.mu.Unlock()
 	switch output.Kind {
 	case cellar.OutputStdout:
-		r.stdout.Add(output.Text)
+		r.stdout.AddPrinted(output.Text, nil)
 	case cellar.OutputStderr:
-		r.stderr.Add(output.Text)
+		r.stderr.AddPrinted(output.Text, nil)
+	case cellar.OutputClear:
+		r.clear()
 	default:
-		if plain := output.Display.Text("text/plain"); plain != "" {
-			r.stdout.Add(plain + "\n")
+		if shown := cmp.Or(output.Display.Text("text/markdown"), output.Display.Text("text/plain")); shown != "" {
+			r.stdout.AddPrinted(shown+"\n", nil)
 		}
 	}
 	if r.progress != nil {
 		r.progress.output(output)
+	}
+}
+
+func (r *run) clear() {
+	r.stdout, r.stderr = clip.Buffer{Limit: maxStructuredText}, clip.Buffer{Limit: maxStructuredText}
+}
+
+func (r *run) isRunning() bool {
+	select {
+	case <-r.done:
+		return false
+	default:
+		return true
 	}
 }
 
@@ -87,7 +103,7 @@ func (t *tools) runTool(ctx context.Context, request *mcp.CallToolRequest) (*mcp
 		}
 		lasting, stop := context.WithCancel(context.WithoutCancel(ctx))
 		r := &run{started: time.Now(), stop: stop, done: make(chan struct{})}
-		r.stdout.Limit, r.stderr.Limit = maxStructuredText, maxStructuredText
+		r.clear()
 		defer r.report(ctx, request)()
 		go func() {
 			defer stop()
@@ -134,7 +150,9 @@ func (t *tools) await(ctx context.Context, c *conversation, r *run) *mcp.CallToo
 	case <-r.done:
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		c.waiting = slices.DeleteFunc(c.waiting, func(other *run) bool { return other == r })
+		if ctx.Err() == nil { // nobody reads the answer to a cancelled call
+			c.waiting = slices.DeleteFunc(c.waiting, func(other *run) bool { return other == r })
+		}
 		return r.reply
 	case <-time.After(t.bounds.MCPAnswerTime):
 	}
@@ -157,12 +175,18 @@ type waitArguments struct {
 
 func (t *tools) waitTool(ctx context.Context, v *visit, in waitArguments) *mcp.CallToolResult {
 	t.mu.Lock()
-	waiting := slices.Clone(v.conversation.waiting)
+	waiting, isNewHere := slices.Clone(v.conversation.waiting), v.conversation.visits == 1 && !v.fresh
 	t.mu.Unlock()
-	if len(waiting) == 0 {
+	if isNewHere {
+		return failure(errors.New("there is nothing to wait for, as this server has run no code in that sandbox. " +
+			"If code was still running, a restart has probably cut it off: check what it left before you run it again"))
+	} else if len(waiting) == 0 {
 		return failure(errors.New("there is nothing to wait for: give the handle from the result that said its code was still running"))
 	}
 	r := waiting[0]
+	if i := slices.IndexFunc(waiting, (*run).isRunning); in.Stop && i >= 0 {
+		r = waiting[i]
+	}
 	defer r.report(ctx, v.request)()
 	if in.Stop {
 		r.stop()

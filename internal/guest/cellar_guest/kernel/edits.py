@@ -6,6 +6,7 @@ from importlib import machinery
 
 from .. import late
 from ..light import Any
+from . import ipython
 
 _GUEST = os.path.dirname(os.path.dirname(__file__))
 # For each such module, its file, and that file's stamp and content when it was last loaded.
@@ -39,7 +40,7 @@ def watch(workspace: str) -> None:
 
 
 def is_watching() -> bool:
-    return bool(_loaded) and "IPython.extensions.autoreload" not in sys.modules
+    return bool(_loaded)
 
 
 def may_reload(code: str) -> bool:
@@ -66,13 +67,18 @@ def _edited(trust_stamps: bool) -> dict[str, bytes]:
 
 
 def reload_for(statement: str) -> None:
-    """Before a statement imports such a module, reloads the edited ones and those that use them."""
-    import importlib
+    """Reloads before a statement imports a module of the user's own."""
     import re
 
     words = set(re.findall(r"\w+", statement))
-    if not any(name.partition(".")[0] in words for name in _loaded):
-        return
+    if any(name.partition(".")[0] in words for name in _loaded):
+        reload()
+
+
+def reload() -> None:
+    """Reloads the edited modules, and those that use them."""
+    import re
+
     # Two writes in one tick of the clock leave the same stamp.
     edited = _edited(trust_stamps=False)
     reloaded: set[bytes] = set()
@@ -81,11 +87,48 @@ def reload_for(statement: str) -> None:
         imports = b" ".join(re.findall(rb"(?m)^\s*(?:from|import)\s(?:[^(\n]*\([^)]*\)|.*)", before[2]))
         if name in edited or reloaded & set(re.findall(rb"[\w\x80-\xff]+", imports)):
             try:
-                importlib.reload(sys.modules[name])
+                _load_afresh(sys.modules[name])
             except BaseException:
                 _loaded[name] = (before[0], None, b"")  # so that the next import tries again
                 raise
             reloaded.update(name.encode().split(b"."))
+
+
+def _load_afresh(module: Any) -> None:
+    """Python's own reload would keep the names that the edit has removed."""
+    import importlib
+
+    names = vars(module)
+    before = dict(names)
+    for name in before:
+        if not name.startswith("__") and f"{module.__name__}.{name}" not in sys.modules or name == "__all__":
+            del names[name]
+    try:
+        importlib.reload(module)
+    except BaseException:
+        names.update(before)
+        raise
+
+
+def adapt_pytest(pytest: Any) -> None:
+    """Has each pytest.main() read the tests and the user's modules anew, as a new process would."""
+    import functools
+
+    run = pytest.main
+
+    @functools.wraps(run)
+    def main(*arguments: object, **options: object) -> object:
+        reload()
+        earlier = set(sys.modules)
+        try:
+            return run(*arguments, **options)
+        finally:
+            for name in set(sys.modules) - earlier:
+                spec = getattr(sys.modules[name], "__spec__", None)
+                if spec and type(spec.loader).__name__ == "AssertionRewritingHook" and "-packages/" not in spec.origin:
+                    del sys.modules[name]
+
+    pytest.main = main
 
 
 def report() -> str:
@@ -93,7 +136,7 @@ def report() -> str:
     edited = {name: content for name, content in _edited(trust_stamps=True).items() if _loaded[name][1] is not None}
     names = sorted(name for name, content in edited.items() if _reported.get(name) != content)
     _reported.update(edited)
-    if not names:
+    if not names or ipython.autoreloads():
         return ""
     return (
         f"The module {', '.join(names[:10])} was edited after its import, so this kernel still runs the old code. "

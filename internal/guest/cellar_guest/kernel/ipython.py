@@ -29,6 +29,17 @@ def shell() -> Any:
     return _shell
 
 
+def autoreloads() -> bool:
+    magics = _shell.magics_manager.registry.get("AutoreloadMagics") if _shell is not None else None
+    return bool(getattr(getattr(magics, "_reloader", None), "enabled", False))
+
+
+def shows_all_values() -> bool:
+    """Notebooks set this on the shell's class, which needs no shell, or with %config."""
+    kind = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
+    return getattr(_shell or kind, "ast_node_interactivity", None) == "all"
+
+
 def own_names() -> list[str]:
     """Returns the names that IPython has put among the user's."""
     return list(_shell.user_ns_hidden) + ["__builtin__"] if _shell is not None else []

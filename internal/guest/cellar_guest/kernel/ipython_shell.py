@@ -13,7 +13,7 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, Intera
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from . import display, magics, shell
+from . import display, edits, magics, shell
 
 
 class _Publisher(DisplayPublisher):
@@ -28,8 +28,7 @@ class _ValueHook(DisplayHook):
     """Shows the value of code that a magic runs as a cell."""
 
     def __call__(self, result: object = None) -> None:
-        if result is not None:
-            display.display(result)
+        magics.show(result)
 
 
 class _PlainText(PlainTextFormatter):
@@ -82,6 +81,15 @@ class Shell(InteractiveShell):
         # %sx passes a depth, and has filled in the variables itself.
         output = shell.call(command if depth else shell.expand(command), capture=True)
         return SList(output.splitlines()) if split else output
+
+    def safe_execfile(self, *arguments: object, **options: object) -> None:
+        """Lets a script under %run import the edited modules."""
+        edits.reload()
+        super().safe_execfile(*arguments, **options)
+
+    def set_next_input(self, text: str, replace: bool = False) -> None:
+        """There is no next cell for %load to fill in."""
+        print(text)
 
     def showtraceback(self, exc_tuple: Any = None, *_: object, **__: object) -> None:
         """IPython would print an error in code that a magic runs, and the cell would pass for a success."""

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from ..light import Any, Callable, Sequence, signal, suppress
 from ..recovery import randomness
-from . import awaiting, figures, ipython, source
+from . import awaiting, edits, figures, ipython, source
 from .display import display
 
 # Outside a notebook, a table hides whatever does not fit a terminal.
@@ -123,6 +123,13 @@ def _bokeh_showing(showing: Any) -> None:
     showing._show_with_state = show
 
 
+def _tqdm_notebook(notebook: Any) -> None:
+    """Nothing here can show a widget."""
+    plain: Any = sys.modules["tqdm.std"]
+    notebook.tqdm = notebook.tqdm_notebook = plain.tqdm
+    notebook.trange = notebook.tnrange = plain.trange
+
+
 def _numba(caching: Any) -> None:
     """numba caches a notebook's functions only under IPython's file names."""
     base = getattr(caching, "IPythonCacheLocator", None) or caching._IPythonCacheLocator
@@ -177,6 +184,8 @@ _ADAPTERS: dict[str, Callable[[Any], None]] = {
     "altair": _altair,
     "bokeh.io.output": _bokeh_output,
     "bokeh.io.showing": _bokeh_showing,
+    "tqdm.notebook": _tqdm_notebook,
+    "pytest": edits.adapt_pytest,
     "numba.core.caching": _numba,
     "IPython.core.display_functions": ipython.load_before_displays,
     "multiprocessing.context": _multiprocessing,

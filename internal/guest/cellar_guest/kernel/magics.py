@@ -5,7 +5,7 @@ import sys
 import time
 
 from ..light import NoReturn
-from . import shell
+from . import display, shell
 
 # The built-in name of this module.
 NAME = "__cellar_magics__"
@@ -36,6 +36,11 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
+def show(value: object) -> None:
+    if value is not None:
+        display.display(value)
+
+
 def run(command: str) -> None:
     shell.call(shell.expand(command))
 
@@ -47,7 +52,8 @@ def capture(command: str) -> list[str]:
 def script(body: str) -> None:
     import subprocess
 
-    if code := subprocess.run([shell.find_shell()], input=body.encode(), check=False).returncode:
+    # The shell reads all of it first, or a command that reads its input would swallow the rest.
+    if code := subprocess.run([shell.find_shell(), "-c", 'eval "$(cat)"'], input=body.encode(), check=False).returncode:
         raise subprocess.CalledProcessError(code, "%%bash")
 
 

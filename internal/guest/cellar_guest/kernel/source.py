@@ -8,7 +8,7 @@ import sys
 from types import CodeType
 
 from ..light import Any
-from . import ipython
+from . import ipython, magics
 
 # The flag of a code object that has a top-level await.
 AWAITS = 0x80
@@ -69,6 +69,8 @@ class Compiler:
             if ";" not in code or not _is_silenced(last, lines):
                 value = ast.Expression(last.value)
                 statements.pop()
+        if ipython.shows_all_values():
+            statements = [_shown(each, lines) for each in statements]
         groups, imports = _split_at_imports(statements, lines) if split else ([statements], {})
         parts = [self._compile(ast.Module(group, []), name, "exec") for group in groups if group]
         if value is not None:
@@ -86,6 +88,15 @@ class Compiler:
         code: CodeType = compile(tree, name, mode, self._flags, True)
         self._flags |= code.co_flags & _FUTURES
         return code
+
+
+def _shown(statement: ast.stmt, lines: list[str]) -> ast.stmt:
+    """Turns an expression into a call that displays its value."""
+    if isinstance(statement, ast.Expr) and not _is_silenced(statement, lines):
+        place: Any = {name: getattr(statement, name) for name in statement._attributes}
+        show = ast.Attribute(ast.Name(magics.NAME, ast.Load(), **place), "show", ast.Load(), **place)
+        statement.value = ast.Call(show, [statement.value], [], **place)
+    return statement
 
 
 def _split_at_imports(statements: list[ast.stmt], lines: list[str]) -> tuple[list[list[ast.stmt]], dict[int, str]]:
