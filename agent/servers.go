@@ -27,6 +27,8 @@ func ServerTool() Tool {
 
 // StartServer carries out start_server, and returns the model's text. link gives the address of the preview that it makes.
 func StartServer(ctx context.Context, sandbox *cellar.Sandbox, command string, port int, link func(*cellar.Sandbox, cellar.Preview) (string, error)) (string, error) {
+	// Sent to the background, the server would be no command that the next call can end.
+	command = strings.TrimSuffix(strings.TrimSpace(command), "&")
 	previews, err := sandbox.Previews(ctx)
 	if err != nil {
 		return "", err

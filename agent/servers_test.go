@@ -31,7 +31,7 @@ func TestAModelStartsAServerAndReplacesIt(t *testing.T) {
 		return agent.Reply{Message: agent.Message{Parts: []agent.Part{{ToolCall: call}}}}
 	}
 	serves := func(word string) agent.Reply {
-		return starts(fmt.Sprintf("echo %s > index.html; python3 -m http.server -b 127.0.0.1 %s", word, port))
+		return starts(fmt.Sprintf("echo %s > index.html; python3 -m http.server -b 127.0.0.1 %s &", word, port))
 	}
 	talk := newTalk(t, manager)
 	talk.Link = server.LocalLinks(t.Context(), manager)

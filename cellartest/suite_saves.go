@@ -109,6 +109,7 @@ var savedChecks = [][2]string{
 func (s *suite) testSaves(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"files come back as they were":                 s.saveFiles,
+		"a file may have names in two places":          s.saveLinksAcross,
 		"only changed files are sent again":            s.saveChanges,
 		"variables come back in every kernel":          s.saveVariables,
 		"what does not pickle comes back, or is named": s.saveUnpicklable,
@@ -145,6 +146,15 @@ func (s *suite) saveFiles(t *testing.T) {
 	if hasSharedMemory {
 		copied.want("open('/dev/shm/kept').read()", "shared")
 	}
+}
+
+func (s *suite) saveLinksAcross(t *testing.T) {
+	const twin = "tempfile.gettempdir() + '/twin'"
+	source := s.create(t)
+	source.run("import os, shutil, tempfile\nopen('one', 'w').write('same')\n" +
+		"try: os.link('one', " + twin + ")\nexcept OSError: shutil.copy('one', " + twin + ")") // where the places are mounts
+	copied, _ := s.restore(t, source.save())
+	copied.want("open('one').read(), open("+twin+").read()", "same same")
 }
 
 func (s *suite) saveChanges(t *testing.T) {

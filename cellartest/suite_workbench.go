@@ -217,6 +217,10 @@ func useSession(t *testing.T, sandbox *cellar.Sandbox) {
 	if result := await(t, start(t, sandbox, look, cellar.WithSession("main"))); result.Stdout != kept {
 		t.Errorf("a background command gave %s", summarize(result))
 	}
+	inSession(t, sandbox, "EPOCHS=3; export BASH_ENV=/dev/null", "")
+	if result := inSession(t, sandbox, "echo $EPOCHS $BASH_ENV; printf -v large %2000000s", "3 /dev/null\n"); !strings.Contains(result.Stderr, "kept nothing") {
+		t.Errorf("got %s", summarize(result))
+	}
 	inSession(t, sandbox, `rmdir "$PWD"`, "")
 	if result := inSession(t, sandbox, "echo $B", "1\n"); !strings.Contains(result.Stderr, "folder is gone") {
 		t.Errorf("got %s", summarize(result))

@@ -3,6 +3,7 @@
 package server
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -35,9 +36,14 @@ class App(http.server.BaseHTTPRequestHandler):
             while data := self.rfile.read1():
                 self.wfile.write(data)
             return
+        if self.path == '/early':
+            self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n')
+            self.wfile.write(self.rfile.read(11))
+            return
         body = self.rfile.read(int(self.headers['Content-Length'] or 0))
         self.send_response(200)
         self.send_header('Set-Cookie', 'a=1; Domain=example.net; Path=/')
+        self.send_header('Location', f'http://127.0.0.1:{sys.argv[1]}/next')
         self.send_header('X-Accel-Redirect', '/internal')
         self.end_headers()
         self.wfile.write(f"{self.path} {self.headers['Host']} {self.headers['Origin']} {body}".encode())
@@ -83,6 +89,9 @@ func TestAPreviewOpensUntilItIsRevoked(t *testing.T) {
 	if order := page.header.Get("X-Accel-Redirect"); order != "" {
 		t.Errorf("a proxy in front is told to serve %s", order)
 	}
+	if next := page.header.Get("Location"); next != "/next" {
+		t.Errorf("the browser is sent to %s", next)
+	}
 	r.do("GET /v1/info", "", "Host", host).is(200, "/v1/info "+host) // the app, not the API
 	r.do("GET /v1/info", "", "Origin", "http://"+host).fails(403, api.Forbidden)
 	r.do("GET "+sandbox+"/previews", "").is(200, host)
@@ -111,6 +120,26 @@ func TestAPreviewOpensUntilItIsRevoked(t *testing.T) {
 	_, host = r.preview(sandbox, port, `, "ttl_seconds": 0.2`)
 	eventually(t, "the link to expire", func() bool { return visitor.do("GET /", "", "Host", host).status == http.StatusNotFound })
 	r.do("POST "+sandbox+"/previews", `{"port": 0}`).fails(400, api.Invalid, "65535")
+}
+
+func TestAnAppMayAnswerBeforeItReadsAnUpload(t *testing.T) {
+	r := newRig(t, withGuests(t, ""))
+	sandbox, port := r.withApp()
+	_, host := r.preview(sandbox, port, "")
+	conn, err := net.Dial("tcp", "127.0.0.1:"+(&url.URL{Host: host}).Port())
+	must(t, err)
+	defer func() { _ = conn.Close() }()
+	must(t, conn.SetDeadline(time.Now().Add(30*time.Second)))
+	_, err = fmt.Fprintf(conn, "POST /early HTTP/1.1\r\nHost: %s\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n", host)
+	must(t, err)
+	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	must(t, err)
+	defer func() { _ = reply.Body.Close() }()
+	_, err = io.WriteString(conn, "0\r\n\r\n")
+	must(t, err)
+	if echo, err := io.ReadAll(reply.Body); string(echo) != "1\r\na\r\n0\r\n\r\n" {
+		t.Errorf("the app got %q (%v)", echo, err)
+	}
 }
 
 func TestAPreviewOutlastsItsServerUnderAWildcardName(t *testing.T) {

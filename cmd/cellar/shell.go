@@ -90,27 +90,34 @@ func terminalSize(out io.Writer) cellar.TerminalSize {
 func attachTerminal(ctx context.Context, sandbox *cellar.Sandbox, in io.Reader, out io.Writer) (*cellar.Result, error) {
 	size := terminalSize(out)
 	screen := &terminal.Screen{Out: out}
-	shell, err := sandbox.Start(ctx, "", cellar.WithTerminal(size), cellar.WithOutput(func(output cellar.Output) { screen.Show(output.Text) }))
+	show := cellar.WithOutput(func(output cellar.Output) { screen.Show(output.Text) })
+	file, ok := in.(*os.File)
+	if !ok || !term.IsTerminal(int(file.Fd())) { // a terminal would take a script's tabs for keys
+		script, err := sandbox.Start(ctx, `exec "$0"`, cellar.WithStdin(in), show)
+		if err != nil {
+			return nil, err
+		}
+		defer script.Kill()
+		return script.Wait(ctx)
+	}
+	shell, err := sandbox.Start(ctx, "", cellar.WithTerminal(size), show)
 	if err != nil {
 		return nil, err
 	}
 	defer shell.Kill()
-	if file, ok := in.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		cooked, err := term.MakeRaw(int(file.Fd()))
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = term.Restore(int(file.Fd()), cooked) }()
+	cooked, err := term.MakeRaw(int(file.Fd()))
+	if err != nil {
+		return nil, err
 	}
+	defer func() { _ = term.Restore(int(file.Fd()), cooked) }()
 	go func() {
 		for keys := make([]byte, 4096); ; {
 			n, err := in.Read(keys)
-			if shell.Write(ctx, keys[:n]) != nil {
-				return
+			if err != nil { // the window has closed
+				shell.Kill()
 			}
-			// A Ctrl-D is lost if it comes as the shell changes the terminal's mode.
-			for err != nil && shell.Write(ctx, []byte{4}) == nil {
-				time.Sleep(sizePoll)
+			if err != nil || shell.Write(ctx, keys[:n]) != nil {
+				return
 			}
 		}
 	}()

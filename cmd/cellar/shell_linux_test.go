@@ -26,6 +26,15 @@ func TestTheShellFollowsItsWindowAndGivesItsExitCode(t *testing.T) {
 	}
 }
 
+func TestTheShellRunsAPipedScript(t *testing.T) {
+	testenv.NeedNamespaces(t)
+	cmd := program(t, "shell", "--preload", "json")
+	cmd.Stdin = strings.NewReader("cat <<E\n\ta\tb\nE\nexit 3")
+	if printed, _ := cmd.Output(); string(printed) != "\ta\tb\n" || cmd.ProcessState.ExitCode() != 3 {
+		t.Errorf("it printed %q, and ended with %v", printed, cmd.ProcessState)
+	}
+}
+
 func TestRunForwardsAPortUntilItIsStopped(t *testing.T) {
 	testenv.NeedNamespaces(t)
 	const serve = "import http.server as h, threading\n" +

@@ -35,9 +35,16 @@ func (m *masker) addForms(value string) {
 		m.addExactly(quoted[1 : len(quoted)-1])
 		m.addExactly(strings.ReplaceAll(quoted[1:len(quoted)-1], "/", `\/`))
 	}
-	query := url.QueryEscape(value)
-	for _, form := range []string{query, strings.ReplaceAll(query, "%2F", "/"), url.PathEscape(value), html.EscapeString(value), hex.EncodeToString([]byte(value)), strings.ToLower(value), strings.ToUpper(value)} {
+	query, inHex := url.QueryEscape(value), hex.EncodeToString([]byte(value))
+	for _, form := range []string{query, strings.ReplaceAll(query, "%2F", "/"), url.PathEscape(value), inHex, strings.ToUpper(inHex), strings.ToLower(value), strings.ToUpper(value)} {
 		m.addExactly(form)
+	}
+	// Each library has its own way with quotes in HTML.
+	for _, double := range []string{"&#34;", "&quot;", `"`} {
+		inHTML := strings.ReplaceAll(html.EscapeString(value), "&#34;", double)
+		for _, single := range []string{"&#39;", "&#039;", "&#x27;", "&apos;", "'"} {
+			m.addExactly(strings.ReplaceAll(inHTML, "&#39;", single))
+		}
 	}
 	// In base64, the text of a value depends on where it starts, and its ends on its neighbours.
 	for start := 0; start < 3 && len(value) >= start+6; start++ {
@@ -131,16 +138,3 @@ func (r *maskedReader) Read(p []byte) (int, error) {
 	}
 	return n, r.err
 }
-
-// FinalOnly drops informational replies, which a ReverseProxy passes on without calling ModifyResponse.
-func FinalOnly(w http.ResponseWriter) http.ResponseWriter { return finalOnly{w} }
-
-type finalOnly struct{ http.ResponseWriter }
-
-func (f finalOnly) WriteHeader(status int) {
-	if status >= http.StatusOK {
-		f.ResponseWriter.WriteHeader(status)
-	}
-}
-
-func (f finalOnly) Unwrap() http.ResponseWriter { return f.ResponseWriter }

@@ -91,6 +91,6 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, scheme string, t
 		relay.ModifyResponse, w = mask.maskResponse, FinalOnly(w)
 	}
 	w.Header()["Content-Type"] = nil // or the server guesses one
-	relay.ServeHTTP(w, r)
+	relay.ServeHTTP(KeepBody(w, r))
 	return failure
 }

@@ -43,6 +43,7 @@ func newSecretWorld(t *testing.T, change func(*Config)) *secretWorld {
 			out.Header().Set("Trailer", "Last")
 			quoted, _ := json.Marshal(sent)
 			_, _ = fmt.Fprintln(out, string(quoted), url.QueryEscape(sent), base64.StdEncoding.EncodeToString([]byte("x"+sent)))
+			_, _ = fmt.Fprintf(out, "%X %s\n", sent, strings.NewReplacer("<", "&lt;", ">", "&gt;", `"`, "&quot;").Replace(sent))
 			out.Header().Set("Last", sent)
 		case "/gzip", "/br":
 			out.Header().Set("Content-Encoding", r.URL.Path[1:])
@@ -125,7 +126,7 @@ func TestNoEchoOfASecretComesBack(t *testing.T) {
 		must(fmt.Fprintf(secure, "GET /forms HTTP/1.1\r\nHost: %s\r\nConnection: close\r\nAuthorization: %s\r\n\r\n", host, sent))(t)
 		reply, _ := io.ReadAll(secure)
 		encoded := base64.StdEncoding.EncodeToString([]byte("x" + value))[4:20]
-		for _, form := range []string{"real+<", `real+\u003c`, "real%2B", encoded} {
+		for _, form := range []string{"real+<", `real+\u003c`, "real%2B", encoded, "7265616C2B", "real+&lt;"} {
 			if bytes.Contains(reply, []byte(form)) != (host == "b.example.com") || !bytes.Contains(reply, []byte("Last: ")) {
 				t.Errorf("%q, in the reply of %s:\n%s", form, host, reply)
 			}

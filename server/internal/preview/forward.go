@@ -11,6 +11,8 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -29,6 +31,7 @@ const (
 
 var (
 	cookieDomain = regexp.MustCompile(`(?i);\s*domain\s*=[^;]*`)
+	ownNames     = []string{"localhost", "127.0.0.1", "0.0.0.0", "::1", "::"}
 	silent       = log.New(io.Discard, "", 0)
 	buffers      = &bufferPool{sync.Pool{New: func() any { return new([bufferSize]byte) }}}
 )
@@ -79,7 +82,7 @@ func Forward(ctx context.Context, x *web.Exchange, port int, host string, dial f
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaders,
 		},
 		ModifyResponse: func(response *http.Response) error {
-			confine(response.Header, local)
+			confine(response.Header, port)
 			return nil
 		},
 		FlushInterval: -1, BufferPool: buffers, ErrorLog: silent,
@@ -88,7 +91,7 @@ func Forward(ctx context.Context, x *web.Exchange, port int, host string, dial f
 		},
 	}
 	x.Writer.Header()["Content-Type"] = nil // or net/http guesses one
-	relay.ServeHTTP(egress.FinalOnly(x.Writer), request)
+	relay.ServeHTTP(egress.KeepBody(egress.FinalOnly(x.Writer), request))
 	return failure
 }
 
@@ -102,7 +105,7 @@ func queue(ctx context.Context, try func() error) error {
 }
 
 // confine keeps a guest's answer from acting on the names around its own, or giving that away.
-func confine(header http.Header, local string) {
+func confine(header http.Header, port int) {
 	for i, cookie := range header["Set-Cookie"] {
 		header["Set-Cookie"][i] = cookieDomain.ReplaceAllString(cookie, "")
 	}
@@ -112,7 +115,7 @@ func confine(header http.Header, local string) {
 	}
 	header.Set("Origin-Agent-Cluster", "?1") // which turns document.domain off
 	header.Set("Referrer-Policy", "same-origin")
-	if to, err := url.Parse(header.Get("Location")); err == nil && to.Host == local && !strings.HasPrefix(to.Path, "//") {
+	if to, err := url.Parse(header.Get("Location")); err == nil && slices.Contains(ownNames, to.Hostname()) && to.Port() == strconv.Itoa(port) && !strings.HasPrefix(to.Path, "//") {
 		to.Scheme, to.Host = "", ""
 		header.Set("Location", "/"+strings.TrimPrefix(to.String(), "/"))
 	}

@@ -159,6 +159,10 @@ class Capture:
         return described
 
     def _save_file(self, place: places.Place, folder: int, name: str, path: str, info: os.stat_result) -> Known:
+        if (known := self.index.get((info.st_dev, info.st_ino))) is not None:  # it has a name in another place
+            if (split := f"the hard links from {place.path} to other folders, which are now copies") not in self.missing:
+                self.missing.append(split)
+            return known
         if not self.index:
             self._mapped = self._find_mapped()
         is_mapped = info.st_ino in self._mapped or UNDER_GVISOR  # where a mapping leaves no trace at all

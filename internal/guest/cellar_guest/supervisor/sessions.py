@@ -18,8 +18,8 @@ _MAX_SESSIONS = 256
 _MAX_BYTES = 1 << 20
 # What bash sets by itself, or will not have set.
 _OWN = re.compile(
-    r"\$(_|__cellar.*|BASH.*|COMP_.*|DIRSTACK|EPOCH.*|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|OPT(ARG|IND)|PIPESTATUS"
-    r"|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL)"
+    r"\$(_|__cellar.*|BASH(OPTS|PID|_(?!ENV$).*)?|COMP_WORDBREAKS|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME"
+    r"|GROUPS|HISTCMD|LINENO|OPT(ARG|IND)|PIPESTATUS|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL)"
 )
 # Prints pairs of a name and the code that sets it again, each ended by a NUL. An empty name ends the list.
 _DESCRIBE = r"""__cellar_describe() {
@@ -38,6 +38,7 @@ class Session:
     def __init__(self, context: Context, name: str) -> None:
         if not find_shell().endswith("bash"):
             raise OSError(errno.EINVAL, "a shell session needs /bin/bash, which the sandbox lacks")
+        self.is_overfull = False
         self._workspace = context.workspace
         self._changes: dict[str, str] = {}
         folder = f"{context.layer}/sessions"
@@ -79,6 +80,7 @@ class Session:
     def keep(self) -> None:
         """Stores what the command changed. One that was killed, or left too much, changes nothing."""
         with suppress(OSError, ValueError):
+            self.is_overfull = os.stat(self._after).st_size > _MAX_BYTES
             before, after = _read_description(self._before), _read_description(self._after)
             changes = {key: after.get(key, "") for key in {*before, *after} if before.get(key) != after.get(key)}
             if "folder" in changes and f"{after['folder']}/".startswith(f"{self._workspace}/"):
@@ -86,7 +88,8 @@ class Session:
                 changes["folder"] = os.path.relpath(after["folder"], self._workspace)
             changes = {**self._changes, **changes}
             content = json.dumps({**self._load(), **changes}).encode()
-            if changes and len(content) <= _MAX_BYTES:
+            self.is_overfull = len(content) > _MAX_BYTES
+            if changes and not self.is_overfull:
                 os.unlink(self._after)
                 with open(self._after, "xb") as draft:
                     draft.write(content)

@@ -136,6 +136,8 @@ class Command:
         self._release()
         # The pipes stay open and are read away for as long as a background process holds them.
         self._outputs.detach()
+        if self._session and self._session.is_overfull:
+            self._call.emit(wire.STDERR, b"The session kept nothing of this command: its variables are over 1 MiB.\n")
         out_of_memory = context.watchdog.kills != self._kills
         if self._background:  # in a long life, most kills are of other code
             out_of_memory &= exit_code == 128 + signal.SIGKILL
