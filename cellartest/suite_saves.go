@@ -300,6 +300,13 @@ thread = threading.Thread(target=work); thread.start()`)
 	if copied.run("import asyncio; task = asyncio.create_task(asyncio.sleep(600))"); !copied.save().Busy {
 		t.Error("a save should be busy with the task")
 	}
+	// This thread is always asking for the interpreter's lock when a save forks.
+	source.run("import sys; sys.setswitchinterval(5e-4); slow_to_fork = [bytes(400) for _ in range(100_000)]\ndef spin():\n    while going: pass\nthreading.Thread(target=spin).start()")
+	for range 4 {
+		if !source.save().Busy {
+			t.Error("a save beside a spinning thread did not reach the kernel")
+		}
+	}
 }
 
 func (s *suite) saveListing(t *testing.T) {

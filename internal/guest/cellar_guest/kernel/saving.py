@@ -3,6 +3,8 @@
 import builtins
 import ctypes
 import gc
+import itertools
+import operator
 import os
 import signal
 import sys
@@ -56,13 +58,16 @@ def _fork_sibling() -> int:
             os._exit(0)
         os.waitpid(middle, 0)
         return -1
-    is_threaded = bool(threads.python_threads())
-    if is_threaded:
-        _interpreter.PyOS_BeforeFork()
-    pid = bare_fork(_SIBLING)
-    if is_threaded:
-        (_interpreter.PyOS_AfterFork_Parent if pid else _interpreter.PyOS_AfterFork_Child)()
-    return pid
+    if not threads.python_threads():
+        return bare_fork(_SIBLING)
+    # Between two bytecodes, the child could hand the interpreter's lock to a thread that it lacks, and wait for ever.
+    # So the fork and the hook that mends the lock are chained by iterators, which run no bytecode.
+    arguments = ([ctypes.c_long(each)] for each in (_CLONE, _SIBLING, 0, 0, 0, 0))
+    pids, again = itertools.tee(map(_interpreter.syscall, *arguments))
+    hooks = map({0: _interpreter.PyOS_AfterFork_Child}.get, pids, [_interpreter.PyOS_AfterFork_Parent])
+    _interpreter.PyOS_BeforeFork()
+    next(map(operator.methodcaller("__call__"), hooks))
+    return int(next(again))
 
 
 def _pickle(fd: int, variables: Callable[[], Json], request: Json) -> NoReturn:
