@@ -79,7 +79,9 @@ func (m *Manager) newRequest(ctx context.Context, key string, spec Spec) (_ Requ
 	return m.request(key, spec)
 }
 
-func newID() string { return strings.ToLower(rand.Text()[:24]) }
+const idLength = 24
+
+func newID() string { return strings.ToLower(rand.Text()[:idLength]) }
 
 func (m *Manager) create(ctx context.Context, request Request) (*Sandbox, error) {
 	return m.admit(ctx, EventMade, func(ctx context.Context) (*Sandbox, error) {

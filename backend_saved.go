@@ -18,6 +18,8 @@ type Saved struct {
 	Commands []string
 	// Busy says that a kernel has threads or tasks, which go on changing the sandbox between calls.
 	Busy bool
+	// FileBytes is the least that its files take on a disk, or 0 if that is unknown.
+	FileBytes int64
 	// KeepWorkspace tells Restore to leave the workspace as it is, because it is a lasting one.
 	KeepWorkspace bool
 }

@@ -107,6 +107,11 @@ func (s *Sandbox) touch() error {
 	return s.check()
 }
 
+// wake resumes the sandbox if it is paused.
+func (s *Sandbox) wake(ctx context.Context) error {
+	return s.call(ctx, uses, controlTimeout, func(context.Context, Instance) error { return nil })
+}
+
 // use makes one call that counts as use, and may change the sandbox.
 func (s *Sandbox) use(ctx context.Context, limit time.Duration, call func(context.Context, Instance) error) error {
 	return s.call(ctx, uses|changes, limit, call)

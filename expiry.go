@@ -39,10 +39,16 @@ func (s *Sandbox) SetDeadline(deadline time.Time) error {
 	_, err := s.whenRunning(context.Background(), true, func() error {
 		s.deadline = deadline
 		s.setTimer()
-		s.saveSoon()
 		return nil
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	// Or after a crash, the old deadline would end it. One in the past may have done so by now.
+	if err := s.saveSettings(context.Background()); !isGone(err) {
+		return err
+	}
+	return nil
 }
 
 // setTimer is for when the expiry may have come nearer. The caller holds mu.

@@ -22,5 +22,5 @@ func (s *Sandbox) takeNews(kernel string) (*Recovery, string) {
 	} else if len(n.Untold) == 0 {
 		s.news = nil
 	}
-	return &Recovery{AfterCell: cell, Missing: n.Missing, BeforeCell: true}, n.Hint(cell)
+	return &Recovery{AfterCell: cell, Missing: n.Missing, BeforeCell: true}, n.Hint(cell, s.request.Workspace != "")
 }

@@ -134,13 +134,16 @@ func (s *Sandbox) instantiate(ctx context.Context, state *storedState) (_ Instan
 		parts := &partReader{folder: s.saved.folder}
 		if missing, err = instance.Restore(ctx, saved, parts); err != nil {
 			_ = s.closeInstance(instance)
-			return nil, cmp.Or(parts.damage(), err)
+			return nil, cmp.Or(parts.damage(), state.checkRoom(&request.Spec.Limits), err)
 		}
 	}
 	if workspace != "" {
 		s.manager.noteWorkspace(workspace, s.meter.begin(workspace, s.request.Spec.Limits.Disk))
 	}
 	missing = slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(state.Missing, name) })
+	if saved.KeepWorkspace && state.OwnWorkspace {
+		missing = append(missing, "the files in /workspace as they were saved, since the key's lasting workspace has others")
+	}
 	if snapshots.InPart(missing) && !state.FromSnapshot {
 		s.keepOriginal(ctx, *state)
 	}

@@ -84,8 +84,11 @@ func (s *Sandbox) save(ctx context.Context, ready func() bool, then func(storedS
 	return s.explainTask(err)
 }
 
-// saveSpec stores a durable sandbox's settings at once, and leaves the rest of its saved state as it is.
-func (s *Sandbox) saveSpec(ctx context.Context) error {
+// saveSettings stores a durable sandbox's spec and times at once, and leaves the rest of its saved state as it is.
+func (s *Sandbox) saveSettings(ctx context.Context) error {
+	if !s.saved.durable {
+		return nil
+	}
 	ctx, task, err := s.awaitTask(ctx, phaseSaving, func() bool { return true })
 	if err != nil {
 		return err
@@ -95,7 +98,8 @@ func (s *Sandbox) saveSpec(ctx context.Context) error {
 		state, err = readState(s.saved.folder)
 	}
 	if err == nil {
-		state.Spec = s.describe().Spec
+		now := s.describe()
+		state.Spec, state.TTL, state.Deadline, state.expires = now.Spec, now.TTL, now.Deadline, now.expires
 		err = storeError(state.write(s.saved.folder))
 	}
 	s.finish(task, task.from, "")
@@ -141,6 +145,7 @@ func (s *Sandbox) capture(ctx context.Context, captured func()) (*storedState, e
 		lines = saved.Commands
 	}
 	state.Missing, state.Commands, state.parts = snapshots.Bounded(saved.Missing), snapshots.Bounded(lines), parts.writer.Parts
+	state.FileBytes, state.OwnWorkspace = min(saved.FileBytes, limits.Disk), s.request.Workspace == ""
 	state.Runtime, _ = instance.Inspect(ctx) // without it, a paused sandbox only lists less
 	if err := state.write(folder); err != nil {
 		return nil, storeError(err)

@@ -414,6 +414,49 @@ func TestAClosedNetworkStaysClosedAfterAKill(t *testing.T) {
 	})
 }
 
+func TestALaterDeadlineHoldsAfterAKill(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		dir := t.TempDir()
+		s := newRig(t, cellar.Config{StateDir: dir}).sandbox("key")
+		put(t, s, "a", "kept")
+		must(t, s.SetDeadline(time.Now().Add(time.Minute)))
+		time.Sleep(10 * time.Second)
+		must(t, s.SetDeadline(time.Now().Add(time.Hour)))
+		left := crashed(t, dir)
+		time.Sleep(2 * time.Minute)
+		wantEqual(t, "the file", get(t, newRig(t, cellar.Config{StateDir: left}).sandbox("key"), "a"), "kept")
+	})
+}
+
+func TestARollbackByNamePrefersItsOwnSnapshot(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t, cellar.Config{})
+		for _, key := range []string{"first", "second"} {
+			put(t, r.sandbox(key), "owner", key)
+			snapshotOf(t, r.sandbox(key), "before")
+			time.Sleep(time.Second)
+		}
+		for key, want := range map[string]string{"first": "first", "second": "second", "third": "second"} {
+			must(t, r.sandbox(key).Rollback(t.Context(), "before"))
+			wantEqual(t, "the owner of the file in "+key, get(t, r.sandbox(key), "owner"), want)
+		}
+	})
+}
+
+func TestFilesThatALastingWorkspaceHidesAreNamedAndKept(t *testing.T) {
+	dir := t.TempDir()
+	first := newRig(t, cellar.Config{StateDir: dir})
+	put(t, first.sandbox("key"), "a", "saved")
+	must(t, first.Close())
+	r := newRig(t, cellar.Config{StateDir: dir, WorkspaceDir: t.TempDir()})
+	workspace, _ := r.WorkspacePath("key")
+	must(t, errors.Join(os.Mkdir(workspace, 0o700), os.WriteFile(filepath.Join(workspace, "b"), nil, 0o600)))
+	wantOutcome(t, r.run("key", ""), cellar.StatusOK, cellar.StateRestored, "lasting workspace has others")
+	s := r.sandbox("key")
+	must(t, s.Rollback(t.Context(), "before-"+s.ID()))
+	wantEqual(t, "the file", get(t, s, "a"), "saved")
+}
+
 func TestAResetDropsTheSavedState(t *testing.T) {
 	for _, paused := range []bool{false, true} {
 		bubble(t, func(t *testing.T) {

@@ -131,10 +131,10 @@ func (s *Sandbox) SetNetwork(ctx context.Context, network Network) error {
 		request.own, request.Spec.Network = next.own, next.Spec.Network
 		return instance.SetNetwork(ctx, next.Spec.Network, next.own.Network)
 	})
-	if err != nil || !s.saved.durable {
+	if err != nil {
 		return err
 	}
-	return s.saveSpec(ctx) // or a crash would open what was closed
+	return s.saveSettings(ctx) // or a crash would open what was closed
 }
 
 // SetSecrets replaces the secrets that the sandbox's own spec gave. Those of its tenant and of Config.Spec

@@ -68,10 +68,22 @@ func (s *Sandbox) Fork(ctx context.Context, count int) ([]*Sandbox, error) {
 
 // Rollback gives the sandbox the variables, files and packages of one of its
 // tenant's snapshots, a lasting workspace included. Running cells and commands are
-// cancelled. If the snapshot is missing or damaged, the sandbox is left as it was.
+// cancelled. A name stands for the newest snapshot of this sandbox or its key, if one has it.
+// If the snapshot is missing or damaged, or its files cannot fit, the sandbox is left as it was.
 func (s *Sandbox) Rollback(ctx context.Context, snapshot string) error {
 	if err := cmp.Or(s.manager.checkSnapshot(snapshot), ctx.Err()); err != nil {
 		return err
+	}
+	if !isID(snapshot) || len(snapshot) != idLength { // another conversation may have used the same name
+		all, err := s.manager.Snapshots(ctx)
+		if err != nil {
+			return err
+		}
+		for _, other := range slices.Backward(all) {
+			if other.Name == snapshot && (other.Sandbox == s.ID() || other.Key != "" && other.Key == s.request.Key) {
+				return s.manager.keeper.rollBack(ctx, s, other.ID)
+			}
+		}
 	}
 	return s.manager.keeper.rollBack(ctx, s, snapshot)
 }

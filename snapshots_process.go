@@ -17,6 +17,13 @@ import (
 // How this process keeps snapshots: each is a copy, in hard links, of a sandbox's saved state.
 
 func (thisProcess) snapshot(ctx context.Context, s *Sandbox, name string) (snapshot Snapshot, err error) {
+	if s.request.Workspace != "" && s.Info().Paused { // the host may have changed its files since the pause
+		if err := s.wake(ctx); err != nil {
+			return Snapshot{}, err
+		} else if err := s.pauseWhen(ctx, func() bool { return s.changing+s.reading == 0 }, func() bool { return true }); err != nil {
+			return Snapshot{}, err
+		}
+	}
 	err = s.save(ctx, func() bool { return s.changing == 0 }, func(state storedState) error {
 		snapshot, err = s.copyToSnapshot(state, name)
 		return err
@@ -150,13 +157,15 @@ func (s *Sandbox) adopt(snapshot string) (*storedState, error) {
 var errRolledBack = errorf(ErrClosed, "the sandbox was rolled back during the call")
 
 func (thisProcess) rollBack(ctx context.Context, s *Sandbox, snapshot string) error {
-	if _, _, err := s.manager.findSnapshot(snapshot); err != nil {
+	if _, state, err := s.manager.findSnapshot(snapshot); err != nil {
+		return err
+	} else if err := state.checkRoom(&s.request.Spec.Limits); err != nil {
 		return err
 	} else if err := s.replaceState(ctx, snapshot, errRolledBack, EventRolledBack); err != nil {
 		return err
 	}
 	// With no room to resume just now, it has been rolled back all the same.
-	if err := s.call(ctx, uses, controlTimeout, func(context.Context, Instance) error { return nil }); !errors.Is(err, ErrFull) {
+	if err := s.wake(ctx); !errors.Is(err, ErrFull) {
 		return err
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cellar/cellar/internal/snapshots"
+	"github.com/cellar/cellar/internal/text/bytesize"
 )
 
 // storedState is the record of a saved sandbox or a snapshot. Its JSON is a stored format, so it only gains fields.
@@ -45,6 +46,10 @@ type contents struct {
 	// Cells has the number of each kernel's last cell.
 	Cells   map[string]int `json:"cells,omitempty"`
 	Runtime Runtime        `json:"runtime,omitzero"`
+	// FileBytes is the disk that a restore needs, up to the limit that the sandbox had.
+	FileBytes int64 `json:"file_bytes,omitempty"`
+	// OwnWorkspace says that the workspace was no lasting one, so that only this state has its files.
+	OwnWorkspace bool `json:"own_workspace,omitempty"`
 }
 
 // storedSpec has every field of a Spec, by its Go name. One that must not reach the disk needs the tag `json:"-"`.
@@ -142,6 +147,15 @@ func (state *storedState) saved(folder *snapshots.Folder) (Saved, error) {
 	defer func() { _ = file.Close() }()
 	manifest, err := io.ReadAll(file)
 	return Saved{Manifest: manifest, Missing: state.Missing, Commands: state.Commands}, err
+}
+
+// checkRoom fails if the files cannot fit a sandbox with these limits.
+func (c *contents) checkRoom(limits *Limits) error {
+	if c.FileBytes <= limits.Disk {
+		return nil
+	}
+	return errorf(ErrDiskFull, "the saved files take %s, and the sandbox's disk holds %s: use a sandbox with a higher Limits.Disk",
+		bytesize.Format(c.FileBytes), bytesize.Format(limits.Disk))
 }
 
 // missing names what is lost when only the state is left.

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +20,7 @@ func (s *suite) testSnapshots(t *testing.T) {
 	s.inSandbox(t, "snapshots/a pause keeps a command running", needs, s.pauseKeepsCommand)
 	s.test(t, "snapshots/host functions work after a pause", append(needs, cellar.FeatureFunctions), s.pauseKeepsFunctions)
 	s.test(t, "snapshots/a lasting workspace is rolled back too", append(needs, cellar.FeatureWorkspaces), s.rollBackWorkspace)
+	s.test(t, "snapshots/a rollback that cannot fit changes nothing", append(needs, cellar.FeatureDiskLimit), s.rollBackWithoutRoom)
 	s.test(t, "snapshots/any history gives an unbroken kernel's results", needs, s.randomHistory)
 }
 
@@ -69,7 +72,8 @@ func (s *suite) pauseKeepsFunctions(t *testing.T) {
 }
 
 func (s *suite) rollBackWorkspace(t *testing.T) {
-	sandbox := openKey(t, manage(t, s.newBackend(t), cellar.Config{WorkspaceDir: t.TempDir()}), "key", cellar.Spec{})
+	manager := manage(t, s.newBackend(t), cellar.Config{WorkspaceDir: t.TempDir()})
+	sandbox := openKey(t, manager, "key", cellar.Spec{})
 	write(t, sandbox, "a", "first")
 	snapshot, err := sandbox.Snapshot(t.Context(), "")
 	must(t, err)
@@ -79,6 +83,30 @@ func (s *suite) rollBackWorkspace(t *testing.T) {
 	wantFile(t, sandbox, "a", "second")
 	must(t, sandbox.Rollback(t.Context(), snapshot.ID))
 	wantValue(t, sandbox, "import os\nos.listdir(), open('a').read()", "(['a'], 'first')")
+
+	must(t, sandbox.Pause(t.Context()))
+	path, err := manager.WorkspacePath("key")
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(path, "a"), []byte("the host's"), 0o600))
+	if snapshot, err = sandbox.Snapshot(t.Context(), ""); err != nil || !sandbox.Info().Paused {
+		t.Fatalf("a snapshot gave %v, or left the sandbox running", err)
+	}
+	must(t, sandbox.Rollback(t.Context(), snapshot.ID))
+	wantFile(t, sandbox, "a", "the host's")
+}
+
+func (s *suite) rollBackWithoutRoom(t *testing.T) {
+	if s.outlives {
+		t.Skip("a cluster finds out only as it restores")
+	}
+	large := s.open(t, cellar.Spec{})
+	wantValue(t, large, "import os\nopen('large', 'wb').write(os.urandom(20 << 20))", "20971520")
+	snapshot, err := large.Snapshot(t.Context(), "")
+	must(t, err)
+	small := s.open(t, cellar.Spec{Limits: cellar.Limits{Disk: 16 << 20}})
+	wantValue(t, small, "kept = 1", "")
+	wantError(t, "a rollback to more than the disk holds", small.Rollback(t.Context(), snapshot.ID), cellar.ErrDiskFull)
+	wantValue(t, small, "kept", "1")
 }
 
 // A history starts with firstCell, and goes on with others, in which %d is a random number.

@@ -120,6 +120,8 @@ func changeAmongMany(t *testing.T, sandbox *cellar.Sandbox) {
 	wantChanged(t, sandbox, "put('z/twin', 'both')", "f5", "z/twin")
 	wantChanged(t, sandbox, flood+"put('f2', 'y'); os.mkdir('late'); put('late/a')", "f0", "f1", "f2", "late/a")
 	wantChanged(t, sandbox, "put('late/b')", "late/b")
+	wantChanged(t, sandbox, "import shutil; shutil.rmtree('late'); os.mkdir('brief'); put('brief/a'); shutil.rmtree('brief'); put('f3', 'y')", "f3")
+	wantChanged(t, sandbox, "os.mkdir('late'); put('late/b')", "late/b")
 	wantChanged(t, sandbox, "pass")
 }
 

@@ -16,6 +16,7 @@ var settingFlags = []string{
 	"Environment.Image", "--image",
 	"Environment.Dockerfile", "--dockerfile",
 	"Limits.Memory", "--memory",
+	"Limits.Disk", "--disk",
 	"Limits.CPUs", "--cpus",
 	"Network.PackageIndex", "--allow-pip",
 	"Network.NPM", "--allow-npm",

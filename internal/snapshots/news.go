@@ -72,13 +72,16 @@ func (n *News) Tell(kernel string) bool {
 }
 
 // Hint words the news for a kernel whose last saved cell is given.
-func (n *News) Hint(cell int) string {
+func (n *News) Hint(cell int, lastingWorkspace bool) string {
 	hint := "The sandbox was resumed from saved state."
 	switch {
 	case n.Behind && cell > 0:
 		hint = fmt.Sprintf("The sandbox was stopped unexpectedly, and went back to how it was after cell %d: what was done to variables and files since is lost.", cell)
 	case n.Behind:
 		hint = "The sandbox was stopped unexpectedly, and went back to its last save: what was done in the seconds before it stopped is lost."
+	}
+	if n.Behind && lastingWorkspace {
+		hint += " Only the workspace's files did not go back, and have all that was written to them."
 	}
 	if len(n.Missing) > 0 {
 		hint += " These did not come back, so make them again: " + strings.Join(n.Missing, "; ") + "."

@@ -86,7 +86,7 @@ func (i *Instance) Save(ctx context.Context, parts cellar.PartWriter) (saved cel
 	if err != nil {
 		return cellar.Saved{}, err
 	}
-	saved.Missing, saved.Commands, saved.Busy = losses.Missing, losses.Commands, losses.Busy
+	saved.Missing, saved.Commands, saved.Busy, saved.FileBytes = losses.Missing, losses.Commands, losses.Busy, losses.FileBytes
 	return saved, nil
 }
 
@@ -180,7 +180,8 @@ func (i *Instance) exchangeParts(
 		if refusal := wire.DecodeReply(stream.reply, &losses); refusal != nil || err != io.EOF { //nolint:errorlint // the end of the lines
 			return wire.Losses{}, cmp.Or(refusal, err)
 		}
-		return wire.Losses{Missing: printable(losses.Missing), Commands: printable(losses.Commands), Busy: losses.Busy}, nil
+		losses.Missing, losses.Commands = printable(losses.Missing), printable(losses.Commands)
+		return losses, nil
 	case ctx.Err() != nil:
 		return losses, context.Cause(ctx)
 	}

@@ -26,9 +26,10 @@ type Freeze struct{}
 
 // Losses answers a [Save] or a [Restore].
 type Losses struct {
-	Missing  []string `json:"missing"`
-	Commands []string `json:"commands"`
-	Busy     bool     `json:"busy"`
+	Missing   []string `json:"missing"`
+	Commands  []string `json:"commands"`
+	Busy      bool     `json:"busy"`
+	FileBytes int64    `json:"file_bytes"`
 }
 
 func (Save) op() string    { return "save" }

@@ -128,6 +128,8 @@ class Changes:
                     else:
                         found[path] = (info.st_ctime_ns, info.st_size, info.st_ino)
                 elif self._is_wanted(folder + slash, name):
+                    if not flags & inotify.MOVED_FROM and not os.path.lexists(f"{self._workspace}/{path}"):
+                        continue  # it was emptied first, and each of its files had an event
                     if flags & ~(inotify.IS_FOLDER | inotify.CREATE | inotify.MOVED_TO):
                         return None
                     self._scan(f"{self._workspace}/{path}", None, path + "/", found)

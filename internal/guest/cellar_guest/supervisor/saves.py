@@ -219,7 +219,8 @@ class Save:
         self._files.settle(report["files"])
         self._end(report["images"], set(report["parts"]), self._files.index)
         missing = [each[:300] for each in report["missing"]]
-        self._call.finish({"missing": missing, "commands": self._commands, "busy": report["busy"]})
+        size = sum(extent[1] for known in self._files.index.values() for extent in known.extents)
+        self._call.finish({"missing": missing, "commands": self._commands, "busy": report["busy"], "file_bytes": size})
 
     def _fail(self, error: OSError) -> None:
         self._end({}, set(), {})
