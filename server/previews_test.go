@@ -118,7 +118,11 @@ func TestAPreviewOpensUntilItIsRevoked(t *testing.T) {
 	r.do("DELETE "+sandbox+"/previews/"+id, "").fails(404, api.PreviewNotFound)
 
 	_, host = r.preview(sandbox, port, `, "ttl_seconds": 0.2`)
-	eventually(t, "the link to expire", func() bool { return visitor.do("GET /", "", "Host", host).status == http.StatusNotFound })
+	eventually(t, "the link to expire", func() bool {
+		page := visitor.open("GET /", nil, "Host", host) // its body is cut off if the link expires meanwhile
+		_ = page.Body.Close()
+		return page.StatusCode == http.StatusNotFound
+	})
 	r.do("POST "+sandbox+"/previews", `{"port": 0}`).fails(400, api.Invalid, "65535")
 }
 

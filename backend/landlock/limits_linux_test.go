@@ -116,6 +116,9 @@ func TestLimitOnDiskCoversFilesTogether(t *testing.T) {
 		}
 		value(t, open(t, manager, limited(256, 128)), start+"for n in range(20):\n    "+each)
 		if name == "named" {
+			if err := sandbox.Pause(t.Context()); !errors.Is(err, cellar.ErrDiskFull) {
+				t.Errorf("a pause over the limit gave %v", err)
+			}
 			value(t, sandbox, "for name in os.listdir('/tmp'): os.remove('/tmp/' + name)\nopen('again', 'wb', 0).write(b'room')")
 		}
 	}

@@ -38,6 +38,24 @@ func TestTheBrokerBehavesAsLinuxDoes(t *testing.T) {
 	}
 }
 
+func TestAClosedListenerResetsItsWaitingClients(t *testing.T) {
+	_, manager := bare(t)
+	result := run(t, open(t, manager, cellar.Spec{}), `import socket
+server = socket.create_server(('127.0.0.1', 8000)); client = socket.create_connection(('127.0.0.1', 8000), 20)
+server.close(); client.recv(1)`)
+	if result.Error == nil || result.Error.Name != "ConnectionResetError" {
+		t.Errorf("got %+v", result.Error)
+	}
+}
+
+func TestTheDeepestFolderCanBeRemoved(t *testing.T) {
+	_, manager := bare(t)
+	value(t, open(t, manager, cellar.Spec{}), `import contextlib, os, subprocess
+with contextlib.suppress(OSError):
+    while True: os.mkdir('a' * 200); os.chdir('a' * 200)
+os.chdir('/workspace'); subprocess.run('sleep 0.3; touch x && rm -r a*', shell=True, check=True)`)
+}
+
 func TestFilesWithoutANameComeBack(t *testing.T) {
 	_, manager := bare(t)
 	sandbox := open(t, manager, cellar.Spec{})

@@ -11,7 +11,7 @@ import resource
 import stat
 from time import monotonic
 
-from ..light import suppress
+from ..light import Callable, suppress
 from .calls import fail
 from .family import Family
 from .view import SCRATCH, View
@@ -24,10 +24,10 @@ _RESTRAINT = 20
 
 
 class Disk:
-    def __init__(self, family: Family, view: View, limit: int) -> None:
+    def __init__(self, family: Family, view: View, limit: int, ring: Callable[[], None]) -> None:
         self.limit = limit
-        # Readable when there is something to watch again.
-        self.alarm, self._ring = os.pipe()
+        # It has another thread call check().
+        self._ring = ring
         self._family, self._view = family, view
         self._lock = _thread.allocate_lock()
         self._used = 0
@@ -43,7 +43,7 @@ class Disk:
         self._writes += 1
         if not self._watching:
             self._watching = True
-            os.write(self._ring, b"!")
+            self._ring()
 
     def after_removal(self) -> None:
         if self._full_at and monotonic() >= self._due:

@@ -16,6 +16,8 @@ AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x2
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _CHANGES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _PASSED_ON = _CHANGES | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_DIRECT | os.O_DIRECTORY | os.O_NOATIME
+# Below a folder with a longer path, files could be made that no real path is short enough to measure or remove.
+_LONGEST_FOLDER = 3000
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 _STAT_SIZE = 144 if os.uname().machine == "x86_64" else 128
 _STATX_SIZE = 256
@@ -58,6 +60,8 @@ class Files:
             fail(errno.EEXIST)
         try:
             self.may_grow(folder)
+            if len(folder.path) > _LONGEST_FOLDER:
+                fail(errno.ENAMETOOLONG)
         except OSError:
             if os.access(name.rstrip(b"/"), os.F_OK, dir_fd=folder.fd, follow_symlinks=False):
                 fail(errno.EEXIST)

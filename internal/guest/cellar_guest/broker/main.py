@@ -34,34 +34,40 @@ def serve(family: Family, view: View, notices: int, plan: Json) -> NoReturn:
     os.setsid()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     numbers: dict[str, int] = plan["numbers"]
-    listener, waits, disk = Listener(notices, family.proc), Waits(family), Disk(family, view, plan["disk"])
+    alarm, bell = os.pipe()
+
+    def ring() -> None:
+        os.write(bell, b"!")
+
+    listener, waits, disk = Listener(notices, family.proc), Waits(family), Disk(family, view, plan["disk"], ring)
     files = Files(family, view, disk, waits, numbers)
+    sockets = Sockets(family, view, files, waits, ring)
     handlers = {
         **_file_handlers(files),
         **_process_handlers(Processes(family, listener, plan)),
         **_named(Programs(family, view, listener, numbers), "chdir execve"),
-        **_named(Sockets(family, view, files, waits), "socket socketpair bind listen connect getsockname getpeername"),
+        **_named(sockets, "socket socketpair bind listen connect getsockname getpeername"),
         **_named(Watches(family, view, numbers), "inotify_init inotify_init1 inotify_add_watch"),
     }
     endings = [checked(libc.syscall(_PIDFD_OPEN, pid, 0)) for pid in (family.supervisor, os.getppid())]
-    start_thread(lambda: _watch(family, disk, endings))
+    start_thread(lambda: _watch(family, alarm, [disk.check, sockets.check], endings))
     listener.serve({numbers[name]: handler for name, handler in handlers.items() if name in numbers})
 
 
-def _watch(family: Family, disk: Disk, endings: list[int]) -> NoReturn:
+def _watch(family: Family, alarm: int, checks: "list[Callable[[], float | None]]", endings: list[int]) -> NoReturn:
     """Runs apart from the calls, so that none of them can delay the end."""
     events = select.poll()
-    for fd in (*endings, disk.alarm):
+    for fd in (*endings, alarm):
         events.register(fd, select.POLLIN)
     wait = None
     while True:
         ready = {fd for fd, _ in events.poll(None if wait is None else wait * 1000)}
-        if ready - {disk.alarm}:
+        if ready - {alarm}:
             family.end()
             os._exit(0)
         if ready:
-            os.read(disk.alarm, 4096)
-        wait = disk.check()
+            os.read(alarm, 4096)
+        wait = min((due for check in checks if (due := check()) is not None), default=None)
 
 
 def _named(owner: object, names: str) -> dict[str, Callable[..., int]]:

@@ -12,10 +12,12 @@ import _socket
 import ctypes
 import errno
 import os
+import select
 import stat
 import struct
+from time import monotonic
 
-from ..light import suppress
+from ..light import Callable, suppress
 from .calls import CONTINUE, Call, checked, fail, libc, signed
 from .family import Family
 from .files import Files
@@ -26,6 +28,7 @@ _UNIX, _INET, _INET6 = _socket.AF_UNIX, _socket.AF_INET, _socket.AF_INET6
 _NETLINK, _TYPE_MASK = 16, 0xF
 _MAX_HELD = 512
 _MAX_NAMES = 16384
+_CLIENT_SECONDS = 0.25
 _LOOPBACK = b"\x7f\0\0\1"
 _MAPPED = bytes(10) + b"\xff\xff"
 _LOOPBACK6 = bytes(15) + b"\1"
@@ -47,9 +50,14 @@ class _Held:
     def is_listening(self) -> bool:
         return bool(self.socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_ACCEPTCONN))
 
+    def has_clients(self) -> bool:
+        backlog = select.poll()
+        backlog.register(self.socket, select.POLLIN)
+        return bool(backlog.poll(0))
+
 
 class Sockets:
-    def __init__(self, family: Family, view: View, files: Files, waits: Waits) -> None:
+    def __init__(self, family: Family, view: View, files: Files, waits: Waits, ring: Callable[[], None]) -> None:
         self._family, self._view, self._files, self._waits = family, view, files, waits
         self._held: dict[int, _Held] = {}
         # By address family and the port that code knows.
@@ -59,6 +67,9 @@ class Sockets:
         self._peers: dict[int, bytes] = {}
         self._secret = os.urandom(12).hex().encode()
         self._abstract: dict[bytes, bytes] = {}
+        # The listeners whose clients may be waiting, and when to look. `ring` has another thread call check().
+        self._awaited: dict[_Held, float] = {}
+        self._ring = ring
 
     def socket(self, call: Call, family: int, flags: int) -> int:
         family, kind = signed(family), flags & _TYPE_MASK
@@ -128,12 +139,37 @@ class Sockets:
                 names.clear()
 
     def _on_port(self, family: int, port: int) -> "_Held | None":
-        if held := self._ports.get((family, port)):
-            with suppress(OSError):
-                if os.readlink(held.seen_at, dir_fd=self._family.proc) == b"socket:[%d]" % held.inode:
-                    return held
+        if (held := self._ports.get((family, port))) and not self._is_where_seen(held):
             self._sweep()
         return self._ports.get((family, port))
+
+    def _is_where_seen(self, held: _Held) -> bool:
+        with suppress(OSError):
+            return os.readlink(held.seen_at, dir_fd=self._family.proc) == b"socket:[%d]" % held.inode
+        return False
+
+    def check(self) -> "float | None":
+        """Lets go of closed listeners, whose clients our copy would keep waiting. Returns the time until the next."""
+        for held, due in list(self._awaited.items()):
+            if monotonic() < due:
+                continue
+            del self._awaited[held]  # first, as another client may come meanwhile
+            if not held.has_clients():
+                continue
+            if self._is_open(held):
+                self._awaited[held] = due
+            else:
+                self._release(held)
+        return _CLIENT_SECONDS if self._awaited else None
+
+    def _is_open(self, held: _Held) -> bool:
+        def visit(pid: int, fd: int, target: bytes) -> None:
+            if target == b"socket:[%d]" % held.inode:
+                held.seen_at = b"%d/fd/%d" % (pid, fd)
+
+        if not self._is_where_seen(held):
+            self._family.each_descriptor(visit)
+        return self._is_where_seen(held)
 
     def bind(self, call: Call, fd: int, address: int, size: int) -> int:
         held, name = self._find(call, fd, errno.EINVAL), _read_address(call, address, size)
@@ -214,6 +250,9 @@ class Sockets:
             pinned = server = self._on_port(families[0], port)
             if server is None or not server.is_listening():
                 fail(errno.ECONNREFUSED)
+            is_watched, self._awaited[server] = server in self._awaited, monotonic() + _CLIENT_SECONDS
+            if not is_watched:
+                self._ring()
             real, name = _real_address(socket, server.real_port), _with_port(family, name, port)
         elif (path := _unix_path(name)).startswith(b"\0"):
             if path not in self._abstract:

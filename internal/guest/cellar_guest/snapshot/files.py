@@ -160,7 +160,8 @@ class Capture:
 
     def _save_file(self, place: places.Place, folder: int, name: str, path: str, info: os.stat_result) -> Known:
         if (known := self.index.get((info.st_dev, info.st_ino))) is not None:  # it has a name in another place
-            if (split := f"the hard links from {place.path} to other folders, which are now copies") not in self.missing:
+            split = f"the hard links between {place.path} and other places, whose files are now copies"
+            if split not in self.missing:
                 self.missing.append(split)
             return known
         if not self.index:

@@ -113,6 +113,7 @@ class Save:
             if is_whole := self._freeze_kernels():
                 others = processes.descendants(context.watchdog.standbys, context.on_exit)
                 stopped = processes.stop(others, context.watchdog.standbys)
+                _check_disk(context)
                 self._commands = processes.command_lines(others, {kernel.pid for kernel in self._kernels.values()})
                 writer = Writer(self._stream.write, self._stream.read)
                 self._files = files.Capture(
@@ -242,6 +243,14 @@ class Save:
         for fd in (self._connection, self._report, *(taken.pickles for taken in self._taken.values())):
             if fd >= 0:
                 os.close(fd)
+
+
+def _check_disk(context: Context) -> None:
+    """Under a broker, files can pass the disk limit, and then would not fit a restore."""
+    with suppress(OSError):
+        os.statvfs(context.workspace)  # which has the broker measure, and forbid all writes if they have
+    if not resource.getrlimit(resource.RLIMIT_FSIZE)[0]:
+        raise OSError(errno.ENOSPC, "the sandbox's files are over its disk limit, so it cannot be saved: remove some")
 
 
 def _ignore(_: OSError | None = None) -> None:
