@@ -17,18 +17,28 @@ import (
 // How this process keeps snapshots: each is a copy, in hard links, of a sandbox's saved state.
 
 func (thisProcess) snapshot(ctx context.Context, s *Sandbox, name string) (snapshot Snapshot, err error) {
-	if s.request.Workspace != "" && s.Info().Paused { // the host may have changed its files since the pause
-		if err := s.wake(ctx); err != nil {
-			return Snapshot{}, err
-		} else if err := s.pauseWhen(ctx, func() bool { return s.changing+s.reading == 0 }, func() bool { return true }); err != nil {
-			return Snapshot{}, err
-		}
-	}
+	isStale := s.saveLastingWorkspace(context.WithoutCancel(ctx)) != nil
 	err = s.save(ctx, func() bool { return s.changing == 0 }, func(state storedState) error {
+		if isStale && s.Info().Paused {
+			state.Missing = append(state.Missing, "what the host has changed in the workspace since the sandbox was paused")
+		}
 		snapshot, err = s.copyToSnapshot(state, name)
 		return err
 	})
 	return snapshot, err
+}
+
+// saveLastingWorkspace resumes a paused sandbox for a moment, since the host may have changed those files meanwhile.
+func (s *Sandbox) saveLastingWorkspace(ctx context.Context) error {
+	s.mu.Lock()
+	paused := s.phase == phasePaused
+	s.mu.Unlock()
+	if !paused || s.request.Workspace == "" {
+		return nil
+	} else if err := s.wake(ctx); err != nil {
+		return err
+	}
+	return s.pauseIdle(ctx, time.Now())
 }
 
 // copyToSnapshot takes the sandbox's saved state. The caller has the task.

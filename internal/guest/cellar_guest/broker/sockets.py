@@ -163,13 +163,11 @@ class Sockets:
         return _CLIENT_SECONDS if self._awaited else None
 
     def _is_open(self, held: _Held) -> bool:
-        def visit(pid: int, fd: int, target: bytes) -> None:
-            if target == b"socket:[%d]" % held.inode:
-                held.seen_at = b"%d/fd/%d" % (pid, fd)
-
-        if not self._is_where_seen(held):
-            self._family.each_descriptor(visit)
-        return self._is_where_seen(held)
+        if self._is_where_seen(held):
+            return True
+        targets: list[bytes] = []
+        self._family.each_descriptor(lambda _pid, _fd, target: targets.append(target))
+        return b"socket:[%d]" % held.inode in targets
 
     def bind(self, call: Call, fd: int, address: int, size: int) -> int:
         held, name = self._find(call, fd, errno.EINVAL), _read_address(call, address, size)
@@ -250,9 +248,8 @@ class Sockets:
             pinned = server = self._on_port(families[0], port)
             if server is None or not server.is_listening():
                 fail(errno.ECONNREFUSED)
-            is_watched, self._awaited[server] = server in self._awaited, monotonic() + _CLIENT_SECONDS
-            if not is_watched:
-                self._ring()
+            self._awaited[server] = monotonic() + _CLIENT_SECONDS
+            self._ring()
             real, name = _real_address(socket, server.real_port), _with_port(family, name, port)
         elif (path := _unix_path(name)).startswith(b"\0"):
             if path not in self._abstract:

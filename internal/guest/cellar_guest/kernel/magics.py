@@ -53,7 +53,8 @@ def script(body: str) -> None:
     import subprocess
 
     # The shell reads all of it first, or a command that reads its input would swallow the rest.
-    if code := subprocess.run([shell.find_shell(), "-c", 'eval "$(cat)"'], input=body.encode(), check=False).returncode:
+    command = [shell.find_shell(), "-c", 'eval "$(PATH=$PATH:/bin:/usr/bin cat || echo exit 127)"']
+    if code := subprocess.run(command, input=body.encode(), check=False).returncode:
         raise subprocess.CalledProcessError(code, "%%bash")
 
 

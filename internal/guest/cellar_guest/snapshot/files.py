@@ -159,7 +159,10 @@ class Capture:
         return described
 
     def _save_file(self, place: places.Place, folder: int, name: str, path: str, info: os.stat_result) -> Known:
-        if (known := self.index.get((info.st_dev, info.st_ino))) is not None:  # it has a name in another place
+        known = self.index.get((info.st_dev, info.st_ino))
+        if known is not None and not known.fits(info):  # the host has reused the inode, and `settle` needs both
+            self.index[-1, len(self.index)] = known
+        elif known is not None:  # it has a name in another place
             split = f"the hard links between {place.path} and other places, whose files are now copies"
             if split not in self.missing:
                 self.missing.append(split)
