@@ -10,6 +10,8 @@ from .calls import checked, fail, libc
 # Fields of /proc/PID/stat, counted from the one after the name.
 PARENT, GROUP, TERMINAL, THREADS, _STARTED = 1, 2, 4, 17, 19
 _PIDFD_SEND_SIGNAL = 424
+# About a second.
+_PLAIN_ROUNDS = 45
 
 
 class Family:
@@ -96,17 +98,25 @@ class Family:
         finally:
             os.close(handle)
 
+    def _children(self) -> set[int]:
+        """It may miss some, and some builds of Linux name none."""
+        with suppress(OSError):
+            return set(map(int, self.read(b"%d/task/%d/children" % (self._head, self._head)).split()))
+        return set()
+
     def end(self) -> None:
         """Kills and reaps every descendant."""
-        rounds = 0
+        rounds, first = 0, self._children()
         while True:
             try:
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
             except ChildProcessError:
                 return
+            # A search of all the machine's processes is slow, and needless while only the first children are dying.
+            is_plain = rounds < _PLAIN_ROUNDS and first and self._children() <= first
             with suppress(OSError):
-                for pid in self.members():
+                for pid in first if is_plain else self.members():
                     with suppress(OSError):
                         self.kill(pid, signal.SIGKILL)
             rounds += 1
