@@ -161,5 +161,6 @@ func runKills(ctx context.Context, s *soak, server *server) error {
 		return err
 	}
 	eventually(ctx, patience, func() bool { return !slices.ContainsFunc(descendants(), templateTarget.is) })
+	reapOrphans() // on landlock, a killed launcher leaves some
 	return s.checkFlat(ctx, server, before, patience)
 }

@@ -85,12 +85,17 @@ func (p process) isOurs() bool {
 	return false
 }
 
-// survivors reaps the orphans that have ended, and lists the rest. No server may be running.
+// survivors lists the orphans that have not ended. No server may be running.
 func survivors() []process {
+	reapOrphans()
+	return descendants()
+}
+
+// reapOrphans does what init would.
+func reapOrphans() {
 	for _, p := range descendants() {
 		if p.zombie && p.depth == 1 {
 			_, _ = unix.Wait4(p.pid, nil, unix.WNOHANG, nil)
 		}
 	}
-	return descendants()
 }

@@ -1,5 +1,6 @@
 """Puts the broker together, and ends the sandbox with its supervisor or its template."""
 
+import fcntl
 import os
 import select
 
@@ -33,6 +34,7 @@ def serve(family: Family, view: View, notices: int, plan: Json) -> NoReturn:
     os.umask(0)
     os.setsid()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    _take_along(family.supervisor, notices)
     numbers: dict[str, int] = plan["numbers"]
     alarm, bell = os.pipe()
 
@@ -52,6 +54,20 @@ def serve(family: Family, view: View, notices: int, plan: Json) -> NoReturn:
     endings = [checked(libc.syscall(_PIDFD_OPEN, pid, 0)) for pid in (family.supervisor, os.getppid())]
     start_thread(lambda: _watch(family, alarm, [disk.check, sockets.check], endings))
     listener.serve({numbers[name]: handler for name, handler in handlers.items() if name in numbers})
+
+
+def _take_along(supervisor: int, notices: int) -> None:
+    """If we are killed, calls fail with ENOSYS, which the supervisor must not live to report as the code's error.
+
+    Its signal for a parent's death comes too late. This one comes as either end of a pipe closes,
+    and Linux closes the highest descriptors of a dead process first.
+    """
+    for end in os.pipe():
+        kept = fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, notices + 1)
+        os.close(end)
+        fcntl.fcntl(kept, fcntl.F_SETOWN, supervisor)
+        fcntl.fcntl(kept, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(kept, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _watch(family: Family, alarm: int, checks: "list[Callable[[], float | None]]", endings: list[int]) -> NoReturn:
