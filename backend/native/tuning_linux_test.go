@@ -39,6 +39,22 @@ import mine` // the control: only PYTHONPATH finds it
 	}
 }
 
+func TestLateImportsEndBeforeAStandbyIsMade(t *testing.T) {
+	environment := cellar.Environment{Python: venvWith(t, nil), Preload: []string{}}
+	sandbox := open(t, manage(t, start(t, Config{Environment: environment, Spares: -1})), cellar.Spec{})
+	const slowDown = `import os, time, cellar_guest.late as late
+load, first, ended_in = late.load, os.getpid(), []
+late.load = lambda: (time.sleep(0.1), load(), ended_in.append(os.getpid()))`
+	for _, code := range []string{slowDown, "os._exit(1)"} {
+		if _, err := sandbox.Run(t.Context(), code, cellar.WithCheckpoint()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got := value(t, sandbox, "ended_in == [first] != [os.getpid()]"); got != "True" {
+		t.Error("the standby was copied in the middle of them")
+	}
+}
+
 func TestForkHooksRunInTheKernelAndInTheSupervisorOnlyBesideAThread(t *testing.T) {
 	const hook = "import os\nran = []\nos.register_at_fork(after_in_child=lambda: ran.append(os.getpid()))\n"
 	const thread = "import threading, time\nthreading.Thread(target=time.sleep, args=[600], daemon=True).start()"

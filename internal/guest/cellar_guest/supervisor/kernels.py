@@ -4,7 +4,7 @@ import os
 import select
 from time import monotonic
 
-from .. import UNDER_GVISOR, layer, wire
+from .. import UNDER_GVISOR, late, layer, wire
 from ..imaging import Unable
 from ..kernel.channel import RESTART, WORKS_WHILE_IDLE
 from ..kernel.main import set_oom_score
@@ -18,7 +18,7 @@ from .output import Outputs
 from .processes import interrupt_cell
 from .spawn import start_kernel
 from .standbys import Standbys, is_child, parse_report
-from .tracer import Tracer
+from .tracer import Tracer, is_at_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -405,6 +405,7 @@ class Kernel:
 
     def _copy(self, link: Link, after_cell: int) -> None:
         try:
+            self._refuse_while_importing()
             self._standbys.keep(self._tracer.copy(link), after_cell)
         except (BlockingIOError, Unable) as error:
             self._copy_tries += 1
@@ -539,13 +540,17 @@ class Kernel:
             raise BlockingIOError
         if self._link is None or self._link.closed:
             raise Unable("the kernel has no process")
-        # It may still be importing our modules, and under a later Cellar would go on with other ones.
-        if monotonic() - self._last_cell_ended[0] < _SETTLE_SECONDS and self._pid in self._context.watchdog.resting:
-            from ..imaging.tracee import state_of
-
-            if state_of(self._pid) in (b"R", b"D"):
-                raise BlockingIOError
+        self._refuse_while_importing()
         return self._tracer.freeze(self._link, self._count)
+
+    def _refuse_while_importing(self) -> None:
+        """Raises BlockingIOError until the kernel has loaded the late modules.
+
+        In a copy, the loader's lock would have an owner that is gone, and a later Cellar has other modules.
+        """
+        is_young = not late.loaded and monotonic() - self._last_cell_ended[0] < _SETTLE_SECONDS
+        if is_young and self._pid in self._context.watchdog.resting and is_at_work(self._pid):
+            raise BlockingIOError
 
     def load_image(self, description: wire.Json, parts: "Store") -> None:
         """Replaces the process of a kernel that runs no cell. The new one stays stopped until wake()."""

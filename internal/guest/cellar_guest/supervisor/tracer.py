@@ -4,6 +4,7 @@ import os
 
 from .. import imaging
 from ..kernel.main import set_oom_score
+from ..light import suppress
 from ..wire import Json
 from .context import Context
 from .link import Link
@@ -13,6 +14,17 @@ if TYPE_CHECKING:
     from ..imaging.copies import Copy, Revival, Source
     from ..imaging.loading import Store
     from ..imaging.saving import Frozen
+
+
+def is_at_work(pid: int) -> bool:
+    """Says whether a kernel that could be copied is anywhere but in its wait for a frame."""
+    if imaging.obstacle(try_it=False):
+        return False
+    from ..imaging.calls import RECVMSG
+
+    with suppress(OSError), open(f"/proc/{pid}/syscall", "rb", buffering=0) as call:
+        return not call.read().startswith(b"%d " % RECVMSG)
+    return False
 
 
 class Tracer:
