@@ -108,6 +108,10 @@ func (b *backend) obtain(ctx context.Context, spec cellar.Spec) (*pod, error) {
 		if errors.Is(err, cellar.ErrFull) && probing { // the probe's pods may hold the last places
 			b.network.wait(ctx)
 			made, err = b.startPod(ctx, wanted)
+			for giveUp := time.Now().Add(quotaLag); errors.Is(err, cellar.ErrFull) && time.Now().Before(giveUp); {
+				time.Sleep(quotaLag / 20)
+				made, err = b.startPod(ctx, wanted)
+			}
 		}
 		if errors.Is(err, cellar.ErrFull) { // the last place may be held by a spare that is starting
 			limited, cancel := context.WithTimeout(ctx, min(requestTimeout, b.config.StartTimeout))

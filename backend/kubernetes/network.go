@@ -24,6 +24,8 @@ const (
 	probePort = 8700
 	// probeInterval is the least time between two probes that gave no answer.
 	probeInterval = 10 * time.Minute
+	// quotaLag is how long a cluster is given to count the probe's removed pods out of the quota.
+	quotaLag = 5 * time.Second
 	// unreachable is the exit code of connectCode when it cannot connect.
 	unreachable = 3
 
