@@ -62,11 +62,11 @@ func (f *Folder) file(names ...string) string {
 
 // Create makes the folder, and holds it.
 func (f *Folder) Create() error {
-	if err := f.tenant.parts().charge(EntryCost); err != nil {
+	if err := f.tenant.parts().reserve(EntryCost); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(f.file("parts"), 0o700); err != nil {
-		_ = f.tenant.parts().charge(-EntryCost)
+	err := os.MkdirAll(f.file("parts"), 0o700)
+	if f.tenant.parts().settle(EntryCost, err); err != nil {
 		return err
 	}
 	return f.Hold()
@@ -116,7 +116,7 @@ func (f *Folder) Write(record Record) error {
 		return err
 	}
 	growth := recordCost(int64(len(content))) - f.recordCost()
-	if err := f.tenant.parts().charge(growth); err != nil {
+	if err := f.tenant.parts().reserve(growth); err != nil {
 		return err
 	}
 	// With no parts there is nothing to lose, and making a sandbox does not wait for the disk.
@@ -127,9 +127,7 @@ func (f *Folder) Write(record Record) error {
 	if err == nil {
 		err = replace(f.file("record"), content, sync)
 	}
-	if err != nil {
-		_ = f.tenant.parts().charge(-growth)
-	} else if sync {
+	if f.tenant.parts().settle(growth, err); err == nil && sync {
 		err = errors.Join(syncFolder(f.path), syncFolder(filepath.Dir(f.path)))
 	}
 	if err == nil {
@@ -176,7 +174,7 @@ func (f *Folder) Remove() error {
 	}
 	f.dropAllBut(nil)
 	f.Release()
-	_ = f.tenant.parts().charge(-cost)
+	f.tenant.parts().settle(-cost, nil)
 	return os.RemoveAll(f.path)
 }
 

@@ -28,6 +28,7 @@ type parts struct {
 
 	mu       sync.Mutex
 	used     int64                  // what other processes do shows at the next sweep, or before a refusal
+	reserved int64                  // for what is being written, which a count of the disk would miss
 	verified map[string]fs.FileInfo // files that had their checksum when they looked like this
 }
 
@@ -78,17 +79,26 @@ func (p *parts) measure() {
 	p.verified = verified
 }
 
-// charge counts bytes against the quota, or gives them back.
-func (p *parts) charge(size int64) error {
+// reserve sets room aside within the quota, until settle.
+func (p *parts) reserve(size int64) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if size > 0 && p.used+size > p.quota {
-		if p.measure(); p.used+size > p.quota {
+	if size > 0 && p.used+p.reserved+size > p.quota {
+		if p.measure(); p.used+p.reserved+size > p.quota {
 			return ErrQuota
 		}
 	}
-	p.used += size
+	p.reserved += max(size, 0)
 	return nil
+}
+
+// settle ends a reservation, and counts its bytes unless writing them failed. A negative size gives bytes back.
+func (p *parts) settle(size int64, failure error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.reserved -= max(size, 0); failure == nil {
+		p.used += size
+	}
 }
 
 // add stores content in dir under its checksum, as a link to the same part if the tenant has it.
@@ -112,7 +122,7 @@ func (p *parts) add(dir string, content io.Reader, sync bool) (name string, size
 	}
 
 	// The part is new, or the stored one is damaged or has all the links that it can have.
-	if err := p.charge(size + EntryCost); err != nil {
+	if err := p.reserve(size + EntryCost); err != nil {
 		return "", 0, err
 	}
 	if err = file.Chmod(0o400); err == nil && sync {
@@ -121,18 +131,16 @@ func (p *parts) add(dir string, content io.Reader, sync bool) (name string, size
 	if err = errors.Join(err, file.Close(), os.MkdirAll(p.path, 0o700)); err == nil {
 		err = os.Rename(file.Name(), own)
 	}
-	if err != nil {
-		_ = p.charge(-size - EntryCost)
-		return "", 0, err
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if errors.Is(linkErr, fs.ErrNotExist) && os.Link(shared, file.Name()) == nil && os.Rename(file.Name(), own) == nil {
-		p.used -= size + EntryCost // another save has stored it meanwhile
-		return name, size, nil
+	if p.reserved -= size + EntryCost; err != nil {
+		return "", 0, err
 	}
-	if os.Remove(shared) == nil {
-		p.used -= size + EntryCost
+	if errors.Is(linkErr, fs.ErrNotExist) && os.Link(shared, file.Name()) == nil && os.Rename(file.Name(), own) == nil {
+		return name, size, nil // another save has stored it meanwhile
+	}
+	if os.Remove(shared) != nil {
+		p.used += size + EntryCost
 	}
 	p.verified[name], _ = os.Lstat(own)
 	return name, size, ignoreExisting(os.Link(own, shared))

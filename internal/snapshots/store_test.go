@@ -201,3 +201,26 @@ func TestWhatAnotherProcessDeletedMakesRoomAtOnce(t *testing.T) {
 	}
 	save(t, ours, "b", time.Hour, strings.Repeat("b", 600<<10))
 }
+
+func TestSavesAtOneTimeStayWithinTheQuota(t *testing.T) {
+	for range 10 {
+		tenant := must(Open(t.TempDir(), 7<<19)).Tenant("ann")
+		var arrived, saves sync.WaitGroup
+		arrived.Add(8)
+		for i := range 8 {
+			folder := tenant.Folder(Snapshots, strconv.Itoa(i))
+			want(t, folder.Create(), nil)
+			defer folder.Release()
+			saves.Go(func() {
+				content := strings.NewReader(strings.Repeat(strconv.Itoa(i), 1<<20))
+				if _, err := folder.NewWriter().Add(io.MultiReader(content, meeting{&arrived})); err != nil && !errors.Is(err, ErrQuota) {
+					t.Error(err)
+				}
+			})
+		}
+		saves.Wait()
+		if stored := len(names(filepath.Join(tenant.path, "parts"))); stored != 3 {
+			t.Fatalf("%d parts of 1 MiB are stored, under a quota of 3.5 MiB", stored)
+		}
+	}
+}
