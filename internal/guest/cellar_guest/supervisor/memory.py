@@ -9,7 +9,7 @@ from time import monotonic
 
 from ..light import Callable, signal, suppress
 from .loop import Loop
-from .processes import is_fork, is_worker
+from .processes import is_dead, is_fork, is_worker
 
 # Checks come often enough that a process filling this many bytes a second stays near the limit.
 _FASTEST_GROWTH = 4 << 30
@@ -18,7 +18,7 @@ _LONGEST_WAIT = 0.25
 _STRICT_WAIT = 0.002
 # Young code is looked at sooner, to see the size of processes that do not last.
 _FIRST_WAIT = 0.02
-# Code has this long to notice by itself that a worker was killed.
+# Code has this long to notice by itself that a worker has died.
 _WORKER_SECONDS = 0.2
 # A fork or an exit in the middle of a count makes shared pages count twice, so a sum must be over this often.
 _STRIKES = 3
@@ -159,9 +159,18 @@ class Watchdog:
         if watch := self._watch_of(pid):
             watch.ended_for_memory |= self.strict
             if pid not in self.watches and is_worker(pid):  # a Pool would wait for its answer for ever
-                self._loop.after(_WORKER_SECONDS, watch.end)
+                self._end_after(pid, watch)
         with suppress(OSError):
             os.kill(pid, signal.SIGKILL)
+
+    def _end_after(self, worker: int, watch: Watch) -> None:
+        """A large worker takes seconds to die, and until then its parent has nothing to notice."""
+        if watch not in self.watches.values():
+            return
+        if is_dead(worker):
+            self._loop.after(_WORKER_SECONDS, watch.end)
+        else:
+            self._loop.after(_SHORTEST_WAIT, lambda: self._end_after(worker, watch))
 
     def _is_copy(self, pid: int) -> bool:
         """The copy that pickles a kernel's variables does so in a further fork."""

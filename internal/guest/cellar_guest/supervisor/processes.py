@@ -63,6 +63,14 @@ def is_fork(pid: int) -> bool:
     return True
 
 
+def is_dead(pid: int) -> bool:
+    """Tells whether a process is gone, or only waits to be reaped."""
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        fields = file.read().rpartition(b")")[2].split()
+        return fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1
+    return True
+
+
 def is_worker(pid: int) -> bool:
     """Tells whether multiprocessing may have started a process."""
     with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
