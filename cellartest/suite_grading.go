@@ -103,6 +103,25 @@ print(found())`
 			t.Errorf("got %+v", judgement)
 		}
 	})
+	s.test(t, "grading/a program runs and ends as in an interpreter of its own", needs, func(t *testing.T) {
+		for name, program := range map[string]string{
+			"a stdout that needs globals": "import os, sys\nkept = []\nclass Fast:\n  write = kept.append\n" +
+				"  def flush(self): os.write(1, ''.join(kept).encode()); kept.clear()\nsys.stdout = Fast(); print('ab')",
+			"a finalizer that needs globals": "class Out:\n  def __del__(self): sys.stdout.write('ab')\nout = Out()\nimport sys",
+			"stdout beside another file":     "out = open(1, 'w'); out.write('b'); print(end='a')",
+			"a file in an old cycle":         "import gc\nclass A: out = open(1, 'w')\ngc.collect(); A.out.write('ab')",
+			"globals that a module keeps":    "import sys\nout = open(1, 'w'); out.write('ab'); sys.kept = lambda: 0",
+			"a tight recursion limit":        "import sys\nsys.setrecursionlimit(2005)\ndef f(n): return f(n - 1) if n else 'ab'\nprint(f(2000))",
+			"the highest recursion limit":    "import sys; sys.setrecursionlimit(2**31 - 1); print('ab')",
+			"exit with a keyword":            "print('ab'); exit(code=0)",
+			"no stdout at the end":           "import sys; print('ab'); del sys.stdout",
+			"its own folder":                 "import os; os.chdir(os.path.dirname(__file__)); print('ab')",
+		} {
+			if judgement := s.judge(t, cellar.Submission{Code: program, Cases: []cellar.Case{{Expected: new("ab")}}}); judgement.Passed != 1 {
+				t.Errorf("%s: got %+v", name, judgement)
+			}
+		}
+	})
 	s.test(t, "grading/cases draw their own random numbers", needs, func(t *testing.T) {
 		var drawn []string
 		for _, result := range s.judge(t, cellar.Submission{Code: "import random; print(random.random())", Cases: make([]cellar.Case, 20)}).Cases {

@@ -1,5 +1,6 @@
 """Runs source in a fork as `python main.py` would, without the cost of starting an interpreter."""
 
+import _sitebuiltins
 import atexit
 import builtins
 import gc
@@ -7,6 +8,7 @@ import os
 import signal
 import sys
 import types
+import weakref
 from contextlib import suppress
 
 from .. import late
@@ -14,6 +16,7 @@ from . import libraries
 from .main import become_ordinary
 
 _NAME = "main.py"
+_FLUSH_FAILED = 120
 _USUAL = ("bisect", "collections", "functools", "heapq", "itertools", "math", "random", "re", "string", "typing")
 
 
@@ -44,24 +47,54 @@ def run(source: bytes) -> int:
     for name, stream in zip(("stdin", "stdout", "stderr"), streams, strict=True):
         vars(sys).update({name: stream, f"__{name}__": stream})
     sys.argv, sys.path = [_NAME], [os.getcwd(), *sys.path]
-    vars(builtins).update(exit=sys.exit, quit=sys.exit)
+    vars(builtins).update({name: _sitebuiltins.Quitter(name, "Ctrl-D (i.e. EOF)") for name in ("exit", "quit")})
+    # The collections at the end must cost only what the program made.
+    gc.freeze()
     # The frames below us still use the old one's globals.
-    _previous, module = sys.modules["__main__"], types.ModuleType("__main__")
-    sys.modules["__main__"] = module
-    vars(module).update(__builtins__=builtins, __file__=_NAME)
-    code = _execute(source, vars(module))
-    _shut_down(vars(module))
-    for output in (sys.stdout, sys.stderr, *streams[1:]):
-        with suppress(Exception):
-            output.flush()
+    _previous, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    namespace = vars(sys.modules["__main__"])
+    namespace.update(__builtins__=builtins, __file__=os.path.abspath(_NAME))
+    code = _execute(source, namespace)
+
+    # These are the interpreter's own steps. A program's stdout may need its globals, or die with them.
+    _flush(vars(sys).get("stdout"))
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    if not _flush(vars(sys).get("stdout"), vars(sys).get("stderr")):
+        code = _FLUSH_FAILED
+    _flush(*streams[1:])
+    holder = _hold_weakly(namespace)
+    gc.collect()  # which also orders a file before its buffer, so that the next one loses none of its content
+    del namespace
+    sys.modules["__main__"] = _previous
+    sys.stdin, sys.stdout, sys.stderr = streams
+    gc.collect()
+    if survivor := holder():
+        for name in reversed(list(survivor.__globals__)):
+            if name != "__builtins__":
+                survivor.__globals__[name] = None
+        gc.collect()
+    _flush(*streams[1:])
     return code
 
 
-def _execute(source: bytes, namespace: dict[str, object]) -> int:
-    depth, frame = 0, sys._getframe()
+def _hide_own_frames() -> None:
+    """Gives the program the whole of the recursion limit, also of one that it sets."""
+    depth, frame = 1, sys._getframe()  # some versions count the call of exec
     while frame.f_back is not None:
         depth, frame = depth + 1, frame.f_back
-    sys.setrecursionlimit(sys.getrecursionlimit() + depth + 1)
+    get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
+
+    def setrecursionlimit(limit: int, /) -> None:
+        set_limit(limit + depth if 0 < limit < 2**31 - depth else limit)
+
+    setrecursionlimit(get_limit())
+    vars(sys).update(setrecursionlimit=setrecursionlimit, getrecursionlimit=lambda: get_limit() - depth)
+
+
+def _execute(source: bytes, namespace: dict[str, object]) -> int:
+    _hide_own_frames()
     try:
         exec(compile(source, _NAME, "exec", dont_inherit=True), namespace)
     except SystemExit as stop:
@@ -80,12 +113,18 @@ def _execute(source: bytes, namespace: dict[str, object]) -> int:
     return 0
 
 
-def _shut_down(namespace: dict[str, object]) -> None:
-    """Waits for threads, and lets files that were left open write what they hold."""
-    if threading := sys.modules.get("threading"):
-        threading._shutdown()
-    atexit._run_exitfuncs()
-    for name in reversed(list(namespace)):
-        if name != "__builtins__":
-            namespace[name] = None
-    gc.collect(0)
+def _flush(*outputs: object) -> bool:
+    flushed = True
+    for output in outputs:
+        try:
+            if output is not None and not getattr(output, "closed", False):
+                output.flush()  # type: ignore[attr-defined]
+        except Exception:
+            flushed = False
+    return flushed
+
+
+def _hold_weakly(namespace: dict[str, object]) -> weakref.ref[types.FunctionType]:
+    """Returns a way back to the globals, for when a library's cache or a thread keeps them alive."""
+    holder = namespace["__holder__"] = types.FunctionType((lambda: None).__code__, namespace)
+    return weakref.ref(holder)
