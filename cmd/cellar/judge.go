@@ -67,9 +67,14 @@ type judging struct {
 }
 
 func (j *judging) run(cmd *cobra.Command, shared *sharedFlags, path string) error {
-	if err := readPrograms(path, func(*submitted) error { j.total++; return nil }); err != nil { // before any is run
+	var programs []place
+	if err := readPrograms(path, func(program *submitted) error { // before any is run
+		programs = append(programs, place{program.line, digestOf(program.text, j.cpuTime, j.memory)})
+		return nil
+	}); err != nil {
 		return err
 	}
+	j.total = len(programs)
 	config, managerConfig := shared.briefBackendConfig(j.notes), shared.managerConfig()
 	config.Spares = 0
 	if managerConfig.StateDir = ""; j.memory > 0 { // which limits a case, and not its compiler
@@ -86,11 +91,14 @@ func (j *judging) run(cmd *cobra.Command, shared *sharedFlags, path string) erro
 	if err := manager.Warm(cmd.Context(), cellar.Spec{}); err != nil {
 		return stopCause(cmd.Context(), err)
 	}
+	if err := j.results.match(programs, j.notes); err != nil {
+		return err
+	}
 	graders, ctx := errgroup.WithContext(cmd.Context())
 	graders.SetLimit(4 * runtime.GOMAXPROCS(0))
 	err = readPrograms(path, func(program *submitted) error {
 		program.digest = digestOf(program.text, j.cpuTime, j.memory)
-		if verdict, done := j.results.take(program.digest); done {
+		if verdict, done := j.results.done[place{program.line, program.digest}]; done {
 			j.count(verdict, nil)
 		} else {
 			graders.Go(func() error { return j.grade(ctx, manager, program) })

@@ -2,9 +2,11 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,7 +43,44 @@ func TestJudgeGoesOnWhereItStopped(t *testing.T) {
 	invoke(t, &cellartest.Fake{}, "", "judge", programs).refuses("line 2", `"output"`)
 }
 
+func TestJudgeKeepsOneVerdictForEachLineOfAnEditedFile(t *testing.T) {
+	folder := t.TempDir()
+	out := filepath.Join(folder, "out.jsonl")
+	judge := func(runs int, names ...string) string {
+		t.Helper()
+		programs, fake := "", &cellartest.Fake{}
+		for _, name := range names {
+			programs += fmt.Sprintf(`{"code": "", "metadata": %q}`+"\n", name)
+		}
+		invoke(t, fake, "", "judge", placeFile(t, filepath.Join(folder, "in.jsonl"), programs), "--out", out).exits(0)
+		text, _ := os.ReadFile(out)
+		verdicts, got := verdictsIn(t, string(text)), make([]string, 10)
+		for _, verdict := range verdicts {
+			got[verdict.Line-1] += verdict.Metadata
+		}
+		if !slices.Equal(got[:len(names)], names) || len(verdicts) != len(names) || len(fake.Calls()) != runs {
+			t.Errorf("%q: %d programs ran, want %d, and the verdicts are\n%s", names, len(fake.Calls()), runs, text)
+		}
+		return string(text)
+	}
+	for line := range strings.Lines(judge(2, "same", "same")) {
+		if strings.Contains(line, `"line":2`) {
+			placeFile(t, out, line)
+		}
+	}
+	before := judge(2, "same", "same", "b")
+	judge(2, "new", "same", "same", "edited")
+	copies, _ := filepath.Glob(out + ".*.old")
+	if len(copies) != 1 {
+		t.Fatalf("the copies are %q", copies)
+	} else if kept, _ := os.ReadFile(copies[0]); string(kept) != before {
+		t.Errorf("the copy has %s", kept)
+	}
+	judge(0, "edited", "same")
+}
+
 type verdictLine struct {
+	Line     int
 	Metadata string
 	cellar.Judgement
 }
@@ -76,9 +115,14 @@ func TestJudgeInEachLanguage(t *testing.T) {
 		"javascript": {"node", "console.log(2 * require('fs').readFileSync(0, 'utf8'))", "accepted",
 			"console.log(42 + ' '.repeat(900000) + '!'); process.exit(0)", "wrong_answer", "for (let a = [];;) a.push(Buffer.alloc(1e7, 1))", "memory_limit"},
 		"cpp": {"g++", "#include <cstdio>\nint main() { int n; scanf(\"%d\", &n); printf(\"%d\", 2 * n); }", "accepted",
-			"int main() {", "compile_error", "int main() { return *(volatile int *)0; }", "runtime_error"},
-		"go":   {"go", "package main\nimport \"os\"\nfunc main() { os.Stdout.WriteString(\"42\") }", "accepted"},
-		"java": {"javac", "public class Twice { public static void main(String[] a) { System.out.println(2 * new java.util.Scanner(System.in).nextInt()); } }", "accepted"},
+			"int main() {", "compile_error", "int main() { return *(volatile int *)0; }", "runtime_error",
+			"#include <iostream>\nchar s[9]; int main() { std::cin >> s + 1; typeof(1) n = 42; std::cout << n; }", "accepted",
+			"#include <bit>\n#include <cstdio>\nint f(int n) { volatile char a[64] = {}; return n ? f(n - 1) + a[1] : 41; }\n" +
+				"int main() { printf(\"%d\", f(500000) + std::popcount(1u)); }", "accepted"},
+		"go": {"go", "package main\nimport \"os\"\nfunc main() { os.Stdout.WriteString(\"42\") }", "accepted"},
+		"java": {"javac", "public class Twice { public static void main(String[] a) { System.out.println(2 * new java.util.Scanner(System.in).nextInt()); } }", "accepted",
+			"package a.b; /* public class No { */ class Run { String s = \"}\"; char c = '}';\npublic class Inner {}\n" +
+				"public static void main(String[] a) { System.out.println(Solution.n); } } public class Solution { static int n = 42; }", "accepted"},
 	} {
 		t.Run(language, func(t *testing.T) {
 			// A sandbox sees what is below /usr, and CI has all of these there.
