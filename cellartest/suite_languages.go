@@ -25,6 +25,7 @@ var javaScript = dialect{
 	leave: []string{
 		"try { process.exit(3) } catch { console.log('caught') } console.log('after')",
 		"await 1; process.exit(3); console.log('after')",
+		"Promise.reject().catch(() => { process.exitCode = 3 })",
 		"await new Promise(() => setTimeout(() => { process.exit(3); console.log('after') }))",
 	},
 	endless: []string{"console.log('begun'); for (;;);", "await 1; console.log('begun'); for (;;);", "console.log('begun'); await new Promise(() => {})"},
@@ -36,7 +37,7 @@ var dialects = map[cellar.Language]dialect{
 	cellar.Bash: {
 		set: "declare x=42", show: "echo $x", showEnv: "echo $A", fail: "set -e; f() { false; x=0; }; f; x=0", die: "builtin exit 3",
 		leave: []string{
-			"for i in 1 2; do exit 3; done; x=0", "f() { while :; do exit 3; done; }; f || x=0", "readonly count status; exit 3",
+			"for i in 1 2; do exit 3; done; x=0", "f() { while :; do exit 3; done; }; f || x=0", "readonly count status; exit 3", "exit -253",
 			"set -e; for i in 1 2; do (exit 3); done\nx=0", "set -e; (exit 3)\n(echo a; echo after)\n{ :; } >/absent/file",
 		},
 		endless: []string{"f() { echo begun; while :; do :; done; x=0; }; f; x=0", "bash -c 'echo begun; exec sleep 600'; x=0"},
@@ -131,6 +132,11 @@ func runJavaScript(t *testing.T, kernel *cellar.Kernel) {
 		fs.writeFileSync('node_modules/late/m.js', 'module.exports = 5'); require('late')`, "5")
 	wantValue(t, kernel, "#!/usr/bin/env node\nimport os from 'os'\nrequire.main === module && import.meta.url.endsWith(__filename)", "true")
 	wantException(t, run(t, kernel, "import {absent} from 'fs'"), "SyntaxError", "no export named 'absent'")
+	wantValue(t, kernel, "export default {a: 1, b: 2}; export default function () {}; export default function own() {}; own.name", "'own'")
+	wantValue(t, kernel, "export * from 'os'; export {sep} from 'path'; 1", "1")
+	if rejected := run(t, kernel, "Promise.reject(new Error('alone')); 1"); !strings.Contains(rejected.Stderr, "alone") || strings.Contains(rejected.Stderr, ".cjs") {
+		t.Errorf("an unhandled rejection gave %s", summarize(rejected))
+	}
 	wantException(t, run(t, kernel, "const a = 1"), "SyntaxError", "use the same keyword")
 	finish := begin(t, kernel, "console.log('begun'); await new Promise(() => {})")
 	must(t, kernel.Interrupt(t.Context()))
@@ -145,6 +151,7 @@ func runJavaScript(t *testing.T, kernel *cellar.Kernel) {
 func runTypeScript(t *testing.T, kernel *cellar.Kernel) {
 	wantValue(t, kernel, "import path from 'path'; interface P { n: number }\nconst p: P = { n: 1 }; p", "{ n: 1 }")
 	wantValue(t, kernel, "path.sep as string", "'/'")
+	wantValue(t, kernel, "import {Readable, ReadableOptions} from 'stream'; const o: ReadableOptions = {}; Readable.name", "'Readable'")
 	wantException(t, run(t, kernel, "let q: = 3"), "SyntaxError", "")
 	wantText(t, run(t, kernel, "import fs = require('fs'); fs.writeFileSync('lib.ts', 'export const n: number = 7')"), "")
 	wantValue(t, kernel, "import {n} from './lib'; n", "7")

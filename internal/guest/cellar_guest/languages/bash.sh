@@ -19,6 +19,10 @@ __cellar_stop='{ set +e; continue 9999; }'
 exit() {
 	__cellar_status=${1-$?}
 	((BASHPID == $$)) || builtin exit "$__cellar_status"
+	# Bash itself says what a status such as -1 or a word comes to.
+	if [[ $__cellar_status != [0-9] ]]; then
+		(builtin exit "$__cellar_status") && __cellar_status=0 || __cellar_status=$?
+	fi
 	eval "$__cellar_stop"
 }
 

@@ -84,6 +84,8 @@ const MODULE_SYNTAX = new RegExp(
   [
     /(?<![.\w$])import(?=\s*\((?![^()]*\)\s*\{)|\.meta\b)/,
     /\bimport\s*(?:(?<names>[\w$\s,*]*(?:\{[^{}]*\})?)\s*from\s*)?(?<source>'[^'\n]*'|"[^"\n]*")(?:\s*with\s*(?<options>\{[^{}]*\}))?/,
+    /(?<![.\w$])export\s*(?:\{[^{}]*\}|\*(?:\s*as\s+[\w$]+)?)\s*from\s*(?<passedOn>'[^'\n]*'|"[^"\n]*")/,
+    /(?<![.\w$])export\s+default\b(?<unnamed>(?!\s+(?:(?:async\s+)?function[\s*]+|class\s+(?!extends\b))[\w$]) ?)/,
     /(?<![.\w$])export(?:\s*\{[^{}]*\};?|\s+default\b|(?=\s+(?:const|let|var|class|function|async)\b))/,
   ].map((each) => each.source).join('|'),
   'g',
@@ -126,6 +128,10 @@ function asScript(code) {
       const load = `await __cellar.import(${groups.source}, { with: ${groups.options ?? '{}'} })`;
       const names = [first && `default: ${first}`, some?.replace(/\/\/.*/g, '').replace(/\s+as\s+/g, ': ')].filter(Boolean);
       script += `const {${names}} = __cellar.exportsOf(${load})${all ? `, ${all} = ${load}` : ''};`.replaceAll('\n', ' ');
+    } else if (groups.passedOn) {
+      script += `void await __cellar.import(${groups.passedOn});`;
+    } else if (groups.unnamed !== undefined) {
+      script += '__cellar.default = '; // an object or a nameless function cannot begin a statement
     } else if (text === 'import') {
       script += '__cellar.import';
     }
@@ -200,6 +206,13 @@ function placeInSource(place, name, line, column) {
 }
 
 /** @param {unknown} error */
+function traceback(error) {
+  const isOurs = (/** @type {string} */ line) => /^\s+at /.test(line) && (line.includes(__filename) || /[ (]node:|new Promise/.test(line));
+  const lines = util.inspect(error).replace(/\b(cell-\d+):(\d+):(\d+)/g, placeInSource).split('\n');
+  return `${lines.flatMap((line) => (!isOurs(line) ? [line] : line.endsWith('{') ? ['{'] : [])).join('\n')}\n`;
+}
+
+/** @param {unknown} error */
 function describe(error) {
   if (!util.types.isNativeError(error) && !(error instanceof Error)) {
     return encode('error', 'Error', util.format('%s', error), `Uncaught ${util.inspect(error)}\n`);
@@ -207,17 +220,15 @@ function describe(error) {
   if (error instanceof SyntaxError && error.message.endsWith('has already been declared')) {
     error.stack = error.stack?.replace(error.message, (error.message += OTHER_KEYWORD));
   }
-  const isOurs = (/** @type {string} */ line) => /^\s+at /.test(line) && (line.includes(__filename) || /[ (]node:|new Promise/.test(line));
-  const lines = util.inspect(error).replace(/\b(cell-\d+):(\d+):(\d+)/g, placeInSource).split('\n');
-  const traceback = lines.flatMap((line) => (!isOurs(line) ? [line] : line.endsWith('{') ? ['{'] : [])).join('\n');
-  return encode('error', String(error.name), String(error.message), `${traceback}\n`);
+  return encode('error', String(error.name), String(error.message), traceback(error));
 }
 
 /** @param {boolean} isTypeScript */
 function serve(isTypeScript) {
   const running = new Int32Array(new SharedArrayBuffer(8));
   const session = new Session();
-  const ours = { import: resolveFromHere(), exportsOf, taken: /** @type {unknown} */ (undefined) };
+  // TypeScript imports types by the same syntax, and no module has those when it runs.
+  const ours = { import: resolveFromHere(), exportsOf: isTypeScript ? Object : exportsOf, taken: /** @type {unknown} */ (undefined) };
   let transpile = isTypeScript ? undefined : (/** @type {string} */ code) => code;
 
   /** @type {(cell: number, answers: string) => void} */
@@ -250,7 +261,8 @@ function serve(isTypeScript) {
     // In a task of the promises' queue, which an interrupt may end halfway.
     let [value] = await (plain ? Promise.resolve().then(() => [plain.runInThisContext({ displayErrors: false })]) : inConsole(cell, script));
     if (util.types.isPromise(value)) value = await value;
-    return (value === undefined ? '' : encode('value', util.inspect(value, { maxStringLength: LONGEST_TEXT }))) + encode('done');
+    const ending = process.exitCode ? encode('exit', String(Number(process.exitCode) & 255)) : encode('done');
+    return (value === undefined ? '' : encode('value', util.inspect(value, { maxStringLength: LONGEST_TEXT }))) + ending;
   };
 
   /** @type {(cell: number, script: string) => Promise<unknown[]>} The list keeps a value that has a `then` from being awaited. */
@@ -276,6 +288,7 @@ function serve(isTypeScript) {
       else process.env[name] = change.slice(name.length + 1);
     }
     const cell = Number(number);
+    process.exitCode = undefined;
     Atomics.store(running, 0, cell);
     channel.write(encode('begun'));
     evaluate(cell, folder, code)
@@ -304,7 +317,7 @@ function serve(isTypeScript) {
   // All that a cell prints is then in the pipes when it ends.
   for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true);
   process.on('SIGINT', () => {});
-  process.on('uncaughtException', (error) => fs.writeSync(2, Buffer.from(`Uncaught ${util.inspect(error)}\n`)));
+  process.on('uncaughtException', (error) => fs.writeSync(2, Buffer.from(`Uncaught ${traceback(error)}`)));
   // It ends the cell and keeps the kernel. An exception would not do, as the cell could catch that.
   process.exit = (status) => {
     const cell = Atomics.load(running, 0);
