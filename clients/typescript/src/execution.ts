@@ -85,5 +85,9 @@ function refuseWhatJSONLoses(_key: string, value: unknown): unknown {
 
 function describe(error: unknown): string {
   const isPlain = typeof error === "object" && error !== null && !(error instanceof Error) && "message" in error;
-  return String(isPlain ? error.message : error);
+  try {
+    return String(isPlain ? error.message : error);
+  } catch {
+    return "it threw a value that cannot be shown";
+  }
 }

@@ -24,6 +24,9 @@ function pathSerializer(template: string, values: Record<string, unknown>): stri
   return defaultPathSerializer(template, values).replace(/z$/, "%7A");
 }
 
+/** A Request follows its signal only until it is collected, so each is kept for as long as its answer is. */
+const requests = new WeakMap<ReadableStream, Request>();
+
 /** Nothing is retried, because code may have run. */
 async function send(request: Request): Promise<Response> {
   const origin = new URL(request.url).origin;
@@ -31,6 +34,9 @@ async function send(request: Request): Promise<Response> {
     request.signal.throwIfAborted();
     throw unreachable(origin, error);
   });
+  if (response.body) {
+    requests.set(response.body, request);
+  }
   const type = response.headers.get("Content-Type") ?? "";
   if (type.startsWith("application/problem+json")) {
     const problem = (await response.json()) as Schemas["Problem"];
@@ -56,7 +62,10 @@ export function unreachable(origin: string, cause: unknown): CellarError {
 
 /** Gives the body of an answer that has one. */
 export async function body<T>(answer: Promise<{ data?: T }>): Promise<NonNullable<T>> {
-  const { data } = await answer;
+  const { data } = await answer.catch((error: unknown) => {
+    // That is how fetch says that a body was cut short.
+    throw error instanceof TypeError && error.message === "terminated" ? unreachable("the server", error) : error;
+  });
   if (data === undefined || data === null) {
     throw new CellarError("unreachable", "the answer is empty, which is not from Cellar: check the URL and any proxy");
   }

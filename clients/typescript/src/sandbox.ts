@@ -1,3 +1,5 @@
+import { Readable } from "node:stream";
+
 import { Command } from "./command.js";
 import { CellarError, GONE, hasCode } from "./errors.js";
 import { finish, follow, STREAMED } from "./execution.js";
@@ -102,13 +104,27 @@ export class Sandbox implements AsyncDisposable {
     if (!isBytes && !(Symbol.asyncIterator in Object(content))) {
       throw new TypeError("the content must be a string, a Uint8Array, a Blob or a stream");
     }
-    await this.#api.PUT("/v1/sandboxes/{id}/files/{path}", {
-      params: this.#file(path),
-      body: "",
-      bodySerializer: () => content,
-      headers: { "Content-Type": "application/octet-stream" },
-      duplex: "half",
-    });
+    // To fetch, a source that fails is the same as a server that does. It refuses a spent one itself.
+    let failure: unknown;
+    async function* watched(source: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array, void> {
+      try {
+        yield* source;
+      } catch (error) {
+        failure = error;
+        throw error;
+      }
+    }
+    try {
+      await this.#api.PUT("/v1/sandboxes/{id}/files/{path}", {
+        params: this.#file(path),
+        body: "",
+        bodySerializer: () => (isBytes || Readable.isDisturbed(content as Readable) ? content : watched(content)),
+        headers: { "Content-Type": "application/octet-stream" },
+        duplex: "half",
+      });
+    } catch (error) {
+      throw failure ?? error;
+    }
   }
 
   /** Returns a file's content, of up to the sandbox's disk limit. */

@@ -2,13 +2,16 @@ import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { createReadStream, mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { after, test } from "node:test";
+import { setImmediate } from "node:timers/promises";
 import { promisify } from "node:util";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 
 import { Cellar } from "cellar-sandbox";
 
@@ -101,6 +104,33 @@ test("a cell can be stopped in four ways, and its variables stay", async () => {
   assert.equal((await sandbox.run("x")).text, "1");
 });
 
+test("a signal still aborts after a garbage collection", async () => {
+  setFlagsFromString("--expose-gc");
+  const collect = runInNewContext("gc");
+  const sandbox = await cellar.sandbox();
+  const controller = new AbortController();
+  const onStdout = async () => {
+    for (let round = 0; round < 3; round++) {
+      await setImmediate();
+      collect();
+    }
+    controller.abort();
+    await sandbox.interrupt(); // so that a lost abort gives a result
+  };
+  await assert.rejects(sandbox.run(FOREVER, { signal: controller.signal, onStdout }), { name: "AbortError" });
+});
+
+test("a source that fails or is spent is not blamed on the server, and the older file stays", async () => {
+  const sandbox = await cellar.sandbox();
+  const source = Readable.from([Buffer.from("older")]);
+  await sandbox.writeFile("a", source);
+  await assert.rejects(sandbox.writeFile("a", source), TypeError);
+  await assert.rejects(sandbox.writeFile("a", createReadStream(new URL("absent", import.meta.url))), {
+    code: "ENOENT",
+  });
+  assert.equal(String(await sandbox.readFile("a")), "older");
+});
+
 test("files go in and out under any name", async () => {
   const sandbox = await cellar.sandbox();
   const bytes = randomBytes(3 << 20);
@@ -170,6 +200,7 @@ test("host functions run here, at once, and their failures are exceptions", asyn
     huge: { run: () => "x".repeat(5 << 20) },
     vast: { run: () => "x".repeat(9 << 20) },
     odd: { run: () => 1n },
+    mute: { run: () => Promise.reject(Object.create(null)) },
     hang: { run: (_, call) => ((signal = call.signal), sandbox.interrupt(), once(signal, "abort")) },
   };
   const sandbox = await cellar.sandbox({ functions });
@@ -182,6 +213,7 @@ test("host functions run here, at once, and their failures are exceptions", asyn
     "huge()": /4 MiB/,
     "vast()": /4 MiB/,
     "odd()": /BigInt/,
+    "mute()": /cannot be shown/,
   };
   for (const [code, message] of Object.entries(failures)) {
     assert.match((await sandbox.run(code)).error.message, message);
@@ -268,6 +300,17 @@ test("an answer that is not Cellar's is named, and does not show the token", asy
     await assert.rejects(wrong.sandbox(), (error) => error.code === "unreachable" && !error.message.includes("secret"));
   }
   assert.equal(paths.length, 3);
+});
+
+test("an answer that is cut short is unreachable", async (t) => {
+  const other = createServer((request, response) => {
+    response.writeHead(200, { "Content-Type": "application/json", "Content-Length": 99 });
+    response.write("{", () => request.socket.end());
+  }).listen(0, "127.0.0.1");
+  t.after(() => other.close().closeAllConnections());
+  await once(other, "listening");
+  const cut = new Cellar({ url: `http://127.0.0.1:${other.address().port}`, token: "secret" });
+  await assert.rejects(cut.list(), { code: "unreachable" });
 });
 
 test("a private server that cannot start says why", async () => {
