@@ -145,3 +145,36 @@ def test_messages_and_dialogs_stay_with_their_sandbox(api, console):
         expect(messages).to_be_empty()
         page.evaluate("history.forward()")
     assert api.ids() == [hers, his]
+
+
+def test_the_pager_is_in_view_at_the_end_of_a_page(api, console):
+    sandbox = api.make()
+    api.run(sandbox, "for i in range(1100): open(f'{i:04}', 'w').close()")
+    page = console(api, f"{sandbox}/files")
+    names, turn = page.locator("#file-rows .name"), page.locator("#file-pager button").last
+    names.nth(999).scroll_into_view_if_needed()
+    expect(turn).to_be_in_viewport()
+    turn.click()
+    expect(names.first).to_have_text("1000")
+    expect(names.first).to_be_in_viewport()
+
+
+def test_a_double_click_opens_one_folder(api, console):
+    sandbox = api.make()
+    api.run(sandbox, "import os; os.makedirs('outer/inner')")
+    page = console(api, f"{sandbox}/files")
+    page.get_by_role("link", name="outer/").click()
+    page.get_by_role("link", name="inner/").dispatch_event("click", {"detail": 2})
+    assert page.evaluate("location.hash").endswith("/files/outer")
+
+
+def test_a_preview_fits_a_phone_and_shows_a_failed_download(api, console):
+    sandbox, name = api.make(), "long-name-" * 24
+    api.call("PUT", f"/v1/sandboxes/{sandbox}/files/{name}", b"line\n" * 99)
+    page = console(api, f"{sandbox}/files", viewport={"width": 360, "height": 700})
+    button(page, name).click()
+    expect(page.locator(".viewer pre")).to_be_visible()
+    assert page.locator(".viewer .body").bounding_box()["height"] > 250
+    api.call("DELETE", f"/v1/sandboxes/{sandbox}/files/{name}")
+    button(page.locator(".viewer"), "Download").click()
+    expect(page.locator(".viewer .bad")).to_contain_text("Could not download")

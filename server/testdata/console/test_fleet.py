@@ -1,3 +1,4 @@
+import pytest
 from conftest import button, go, run
 from playwright.sync_api import expect
 
@@ -128,3 +129,27 @@ def test_a_cell_has_a_language(api, console):
     expect(entry.locator("header")).to_contain_text("Bash cell 2")
     button(entry, "Edit").click()
     expect(page.get_by_label("Language")).to_have_value("bash")
+
+
+def test_a_slow_terminal_is_opened_once(api, console):
+    sandbox = api.make()
+    page = console(api, f"{sandbox}/terminal")
+    page.route("**/commands", lambda route: None)  # held until the route is removed
+    with page.expect_request("**/commands"):
+        button(page, "Open a terminal").press("Enter")
+    first = page.locator(".xterm").element_handle()
+    page.keyboard.press("Enter")
+    assert first.evaluate("terminal => terminal.isConnected")
+    page.unroute("**/commands")
+    expect(page.locator("#terminal-open")).to_be_hidden()
+    assert len(api.call("GET", f"/v1/sandboxes/{sandbox}/commands")["commands"]) == 1
+
+
+@pytest.mark.chromium
+def test_a_held_key_presses_a_button_once(api, console):
+    page = console(api, api.make())
+    button(page, "Kill").focus()
+    page.keyboard.down("Enter")
+    expect(button(page, "Cancel")).to_be_focused()
+    page.keyboard.down("Enter")  # it is still down, so this is a repeat
+    assert page.locator("dialog[open]").count() == 1

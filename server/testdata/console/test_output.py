@@ -177,3 +177,62 @@ def test_an_svg_that_cannot_be_drawn_is_explained(api, console):
     svg = '<s:svg xmlns:s="http://www.w3.org/2000/svg" viewBox="0 0 30 30"><s:circle cx="15" cy="15" r="12"/></s:svg>'
     page = console(api, api.make())
     expect(run(page, f"display({ {'image/svg+xml': svg}!r}, raw=True)")).to_contain_text("SVG could not be drawn")
+
+
+def test_text_is_readable_wherever_its_colours_are_set(api, console):
+    pages = [
+        '<div style="color: white"><p>text</p></div>',
+        '<div style="background: #111"><p>text</p></div>',
+        '<form style="background: #111"><input name="parentElement" hidden><p>text</p></form>',
+        '<p style="color: black">text</p><b style="color: white">odd</b><i style="color: navy">more</i>',
+    ]
+    page = console(api, api.make())
+    run(page, f"display(*{[{'text/html': markup} for markup in pages]!r}, raw=True)")
+    for i in range(len(pages)):
+        assert contrast(page.locator(".outputs > *").nth(i).frame_locator("iframe").locator("p")) > 7, pages[i]
+
+
+def test_no_part_of_an_svg_is_out_of_reach(api, console):
+    wide = '<svg width="3000" height="20"><text x="2900" y="15">end</text></svg>'
+    tall = '<svg viewBox="0 0 300 3000"><text y="15">top</text></svg>'
+    page = console(api, api.make())
+    run(page, f"display(*{[{'image/svg+xml': svg} for svg in (wide, tall)]!r}, raw=True)")
+    pieces = page.locator(".outputs > *")
+    assert pieces.first.frame_locator("iframe").locator("svg").evaluate("svg => svg.clientWidth") == 3000
+    button(pieces.last, "Enlarge").click()
+    assert page.frame_locator(".viewer iframe").locator("svg").evaluate("svg => svg.clientHeight") >= 3000
+
+
+def test_markdown_keeps_its_columns_in_view_and_its_source_at_hand(api, console):
+    source = f"| a | b | c |\n|---|:-:|--:|\n| {'word ' * 60} | [link](http://example.invalid/b) | 1 |"
+    page = console(api, api.make())
+    entry = run(page, f"display({ {'text/markdown': source, 'text/plain': '<Markdown>'}!r}, raw=True)")
+    cells = entry.frame_locator("iframe").locator("td")
+    for i, side in enumerate(("start", "center", "right")):
+        expect(cells.nth(i)).to_have_css("text-align", re.compile(side))
+    assert cells.last.evaluate("cell => cell.getBoundingClientRect().right <= cell.ownerDocument.body.clientWidth")
+    expect(entry.locator("details pre")).to_contain_text("http://example.invalid/b")
+
+
+def test_nested_bars_backspaces_and_links_settle_as_in_a_terminal(api, console):
+    nested = "".join(f"\router {i}\n\rinner 0\x1b[A\n\rinner 1\x1b[A\n\r       \x1b[A" for i in range(3))
+    text = f"first\r\n{nested}\router done\n1/3\b\b\b2/3\b\b\b\n\x1b]8;;http://a.invalid\x1b\\link\x1b]8;;\a\x1b(B\n"
+    page = console(api, api.make())
+    entry = run(page, f"print({text!r}, end='')")
+    expect(entry).to_contain_text("Done")
+    assert entry.locator(".stdout").text_content() == "first\nouter done\n2/3\nlink"
+
+
+def test_json_keeps_every_digit(api, console, download):
+    ids = [2**53 + 1, -(10**30) - 1]
+    page = console(api, api.make())
+    entry = run(page, f"display({ {'application/json': {'ids': ids}}!r}, raw=True)")
+    for _ in ("as it streams", "from the history"):
+        expect(entry.locator(".outputs")).to_have_text(f'{{ "ids": [ {ids[0]}, {ids[1]} ] }}')
+        page.reload()
+    notebook = nbformat.reads(download(page, "Download as a notebook")[1].decode(), as_version=4)
+    assert notebook.cells[0].outputs[0].data["application/json"] == {"ids": ids}
+
+
+def test_the_window_has_no_scroll_bar_of_its_own(api, console):
+    assert console(api).evaluate("document.documentElement.scrollHeight <= innerHeight")

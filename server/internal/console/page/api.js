@@ -1,6 +1,7 @@
 // Calls the server. The token leaves this module only in the Authorization header.
 
 import { sentence } from "./format.js";
+import { parse } from "./json.js";
 import { forget, recall, remember } from "./store.js";
 
 const patience = 15_000;
@@ -48,7 +49,7 @@ export async function request(method, path, { body, headers, signal } = {}) {
 }
 
 /** @type {(path: string, signal?: AbortSignal) => Promise<any>} */
-export const get = async (path, signal) => (await request("GET", path, { signal })).json();
+export const get = async (path, signal) => parse(await (await request("GET", path, { signal })).text());
 
 /**
  * @param {string} path
@@ -84,7 +85,7 @@ export async function* events(path, body, headers, signal) {
     partial = lines.pop() ?? "";
     for (const line of lines) {
       if (line.startsWith("event: ")) name = line.slice("event: ".length);
-      else if (line.startsWith("data: ")) yield [name, JSON.parse(line.slice("data: ".length))];
+      else if (line.startsWith("data: ")) yield [name, parse(line.slice("data: ".length))];
     }
   }
 }

@@ -4,6 +4,7 @@ import { openViewer } from "./dialogs.js";
 import { element, setText } from "./dom.js";
 import { listed, settled } from "./format.js";
 import { guestFrame } from "./frame.js";
+import { exact } from "./json.js";
 
 /** @typedef {Record<string, unknown>} Display */
 /** @typedef {{node: HTMLElement, show: (content: string) => void}} Stage */
@@ -15,6 +16,8 @@ const limits = new Map([
 ]);
 const maxJSONDepth = 32;
 const maxJSONText = 100_000;
+/** The frame's own style is for tables of figures. */
+const proseStyle = "<style>th, td { white-space: normal; } :is(th, td):not([align]) { text-align: start; }</style>";
 
 /** @type {(display: Display, type: string) => string} */
 const textOf = (display, type) => (typeof display[type] === "string" ? display[type] : "");
@@ -56,7 +59,8 @@ export function makeDisplay(type) {
         setText(plain, type === "application/json" ? indented(display[type]) : settled(textOf(display, type)));
         return setText(note, { "text/plain": whyPlain(display), "text/latex": "LaTeX is shown as its source." }[type] ?? "");
       }
-      setText(plain, textOf(display, "text/plain"));
+      // Markdown's source has the addresses that its frame leaves out.
+      setText(plain, textOf(display, type === "text/markdown" ? type : "text/plain"));
       asText.hidden = !plain.textContent;
       stage.node.querySelector("img")?.setAttribute("alt", textOf(display, "text/plain").slice(0, 200) || "Picture");
       if (content !== textOf(display, type)) stage.show((content = textOf(display, type)));
@@ -88,7 +92,7 @@ function stageOf(type, report, enlarged = false) {
   if (type !== "text/markdown") return frame;
   // What comes of Markdown is as untrusted as any HTML, and goes behind the same guards.
   /** @type {(source: string) => Promise<void>} */
-  const draw = async (source) => frame.show((await import("./lib/marked.js")).parse(source, { async: false }));
+  const draw = async (source) => frame.show(proseStyle + (await import("./lib/marked.js")).parse(source, { async: false }));
   return { node: frame.node, show: (source) => void draw(source).catch(() => report("This Markdown could not be drawn.", true)) };
 }
 
@@ -120,9 +124,9 @@ function whyPlain(display) {
 function indented(value) {
   /** @type {WeakMap<object, number>} */
   const depths = new WeakMap();
-  const text = JSON.stringify(value, function (_, part) {
+  const text = JSON.stringify(value, function (key, part) {
     const depth = (depths.get(this) ?? 0) + 1;
-    if (typeof part !== "object" || part === null) return part;
+    if (typeof part !== "object" || part === null) return exact.call(this, key, part);
     depths.set(part, depth);
     return depth > maxJSONDepth ? "…" : part;
   }, 2);

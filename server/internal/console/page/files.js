@@ -20,7 +20,10 @@ let [sandbox, folder, page] = ["", "", 0];
 let visits = 0;
 
 const rows = new KeyedList($("file-rows"), (/** @type {FileInfo} */ file) => JSON.stringify([file.type, file.path, file.target]), makeRow, $("crumbs"));
-const showPaging = makePager($("file-pager"), (page) => location.assign(linkTo(sandbox, "files", folder, `${page + 1}`)));
+const showPaging = makePager($("file-pager"), (page) => {
+  $("main").scrollTop = 0;
+  location.assign(linkTo(sandbox, "files", folder, `${page + 1}`));
+});
 const poller = new Poller(3000, () => `console/sandboxes/${sandbox}/files?${new URLSearchParams({ path: folder, page: `${page}` })}`, render, (problem) => {
   if (problem.status) render(noFiles, excuses[problem.code] ?? problem.message);
 });

@@ -99,11 +99,44 @@ export function listed(names, most, unnamed = 0) {
   return names.slice(0, most).map(visible).join(", ") + (more ? ` and ${more.toLocaleString("en")} more` : "");
 }
 
+/** Colours, links, titles and the like. Moving up is not among them, as nested progress bars rely on it. */
+const inertCodes = /\x1b(?:\[(?!\d*A)[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)/g;
+
 /**
  * Shows output as a terminal would leave it: no escape codes, and each progress bar in its last state.
  * @param {string} text
  */
 export function settled(text) {
-  const lines = text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "").replace(/\n$/, "").split("\n");
-  return lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
+  /** @type {string[][]} Each line stays in pieces, so that a backspace does not copy all of it. */
+  const lines = [[]];
+  // How much of its line the next text writes over.
+  let [row, back] = [0, 0];
+  for (const part of text.replace(inertCodes, "").split(/([\n\r\x08]|\x1b\[\d*A)/).filter(Boolean)) {
+    const up = /^\x1b\[(\d*)A$/.exec(part);
+    if (up) row = Math.max(0, row - (Number(up[1]) || 1));
+    else if (part === "\n") lines[++row] ??= [];
+    if (up || part === "\n" || part === "\r") back = Infinity;
+    else if (part === "\b") back++;
+    else {
+      erase(lines[row], back);
+      lines[row].push(part);
+      back = 0;
+    }
+  }
+  const texts = lines.map((pieces) => pieces.join(""));
+  if (texts.length > 1 && !texts.at(-1)?.trim()) texts.pop();
+  return texts.join("\n");
+}
+
+/**
+ * Takes characters off the end of a line.
+ * @param {string[]} pieces
+ * @param {number} count
+ */
+function erase(pieces, count) {
+  while (count > 0 && pieces.length) {
+    const last = pieces.pop() ?? "";
+    if (last.length > count) pieces.push(last.slice(0, -count));
+    count -= last.length;
+  }
 }

@@ -12,6 +12,7 @@ import { element } from "./dom.js";
 const sandbox = "allow-same-origin";
 const policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; base-uri 'none'";
 const minHeight = 20;
+const maxSamples = 200;
 
 const emptyPage = `<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="${policy}">
@@ -20,14 +21,16 @@ const emptyPage = `<!doctype html>
   :root { color-scheme: light dark; color: light-dark(#211e23, #ebe7ee); font: 13px/1.45 Inter, system-ui, sans-serif; }
   :where(body) { display: flow-root; margin: 0; }
   :where(.paper body) { padding: 8px; }
-  img, body > svg { max-width: 100%; vertical-align: middle; }
-  img, body > svg[viewBox] { height: auto; }
+  img, body > svg { vertical-align: middle; }
+  img, body > svg[viewBox] { max-width: 100%; height: auto; }
   body > svg[viewBox]:not([width], [height]) { width: 100%; max-height: 440px; }
+  .enlarged :is(img, body > svg[viewBox]) { max-width: none; max-height: none; }
   body > :nth-child(1 of :not(style)) { margin-top: 0; }
   body > :last-child { margin-bottom: 0; }
   pre, code { font: 12.5px/1.6 ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace; }
   table { border: 0; border-collapse: collapse; font-variant-numeric: tabular-nums; }
-  th, td { padding: 4px 12px; border: 0; text-align: right; white-space: nowrap; }
+  th, td { padding: 4px 12px; border: 0; white-space: nowrap; }
+  :is(th, td):where(:not([align])) { text-align: right; }
   th { font-weight: 600; }
   thead { border-bottom: 1px solid #8884; }
   tbody tr:nth-child(even) { background: #8881; }
@@ -71,6 +74,7 @@ export function guestFrame(report, enlarged = false) {
     frame.setAttribute("sandbox", sandbox);
     frame.addEventListener("load", () => {
       loaded = true;
+      rootOf(frame)?.classList.toggle("enlarged", enlarged);
       draw();
     }, { once: true });
     frame.srcdoc = trusted.createHTML(emptyPage);
@@ -92,6 +96,7 @@ export function guestFrame(report, enlarged = false) {
 
 // A guest's elements can shadow their document's properties by name, so these are not looked up on it.
 const { createElement, querySelector } = Document.prototype;
+const { closest } = Element.prototype;
 /** @type {(frame: HTMLIFrameElement) => HTMLElement | null} */
 const rootOf = (frame) => frame.contentDocument && /** @type {HTMLElement} */ (querySelector.call(frame.contentDocument, ":root"));
 
@@ -135,7 +140,7 @@ function hasColours(markup) {
 }
 
 /**
- * Colours of the guest's own get a white page in either theme, unless its body's were picked for a dark one.
+ * Colours of the guest's own get a white page in either theme, unless they were picked for a dark one.
  * @param {HTMLIFrameElement} frame
  * @param {HTMLElement} root
  * @param {Element} body
@@ -149,7 +154,32 @@ function choosePaper(frame, root, body, coloured) {
   if (!coloured) return;
   const { backgroundColor, color } = getComputedStyle(body);
   const [behind, text] = [lightness(backgroundColor) ?? lightness(getComputedStyle(root).backgroundColor), lightness(color) ?? 0];
-  if (behind === undefined ? text > 0.6 : behind < 0.45) use("dark");
+  if (behind === undefined ? text > 0.6 : behind < 0.45) return use("dark");
+  const faint = countFaint(body, 1);
+  if (!faint) return;
+  use("dark");
+  if (countFaint(body, 0) >= faint) use("light");
+}
+
+/**
+ * Counts the texts, among the first few, that can hardly be told from what is behind them.
+ * @param {Element} body
+ * @param {number} paper its lightness
+ */
+function countFaint(body, paper) {
+  /** @type {(node: Node) => Element | null} A form's fields can shadow this property too. */
+  const parentOf = (node) => Reflect.get(Node.prototype, "parentElement", node);
+  /** @type {(part: Element | null) => number} */
+  const behind = (part) => (part ? (lightness(getComputedStyle(part).backgroundColor) ?? behind(parentOf(part))) : paper);
+  const texts = document.createTreeWalker(body, NodeFilter.SHOW_TEXT);
+  let faint = 0;
+  for (let samples = 0; samples < maxSamples && texts.nextNode();) {
+    const holder = /** @type {Element} */ (parentOf(texts.currentNode));
+    if (!texts.currentNode.nodeValue?.trim() || closest.call(holder, "style, svg")) continue;
+    samples++;
+    if (Math.abs((lightness(getComputedStyle(holder).color) ?? Infinity) - behind(holder)) < 0.25) faint++;
+  }
+  return faint;
 }
 
 /**

@@ -81,11 +81,21 @@ $("sign-out").addEventListener("click", async () => {
   location.replace(location.pathname);
 });
 
-// The second click of a double-click would act again, or on whatever the first has put in its place.
-addEventListener("click", (event) => {
-  if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("button:not(.repeats)")) return;
+/**
+ * The second click of a double-click, or a key that is held, would act again, or on whatever the first has put in its place.
+ * @param {Event} event
+ */
+function dropRepeat(event) {
+  if (!(event.target instanceof Element) || !event.target.closest("button:not(.repeats), #file-rows a")) return;
   event.preventDefault();
   event.stopPropagation();
+}
+
+addEventListener("click", (event) => event.detail > 1 && dropRepeat(event), { capture: true });
+addEventListener("keydown", (event) => {
+  if (!event.repeat || event.key !== "Enter") return;
+  if (event.target instanceof HTMLInputElement) event.preventDefault(); // it would submit its form again
+  else dropRepeat(event);
 }, { capture: true });
 
 if (hasToken()) enter();

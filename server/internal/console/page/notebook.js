@@ -1,6 +1,7 @@
 // Writes a sandbox's calls as a Jupyter notebook, in nbformat 4.5.
 
 import { save } from "./dom.js";
+import { exact } from "./json.js";
 import { languageOf, languages } from "./languages.js";
 
 /** @typedef {import("./types.js").Entry} Entry */
@@ -16,7 +17,7 @@ export function saveNotebook(name, entries) {
     metadata: { kernelspec: { name: "python3", display_name: "Python 3", language: "python" }, language_info: { name: "python" } },
     cells: entries.map(cellOf),
   };
-  save(new Blob([JSON.stringify(notebook, null, 1)], { type: "application/x-ipynb+json" }), `${name.replace(/[^\p{L}\p{N}_-]+/gu, "-").slice(0, 100)}.ipynb`);
+  save(new Blob([JSON.stringify(notebook, exact, 1)], { type: "application/x-ipynb+json" }), `${name.replace(/[^\p{L}\p{N}_-]+/gu, "-").slice(0, 100)}.ipynb`);
 }
 
 /**

@@ -19,12 +19,19 @@ const read = (sandbox, path, signal) => request("GET", `console/sandboxes/${sand
  * A link could not carry the token, so the file comes by way of a blob. Its type is the server's, which no browser shows as a page.
  * @param {string} sandbox
  * @param {string} path
+ * @param {(text: string) => void} [complain] hears "" at the start, and then of any failure
  */
-export function download(sandbox, path) {
+export function download(sandbox, path, complain) {
   const name = visible(baseName(path));
   return attempt(sandbox, `download ${name}`, async (notice) => {
     notice.working(`Downloading ${name}…`);
-    save(await (await read(sandbox, path)).blob(), baseName(path));
+    complain?.("");
+    try {
+      save(await (await read(sandbox, path)).blob(), baseName(path));
+    } catch (error) {
+      complain?.(`Could not download it. ${problemOf(error).message}`);
+      throw error;
+    }
     notice.clear();
   });
 }
@@ -35,7 +42,11 @@ export function download(sandbox, path) {
  * @param {import("./types.js").FileInfo} file
  */
 export async function preview(sandbox, { path, size }) {
-  const { note, body, closed } = openViewer(visible(baseName(path)), element("button", { onclick: () => download(sandbox, path) }, "Download"));
+  // The dialog covers the page's messages.
+  const failure = element("p", { className: "notice bad", role: "alert" });
+  const saver = element("button", { onclick: () => download(sandbox, path, (text) => setText(failure, text)) }, "Download");
+  const { note, body, closed } = openViewer(visible(baseName(path)), saver);
+  note.after(failure);
   /** @type {(remark: string) => void} */
   const describe = (remark) => setText(note, [bytes(size), remark].filter(Boolean).join(" · "));
   const format = /\.(png|jpe?g|gif|webp)$/i.exec(path)?.[1];

@@ -32,6 +32,7 @@ export function hideTerminal() {
 function rest(note) {
   setText($("terminal-note"), note);
   setText($("terminal-open"), shellOf(sandbox) ? "Back to the shell" : "Open a terminal");
+  $("terminal-open").ariaDisabled = null;
   show($("terminal-open"), true);
   show($("terminal-close"), Boolean(shellOf(sandbox)));
 }
@@ -121,6 +122,8 @@ async function attach(id, signal) {
 }
 
 $("terminal-open").addEventListener("click", async () => {
+  if ($("terminal-open").ariaDisabled) return; // a second shell would leave the first out of reach
+  $("terminal-open").ariaDisabled = "true";
   watching.abort();
   const { signal } = (watching = new AbortController());
   const note = await attach(sandbox, signal).then(() => "The shell has ended.", (error) => problemOf(error).message);
