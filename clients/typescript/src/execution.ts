@@ -18,7 +18,8 @@ export async function* follow(
   signal?: AbortSignal,
 ): AsyncGenerator<Output, void> {
   const ended = new AbortController();
-  const events = stream.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream());
+  // Once the headers have come, a garbage collection can make Node's fetch forget the signal.
+  const events = stream.pipeThrough(new TextDecoderStream(), { signal }).pipeThrough(new EventSourceParserStream());
   try {
     for await (const { event, data } of pieces(events, signal)) {
       const type = OUTPUTS.find((name) => name === event);

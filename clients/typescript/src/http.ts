@@ -24,9 +24,6 @@ function pathSerializer(template: string, values: Record<string, unknown>): stri
   return defaultPathSerializer(template, values).replace(/z$/, "%7A");
 }
 
-/** A Request follows its signal only until it is collected, so each is kept for as long as its answer is. */
-const requests = new WeakMap<ReadableStream, Request>();
-
 /** Nothing is retried, because code may have run. */
 async function send(request: Request): Promise<Response> {
   const origin = new URL(request.url).origin;
@@ -34,9 +31,6 @@ async function send(request: Request): Promise<Response> {
     request.signal.throwIfAborted();
     throw unreachable(origin, error);
   });
-  if (response.body) {
-    requests.set(response.body, request);
-  }
   const type = response.headers.get("Content-Type") ?? "";
   if (type.startsWith("application/problem+json")) {
     const problem = (await response.json()) as Schemas["Problem"];
