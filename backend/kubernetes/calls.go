@@ -26,7 +26,10 @@ func (s *sandbox) call(ctx context.Context, call func(*pod) error) error {
 
 // explain replaces a guest's ErrLost. That means only a broken connection, but would make the manager destroy the sandbox.
 func (s *sandbox) explain(ctx context.Context, p *pod, err error) error {
-	if err == nil || p.Err() == nil {
+	if err == nil {
+		p.heard.Store(time.Now().UnixNano())
+		return nil
+	} else if p.Err() == nil {
 		return err
 	}
 	if _, err := s.connection(ctx); err != nil && !errors.Is(err, errPaused) {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +27,8 @@ const (
 	retryDelay = 250 * time.Millisecond
 	// stopTimeout bounds asking a guest to end before its pod is deleted.
 	stopTimeout = 2 * time.Second
+	// A connection that has given no answer for quietTime is checked before its next use, for up to checkTimeout.
+	quietTime, checkTimeout = 5 * time.Millisecond, time.Second
 )
 
 // pod is a connection to the guest in one pod.
@@ -33,7 +36,8 @@ type pod struct {
 	*client.Instance
 	cluster *cluster
 	name    string
-	made    time.Time // zero if another process made it
+	made    time.Time    // zero if another process made it
+	heard   atomic.Int64 // when the guest last answered, in Unix nanoseconds
 
 	mu      sync.Mutex
 	claimed bool
@@ -171,6 +175,18 @@ func (p *pod) claim(ctx context.Context, spec cellar.Spec, options client.Option
 	}
 	// Without use, a very short TTL could run out before the sandbox is handed over.
 	return p.KeepTTL(ctx, max(spec.Limits.TTL, time.Second))
+}
+
+// checkConnection makes Err tell of an end that has not been seen yet, as when another replica has
+// just replaced the pod. A call sent into that end would fail, and could not safely be made again.
+func (p *pod) checkConnection(ctx context.Context) {
+	if p.Err() != nil || time.Since(time.Unix(0, p.heard.Load())).Abs() < quietTime {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	// Every release's guest answers this and does nothing, as no caller's kernel has a space in its name.
+	_ = p.Control(ctx, "no kernel", cellar.KernelInterrupt)
 }
 
 // Close deletes the pod. The kubelet takes seconds to stop it, in which other

@@ -9,7 +9,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cellar/cellar"
 )
@@ -84,6 +86,20 @@ type cable struct {
 	net.Listener
 	mu          sync.Mutex
 	connections []net.Conn
+	epoch       atomic.Int32 // connections of an earlier one break when they are next written to
+}
+
+type forgetful struct {
+	io.Writer
+	cable *cable
+	epoch int32
+}
+
+func (f forgetful) Write(data []byte) (int, error) {
+	if f.epoch != f.cable.epoch.Load() {
+		return 0, net.ErrClosed
+	}
+	return f.Writer.Write(data)
 }
 
 func newCable(t *testing.T, server string) *cable {
@@ -108,7 +124,8 @@ func newCable(t *testing.T, server string) *cable {
 			c.mu.Lock()
 			c.connections = append(c.connections, client, upstream)
 			c.mu.Unlock()
-			go func() { _, _ = io.Copy(upstream, client); _ = upstream.Close() }()
+			onward := forgetful{upstream, c, c.epoch.Load()}
+			go func() { _, _ = io.Copy(onward, client); _ = upstream.Close() }()
 			go func() { _, _ = io.Copy(client, upstream); _ = client.Close() }()
 		}
 	}()
@@ -135,6 +152,11 @@ func TestABrokenConnectionLosesNoVariables(t *testing.T) {
 		t.Errorf("the cell that lost its connection gave %+v", result)
 	}
 	wantValue(t, sandbox, "kept, answer()", "(7, 42)")
+
+	// A connection that has ended unseen costs no cell.
+	time.Sleep(2 * quietTime)
+	cable.epoch.Add(1)
+	wantValue(t, sandbox, "kept", "7")
 
 	must(t, cable.Close())
 	cable.cut()

@@ -26,6 +26,9 @@ func (s *state) kernels() map[string]int {
 
 // awake is connection, and resumes a paused sandbox. That goes on if the caller gives up, so that its next call finds it done.
 func (s *sandbox) awake(ctx context.Context) (*pod, error) {
+	if p := s.current.Load(); p != nil {
+		p.checkConnection(ctx)
+	}
 	for range maxConflicts {
 		if p, err := s.connection(ctx); !errors.Is(err, errPaused) {
 			return p, err
