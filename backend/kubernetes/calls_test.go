@@ -12,15 +12,21 @@ import (
 	"github.com/cellar/cellar/internal/guest/client"
 )
 
-// breaking returns a sandbox whose guest answers its first call with a piece of
-// data. Then the connection breaks, and the API server is down.
+// breaking returns a sandbox whose guest answers the check of its connection, and its
+// first call with a piece of data. Then the connection breaks, and the API server is down.
 func breaking(t *testing.T, beforeBreak func()) *sandbox {
-	const greeting, data = "\x00\x00\x00\x02\x07\x00\x00\x00\x00{}", "\x00\x00\x00\x01\x03\x00\x00\x00\x01x"
+	const (
+		greeting = "\x00\x00\x00\x02\x07\x00\x00\x00\x00{}"
+		checked  = "\x00\x00\x00\x02\x07\x00\x00\x00\x01{}"
+		data     = "\x00\x00\x00\x01\x03\x00\x00\x00\x02x"
+	)
 	near, far := net.Pipe()
 	go func() {
 		_, _ = io.WriteString(far, greeting)
-		_, _ = far.Read(make([]byte, 4096))
-		_, _ = io.WriteString(far, data)
+		for _, answer := range []string{checked, data} {
+			_, _ = far.Read(make([]byte, 4096))
+			_, _ = io.WriteString(far, answer)
+		}
 		beforeBreak()
 		_ = far.Close()
 	}()
