@@ -1,11 +1,11 @@
 """Runs source in a fork as `python main.py` would, without the cost of starting an interpreter."""
 
-import _sitebuiltins
 import atexit
 import builtins
 import gc
 import os
 import signal
+import site
 import sys
 import types
 import weakref
@@ -47,11 +47,11 @@ def run(source: bytes) -> int:
     for name, stream in zip(("stdin", "stdout", "stderr"), streams, strict=True):
         vars(sys).update({name: stream, f"__{name}__": stream})
     sys.argv, sys.path = [_NAME], [os.getcwd(), *sys.path]
-    vars(builtins).update({name: _sitebuiltins.Quitter(name, "Ctrl-D (i.e. EOF)") for name in ("exit", "quit")})
+    site.setquit()
     # The collections at the end must cost only what the program made.
     gc.freeze()
     # The frames below us still use the old one's globals.
-    _previous, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    previous, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     namespace = vars(sys.modules["__main__"])
     namespace.update(__builtins__=builtins, __file__=os.path.abspath(_NAME))
     code = _execute(source, namespace)
@@ -67,7 +67,7 @@ def run(source: bytes) -> int:
     holder = _hold_weakly(namespace)
     gc.collect()  # which also orders a file before its buffer, so that the next one loses none of its content
     del namespace
-    sys.modules["__main__"] = _previous
+    sys.modules["__main__"] = previous
     sys.stdin, sys.stdout, sys.stderr = streams
     gc.collect()
     if survivor := holder():
