@@ -4,6 +4,7 @@ import os
 import resource
 import time
 
+from .. import read_stat
 from ..light import Callable, signal, suppress
 from ..wire import Json
 from . import Unable, machine, regions, vdso
@@ -94,7 +95,7 @@ class Frozen:
         heap_end, umask = calls.add(linux.BRK, 0), calls.add(linux.UMASK, 0)
         with tracing():
             copy.process.run(calls)
-        fields = read_file(f"{folder}/stat").rpartition(b")")[2].split()
+        fields = read_stat(f"{folder}/stat")
         limits = {kind: resource.prlimit(self.pid, kind) for kind in range(16)}
         pieces = regions.vdso(copy.maps)
         return {

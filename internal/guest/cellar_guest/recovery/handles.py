@@ -10,6 +10,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from .. import read_stat
 from .descriptors import is_dead
 
 _LOST = "it was lost when the kernel was restored"
@@ -99,9 +100,9 @@ class Losses:
         if getattr(process, "pid", None) is None or process.returncode is not None:  # it never started, or has ended
             return ""
         self.pids.add(process.pid)
-        with suppress(OSError), open(f"/proc/{process.pid}/stat", "rb") as file:
+        with suppress(OSError):
             # An orphan of the dead kernel. In another sandbox, the number means nothing.
-            if self._children_linger and int(file.read().rpartition(b")")[2].split()[1]) == os.getppid():
+            if self._children_linger and int(read_stat(f"/proc/{process.pid}/stat")[1]) == os.getppid():
                 os.kill(process.pid, signal.SIGKILL)
         process.returncode = -signal.SIGKILL
         process._handle_exitstatus = lambda *_: None  # a thread that waits for it would take "no such child" for 0

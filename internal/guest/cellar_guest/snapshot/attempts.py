@@ -10,6 +10,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
+from .. import read_stat
 from ..kernel import saving
 
 _LOOK_SECONDS, _IDLE_LOOKS = 0.1, 10
@@ -67,8 +68,8 @@ def _wait(pid: int, ended: int, progress: Progress) -> bool:
     poll.register(ended)
     last, looks = None, 0
     while not poll.poll(_LOOK_SECONDS * 1000):
-        with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+        with suppress(OSError):
+            fields = read_stat(f"/proc/{pid}/stat")
             now = progress.variable, fields[11:13]  # its processor time
             looks = looks + 1 if fields[0] == b"S" and now == last and not progress.is_sending else 0
             last = now

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from .. import UNDER_GVISOR
+from .. import UNDER_GVISOR, read_stat
 from ..light import signal, suppress
 
 TYPE_CHECKING = False
@@ -19,18 +19,12 @@ _STOP_SECONDS = 2.0
 _MOST_COMMANDS = 100
 
 
-def _read_stat(path: str) -> list[bytes]:
-    """Returns the fields after the name, which may itself hold spaces and brackets."""
-    with open(path, "rb", buffering=0) as file:
-        return file.read().rpartition(b")")[2].split()
-
-
 def _table() -> dict[int, list[bytes]]:
     table = {}
     with suppress(OSError):
         for name in os.listdir("/proc"):
             with suppress(OSError, ValueError):
-                table[int(name)] = _read_stat(f"/proc/{int(name)}/stat")
+                table[int(name)] = read_stat(f"/proc/{int(name)}/stat")
     return {pid: fields for pid, fields in table.items() if len(fields) > _STARTED}
 
 
@@ -58,21 +52,21 @@ def activity(processes: dict[int, list[bytes]]) -> tuple[float, bool]:
         with suppress(OSError, IndexError):
             for thread in os.listdir(f"/proc/{pid}/task") if int(fields[_THREADS]) > 1 else ():
                 with suppress(OSError):
-                    states.append(_read_stat(f"/proc/{pid}/task/{thread}/stat")[_STATE])
+                    states.append(read_stat(f"/proc/{pid}/task/{thread}/stat")[_STATE])
     return ticks / os.sysconf("SC_CLK_TCK"), b"R" in states
 
 
 def is_fork(pid: int) -> bool:
     """Tells whether a process still runs the program that it was forked from."""
     with suppress(OSError, IndexError):
-        return bool(int(_read_stat(f"/proc/{pid}/stat")[_FLAGS]) & _FORKED_WITHOUT_EXEC)
+        return bool(int(read_stat(f"/proc/{pid}/stat")[_FLAGS]) & _FORKED_WITHOUT_EXEC)
     return True
 
 
 def is_dead(pid: int) -> bool:
     """Tells whether a process is gone, or only waits to be reaped."""
     with suppress(OSError, IndexError):
-        fields = _read_stat(f"/proc/{pid}/stat")
+        fields = read_stat(f"/proc/{pid}/stat")
         return fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1
     return True
 
