@@ -3,24 +3,22 @@
 import ctypes
 import gc
 import sys
-import types
+
+from . import immortal
+from .imaging.regions import Region
+from .light import Callable
 
 _LARGEST_SMALL_OBJECT = 512
+_SMALL_SIZES = range(16, _LARGEST_SMALL_OBJECT + 1, 16)
+_LARGE_SIZES = (*(1 << power for power in range(15, 9, -1)), *range(1016, 23, -16))
+# Blocks that follow each other for this many bytes come from fresh memory.
+_FRESH_RUN, _BLOCK_HEADER = 12 << 10, 16
+_MOST_FILLED = 2 << 20
+_READ = 1
 # About what each of NumPy, pandas and matplotlib takes in small objects, and all three together.
 _RESERVED_FOR_A_MODULE, _MOST_RESERVED = 16 << 20, 48 << 20
 _MADV_COLLAPSE = 25
 _HUGE_PAGE = 2 << 20
-# The two words that begin an immortal object. From 3.14 the interpreter goes by a flag in the
-# second, and still moves the count now and then, which so needs room on both sides.
-_IMMORTAL_COUNT, _IMMORTAL_FLAG = (3 << 30, 1 << 16) if sys.version_info >= (3, 14) else (0xFFFFFFFF, 0)
-_KNOWN_LAYOUTS = ((3, 12), (3, 13), (3, 14), (3, 15))
-# Nothing can tell that one of these is never freed. An instance of a class might have a finalizer to run.
-_WITHOUT_FINALIZER = frozenset(
-    {bytes, classmethod, float, frozenset, int, property, staticmethod, str, tuple}
-    | {types.BuiltinFunctionType, types.CellType, types.CodeType, types.FunctionType, types.ModuleType}
-    | {types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType}
-    | {types.MethodDescriptorType, types.WrapperDescriptorType}
-)
 # Python would unmap an arena that holds no object.
 _arena_keepers: list[bytes] = []
 
@@ -34,42 +32,33 @@ def reserve_arenas(modules: int) -> None:
     _arena_keepers.extend(blocks[::1000])
 
 
-def prepare_for_forks() -> None:
+def prepare_for_forks(warm_up: Callable[[], None]) -> None:
+    """Calls `warm_up` on fresh pages, so that what a first cell makes and drops lies side by side."""
+    gc.collect()
+    _fill_gaps()
+    # It holds names from all over the heap, and a fork would write to each that it pushes out.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    warm_up()
     # A collection would write to every object, and so copy every page, in every fork.
     gc.collect()
-    if sys.version_info[:2] in _KNOWN_LAYOUTS and not sys.abiflags and sys.maxsize > 1 << 32:
-        _stop_counting_references()
+    immortal.stop_counting_references()
     gc.freeze()
+    _fill_gaps()
 
 
-def _stop_counting_references() -> None:
-    """Makes modules, classes, functions and constants immortal, so that using one no longer copies its page."""
-    # All of memory as 32-bit words, in which an object's reference count is at its id / 4.
-    words = memoryview((ctypes.c_uint32 * (1 << 46)).from_address(0)).cast("B").cast("I")
-    if sys.byteorder != "little" or words[id(None) >> 2] < 1 << 31:
-        return
-
-    def make_immortal(value: object) -> None:
-        words[id(value) >> 2] = _IMMORTAL_COUNT
-        words[(id(value) >> 2) + 1] |= _IMMORTAL_FLAG
-
-    level = gc.get_objects()
-    level += gc.get_referents(*level)
-    while level:
-        deeper: list[object] = []  # what the collector does not know of
-        for value in level:
-            kind = type(value)
-            is_safe = issubclass(kind, type) or type(kind) is type and kind in _WITHOUT_FINALIZER
-            if is_safe and words[id(value) >> 2] < 1 << 31:
-                make_immortal(value)
-                if kind is types.CodeType:
-                    deeper += (value.co_consts, value.co_names)
-                elif kind is tuple:
-                    deeper += value
-                elif kind is types.ModuleType:
-                    make_immortal(vars(value))
-                    deeper += vars(value)
-        level = deeper
+def _fill_gaps() -> None:
+    """Takes the places that freed objects left, each of which would draw a new one to another shared page."""
+    python, libc = ctypes.PyDLL(None), ctypes.CDLL(None)
+    allocators = [(python.PyObject_Malloc, _SMALL_SIZES), (libc.malloc, _LARGE_SIZES)]
+    for allocate, sizes in allocators:
+        allocate.restype, allocate.argtypes = ctypes.c_ssize_t, [ctypes.c_size_t]
+        for size in sizes:
+            last = run = 0
+            for _ in range(_MOST_FILLED // size):
+                block = allocate(size)
+                run, last = run + 1 if 0 < block - last <= size + _BLOCK_HEADER else 0, block
+                if run * size >= _FRESH_RUN:
+                    break
 
 
 def use_huge_pages() -> None:
@@ -77,13 +66,30 @@ def use_huge_pages() -> None:
     advise = ctypes.CDLL(None).madvise
     advise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
     start = size = 0
-    with open("/proc/self/smaps", "rb") as smaps:
-        lines = smaps.readlines()
-    for name, *values in map(bytes.split, lines):
-        if not name.endswith(b":"):
-            start, end = (int(address, 16) for address in name.split(b"-"))
-            is_heap = values[0] == b"rw-p" and values[3] == b"0"
-            size = end - start if is_heap else 0
-        # A region that is mostly untouched would be filled in.
-        elif name == b"Anonymous:" and size >= _HUGE_PAGE and int(values[0]) << 10 > size * 3 // 4:
-            advise(start, size, _MADV_COLLAPSE)
+    wanted = []
+    with open("/proc/self/smaps", "rb") as smaps:  # line by line, which leaves no gaps in the heap
+        for name, *values in map(bytes.split, smaps):
+            if not name.endswith(b":"):
+                start, end = (int(address, 16) for address in name.split(b"-"))
+                is_heap = values[0] == b"rw-p" and values[3] == b"0"
+                size = end - start if is_heap else 0
+            # A region that is mostly untouched would be filled in.
+            elif name == b"Anonymous:" and size >= _HUGE_PAGE and int(values[0]) << 10 > size * 3 // 4:
+                wanted.append((start, size))
+    for start, size in wanted:
+        advise(start, size, _MADV_COLLAPSE)
+
+
+def join_mappings() -> None:
+    """Gives a library's read-only parts the rights of the code or data beside them, so that Linux makes them one.
+
+    A fork and an exit take time for each mapping, and a library has five. Code in a sandbox can do this itself.
+    """
+    protect = ctypes.CDLL(None).mprotect
+    protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    with open("/proc/self/maps", "rb") as maps:
+        regions = [Region(line) for line in maps]
+    for before, region, after in zip(regions[-1:] + regions, regions, regions[1:], strict=False):
+        beside = [each.protection for each in (before, after) if each.inode == region.inode]
+        if region.inode and not region.shared and region.protection == _READ and beside:
+            protect(region.start, region.end - region.start, max(beside))

@@ -6,7 +6,7 @@ import sys
 
 from . import late
 from .kernel import display, libraries
-from .light import Any
+from .light import Any, suppress
 
 
 def load(modules: list[str], optional: bool = False) -> str:
@@ -26,12 +26,9 @@ def load(modules: list[str], optional: bool = False) -> str:
                 raise SystemExit(f"cannot preload {failure}; {fix}") from None
             failures.append(failure)
     if modules:
-        try:
-            for _ in range(3):  # the interpreter specialises code that has run a few times
-                display.bundle(exercise())
+        with suppress(Exception):  # only speed depends on it, and a version may lack what is exercised
+            display.bundle(exercise())
             _draw()
-        except Exception:
-            pass  # only speed depends on it, and a version may lack what is exercised
     return "; ".join(failures)
 
 
@@ -40,7 +37,13 @@ def finish() -> None:
     from . import heap
 
     late.load()
-    heap.prepare_for_forks()
+    heap.prepare_for_forks(_warm_up)
+
+
+def _warm_up() -> None:
+    with suppress(Exception):
+        for _ in range(3):  # the interpreter specialises code that has run a few times
+            display.bundle(exercise())
 
 
 def exercise() -> object:

@@ -32,6 +32,7 @@ def main(steps: type[Steps] = Steps) -> None:
 
         heap.reserve_arenas(len(modules))
         preload.load(modules)
+        heap.join_mappings()
         _finish()
         _check_forkable(modules)
         heap.use_huge_pages()
