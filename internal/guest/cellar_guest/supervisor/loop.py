@@ -1,6 +1,7 @@
 """A small event loop. asyncio would triple the cost of a cell, and kernels are forked from here."""
 
 import select
+from os import sched_yield
 from time import monotonic
 
 from ..light import Callable
@@ -17,6 +18,8 @@ class Loop:
         self.timers: dict[Callback, float] = {}
         # Called before the next wait, so that frames made together are written together.
         self.before_waiting: list[Callback] = []
+        # Until then it looks for events and does not sleep, as being woken takes as long as a small cell.
+        self.awake_until = 0.0
 
     def on_readable(self, fd: int, callback: Callback | None) -> None:
         self._watch(self._readers, fd, callback)
@@ -45,7 +48,11 @@ class Loop:
                 self.before_waiting.pop()()
             due = min(timers.values()) if timers else None
             wait = None if due is None else min(max(due - monotonic(), 0), 3600) * 1000
-            for fd, events in poll(wait):
+            ready = None
+            while not ready and monotonic() < self.awake_until:
+                sched_yield()
+                ready = poll(0)
+            for fd, events in ready or poll(wait):
                 if events != select.POLLOUT and fd in readers:
                     readers[fd]()
                 if events != select.POLLIN and fd in writers:
