@@ -99,7 +99,7 @@ test-user:
 		CELLAR_TEST_STRICT=$(CELLAR_TEST_STRICT) $$folder/$$test -test.skip 'Libraries|Siblings|Conformance/^(cells|notebook|magics|output|functions)$$' || exit; done
 
 test-guest:
-	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run 'Conformance|Immortal|First|LateImports$(if $(LIBRARIES),|Libraries)'
+	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 ./backend/native -run 'Conformance|Immortal|Preloaded|First|LateImports$(if $(LIBRARIES),|Libraries)'
 
 test-extras:
 	CELLAR_TEST_PYTHON=$(PYTHON) $(GO_TEST) -count=1 -tags extras ./backend/native -run ExtraLibraries

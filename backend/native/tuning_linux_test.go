@@ -66,3 +66,70 @@ func TestForkHooksRunInTheKernelAndInTheSupervisorOnlyBesideAThread(t *testing.T
 		}
 	}
 }
+
+// preloading opens a sandbox whose template has imported the source, as the module preloaded.
+func preloading(t *testing.T, source string, env map[string]string) *cellar.Sandbox {
+	environment := cellar.Environment{Python: venvWith(t, map[string]string{"preloaded.py": source}), Preload: []string{"preloaded"}, Env: env}
+	return open(t, manage(t, start(t, Config{Environment: environment, Spares: -1})), cellar.Spec{})
+}
+
+func TestAFunctionOfAnyKindIsImmortalUnlessItHasAFinalizer(t *testing.T) {
+	const module = `import functools
+ended = []
+class Owner:
+    def method(self): pass
+    def __del__(self): ended.append(type(self).__name__)
+class Field(Owner):
+    def __get__(self, *_): pass
+class Shy(type):
+    def __getattribute__(cls, name): raise ImportError(name)
+cached, field, method, shy = functools.cache(len), Field(), Owner().method, Shy("Shy", (), {})()`
+	const code = `import preloaded, sys
+del preloaded.field, preloaded.method
+(sys.getrefcount(preloaded.cached) > 1 << 30) == ((3, 12) <= sys.version_info < (3, 16) and not sys.abiflags), preloaded.ended`
+	if got := value(t, preloading(t, module, nil), code); got != "(True, ['Field', 'Owner'])" {
+		t.Errorf("(a cached function is immortal where it can be, what was finalized) = %s", got)
+	}
+}
+
+func TestACellsObjectsDoNotLandAmongThePreloadedOnes(t *testing.T) {
+	const leaveGaps = `kept = [[bytes(size) for _ in range(4000)] for size in (300, 700)]
+for blocks in kept:
+    del blocks[::8]`
+	const code = `import preloaded
+shared = {id(block) >> 12 for blocks in preloaded.kept for block in blocks}
+[sum(id(block) >> 12 in shared for block in [bytes(size) for _ in range(500)]) < 50 for size in (300, 700)]`
+	for _, allocator := range []string{"pymalloc", "malloc"} {
+		if got := value(t, preloading(t, leaveGaps, map[string]string{"PYTHONMALLOC": allocator}), code); got != "[True, True]" {
+			t.Errorf("with %s, whether small and large objects went to fresh pages: %s", allocator, got)
+		}
+	}
+}
+
+func TestOnlyTheMappingsOfPreloadedCodeAreJoined(t *testing.T) {
+	const module = `import mmap, os
+with open(os.__file__) as file:
+    data = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+def rights(name):
+    return [line.split()[1] for line in open("/proc/self/maps") if name in line]
+program = os.readlink("/proc/self/exe")
+before = rights(program)`
+	const code = `from preloaded import before, program, rights
+len(rights(program)) < len(before), "rwxp" in rights("/"), rights("/os.py")`
+	if got := value(t, preloading(t, module, nil), code); got != "(True, False, ['r--p'])" {
+		t.Errorf("(Python itself has fewer, any is both writable and executable, a data file's rights) = %s", got)
+	}
+}
+
+func TestTheSupervisorSleepsThroughALongCell(t *testing.T) {
+	const code = `import time
+def sleeps():
+    return int(open("/proc/1/status").read().split("voluntary_ctxt_switches:")[1].split()[0])
+before = sleeps()
+time.sleep(0.5)
+sleeps() > before`
+	_, manager := bare(t)
+	if got := value(t, open(t, manager, cellar.Spec{}), code); got != "True" {
+		t.Error("it stayed awake")
+	}
+}

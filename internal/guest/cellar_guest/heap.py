@@ -3,18 +3,18 @@
 import ctypes
 import gc
 import sys
+from itertools import pairwise
 
-from . import immortal
 from .imaging.regions import Region
-from .light import Callable
 
 _LARGEST_SMALL_OBJECT = 512
 _SMALL_SIZES = range(16, _LARGEST_SMALL_OBJECT + 1, 16)
 _LARGE_SIZES = (*(1 << power for power in range(15, 9, -1)), *range(1016, 23, -16))
 # Blocks that follow each other for this many bytes come from fresh memory.
-_FRESH_RUN, _BLOCK_HEADER = 12 << 10, 16
-_MOST_FILLED = 2 << 20
-_READ = 1
+_FRESH_RUN = 12 << 10
+# With some allocators they never do.
+_MOST_FILLED = 16 << 20
+_READ_ONLY, _DATA, _CODE = 1, 3, 5
 # About what each of NumPy, pandas and matplotlib takes in small objects, and all three together.
 _RESERVED_FOR_A_MODULE, _MOST_RESERVED = 16 << 20, 48 << 20
 _MADV_COLLAPSE = 25
@@ -32,33 +32,39 @@ def reserve_arenas(modules: int) -> None:
     _arena_keepers.extend(blocks[::1000])
 
 
-def prepare_for_forks(warm_up: Callable[[], None]) -> None:
-    """Calls `warm_up` on fresh pages, so that what a first cell makes and drops lies side by side."""
-    gc.collect()
-    _fill_gaps()
-    # It holds names from all over the heap, and a fork would write to each that it pushes out.
-    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-    warm_up()
-    # A collection would write to every object, and so copy every page, in every fork.
-    gc.collect()
-    immortal.stop_counting_references()
-    gc.freeze()
-    _fill_gaps()
+def join_mappings() -> None:
+    """Gives a library's read-only parts the rights of the code or data beside them, so that Linux makes them one.
+
+    A fork, an exit and a restore take time for each mapping, and a library has five.
+    """
+    protect = ctypes.CDLL(None).mprotect
+    protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    with open("/proc/self/maps", "rb") as maps:
+        regions = [region for region in map(Region, maps) if region.inode and not region.shared]
+    libraries = {region.path for region in regions if region.protection == _CODE}
+    for left, right in pairwise(regions):
+        if left.path == right.path and left.path in libraries and left.end == right.start:
+            if left.protection == _READ_ONLY and right.protection in (_CODE, _DATA):
+                protect(left.start, left.end - left.start, right.protection)
+            elif left.protection == _CODE and right.protection == _READ_ONLY:
+                protect(right.start, right.end - right.start, _CODE)
 
 
-def _fill_gaps() -> None:
+def fill_gaps() -> None:
     """Takes the places that freed objects left, each of which would draw a new one to another shared page."""
-    python, libc = ctypes.PyDLL(None), ctypes.CDLL(None)
-    allocators = [(python.PyObject_Malloc, _SMALL_SIZES), (libc.malloc, _LARGE_SIZES)]
-    for allocate, sizes in allocators:
+    gc.collect()  # which also gives back the objects that Python keeps for reuse
+    # This cache holds names from all over the heap, and a fork would write to each one that it pushes out.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    library, budget = ctypes.PyDLL(None), _MOST_FILLED
+    for allocate, sizes in ((library.PyObject_Malloc, _SMALL_SIZES), (library.malloc, _LARGE_SIZES)):
         allocate.restype, allocate.argtypes = ctypes.c_ssize_t, [ctypes.c_size_t]
         for size in sizes:
             last = run = 0
-            for _ in range(_MOST_FILLED // size):
+            while run < _FRESH_RUN and budget > 0:
                 block = allocate(size)
-                run, last = run + 1 if 0 < block - last <= size + _BLOCK_HEADER else 0, block
-                if run * size >= _FRESH_RUN:
-                    break
+                # This loop's own numbers may land between two blocks.
+                run = run + size if abs(block - last) <= 4 * size else 0
+                last, budget = block, budget - size
 
 
 def use_huge_pages() -> None:
@@ -78,18 +84,3 @@ def use_huge_pages() -> None:
                 wanted.append((start, size))
     for start, size in wanted:
         advise(start, size, _MADV_COLLAPSE)
-
-
-def join_mappings() -> None:
-    """Gives a library's read-only parts the rights of the code or data beside them, so that Linux makes them one.
-
-    A fork and an exit take time for each mapping, and a library has five. Code in a sandbox can do this itself.
-    """
-    protect = ctypes.CDLL(None).mprotect
-    protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    with open("/proc/self/maps", "rb") as maps:
-        regions = [Region(line) for line in maps]
-    for before, region, after in zip(regions[-1:] + regions, regions, regions[1:], strict=False):
-        beside = [each.protection for each in (before, after) if each.inode == region.inode]
-        if region.inode and not region.shared and region.protection == _READ and beside:
-            protect(region.start, region.end - region.start, max(beside))

@@ -1,4 +1,4 @@
-"""Makes a template's modules, classes, functions and constants immortal, so that using one copies no page."""
+"""Keeps forks from writing to the preloaded objects, which would copy their pages."""
 
 import ctypes
 import gc
@@ -13,16 +13,24 @@ _CONSTANTS = (bytes, float, frozenset, int, str, tuple)
 _CODE = (types.BuiltinFunctionType, types.CellType, types.CodeType, types.ModuleType)
 
 
+def freeze() -> None:
+    gc.collect()
+    _stop_counting_references()
+    gc.freeze()  # or a collection would write to every object
+
+
 def _has_no_finalizer(kind: type) -> bool:
     """Says whether nothing can tell that one of these is never freed. Any other instance might have work to do."""
     if issubclass(kind, type) or any(kind is plain for plain in _CONSTANTS + _CODE):
         return True
     # What has __get__ is a function or a property, also one of Cython's. A method would keep its instance.
-    names = {name for base in kind.__mro__ for name in vars(base)}
+    read = type.__getattribute__  # past a metaclass's own
+    names = {name for base in read(kind, "__mro__") for name in read(base, "__dict__")}
     return "__get__" in names and "__del__" not in names and kind is not types.MethodType
 
 
-def stop_counting_references() -> None:
+def _stop_counting_references() -> None:
+    """Makes modules, classes, functions and constants immortal, so that using one no longer copies its page."""
     if sys.version_info[:2] not in _KNOWN_LAYOUTS or sys.abiflags or sys.maxsize < 1 << 32:
         return
     # All of memory as 32-bit words, in which an object's reference count is at its id / 4.

@@ -6,7 +6,7 @@ import sys
 
 from . import late
 from .kernel import display, libraries
-from .light import Any, suppress
+from .light import Any
 
 
 def load(modules: list[str], optional: bool = False) -> str:
@@ -26,24 +26,21 @@ def load(modules: list[str], optional: bool = False) -> str:
                 raise SystemExit(f"cannot preload {failure}; {fix}") from None
             failures.append(failure)
     if modules:
-        with suppress(Exception):  # only speed depends on it, and a version may lack what is exercised
-            display.bundle(exercise())
+        try:
+            for _ in range(3):  # the interpreter specialises code that has run a few times
+                display.bundle(exercise())
             _draw()
+        except Exception:
+            pass  # only speed depends on it, and a version may lack what is exercised
     return "; ".join(failures)
 
 
 def finish() -> None:
     """Imports what else forks will need, and gets the heap ready for them."""
-    from . import heap
+    from . import immortal
 
     late.load()
-    heap.prepare_for_forks(_warm_up)
-
-
-def _warm_up() -> None:
-    with suppress(Exception):
-        for _ in range(3):  # the interpreter specialises code that has run a few times
-            display.bundle(exercise())
+    immortal.freeze()
 
 
 def exercise() -> object:

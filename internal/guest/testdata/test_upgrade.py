@@ -29,7 +29,7 @@ kernel = test.restore(json.load(open(f"{sys.argv[1]}/image")))
 kernel = test.restore(test.save(kernel))
 test.crash(kernel)
 look = "import cellar_guest.kernel.queries as a, IPython as b; print(hasattr(a, 'LATER'), hasattr(b, 'LATER'))"
-print(test.run_ok(kernel, "import cellar_guest.heap; print(next(numbers))"))
+print(test.run_ok(kernel, "import cellar_guest.immortal; print(next(numbers))"))
 print(test.run_ok(kernel, look), test.run_ok(test.new_kernel(), look))
 """
 
@@ -52,5 +52,5 @@ class UpgradeTest(unittest.TestCase):
         run(SAVE)
         for file in guest.rglob("*.py"):
             file.write_text(file.read_text() + "\nLATER = True\n")
-        (guest / "heap.py").unlink()
+        (guest / "immortal.py").unlink()
         self.assertEqual(run(RESTORE), ["1", "False", "False", "True", "True"])

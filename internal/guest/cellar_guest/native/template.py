@@ -32,9 +32,10 @@ def main(steps: type[Steps] = Steps) -> None:
 
         heap.reserve_arenas(len(modules))
         preload.load(modules)
-        heap.join_mappings()
         _finish()
         _check_forkable(modules)
+        heap.join_mappings()
+        heap.fill_gaps()
         heap.use_huge_pages()
     else:
         preload.load([])
