@@ -73,16 +73,18 @@ func preloading(t *testing.T, source string, env map[string]string) *cellar.Sand
 	return open(t, manage(t, start(t, Config{Environment: environment, Spares: -1})), cellar.Spec{})
 }
 
-func TestAFunctionOfAnyKindIsImmortalUnlessItHasAFinalizer(t *testing.T) {
-	const module = `import functools
+func TestFunctionsWrittenInCAreImmortalButNotWhatOnlyActsLikeOne(t *testing.T) {
+	const module = `import functools, weakref
 ended = []
 class Owner:
     def method(self): pass
     def __del__(self): ended.append(type(self).__name__)
-class Field(Owner):
+class Field:
+    def __init__(self): weakref.finalize(self, ended.append, "Field")
     def __get__(self, *_): pass
 class Shy(type):
     def __getattribute__(cls, name): raise ImportError(name)
+    __dict__ = __flags__ = property(lambda cls: 1 / 0)
 cached, field, method, shy = functools.cache(len), Field(), Owner().method, Shy("Shy", (), {})()`
 	const code = `import preloaded, sys
 del preloaded.field, preloaded.method

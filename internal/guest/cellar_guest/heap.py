@@ -43,7 +43,8 @@ def join_mappings() -> None:
         regions = [region for region in map(Region, maps) if region.inode and not region.shared]
     libraries = {region.path for region in regions if region.protection == _CODE}
     for left, right in pairwise(regions):
-        if left.path == right.path and left.path in libraries and left.end == right.start:
+        is_one_piece = left.end == right.start and left.start - left.offset == right.start - right.offset
+        if is_one_piece and left.path == right.path and left.path in libraries:
             if left.protection == _READ_ONLY and right.protection in (_CODE, _DATA):
                 protect(left.start, left.end - left.start, right.protection)
             elif left.protection == _CODE and right.protection == _READ_ONLY:

@@ -9,6 +9,7 @@ import types
 # second, and still moves the count now and then, which so needs room on both sides.
 _IMMORTAL_COUNT, _IMMORTAL_FLAG = (3 << 30, 1 << 16) if sys.version_info >= (3, 14) else (0xFFFFFFFF, 0)
 _KNOWN_LAYOUTS = ((3, 12), (3, 13), (3, 14), (3, 15))
+_IMMUTABLE_TYPE = 1 << 8
 _CONSTANTS = (bytes, float, frozenset, int, str, tuple)
 _CODE = (types.BuiltinFunctionType, types.CellType, types.CodeType, types.ModuleType)
 
@@ -19,14 +20,13 @@ def freeze() -> None:
     gc.freeze()  # or a collection would write to every object
 
 
-def _has_no_finalizer(kind: type) -> bool:
-    """Says whether nothing can tell that one of these is never freed. Any other instance might have work to do."""
+def _is_code_or_constant(kind: type) -> bool:
+    """Says whether one of these may go unfreed. Any other instance might have a finalizer to run."""
     if issubclass(kind, type) or any(kind is plain for plain in _CONSTANTS + _CODE):
         return True
-    # What has __get__ is a function or a property, also one of Cython's. A method would keep its instance.
-    read = type.__getattribute__  # past a metaclass's own
-    names = {name for base in read(kind, "__mro__") for name in read(base, "__dict__")}
-    return "__get__" in names and "__del__" not in names and kind is not types.MethodType
+    # Among the types written in C, those with __get__ are functions and properties, Cython's too.
+    is_built_in = vars(type)["__flags__"].__get__(kind) & _IMMUTABLE_TYPE  # no metaclass has a say in this
+    return bool(is_built_in) and hasattr(kind, "__get__") and kind is not types.MethodType  # which holds an instance
 
 
 def _stop_counting_references() -> None:
@@ -50,7 +50,7 @@ def _stop_counting_references() -> None:
         for value in level:
             kind = type(value)
             if (is_safe := verdicts.get(id(kind))) is None:
-                is_safe = verdicts[id(kind)] = _has_no_finalizer(kind)
+                is_safe = verdicts[id(kind)] = _is_code_or_constant(kind)
             if is_safe and words[id(value) >> 2] < 1 << 31:
                 make_immortal(value)
                 if kind is types.CodeType:

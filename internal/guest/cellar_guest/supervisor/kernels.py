@@ -47,7 +47,7 @@ _IDLE_SECONDS = 0.005
 # A cell floods once the host has given it credit this often, which takes a window of output.
 _FLOOD_CREDITS = 4
 _WAKE_SECONDS = 0.05
-# The supervisor waits this long for a cell's end before it goes to sleep.
+# With a core to itself, the supervisor waits this long for a cell's end before it goes to sleep.
 _AWAKE_SECONDS = 0.0002
 _RESTORE_SECONDS = 5.0
 _IMAGE_SECONDS = 60.0
@@ -188,7 +188,8 @@ class Kernel:
         self._link.send(wire.CELL, self._count, cell.payload)
         self._link.flush()  # the kernel works while we do the rest
         cell.started, cell.kills = monotonic(), context.watchdog.kills
-        self._loop.awake_until = cell.started + _AWAKE_SECONDS
+        if context.pids.all_have_cores():
+            self._loop.awake_until = cell.started + _AWAKE_SECONDS
         cell.call.on_credit = self._resume
         cell.pid, context.watchdog.watches[self._pid] = self._pid, Watch(self.interrupt)
         context.watchdog.begin()

@@ -1,7 +1,6 @@
 """A small event loop. asyncio would triple the cost of a cell, and kernels are forked from here."""
 
 import select
-from os import sched_yield
 from time import monotonic
 
 from ..light import Callable
@@ -50,7 +49,6 @@ class Loop:
             wait = None if due is None else min(max(due - monotonic(), 0), 3600) * 1000
             ready = None
             while not ready and monotonic() < self.awake_until:
-                sched_yield()
                 ready = poll(0)
             for fd, events in ready or poll(wait):
                 if events != select.POLLOUT and fd in readers:

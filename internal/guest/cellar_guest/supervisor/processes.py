@@ -96,6 +96,11 @@ class PidCounter:
                 return b"%d" % max(int(name) for name in os.listdir("/proc") if name.isdigit())
         return os.pread(self._fd, 128, 0) if self._fd >= 0 else b""
 
+    def all_have_cores(self) -> bool:
+        """Says whether no process waits for a core, which the same file tells."""
+        fields = [] if UNDER_GVISOR else self.mark().split()
+        return len(fields) > 3 and int(fields[3].partition(b"/")[0]) <= len(os.sched_getaffinity(0))
+
 
 def interrupt_cell(kernel: int, since: float, mark: bytes) -> None:
     """Sends SIGINT to a kernel and to what it started since the mark, sparing servers from earlier cells."""
