@@ -72,16 +72,15 @@ def use_huge_pages() -> None:
     """Lets a fork copy one entry for each 2 MiB of heap instead of 512. Linux before 6.1 refuses, which is harmless."""
     advise = ctypes.CDLL(None).madvise
     advise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    start = size = 0
     wanted = []
     with open("/proc/self/smaps", "rb") as smaps:  # line by line, which leaves no gaps in the heap
-        for name, *values in map(bytes.split, smaps):
-            if not name.endswith(b":"):
-                start, end = (int(address, 16) for address in name.split(b"-"))
-                is_heap = values[0] == b"rw-p" and values[3] == b"0"
-                size = end - start if is_heap else 0
-            # A region that is mostly untouched would be filled in.
-            elif name == b"Anonymous:" and size >= _HUGE_PAGE and int(values[0]) << 10 > size * 3 // 4:
-                wanted.append((start, size))
+        for line in smaps:
+            if not line[:1].isupper():
+                region = Region(line)
+            elif line.startswith(b"Anonymous:") and region.protection == _DATA and not (region.shared or region.inode):
+                size = region.end - region.start
+                # A region that is mostly untouched would be filled in.
+                if size >= _HUGE_PAGE and int(line.split()[1]) << 10 > size * 3 // 4:
+                    wanted.append((region.start, size))
     for start, size in wanted:
         advise(start, size, _MADV_COLLAPSE)
