@@ -109,17 +109,20 @@ shared = {id(block) >> 12 for blocks in preloaded.kept for block in blocks}
 }
 
 func TestOnlyTheMappingsOfPreloadedCodeAreJoined(t *testing.T) {
-	const module = `import mmap, os
+	const module = `import argparse, ctypes, mmap, os
 with open(os.__file__) as file:
     data = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+with open(argparse.__file__) as file:  # two parts side by side, as a library's tables and data are
+    parts = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+ctypes.CDLL(None).mprotect(ctypes.byref(ctypes.c_char.from_buffer(parts)), mmap.PAGESIZE, mmap.PROT_READ)
 def rights(name):
     return [line.split()[1] for line in open("/proc/self/maps") if name in line]
 program = os.readlink("/proc/self/exe")
 before = rights(program)`
 	const code = `from preloaded import before, program, rights
-len(rights(program)) < len(before), "rwxp" in rights("/"), rights("/os.py")`
-	if got := value(t, preloading(t, module, nil), code); got != "(True, False, ['r--p'])" {
-		t.Errorf("(Python itself has fewer, any is both writable and executable, a data file's rights) = %s", got)
+len(rights(program)) < len(before), "rwxp" in rights("/"), rights("/os.py"), rights("/argparse.py")`
+	if got := value(t, preloading(t, module, nil), code); got != "(True, False, ['r--p'], ['r--p', 'rw-p'])" {
+		t.Errorf("(Python itself has fewer, any is both writable and executable, two data files' rights) = %s", got)
 	}
 }
 
